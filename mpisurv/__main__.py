@@ -1,0 +1,3 @@
+from mpisurv.cli.main import main
+
+main()

@@ -1,0 +1,91 @@
+"""The Buckley-James fit: the fixed point of "impute the censored log times, then least squares"."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from mpisurv import progress
+from mpisurv.arrays import Floats
+from mpisurv.censoring.imputation import ResidualLaw, residual_law
+from mpisurv.dataset import passes
+from mpisurv.dataset.blocks import Blocks
+from mpisurv.dataset.identifiability import require_estimable
+from mpisurv.numerics.fixed_point import Anderson
+from mpisurv.numerics.moments import Moments
+from mpisurv.outcomes import Outcomes
+
+TOLERANCE = 1e-4  # on the squared score statistic: about 0.01 standard errors
+STALLED_STEPS, PLAIN_STEPS, MAX_STEPS = 4, 30, 100
+LONGEST_MOVE = 0.25  # root-mean-square change in the fit, in standard deviations of log time
+
+
+@dataclass(frozen=True)
+class Iterate:
+    """What some slopes imply. Residuals are log time - (x - xbar) @ slopes - ybar."""
+
+    slopes: Floats
+    law: ResidualLaw
+    fitted: Floats  # (x - xbar) @ slopes, for this rank's rows
+    imputed: Floats  # residuals, about their expected values
+    imputed_mean: float
+    imputed_variance: float
+    score: Floats  # the sum of (x - xbar) * imputed
+
+
+@dataclass(frozen=True)
+class BuckleyJames:
+    moments: Moments  # of [x, log time], over all rows
+    last: Iterate
+    steps: int
+    converged: bool
+
+    @property
+    def level(self) -> float:
+        """The fitted value at the mean of x."""
+        return float(self.moments.mean[-1]) + self.last.law.mean + self.last.imputed_mean
+
+
+def buckley_james(blocks: Blocks, logged: Outcomes) -> BuckleyJames:
+    """Two passes over x a step, with one Allreduce of histograms and one of the score. Collective."""
+    event_parts, censored_parts = passes.part_moments(blocks, logged.time, [logged.event, ~logged.event])
+    events = passes.pooled(blocks, event_parts)
+    everyone = events + passes.pooled(blocks, censored_parts)
+    require_estimable(events, blocks.schema, everyone)
+
+    # Steps are measured by the event rows' Gram matrix. With all rows', one wild censored x fakes convergence.
+    factor = np.linalg.cholesky(events.scatter[:-1, :-1] * (everyone.rows / events.rows))
+    point = solve_triangular(factor, events.scatter[:-1, -1] * (everyone.rows / events.rows), lower=True)
+    spread = float(everyone.spread[-1]) or 1.0
+    longest_move = LONGEST_MOVE * spread * np.sqrt(everyone.rows)
+    centred = logged.minus(everyone.mean[-1])
+
+    anderson, smooth = Anderson(longest_move), False
+    best_point, least, stalled = point, np.inf, 0
+    for steps in range(1, MAX_STEPS + 1):
+        # Ties and few events make the score chatter. Chatter magnifies rounding, until the order of
+        # the rows shows in the answer, so go on with a smoothed score as soon as progress stalls.
+        if not smooth and (stalled == STALLED_STEPS or steps > PLAIN_STEPS):
+            anderson, point, smooth = Anderson(longest_move), best_point, True
+        with progress.stage(f"step {steps}"):
+            slopes = solve_triangular(factor, point, lower=True, trans="T")
+            last = _iterate(blocks, centred, everyone.mean[:-1], slopes, smooth)
+        step = solve_triangular(factor, last.score, lower=True)
+        statistic = step @ step / max(last.imputed_variance, 1e-16 * spread**2)
+        statistic, next_point = blocks.comm.broadcast((statistic, anderson.next_point(point, step)))
+        if statistic < TOLERANCE:
+            break
+        stalled += statistic > least
+        if statistic < least:
+            best_point, least = point, statistic
+        point = next_point
+    return BuckleyJames(everyone, last, steps, converged=bool(statistic < TOLERANCE))
+
+
+def _iterate(blocks: Blocks, centred: Outcomes, centre: Floats, slopes: Floats, smooth: bool) -> Iterate:
+    fitted = passes.linear_predictor(blocks, centre, slopes)
+    residuals = centred.minus(fitted)
+    law = residual_law(residuals, blocks.comm, smooth)
+    imputed = law.imputed(residuals)
+    mean, square = blocks.comm.sum([imputed.sum(), imputed @ imputed]) / blocks.sample.rows
+    return Iterate(slopes, law, fitted, imputed, mean, square - mean**2, passes.weighted_sum(blocks, centre, imputed))

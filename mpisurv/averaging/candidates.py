@@ -1,0 +1,117 @@
+"""Which models are averaged. The columns of a term enter together."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from mpisurv.arrays import Bools, Floats, Ints
+from mpisurv.errors import InputError
+from mpisurv.kernels.subsets import solve_subsets
+from mpisurv.numerics.quadratic import ALWAYS, Quadratic
+from mpisurv.schema import INTERCEPT, find_column
+
+MAX_LISTED = 5000
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """M models of T terms, in a problem with p columns."""
+
+    members: Bools  # (M, T)
+    order: Ints  # (T,): the order in which the terms enter
+    column_terms: Ints  # (p,)
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    @cached_property
+    def columns(self) -> Bools:
+        """(M, p). ALWAYS is -1, and so picks the column of ones added here."""
+        return np.ascontiguousarray(np.c_[self.members, np.ones(len(self), bool)][:, self.column_terms])
+
+    @property
+    def sizes(self) -> Ints:
+        return self.columns.sum(axis=1)
+
+    def with_largest(self) -> "Candidates":
+        """These, and then the model with every term."""
+        return Candidates(np.vstack([self.members, np.ones(len(self.order), bool)]), self.order, self.column_terms)
+
+    def solve(self, gram: Floats, sides: Floats) -> Floats:
+        """(M, p): each candidate's solution of gram b = side in its own columns, and zero in the others."""
+        turn = np.append(np.argsort(self.order), -1)[self.column_terms]
+        solutions = np.array(np.broadcast_to(sides, self.columns.shape), order="C")
+        solve_subsets(np.ascontiguousarray(gram), self.columns, np.argsort(turn, kind="stable"), solutions)
+        return solutions
+
+    def named(self, names: Sequence[str]) -> list[list[str]]:
+        ordered = np.array(names, object)[self.order]
+        return [ordered[chosen].tolist() for chosen in self.members[:, self.order]]
+
+
+def nested(order: Ints, column_terms: Ints) -> Candidates:
+    """No terms, and then one more at a time."""
+    return Candidates(np.argsort(order) < np.arange(len(order) + 1)[:, None], order, column_terms)
+
+
+def forward_order(loss: Quadratic) -> Ints:
+    """The terms, each chosen for the largest fall in the loss per column. A pivoted Cholesky factorisation."""
+    gram, size = loss.gram, len(loss.gram)
+    spans = [np.flatnonzero(loss.terms == term) for term in range(loss.terms.max(initial=ALWAYS) + 1)]
+    factor, entered = np.zeros((size, size)), 0
+    cross, squares = loss.cross.copy(), np.diag(gram).copy()  # what the entered columns leave of each
+
+    def enter(columns: Ints) -> None:
+        nonlocal entered
+        for column in columns:
+            row = factor[entered] = (gram[column] - factor[:entered, column] @ factor[:entered]) / np.sqrt(
+                squares[column]
+            )
+            cross[:] -= row * (cross[column] / row[column])
+            squares[:] -= row**2
+            entered += 1
+
+    def fall(term: int) -> float:
+        span = spans[term]
+        if len(span) == 1:
+            return cross[span[0]] ** 2 / squares[span[0]]
+        left = gram[np.ix_(span, span)] - factor[:entered, span].T @ factor[:entered, span]
+        return float(cross[span] @ np.linalg.solve(left, cross[span])) / len(span)
+
+    enter(np.flatnonzero(loss.terms == ALWAYS))
+    order, waiting = [], list(range(len(spans)))
+    while waiting:
+        order.append(max(waiting, key=fall))
+        waiting.remove(order[-1])
+        enter(spans[order[-1]])
+    return np.array(order, np.int64)
+
+
+def listed_models(models: Sequence[Sequence[str]], names: Sequence[str], column_terms: Ints) -> Candidates:
+    members = np.zeros((len(models), len(names)), bool)
+    first_seen: dict[bytes, int] = {}
+    for index, (row, model) in enumerate(zip(members, models, strict=True)):
+        row[[names.index(find_column(name, names, "the covariates")) for name in model]] = True
+        if (twin := first_seen.setdefault(row.tobytes(), index)) != index:
+            raise InputError(f"Candidates {twin + 1} and {index + 1} are the same model. List each one once.")
+    return Candidates(members, np.arange(len(names)), column_terms)
+
+
+def read_models(path: Path) -> tuple[tuple[str, ...], ...]:
+    """One model a line: names between commas or, on a line with none, between spaces."""
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"Cannot read the candidates in {path} as UTF-8 text: {error}.") from error
+    models = []
+    for line in lines:
+        cells = re.split("[,;\t]", line) if re.search("[,;\t]", line) else re.findall(r'"[^"]*"|\S+', line)
+        if (names := [name for cell in cells if (name := cell.strip().strip('"'))]) and not line.startswith("#"):
+            models.append(tuple(name for name in names if name.casefold() != INTERCEPT))
+    if not 0 < len(models) <= MAX_LISTED:
+        raise InputError(f"{path} lists {len(models):,} models. It must list from 1 to {MAX_LISTED:,}, one a line.")
+    return tuple(models)

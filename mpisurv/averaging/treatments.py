@@ -1,0 +1,158 @@
+"""Censoring treatments: each turns (time, event) into a response and a weight, and so into least squares."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mpisurv import progress
+from mpisurv.arrays import Floats, Ints
+from mpisurv.averaging.buckley_james import MAX_STEPS, buckley_james
+from mpisurv.averaging.methods import Settings
+from mpisurv.censoring.ipcw import capped, ipc_weights
+from mpisurv.censoring.timeline import timeline
+from mpisurv.dataset import passes
+from mpisurv.dataset.blocks import Blocks
+from mpisurv.dataset.identifiability import require_estimable
+from mpisurv.errors import InputError
+from mpisurv.model.fit import Remarks
+from mpisurv.numerics.moments import Moments
+from mpisurv.numerics.quadratic import Quadratic, Scaling
+from mpisurv.outcomes import Outcomes
+
+SHORT_FOLLOW_UP = 0.05  # survival left at the end, above which the user is told
+
+
+@dataclass(frozen=True)
+class Block:
+    """A whole block, held by the first of the ranks that share it."""
+
+    name: str
+    share: float  # of all rows
+    weighted: Moments
+    events: Moments  # the same rows, each with weight one
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A weighted least-squares problem, in the coordinates of `scaling`."""
+
+    target: str  # what its fitted values estimate
+    response: Floats  # for this rank's rows, as is the weight
+    weight: Floats
+    scaling: Scaling
+    loss: Quadratic  # over all rows
+    local_blocks: tuple[Block, ...] = ()  # under IPCW; a pooled method has one, on rank 0
+
+
+def imputed(blocks: Blocks, logged: Outcomes, settings: Settings, remarks: Remarks) -> Problem:
+    """Buckley-James: weight one, and censored log times imputed from the largest model."""
+    with progress.stage("imputing"):
+        fit = buckley_james(blocks, logged)
+    last, sample = fit.last, blocks.sample
+    scaling = replace(Scaling.of(fit.moments, _terms(blocks)), level=fit.level)
+    largest = np.append(0.0, last.slopes * scaling.scale)
+    squares = scaling.least_squares(fit.moments)
+    cross = squares.gram @ largest  # at the fixed point, least squares on the imputed times gives the fit back
+    loss = replace(squares, cross=cross, offset=largest @ cross + sample.rows * last.imputed_variance)
+    # Imputed residuals vary less than the errors do, while the slopes vary more.
+    variance = (
+        last.law.variance**2 / max(last.imputed_variance, 1e-100) * sample.events / (sample.events - len(largest))
+    )
+
+    remarks.details["steps"] = fit.steps
+    remarks.assumptions += [
+        "Log time is linear in the covariates, with one error law, of any shape, for all of them.",
+        "Given the covariates, censoring says nothing about the time of the event.",
+    ]
+    if (left := last.law.survival[-1]) > SHORT_FOLLOW_UP:
+        remarks.assumptions.append(
+            f"The top {left:.0%} of the error law lies beyond follow-up, so the intercept understates the mean "
+            "log time. Time ratios and survival curves do not depend on it."
+        )
+    if not fit.converged:
+        remarks.not_converged(
+            f"The Buckley-James iteration did not converge in {MAX_STEPS} steps. Try fewer covariates."
+        )
+    response = fit.level + last.fitted + (last.imputed - last.imputed_mean)
+    return Problem("the mean of log time", response, np.ones(len(blocks)), scaling, loss.with_variance(variance))
+
+
+def weighted(blocks: Blocks, logged: Outcomes, settings: Settings, remarks: Remarks) -> Problem:
+    """IPCW: each event stands also for the rows censored before it."""
+    outcomes, weight = _ipc_weights(blocks, settings)
+    response = np.minimum(logged.time, np.log(settings.horizon)) if settings.horizon else logged.time
+    with progress.stage("moments"):
+        weighted_parts, event_parts = passes.part_moments(blocks, response, [weight, outcomes.event])
+        moments, events = passes.pooled(blocks, weighted_parts), passes.pooled(blocks, event_parts)
+        require_estimable(events, blocks.schema)
+        if settings.parts.per_block:
+            local_blocks = _whole_blocks(blocks, weighted_parts, event_parts)
+        else:
+            local_blocks = (Block("the data", 1.0, moments, events),) if blocks.comm.is_root else ()
+    scaling = Scaling.of(moments, _terms(blocks))
+    loss = scaling.least_squares(moments)
+
+    within = " within each block" if settings.censoring_curve == "block" else ""
+    remarks.assumptions += [
+        f"Censoring depends on neither the event time nor the covariates{within}.",
+        "Follow-up is long enough to see every event time"
+        + (f" up to {settings.horizon:g}." if settings.horizon else "."),
+    ]
+    remarks.details["survival_left"] = left = max(0.0, 1 - moments.weight / blocks.sample.rows)
+    target = f"the mean of log time, capped at {settings.horizon:g}" if settings.horizon else "the mean of log time"
+    if left > SHORT_FOLLOW_UP:
+        target += ", among those whose event falls within follow-up"
+        remarks.warnings.append(
+            f"{left:.0%} of subjects are still event-free when follow-up ends. IPCW gives them no weight, so "
+            "this fit describes only those with early events: its times are too short and its effects too "
+            "weak. Use the default method, or a --horizon within follow-up."
+        )
+    loss = loss.with_residual_variance(loss.minimiser(), moments.rows)
+    return Problem(target, response, weight, scaling, loss, local_blocks)
+
+
+def _ipc_weights(blocks: Blocks, settings: Settings) -> tuple[Outcomes, Floats]:
+    """The outcomes, capped at any horizon, and their weights."""
+    outcomes = blocks.outcomes
+    if outcomes.entry is not None:
+        raise InputError(
+            f"--method {settings.method} cannot use late entry, and these data have it. "
+            "The default method, `mpisurv average` without --method, can."
+        )
+    if settings.horizon:
+        if settings.horizon > (longest := blocks.longest_time()):
+            raise InputError(
+                f"--horizon {settings.horizon:g} is past the end of follow-up. The limit is {longest:.15g}."
+            )
+        if not blocks.comm.any(np.any(outcomes.event & (outcomes.time < settings.horizon))):
+            raise InputError(f"There are no events before --horizon {settings.horizon:g}. Give a later one.")
+        outcomes = capped(outcomes, settings.horizon)
+    with progress.stage("censoring"):
+        if settings.censoring_curve == "global":
+            return outcomes, ipc_weights(outcomes, timeline(outcomes, blocks.comm))
+        weight = np.empty(len(blocks))
+        with blocks.team() as team:
+            for _, rows in blocks.spans():
+                weight[rows] = ipc_weights(outcomes[rows], timeline(outcomes[rows], team))
+        return outcomes, weight
+
+
+def _whole_blocks(blocks: Blocks, weighted_parts: list[Moments], event_parts: list[Moments]) -> tuple[Block, ...]:
+    with blocks.team() as team:
+        whole = tuple(
+            Block(
+                part.name,
+                float(team.sum(len(part.rows))) / blocks.sample.rows,
+                moments.across(team),
+                events.across(team),
+            )
+            for part, moments, events in zip(blocks.parts, weighted_parts, event_parts, strict=True)
+        )
+        return whole if team.is_root else ()
+
+
+def _terms(blocks: Blocks) -> Ints:
+    return np.array(blocks.schema.column_terms, np.int64)
+
+
+TREATMENTS = {"buckley-james": imputed, "ipcw": weighted}

@@ -1,0 +1,108 @@
+"""The Kaplan-Meier curve, with Greenwood's standard errors and R's default (log) confidence band."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from mpisurv.arrays import Bools, Floats, Ints
+from mpisurv.censoring.timeline import Timeline
+from mpisurv.outcomes import Outcomes
+from mpisurv.parallel.comm import Comm
+
+FULL_CURVE_LIMIT = 100_000  # distinct times; a longer curve is thinned
+THINNED_STEP = 1e-4
+SKETCH_BINS = 4096
+ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A step function, from each time to the next. Counts are since the time before."""
+
+    time: Floats
+    at_risk: Ints
+    events: Ints
+    censored: Ints
+    survival: Floats
+    standard_error: Floats  # NaN once the curve reaches zero, as are the limits
+    lower: Floats
+    upper: Floats
+
+    def read(self, values: Floats, times: Floats, start: float = 1.0) -> Floats:
+        """One of the curve's columns at these times; NaN past the end of follow-up, unless none survive."""
+        found = np.append(start, values)[np.searchsorted(self.time, times, side="right")]
+        return np.where((times > self.time[-1]) & (self.survival[-1] > 0), np.nan, found)
+
+    def median(self, survival: Floats) -> float:
+        """When the curve, or one of its limits, reaches one half: the middle of any stretch at just that."""
+        reached, passed = survival <= 0.5 + ROUNDING, survival < 0.5 - ROUNDING
+        if not reached.any():
+            return np.nan
+        end = self.time[np.argmax(passed)] if passed.any() else self.time[-1]
+        return float(self.time[np.argmax(reached)] + end) / 2
+
+
+def kaplan_meier(times: Timeline, level: float = 0.95, exact_at: Sequence[float] = ()) -> Curve:
+    """The curve, on every rank. Collective.
+
+    A very long one keeps the times at which it or its band has moved by THINNED_STEP, and those
+    needed to read it at `exact_at`. Every value that it keeps is exact.
+    """
+    at_risk, events = times.at_risk.astype(float), times.events
+    factors = 1 - events / np.maximum(at_risk, 1)
+    survival = times.product_before(factors) * factors
+    greenwood = times.sum_through(events / np.maximum(at_risk * (at_risk - events), 1))
+    log_error = np.where(survival > 0, np.sqrt(greenwood), np.nan)
+    reach = np.exp(NormalDist().inv_cdf((1 + level) / 2) * log_error)
+    lower, upper = survival / reach, np.minimum(survival * reach, 1)
+
+    keep = events + times.censored > 0  # not the times at which rows only enter
+    if times.comm.sum(np.count_nonzero(keep)) > FULL_CURVE_LIMIT:
+        keep[keep] = _telling(times.time[keep], [survival[keep], lower[keep], upper[keep]], exact_at)
+
+    def kept(column: Floats | Ints) -> Floats:
+        return times.comm.concatenate(column[keep])
+
+    def since_last(counts: Ints) -> Ints:
+        return np.diff(kept(times.sum_through(counts)), prepend=0).astype(np.int64)
+
+    return Curve(
+        kept(times.time),
+        kept(times.at_risk).astype(np.int64),
+        since_last(events),
+        since_last(times.censored),
+        *map(kept, (survival, survival * log_error, lower, upper)),
+    )
+
+
+def _telling(time: Floats, curves: list[Floats], exact_at: Sequence[float]) -> Bools:
+    keep = np.zeros(len(time), bool)
+    if len(time):
+        for curve in curves:
+            for side in (-ROUNDING, ROUNDING):  # both ends of a stretch at one half, for the median
+                keep[1:] |= np.abs(np.diff(np.floor((curve + side) / THINNED_STEP))) > 0
+        keep[[0, -1]] = True
+        keep[np.searchsorted(time, exact_at, side="right") - 1] = True
+    return keep
+
+
+def sketch(logged: Outcomes, comm: Comm) -> tuple[Floats, Floats]:
+    """Times and survival for a figure, from log times rounded up to a fixed grid. Collective.
+
+    It needs no sort, and what crosses ranks does not grow with the rows.
+    """
+    least, greatest = comm.max([-logged.time.min(initial=np.inf), logged.time.max(initial=-np.inf)]) * [-1, 1]
+    width = max(greatest - least, 1e-9) / (SKETCH_BINS - 1)
+
+    def bins(values: Floats) -> Ints:
+        return np.ceil(np.clip((values - least) / width, 0, SKETCH_BINS - 1)).astype(np.int64)
+
+    exits = comm.sum(np.bincount(2 * bins(logged.time) + logged.event, minlength=2 * SKETCH_BINS)).reshape(-1, 2)
+    at_risk = np.cumsum(exits.sum(axis=1)[::-1])[::-1]
+    if logged.entry is not None:
+        entering = comm.sum(np.bincount(bins(logged.entry[logged.entry >= least]), minlength=SKETCH_BINS))
+        at_risk = at_risk - np.cumsum(entering[::-1])[::-1]
+    survival = np.cumprod(1 - exits[:, 1] / np.maximum(at_risk, np.maximum(exits[:, 1], 1)))
+    return np.exp(least + width * np.arange(SKETCH_BINS)), survival

@@ -1,0 +1,116 @@
+"""Events, censorings and numbers at risk at each distinct time, over all ranks. Ties are exact equality."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpisurv.arrays import Array, Floats, Ints
+from mpisurv.kernels.times import number_distinct
+from mpisurv.outcomes import Outcomes
+from mpisurv.parallel.comm import SERIAL, Comm
+
+GATHER_LIMIT = 200_000  # distinct times, summed over ranks, past which no rank holds them all
+SPLITTER_SAMPLES = 64  # per rank
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The distinct times of one stretch of time. Later ranks of `comm` hold later stretches.
+
+    With few distinct times every rank holds the whole timeline, and `comm` is serial.
+    """
+
+    comm: Comm
+    time: Floats
+    events: Ints
+    censored: Ints
+    at_risk: Ints
+    _route: "_Route"
+
+    def at_rows(self, values: Floats) -> Floats:
+        """From one value per distinct time, the value at each local row's own time. Collective."""
+        return self._route.back(values)
+
+    def product_before(self, factors: Floats) -> Floats:
+        """At each time, the product of the factors at all earlier times. Collective."""
+        running = np.empty(len(factors) + 1)
+        running[0] = 1.0
+        np.cumprod(factors, out=running[1:])
+        running *= self.comm.before(running[-1], "product")
+        return running[:-1]
+
+    def sum_through(self, terms: Array) -> Array:
+        """At each time, the sum of the terms up to and including it. Collective."""
+        return _sum_through(terms, self.comm)
+
+
+@dataclass(frozen=True)
+class _Route:
+    """How a rank's rows reached the timeline, so that values can come back the same way."""
+
+    comm: Comm
+    row_slots: Ints  # of each local row, among the local distinct times
+    merged_slots: Ints | None = None  # of each time that arrived here, on the timeline
+    arrived: Ints | None = None  # how many came from each rank, when the timeline is partitioned
+
+    def back(self, values: Floats) -> Floats:
+        if self.merged_slots is not None:
+            values = values[self.merged_slots]
+        if self.arrived is not None:
+            values, _ = self.comm.exchange(values, self.arrived)
+        return values[self.row_slots]
+
+
+def timeline(outcomes: Outcomes, comm: Comm, gather_limit: int = GATHER_LIMIT) -> Timeline:
+    """Collective. Only tables of (distinct time, counts) cross ranks, by Allgather or, when large, Alltoallv."""
+    rows, late = len(outcomes), outcomes.entry is not None
+    time, slots = distinct(outcomes.time if outcomes.entry is None else np.append(outcomes.time, outcomes.entry))
+    # Events, censorings and, if there are any, entries. A row that enters at zero is not at risk at zero.
+    marks = [slots[:rows][outcomes.event], slots[:rows][~outcomes.event], *([slots[rows:]] if late else [])]
+    counts = [np.bincount(marked, minlength=len(time)) for marked in marks]
+    route, holders = _Route(comm, slots[:rows]), SERIAL
+    if comm.size > 1:
+        local_size = len(time)
+        if comm.sum(local_size) <= gather_limit:
+            first = int(comm.before(local_size, "sum"))
+            time, merged = distinct(comm.concatenate(time))
+            counts = [_totals(merged, comm.concatenate(count), len(time)) for count in counts]
+            route = _Route(comm, slots[:rows], merged[first : first + local_size])
+        else:
+            sent = np.diff(np.searchsorted(time, _splitters(time, comm)), prepend=0, append=local_size)
+            time, arrived = comm.exchange(time, sent)
+            time, merged = distinct(time)
+            counts = [_totals(merged, comm.exchange(count, sent)[0], len(time)) for count in counts]
+            route, holders = _Route(comm, slots[:rows], merged, arrived), comm
+    events, censored, *entered = counts
+    leaving = events + censored - entered[0] if late else events + censored
+    at_risk = (0 if late else comm.count(rows)) - _sum_through(leaving, holders) + leaving
+    return Timeline(holders, time, events, censored, at_risk, route)
+
+
+def distinct(values: Floats) -> tuple[Floats, Ints]:
+    """The sorted distinct values, and the slot of each value among them."""
+    order = np.argsort(values)
+    ordered, slots = values[order], np.empty_like(order)
+    count = number_distinct(ordered, order, slots)
+    return (ordered if count == len(ordered) else ordered[:count].copy()), slots
+
+
+def _totals(slots: Ints, counts: Ints, size: int) -> Ints:
+    totals = np.zeros(size, np.int64)
+    np.add.at(totals, slots, counts)
+    return totals
+
+
+def _sum_through(terms: Array, comm: Comm) -> Array:
+    running = np.cumsum(terms)
+    running += comm.before(terms.sum(), "sum").astype(running.dtype)
+    return running
+
+
+def _splitters(time: Floats, comm: Comm) -> Floats:
+    """Times that cut the ranks' sorted times into near-equal stretches."""
+    stride = max(1, comm.count(len(time)) // (SPLITTER_SAMPLES * comm.size))
+    # Staggered, or ranks with like data would all offer the same quantiles.
+    offered = np.sort(comm.concatenate(time[stride * comm.rank // comm.size :: stride]))
+    return offered[np.arange(1, comm.size) * len(offered) // comm.size]

@@ -1,0 +1,77 @@
+"""Commands that prepare and look at data."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from mpisurv.cli.job import Job
+from mpisurv.cli.options import Data, Folder, Force, times
+from mpisurv.errors import InputError
+from mpisurv.output import Output
+from mpisurv.schema import TableOptions
+
+
+def convert(
+    job: Job,
+    table: TableOptions,
+    tables: Annotated[list[Path], Argument(metavar="TABLE...", help="CSV or Parquet files with the same columns.")],
+    out: Annotated[Path, Argument(metavar="OUT.h5", help="The file to write; with --site, a folder.")],
+    site: Annotated[str | None, Option(metavar="COL", help="Write one file for each value of this column.")] = None,
+    shuffle: Annotated[int | None, Option(metavar="SEED", help="Mix the rows.")] = None,
+    force: Force = False,
+) -> None:
+    """Convert tables to HDF5, which ranks can read in blocks."""
+    if not job.comm.is_root:  # HDF5 allows one writer
+        job.comm.any(False)
+        return
+    from mpisurv.dataset.convert import convert
+    from mpisurv.dataset.loading import HDF5_SUFFIXES, is_table, require_file
+    from mpisurv.report.data import conversion_report
+
+    if not site and out.suffix.lower() not in HDF5_SUFFIXES:
+        raise InputError(f"The last argument is the file to write, and must end in .h5. {out} does not.")
+    for path in tables:
+        require_file(path)
+        if not is_table(path):
+            raise InputError(f"{path} is HDF5 already. convert takes CSV and Parquet tables.")
+    with job.reserve(Output(out, force, ("site-*.h5",) if site else ()), tables).staged() as draft:
+        written = convert(tables, draft, table, site=site, shuffle=shuffle)
+    job.deliver(lambda: conversion_report(out, written, by_site=bool(site)))
+
+
+def info(job: Job, table: TableOptions, data: Data) -> None:
+    """Describe a data set: rows, events, columns, follow-up and size."""
+    from mpisurv.dataset.description import describe
+    from mpisurv.dataset.loading import data_files, open_data
+    from mpisurv.report.data import info_report
+
+    with open_data(data, table, job.comm) as blocks:
+        found = describe(blocks)
+    job.deliver(lambda: info_report(found, sum(file.stat().st_size for file in data_files(data) if file.exists())))
+
+
+def km(
+    job: Job,
+    table: TableOptions,
+    data: Data,
+    by: Annotated[str | None, Option(metavar="COL", help="One curve for each value of this column.")] = None,
+    at: Annotated[list[str] | None, Option(metavar="T,...", help="The times at which to show survival.")] = None,
+    level: Annotated[float, Option(metavar="P", help="Of the confidence band.")] = 0.95,
+    output: Folder = None,
+    force: Force = False,
+) -> None:
+    """Estimate the Kaplan-Meier curve, with its confidence band."""
+    from mpisurv.dataset.loading import is_table, open_data
+    from mpisurv.model.kaplan_meier import survival_curves
+    from mpisurv.report.kaplan_meier import kaplan_meier_report
+
+    folder, shown = job.result_folder(output, force, data), list(times(at).values())
+    # No other covariate is in use, so none can cost a row for being missing.
+    table = replace(table, covariates=(by,) if by else (), exclude=())
+    if by and job.comm.broadcast(job.comm.is_root and is_table(data[0])):
+        table = replace(table, categorical=(by,))
+    with open_data(data, table, job.comm) as blocks:
+        curves = survival_curves(blocks, blocks.schema.names[0] if by else None, shown, level)
+    job.deliver(lambda: kaplan_meier_report(curves), folder)

@@ -1,0 +1,72 @@
+"""The entry point: the list of commands, and how a run ends."""
+
+import contextlib
+import io
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+from mpisurv import __version__
+from mpisurv.cli import data, models
+from mpisurv.cli.job import command
+from mpisurv.errors import Exit, InputError
+from mpisurv.parallel import launch
+
+app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+for body in (data.convert, data.info, data.km, models.average, models.predict):
+    app.command()(command(body))
+
+
+@app.callback(invoke_without_command=True)
+def overview(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Survival regression for censored data that is too big, or too scattered, for one process."""
+    if version or context.invoked_subcommand is None:
+        print(f"mpisurv {__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command line on every rank of this job. All return the same status, and only rank 0 prints."""
+    speaks = not launch.launched_rank()
+    try:
+        with contextlib.ExitStack() as stack:
+            if launch.launched_rank() is not None:
+                comm = launch.world()
+                speaks = comm.is_root
+                stack.enter_context(comm.together())
+            if not speaks:
+                stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
+            status = typer.main.get_command(app).main(list(arguments), "mpisurv", standalone_mode=False, obj=arguments)
+            if status == Exit.INTERRUPTED:
+                raise KeyboardInterrupt
+            return status or Exit.OK
+    except (InputError, typer.TyperException) as error:
+        if speaks:
+            message = error if isinstance(error, InputError) else f"{error.format_message()} See --help."
+            print(f"error: {message}", file=sys.stderr, flush=True)
+        return Exit.BAD_INPUT
+
+
+def main() -> NoReturn:
+    try:
+        status = run(sys.argv[1:])
+    except KeyboardInterrupt:
+        _abandon(Exit.INTERRUPTED, "" if launch.launched_rank() else "Interrupted.\n")
+    except Exception:
+        _abandon(
+            Exit.BUG,
+            f"{traceback.format_exc()}This is a bug in mpisurv. Please report it, with the lines above.\n",
+        )
+    sys.exit(status)
+
+
+def _abandon(status: Exit, message: str) -> NoReturn:
+    """The other ranks may be anywhere, so end them too."""
+    print(message, end="", file=sys.stderr, flush=True)
+    launch.world().abort(status)

@@ -1,0 +1,107 @@
+"""Commands that fit a model or use one."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from mpisurv.averaging.methods import CANDIDATES, CRITERIA, METHODS, Settings
+from mpisurv.cli.job import Job
+from mpisurv.cli.options import Data, Folder, Force, ModelPath, times
+from mpisurv.errors import Exit, InputError, listed
+from mpisurv.output import Output
+from mpisurv.schema import TableOptions
+
+if TYPE_CHECKING:
+    from mpisurv.model.model import Model
+
+
+def average(
+    job: Job,
+    table: TableOptions,
+    data: Data,
+    method: Annotated[str, Option(metavar="NAME", help=f"One of {', '.join(METHODS)}.")] = "bj",
+    candidates: Annotated[
+        str | None,
+        Option(metavar="RULE|FILE", help=f"{', '.join(CANDIDATES)}, or a file with one model a line."),
+    ] = None,
+    criterion: Annotated[str | None, Option(metavar="NAME", help=f"One of {', '.join(CRITERIA)}.")] = None,
+    phi: Annotated[float, Option(metavar="X", help="The Mallows penalty for each coefficient.")] = 2.0,
+    blocks: Annotated[int | None, Option(metavar="K", help="Blocks of rows. Default: one for each rank.")] = None,
+    rounds: Annotated[int | None, Option(metavar="L", help="GEI rounds: 6 as published, else as needed.")] = None,
+    horizon: Annotated[float | None, Option(metavar="H", help="Model the time capped at H.")] = None,
+    censoring_curve: Annotated[str, Option(metavar="global|block", help="Where IPC weights come from.")] = "global",
+    as_published: Annotated[bool, Option("--as-published", help="Follow the paper, without our repairs.")] = False,
+    output: Folder = None,
+    force: Force = False,
+) -> int:
+    """Fit a model-averaged accelerated failure time regression."""
+    from mpisurv.averaging import pipeline
+    from mpisurv.averaging.candidates import read_models
+    from mpisurv.dataset.loading import open_data
+    from mpisurv.report.fit import fit_report
+
+    models = None
+    if candidates is not None and candidates not in CANDIDATES:
+        if job.comm.is_root and not Path(candidates).is_file():
+            raise InputError(
+                f"--candidates must be one of {listed(CANDIDATES)} or a file, and {candidates!r} is neither."
+            )
+        models = job.comm.broadcast(read_models(Path(candidates)) if job.comm.is_root else ())
+        if table.covariates is None:
+            table = replace(
+                table,
+                covariates=tuple({name.casefold(): name for model in models for name in model}.values()),
+            )
+    settings = Settings(method, models or candidates, criterion, phi, rounds, horizon, censoring_curve, as_published)
+    folder = job.result_folder(output, force, data)
+    with open_data(data, table, job.comm, blocks=blocks) as rows:
+        fit = pipeline.average(rows, settings)
+    job.deliver(lambda: fit_report(fit), folder)
+    return Exit.OK if fit.model.converged else Exit.NOT_CONVERGED
+
+
+def predict(
+    job: Job,
+    table: TableOptions,
+    model: ModelPath,
+    data: Data,
+    output: Annotated[Path, Option("--output", "-o", metavar="OUT.csv", help="The file to write.")],
+    at: Annotated[list[str] | None, Option(metavar="T,...", help="Also give survival at these times.")] = None,
+    force: Force = False,
+) -> None:
+    """Predict for each row: the linear predictor, the median time, and survival at chosen times."""
+    from mpisurv import progress
+    from mpisurv.dataset.loading import data_files, open_data
+    from mpisurv.model.file import model_path
+    from mpisurv.model.predictions import in_row_order, predictions
+    from mpisurv.report.formats import write_csv
+    from mpisurv.report.predictions import prediction_report
+
+    labelled = times(at)
+    target = job.reserve(Output(output, force), [model_path(model), *(data_files(data) if job.comm.is_root else ())])
+    fitted = _usable_model(job, model, table)
+    with (
+        open_data(data, table, job.comm, outcomes=False, like=fitted.schema) as rows,
+        progress.stage("predicting"),
+    ):
+        batches = in_row_order(rows, fitted.linear_predictor(rows))
+        columns = (labels | predictions(fitted, values, labelled) for labels, values in batches)
+        if job.comm.is_root:
+            with target.staged() as draft:
+                write_csv(draft, columns)
+        else:
+            list(columns)  # sends this rank's rows; yields none
+    job.deliver(lambda: prediction_report(fitted, rows.sample, output, labelled))
+
+
+def _usable_model(job: Job, path: Path, table: TableOptions) -> "Model":
+    from mpisurv.model.file import load_model
+
+    if table.covariates is not None or table.exclude or table.categorical:
+        raise InputError("The model fixes the covariates, so leave out --covariates, --exclude and --categorical.")
+    [model] = job.comm.broadcast([load_model(path)] if job.comm.is_root else [])
+    if not model.converged:
+        raise InputError(f"The fit in {path} did not converge, so it cannot predict. Its summary.json says why.")
+    return model

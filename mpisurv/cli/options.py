@@ -1,0 +1,72 @@
+"""The arguments and options that commands share."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from mpisurv.errors import InputError
+from mpisurv.schema import TableOptions
+
+Data = Annotated[
+    list[Path],
+    Argument(metavar="DATA...", help="An HDF5 file, several site files or their folder, or a CSV or Parquet table."),
+]
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A result folder, or its model.h5.")]
+Folder = Annotated[
+    Path | None, Option("--output", "-o", metavar="DIR", help="Also write the results and figures here.")
+]
+Force = Annotated[bool, Option("--force", help="Replace earlier results.")]
+
+
+def _table(metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=text, rich_help_panel="Table options", show_default=False)
+
+
+def table_options(
+    time: Annotated[str | None, _table("COL", "The time of the event or of censoring. Default: time.")] = None,
+    event: Annotated[str | None, _table("COL", "Whether the event was seen. Default: event.")] = None,
+    event_value: Annotated[str | None, _table("V", "The value that means an event; others are censored.")] = None,
+    entry: Annotated[str | None, _table("COL", "The time at which a row came under observation.")] = None,
+    id: Annotated[str | None, _table("COL", "An identifier, carried through to predictions.")] = None,
+    covariates: Annotated[list[str] | None, _table("A,B", "Default: every column with no other role.")] = None,
+    exclude: Annotated[list[str] | None, _table("A,B", "Columns to leave out.")] = None,
+    categorical: Annotated[list[str] | None, _table("A,B", "Numeric columns to treat as labels.")] = None,
+    where: Annotated[list[str] | None, _table("EXPR", "Keep the rows that meet this SQL condition.")] = None,
+    drop_missing: Annotated[
+        bool,
+        Option("--drop-missing", help="Leave out rows that lack a cell in use.", rich_help_panel="Table options"),
+    ] = False,
+    min_time: Annotated[float | None, _table("T", "Raise smaller times to T.")] = None,
+) -> TableOptions:
+    """Options that take lists may be repeated, and add up."""
+    conditions = where[0] if where and len(where) == 1 else " AND ".join(f"({each})" for each in where or ())
+    return TableOptions(
+        time=time,
+        event=event,
+        event_value=event_value,
+        entry=entry,
+        id=id,
+        covariates=split(covariates) if covariates else None,
+        exclude=split(exclude),
+        categorical=split(categorical),
+        where=conditions or None,
+        drop_missing=drop_missing,
+        min_time=min_time,
+    )
+
+
+def split(given: list[str] | None) -> tuple[str, ...]:
+    return tuple(item.strip() for text in given or () for item in text.split(",") if item.strip())
+
+
+def times(given: list[str] | None) -> dict[str, float]:
+    """The times of --at, each under the label that the user typed."""
+    try:
+        parsed = {label: float(label) for label in split(given)}
+    except ValueError as error:
+        raise InputError(f"--at takes times between commas, such as 365,730: {error}.") from error
+    if not all(0 <= time < math.inf for time in parsed.values()):
+        raise InputError("The times of --at must be finite, and not negative.")
+    return parsed

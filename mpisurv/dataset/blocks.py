@@ -1,0 +1,147 @@
+"""A rank's rows: outcomes in memory, and covariates as tiles that can be read again and again."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Protocol, Self
+
+import numpy as np
+
+from mpisurv import progress
+from mpisurv.arrays import Array, Bools, Floats, Ints
+from mpisurv.errors import bad_rows
+from mpisurv.outcomes import Outcomes
+from mpisurv.parallel.comm import SERIAL, Comm
+from mpisurv.schema import Schema, Term
+
+TILE_BYTES = 4 << 20  # fits in the last-level cache, and makes a read's overhead negligible
+
+
+def tile_rows(columns: int) -> int:
+    return max(1024, TILE_BYTES // (8 * max(columns, 1)))
+
+
+class Rows(Protocol):
+    """Consecutive rows of covariates, wherever they are kept."""
+
+    def __len__(self) -> int: ...
+
+    def tiles(self) -> Iterator[Floats]:
+        """C-contiguous and not empty. A tile is valid only until the next is asked for."""
+
+    def numbers(self) -> Ints:
+        """What the user calls each row: its number in their table, from 1."""
+
+    def ids(self) -> Array | None: ...
+
+
+@dataclass(frozen=True)
+class ArrayRows:
+    x: Floats
+    first: int = 1
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def tiles(self) -> Iterator[Floats]:
+        step = tile_rows(self.x.shape[1])
+        for start in range(0, len(self), step):
+            yield np.ascontiguousarray(self.x[start : start + step], dtype=np.float64)
+
+    def numbers(self) -> Ints:
+        return np.arange(self.first, self.first + len(self))
+
+    def ids(self) -> None:
+        return None
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one rank holds of one block."""
+
+    block: int
+    rows: Rows
+    site: str | None = None  # the file, when there are several
+
+    @property
+    def name(self) -> str:
+        return f"site {self.site}" if self.site else f"block {self.block + 1}"
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The data as a whole. The same on every rank."""
+
+    rows: int
+    events: int
+    ranks: int
+    blocks: int
+    sites: bool = False  # whether the blocks are files
+    left_out: dict[str, int] = field(default_factory=dict)  # rows of the table, by reason
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """One rank's share of the data. Per-row arrays run through its parts in order."""
+
+    comm: Comm
+    schema: Schema
+    sample: Sample
+    parts: Sequence[Part]
+    outcomes: Outcomes
+
+    @classmethod
+    def from_arrays(cls, x: Floats, outcomes: Outcomes, comm: Comm = SERIAL, schema: Schema | None = None) -> Self:
+        """Each rank's rows as one block. Collective."""
+        schema = schema or Schema(tuple(Term(f"x{j + 1}") for j in range(x.shape[1])))
+        rows, events = comm.count(len(x)), comm.count(outcomes.event.sum())
+        part = Part(comm.rank, ArrayRows(x, first=int(comm.before(len(x), "sum")) + 1))
+        return cls(comm, schema, Sample(rows, events, comm.size, comm.size), [part], outcomes)
+
+    def __len__(self) -> int:
+        return len(self.outcomes)
+
+    def spans(self) -> Iterator[tuple[Part, slice]]:
+        """Each part, and where it lies in the per-row arrays."""
+        start = 0
+        for part in self.parts:
+            yield part, slice(start, start + len(part.rows))
+            start += len(part.rows)
+
+    def tiles(self, only: Part | None = None) -> Iterator[tuple[slice, Floats]]:
+        """One pass over x: each tile, and where it lies in the per-row arrays."""
+        for part, span in self.spans():
+            if only is None or part is only:
+                start = span.start
+                for tile in part.rows.tiles():
+                    yield slice(start, start + len(tile)), tile
+                    start += len(tile)
+                    progress.advance(start, len(self))
+
+    def longest_time(self) -> float:
+        """Collective."""
+        return float(self.comm.max(self.outcomes.time.max(initial=0.0)))
+
+    def team(self) -> AbstractContextManager[Comm]:
+        """The ranks that share this rank's block: itself alone if it holds whole blocks. Collective."""
+        return self.comm.team(self.parts[0].block if self.parts else self.sample.blocks)
+
+    def row_name(self, local_row: int) -> str:
+        part, span = next((part, span) for part, span in self.spans() if local_row < span.stop)
+        number = part.rows.numbers()[local_row - span.start]
+        return f"row {number} ({part.site})" if part.site else f"row {number}"
+
+    def find(self, marked: Bools) -> tuple[int, str]:
+        """How many rows are marked on all ranks, and the name of the first. Collective."""
+        count = self.comm.count(np.count_nonzero(marked))
+        if not count:
+            return 0, ""
+        names = self.comm.collect(self.row_name(int(np.argmax(marked))) if marked.any() else None)
+        return count, next(name for name in names if name)
+
+    def refuse(self, bad: Bools, column: str, problem: str, remedy: str) -> None:
+        """Raise, on every rank, if any row is bad. Collective."""
+        count, first = self.find(bad)
+        if count:
+            raise bad_rows(column, problem, count, first, remedy)

@@ -1,0 +1,142 @@
+"""The HDF5 layout of a data file: checking it, reading ranges of it, and writing it."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from mpisurv.arrays import Array, Floats, Ints
+from mpisurv.dataset.blocks import tile_rows
+from mpisurv.errors import InputError, listed
+from mpisurv.schema import Schema, Term
+
+FORMAT_VERSION = 1
+VECTORS = {"time": "f8", "event": "u1", "entry": "f8", "id": h5py.string_dtype(), "row": "i8"}
+
+
+@dataclass(frozen=True)
+class Header:
+    """What a file says of itself."""
+
+    rows: int
+    schema: Schema
+    datasets: frozenset[str]
+    left_out: dict[str, int]  # rows of the table, by reason
+    notes: tuple[str, ...]
+
+
+@contextmanager
+def reading(path: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot read {path} as HDF5. Is it whole? The library says: {error}") from error
+
+
+def open_file(path: Path) -> h5py.File:
+    with reading(path):
+        return h5py.File(path, "r", locking=False)  # locks fail on some cluster file systems
+
+
+def read_header(file: h5py.File, name: str) -> Header:
+    def malformed(problem: str) -> InputError:
+        return InputError(f"{name} is not laid out as a data file: {problem}. See docs/formats.md.")
+
+    version = np.ravel(file.attrs.get("format_version", 1)).tolist()
+    if version != [FORMAT_VERSION]:
+        raise InputError(
+            f"{name} has format version {version[0]}, and this mpisurv reads {FORMAT_VERSION}. Upgrade it."
+        )
+    datasets = {key: item for key in ("x", *VECTORS) if isinstance(item := file.get(key), h5py.Dataset)}
+    if "x" not in datasets or datasets["x"].ndim != 2:
+        raise malformed("it has no matrix /x")
+    if "columns" not in datasets["x"].attrs:
+        raise malformed("/x has no attribute 'columns'")
+    rows, width = datasets["x"].shape
+    columns = _texts(datasets["x"].attrs["columns"])
+    if len(columns) != width:
+        hint = " (R and Julia must write x transposed)" if len(columns) == rows else ""
+        raise malformed(f"/x is {rows} x {width}, but {len(columns)} columns are named{hint}")
+    for key, dataset in datasets.items():
+        if key != "x" and dataset.shape != (rows,):
+            raise malformed(f"/{key} has shape {dataset.shape}, but /x has {rows} rows")
+        if key != "id" and dataset.dtype.kind not in "biuf":
+            raise malformed(f"/{key} does not hold numbers")
+        if dataset.is_virtual or (dataset.size and not dataset.id.get_storage_size()):
+            raise malformed(f"/{key} is virtual or was never written, and could read silently as zeros")
+    schema = Schema(tuple(Term(column) for column in columns))
+    try:
+        if "schema" in file.attrs:
+            schema = Schema.from_json(_texts(file.attrs["schema"])[0])
+        conversion = json.loads(file.attrs.get("conversion", "{}"))
+    except (ValueError, KeyError, TypeError) as error:
+        raise malformed(f"its attributes cannot be understood ({error})") from error
+    if schema.columns != columns:
+        raise malformed(f"its schema gives the columns {listed(schema.columns)}, but /x has {listed(columns)}")
+    return Header(rows, schema, frozenset(datasets), conversion.get("left_out", {}), tuple(conversion.get("notes", ())))
+
+
+@dataclass(frozen=True)
+class StoredRows:
+    """A range of rows in an open file, with some of its columns."""
+
+    file: h5py.File
+    span: range
+    columns: Sequence[int]
+
+    def __len__(self) -> int:
+        return len(self.span)
+
+    def tiles(self) -> Iterator[Floats]:
+        x = self.file["x"]
+        step = tile_rows(x.shape[1])
+        if x.chunks:  # whole chunks, or a compressed one would be unpacked once for each tile in it
+            step = -(-step // x.chunks[0]) * x.chunks[0]
+        # Reading every column and choosing here is three times faster than choosing in HDF5.
+        whole = list(self.columns) == list(range(x.shape[1]))
+        buffer = np.empty((min(step, len(self)), x.shape[1]), x.dtype)
+        for start in self.span[::step]:
+            tile = buffer[: min(step, self.span.stop - start)]
+            if self.columns:
+                with reading(self.file.filename):
+                    x.read_direct(tile, np.s_[start : start + len(tile)])
+            yield (tile if whole else tile.take(self.columns, axis=1)).astype(np.float64, copy=False)
+
+    def vector(self, name: str) -> Array:
+        with reading(self.file.filename):
+            return self.file[name][self.span.start : self.span.stop]
+
+    def numbers(self) -> Ints:
+        return self.vector("row").astype(np.int64) if "row" in self.file else np.array(self.span, np.int64) + 1
+
+    def ids(self) -> Array | None:
+        if "id" not in self.file:
+            return None
+        ids = self.vector("id")
+        return np.array(_texts(ids), object) if ids.dtype.kind in "OS" else ids
+
+
+def write_file(path: Path, header: Header, batches: Iterable[Mapping[str, Array]]) -> None:
+    """Write contiguous, uncompressed datasets from consecutive batches of rows."""
+    with h5py.File(path, "w", locking=False, alignment_threshold=4096, alignment_interval=4096) as file:
+        file.attrs["format_version"] = FORMAT_VERSION
+        file.attrs["schema"] = header.schema.to_json()
+        file.attrs["conversion"] = json.dumps({"left_out": header.left_out, "notes": header.notes})
+        x = file.create_dataset("x", (header.rows, len(header.schema.columns)), "f8")
+        x.attrs["columns"] = np.array(header.schema.columns, h5py.string_dtype())
+        for name in VECTORS.keys() & header.datasets:
+            file.create_dataset(name, (header.rows,), VECTORS[name])
+        start = 0
+        for batch in batches:
+            stop = start + len(batch["x"])
+            for name, values in batch.items():
+                file[name][start:stop] = values
+            start = stop
+
+
+def _texts(stored: Array | str) -> list[str]:
+    return [text.decode(errors="replace") if isinstance(text, bytes) else str(text) for text in np.ravel(stored)]

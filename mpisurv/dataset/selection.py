@@ -1,0 +1,65 @@
+"""Which rows of a table are used. Every other row is either counted, by reason, or refused."""
+
+import duckdb
+
+from mpisurv.dataset.encoding import Roles
+from mpisurv.dataset.table import Table
+from mpisurv.dataset.validation import LATE_ENTRY, NEGATIVE
+from mpisurv.errors import InputError, listed
+from mpisurv.schema import TableOptions
+
+
+def mentioned(table: Table, where: str | None) -> list[str]:
+    """The columns that a --where expression might use."""
+    return [name for name in table.names if where and name.casefold() in where.casefold()]
+
+
+def apply_where(table: Table, where: str | None) -> None:
+    """Make the views `judged`, which is `cells` with the flag "#wanted", and `wanted`, its flagged rows."""
+    names = mentioned(table, where)
+    words = table.count("cells", [table.is_word(name) for name in names])
+    typed = [
+        duckdb.SQLExpression(table.cell(name) if has_words else table.number(name)).alias(name)
+        for name, has_words in zip(names, words, strict=True)
+    ]
+    try:
+        condition = duckdb.SQLExpression(where or "true").cast(duckdb.sqltype("BOOLEAN"))
+        flag = duckdb.CoalesceOperator(condition, duckdb.ConstantExpression(False)).alias("#wanted")
+        with_names = table.database.view("cells").select(duckdb.StarExpression(), *typed)
+        with_names.select(duckdb.SQLExpression("COLUMNS('^#[0-9r]')"), flag).create_view("judged")
+        table.count("judged", ['"#wanted"'])
+    except duckdb.Error as error:
+        raise InputError(
+            f"Cannot use --where {where!r}. {str(error).splitlines()[0].rstrip('.!')}. It is SQL: put text in "
+            """'single quotes', and a name with a dot or a space in "double quotes"."""
+        ) from error
+    table.query('CREATE VIEW wanted AS FROM judged WHERE "#wanted"')
+
+
+def keep_complete(table: Table, roles: Roles, numeric: set[str], options: TableOptions) -> list[str]:
+    """Make the views `sorted_out`, in which "#reason" indexes the reasons returned, and `kept`, with no reason."""
+    missing = {
+        name: f"{table.number(name) if name in numeric else table.cell(name)} IS NULL" for name in roles.required
+    }
+    counts = table.count("wanted", list(missing.values()))
+    incomplete = [name for name, count in zip(missing, counts, strict=True) if count]
+    if incomplete and not options.drop_missing:
+        name, others = incomplete[0], len(incomplete) - 1
+        remedy = "Give --drop-missing to leave such rows out"
+        remedy += ", or --exclude the column." if name in roles.covariates else "."
+        remedy += f" Cells are also missing in {listed(incomplete[1:])}." if others else ""
+        table.refuse("wanted", missing[name], name, "is missing or infinite", remedy)
+    reasons = {f"not meeting --where {options.where}": 'NOT "#wanted"'}
+    reasons |= {f"missing {name}": missing[name] for name in incomplete}
+    cases = " ".join(f"WHEN {condition} THEN {index}" for index, condition in enumerate(reasons.values()))
+    table.query(f'CREATE VIEW sorted_out AS SELECT *, CASE {cases} END AS "#reason" FROM judged')
+    table.query('CREATE VIEW kept AS FROM sorted_out WHERE "#reason" IS NULL')
+    return list(reasons)
+
+
+def refuse_impossible_times(table: Table, roles: Roles, min_time: float | None) -> None:
+    for name in filter(None, (roles.time, roles.entry)):
+        table.refuse("kept", f"{table.number(name)} < 0", name, *NEGATIVE)
+    if roles.time and roles.entry:
+        too_late = f"{table.number(roles.entry)} >= greatest({table.number(roles.time)}, '{min_time or 0!r}'::DOUBLE)"
+        table.refuse("kept", too_late, roles.entry, *LATE_ENTRY)

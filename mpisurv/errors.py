@@ -1,0 +1,45 @@
+"""The one error that a user can fix, and the phrases that messages share."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    OK = 0
+    BAD_INPUT = 2
+    NOT_CONVERGED = 3
+    BUG = 70
+    INTERRUPTED = 130
+
+
+class InputError(ValueError):
+    """Bad data or options. The message names the cause and the remedy."""
+
+
+def bad_rows(column: str, problem: str, count: int, first: str, remedy: str) -> InputError:
+    """For example: "Column 'time' is negative in 2 rows, first in row 7. Correct ..."."""
+    where = first if count == 1 else f"first in {first}"
+    rows = "1 row:" if count == 1 else f"{count:,} rows,"
+    return InputError(f"Column {column!r} {problem} in {rows} {where}. {remedy}")
+
+
+@contextmanager
+def writing(what: object) -> Iterator[None]:
+    """A full disk or a read-only folder is the user's to fix, and no bug."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot write {what}: {os.strerror(error.errno) if error.errno else error}.") from error
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Iterable[str], most: int = 12) -> str:
+    """Quoted names between commas, cut short after `most`."""
+    quoted = [repr(name) for name in names]
+    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest

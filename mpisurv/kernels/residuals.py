@@ -1,0 +1,83 @@
+"""Scans of residuals against a grid of nodes, which take the place of a sort.
+
+The nodes are evenly spaced in z / (1 + |z|), with z = (residual - centre) / spread. A grid is
+passed as its nodes, and as `shape` = (centre, spread, squashed first node, nodes per unit).
+"""
+
+import numpy as np
+
+from mpisurv.arrays import Bools, Floats
+from mpisurv.kernels.compile import FLAGS, FLOAT, OUT_MATRIX, OUT_VECTOR, VECTOR, kernel
+
+
+@kernel(FLOAT, VECTOR, VECTOR)
+def _locate(residual: float, nodes: Floats, shape: Floats) -> tuple[int, float]:
+    """The node below a residual, and how far it lies towards the next, from 0 to 1."""
+    offset = residual - shape[0]
+    position = (offset / (shape[1] + abs(offset)) - shape[2]) * shape[3]
+    node = max(0, min(int(position), len(nodes) - 2))
+    return node, max(0.0, min((residual - nodes[node]) / (nodes[node + 1] - nodes[node]), 1.0))
+
+
+@kernel(VECTOR, FLAGS)
+def event_sums(residuals: Floats, event: Bools) -> tuple[float, float, float]:
+    """The count, sum and sum of squares of the events' residuals."""
+    count = total = squares = 0.0
+    for i in range(len(residuals)):
+        value = residuals[i] * event[i]
+        count += event[i]
+        total += value
+        squares += value * value
+    return count, total, squares
+
+
+@kernel(VECTOR, FLAGS, VECTOR, VECTOR, OUT_MATRIX)
+def count_exits(residuals: Floats, event: Bools, nodes: Floats, shape: Floats, counts: Floats) -> None:
+    """Share each residual between its two nodes: in counts[0] if censored, in counts[1] if an event."""
+    for i in range(len(residuals)):
+        node, share = _locate(residuals[i], nodes, shape)
+        counts[np.int64(event[i]), node] += 1 - share
+        counts[np.int64(event[i]), node + 1] += share
+
+
+@kernel(VECTOR, VECTOR, VECTOR, OUT_VECTOR)
+def count_entries(entries: Floats, nodes: Floats, shape: Floats, counts: Floats) -> None:
+    """Likewise for entry residuals. One below the grid is at risk from the start, and is not counted."""
+    for i in range(len(entries)):
+        if entries[i] > nodes[0]:
+            node, share = _locate(entries[i], nodes, shape)
+            counts[node] += 1 - share
+            counts[node + 1] += share
+
+
+@kernel(VECTOR, VECTOR, OUT_VECTOR)
+def tail_means(nodes: Floats, hazard: Floats, out: Floats) -> float:
+    """out = E[residual | residual > node], counting half of the node's own mass. Returns the mean.
+
+    The mass that the hazards leave over sits on the last node.
+    """
+    beyond = out[-1] = nodes[-1]
+    for j in range(len(nodes) - 2, -1, -1):
+        out[j] = (0.5 * hazard[j] * nodes[j] + (1 - hazard[j]) * beyond) / (1 - 0.5 * hazard[j])
+        beyond = hazard[j] * nodes[j] + (1 - hazard[j]) * beyond
+    return beyond
+
+
+@kernel(VECTOR, FLAGS, VECTOR, VECTOR, VECTOR, OUT_VECTOR)
+def impute(residuals: Floats, event: Bools, nodes: Floats, shape: Floats, means: Floats, out: Floats) -> None:
+    """out = an event's own residual, or the tail mean at a censored one."""
+    for i in range(len(residuals)):
+        node, share = _locate(residuals[i], nodes, shape)
+        expected = means[node] + share * (means[node + 1] - means[node])
+        out[i] = residuals[i] if event[i] else expected
+
+
+@kernel(VECTOR, VECTOR, VECTOR, VECTOR, FLOAT, OUT_VECTOR)
+def expect(residuals: Floats, nodes: Floats, shape: Floats, means: Floats, below: float, out: Floats) -> None:
+    """out = the tail mean at each residual, or `below` under the grid."""
+    for i in range(len(residuals)):
+        if residuals[i] > nodes[0]:
+            node, share = _locate(residuals[i], nodes, shape)
+            out[i] = means[node] + share * (means[node + 1] - means[node])
+        else:
+            out[i] = below

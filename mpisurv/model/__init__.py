@@ -1,0 +1,1 @@
+"""The fitted model: what a fit returns, its file and its predictions."""

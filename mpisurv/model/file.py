@@ -1,0 +1,65 @@
+"""The model file: plain HDF5 arrays and attributes, with no rows and no pickle."""
+
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from mpisurv import __version__
+from mpisurv.dataset.hdf5 import open_file, reading
+from mpisurv.errors import InputError
+from mpisurv.model.curves import ResidualCurve
+from mpisurv.model.model import Model
+from mpisurv.schema import Schema
+
+FILE_NAME = "model.h5"
+FORMAT_VERSION = 1
+# Spelled out, so that renaming a field cannot silently change the format.
+MODEL_FIELDS = ("method", "target", "centre", "level", "slopes", "follow_up", "converged")
+CURVES = {"residual": (ResidualCurve, ("stretch", "residuals", "surviving"))}
+
+
+def save_model(model: Model, path: Path) -> None:
+    with h5py.File(path, "w", locking=False) as file:
+        file.attrs.update(model_format_version=FORMAT_VERSION, written_by=f"mpisurv {__version__}")
+        file.attrs["schema"] = model.schema.to_json()
+        _store(file, model, MODEL_FIELDS)
+        kind, names = next((kind, names) for kind, (curve, names) in CURVES.items() if isinstance(model.curve, curve))
+        file.create_group("curve").attrs["kind"] = kind
+        _store(file["curve"], model.curve, names)
+
+
+def model_path(path: Path) -> Path:
+    """MODEL is a result folder, or the model file in one."""
+    return path / FILE_NAME if path.is_dir() else path
+
+
+def load_model(path: Path) -> Model:
+    path = model_path(path)
+    if not path.is_file():
+        raise InputError(f"There is no model file {path}. A fit writes one when it is given -o.")
+    with open_file(path) as file, reading(path):
+        version = file.attrs.get("model_format_version")
+        if version is None:
+            raise InputError(f"{path} is not a model file. The model comes first, and then the data.")
+        if version != FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format version {version}, and this mpisurv reads {FORMAT_VERSION}. Upgrade it."
+            )
+        try:
+            curve, names = CURVES[file["curve"].attrs["kind"]]
+            schema = Schema.from_json(file.attrs["schema"])
+            return Model(schema, curve=curve(**_fetch(file["curve"], names)), **_fetch(file, MODEL_FIELDS))
+        except (KeyError, ValueError) as error:
+            raise InputError(f"The model file {path} is damaged, or from a later mpisurv: {error}.") from error
+
+
+def _store(group: h5py.Group, source: object, names: tuple[str, ...]) -> None:
+    for name in names:
+        value = getattr(source, name)
+        (group if isinstance(value, np.ndarray) else group.attrs)[name] = value
+
+
+def _fetch(group: h5py.Group, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: group[name][()] if name in group else np.asarray(group.attrs[name]).item() for name in names}

@@ -1,0 +1,64 @@
+"""What a fit returns: the model, and all that a report says about it."""
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from mpisurv.arrays import Floats, Ints
+from mpisurv.dataset.blocks import Sample
+from mpisurv.model.model import Model
+
+
+@dataclass
+class Remarks:
+    """Gathered as a fit goes along. Sentences are for the user; `details` go into the JSON."""
+
+    assumptions: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    details: dict[str, Any] = field(default_factory=dict)
+    converged: bool = True
+
+    def not_converged(self, why: str) -> None:
+        self.converged = False
+        self.warnings.insert(0, why)
+
+
+@dataclass(frozen=True)
+class Average:
+    """How a model was averaged."""
+
+    description: str  # of the candidates and the criterion
+    candidates: list[list[str]]  # terms, besides the intercept
+    weights: Floats
+    largest_model: dict[str, float]
+
+    def heaviest(self, most: int) -> Ints:
+        """The positions, in order, of the heaviest candidates whose weight does not round to zero."""
+        top = np.argsort(-self.weights, kind="stable")[:most]
+        return np.sort(top[self.weights[top] >= 0.0005])
+
+    def labels(self, positions: Ints) -> list[str]:
+        """Names for a list of candidates. In a nested sequence, each gives what it adds to the one above."""
+        nested = all(after[: len(before)] == before for before, after in pairwise(self.candidates))
+        labels: list[str] = []
+        above: list[str] = []
+        for position in positions:
+            terms = self.candidates[position]
+            added = terms[len(above) :]
+            names = ", ".join(added) if len(added) <= 8 else f"{', '.join(added[:6])} and {len(added) - 6} more"
+            labels.append(f"+ {names}" if nested and labels else names or "intercept only")
+            above = terms if nested else []
+        return labels
+
+
+@dataclass(frozen=True)
+class Fit:
+    title: str
+    model: Model
+    sample: Sample
+    remarks: Remarks
+    spread: Floats  # of each column, so that a figure can choose a telling step
+    kaplan_meier: tuple[Floats, Floats]  # times and survival, fine enough for a figure
+    average: Average

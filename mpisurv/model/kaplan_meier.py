@@ -1,0 +1,72 @@
+"""Kaplan-Meier estimates for a data set, whole or by group."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpisurv import progress
+from mpisurv.arrays import Floats, Ints
+from mpisurv.censoring.kaplan_meier import Curve, kaplan_meier
+from mpisurv.censoring.timeline import timeline
+from mpisurv.dataset import passes
+from mpisurv.dataset.blocks import Blocks, Sample
+from mpisurv.errors import InputError
+from mpisurv.outcomes import Outcomes
+
+
+@dataclass(frozen=True)
+class Group:
+    label: str
+    rows: int
+    curve: Curve
+    at_risk: Ints  # at the times that the summary shows
+
+
+@dataclass(frozen=True)
+class SurvivalCurves:
+    sample: Sample
+    time_column: str
+    by: str | None
+    level: float
+    at: Floats  # the times that the summary shows
+    groups: list[Group]
+    warnings: list[str]
+
+
+def survival_curves(
+    blocks: Blocks, by: str | None = None, at: Sequence[float] = (), level: float = 0.95
+) -> SurvivalCurves:
+    """Collective."""
+    if not 0 < level < 1:
+        raise InputError(f"--level must lie between 0 and 1, such as 0.95, not {level:g}.")
+    times = np.array(at, float) if at else _round_times(blocks.longest_time())
+    labels, membership = passes.groups(blocks, by) if by else (["all"], None)
+    groups, warnings = [], []
+    with progress.stage("curves"):
+        for index, label in enumerate(labels):
+            outcomes = blocks.outcomes if membership is None else blocks.outcomes[membership == index]
+            curve = kaplan_meier(timeline(outcomes, blocks.comm), level, list(times))
+            at_risk = blocks.comm.sum([_at_risk(outcomes, time) for time in times]).astype(np.int64)
+            groups.append(Group(label, blocks.comm.count(len(outcomes)), curve, at_risk))
+            if (ended := int(np.argmax(curve.survival == 0))) < len(curve.time) - 1 and curve.survival[ended] == 0:
+                warnings.append(
+                    f"The curve{f' of {label!r}' if by else ''} falls to zero at {curve.time[ended]:g}, before other "
+                    "rows enter, because so few were at risk. Leave out the rows that end that early with --where."
+                )
+            progress.advance(index + 1, len(labels))
+    return SurvivalCurves(blocks.sample, blocks.schema.options.time_column, by, level, times, groups, warnings)
+
+
+def _at_risk(outcomes: Outcomes, time: float) -> int:
+    not_entered = 0 if outcomes.entry is None else np.count_nonzero(outcomes.entry >= max(time, 1e-300))
+    return int(np.count_nonzero(outcomes.time >= time) - not_entered)
+
+
+def _round_times(longest: float) -> Floats:
+    """Up to eight evenly spaced round numbers within follow-up."""
+    if longest == 0:
+        return np.zeros(1)
+    decade = 10 ** np.floor(np.log10(longest / 9))
+    step = next(decade * multiple for multiple in (1, 2, 5, 10) if longest / (decade * multiple) < 9)
+    return np.array([float(f"{step * count:.3g}") for count in range(1, int(longest / step + 1e-9) + 1)])

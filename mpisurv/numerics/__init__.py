@@ -1,0 +1,1 @@
+"""The small algebra: moments, quadratic losses, fixed points and quadratic programs."""

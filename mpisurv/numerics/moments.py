@@ -1,0 +1,70 @@
+"""Weighted counts, means and cross-products: all that least squares needs to know of the rows."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from mpisurv.arrays import Floats
+from mpisurv.kernels.tiles import pack
+from mpisurv.parallel.comm import Comm
+
+PACKED_ROWS = 1024  # few enough to stay in cache between the packing and BLAS
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Of the p + 1 columns [x, y]. They add, across tiles, blocks and ranks.
+
+    Cross-products are held about the mean, so a column such as 1e9 + noise loses nothing.
+    """
+
+    rows: int  # of positive weight
+    weight: float
+    mean: Floats  # (p + 1,)
+    scatter: Floats  # (p + 1, p + 1): the sum of weight * (row - mean)(row - mean)'
+
+    @classmethod
+    def empty(cls, columns: int) -> Self:
+        return cls(0, 0.0, np.zeros(columns + 1), np.zeros((columns + 1, columns + 1)))
+
+    @property
+    def spread(self) -> Floats:
+        """Weighted standard deviations."""
+        return np.sqrt(np.maximum(np.diag(self.scatter), 0) / self.weight)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        if not (self.rows and other.rows):
+            return self if self.rows else other
+        weight = self.weight + other.weight
+        gap = other.mean - self.mean
+        scatter = self.scatter + other.scatter + np.outer(gap, gap * (self.weight * other.weight / weight))
+        return Moments(self.rows + other.rows, weight, self.mean + gap * (other.weight / weight), scatter)
+
+    def including(self, x: Floats, y: Floats, weight: Floats) -> "Moments":
+        """These moments with a tile added. Rows of zero weight cost almost nothing."""
+        first = int(np.argmax(weight > 0))
+        if weight[first] <= 0:
+            return self
+        origin = self.mean if self.rows else np.append(x[first], y[first])
+        packed = np.empty((PACKED_ROWS, len(origin) + 1))
+        products = np.zeros((len(origin) + 1,) * 2)
+        row, rows = first, 0
+        while row < len(x):
+            row, filled = pack(x, y, weight, origin, row, packed)
+            products += packed[:filled].T @ packed[:filled]  # NumPy hands this form to BLAS syrk
+            rows += filled
+        total, sums = products[-1, -1], products[-1, :-1]
+        return self + Moments(rows, total, origin + sums / total, products[:-1, :-1] - np.outer(sums, sums / total))
+
+    def across(self, comm: Comm) -> "Moments":
+        """The sum over all ranks. Collective."""
+        if comm.size == 1:
+            return self
+        totals = comm.sum(np.r_[self.rows, self.weight, self.weight * self.mean])
+        if totals[0] == 0:
+            return self
+        mean = totals[2:] / totals[1]
+        gap = self.mean - mean
+        scatter = comm.sum(self.scatter + np.outer(gap, gap * self.weight))
+        return Moments(int(totals[0]), float(totals[1]), mean, scatter)

@@ -1,0 +1,65 @@
+"""Writing results so that they appear whole or not at all, and nothing else is lost."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from mpisurv.errors import InputError, writing
+
+
+@dataclass(frozen=True)
+class Output:
+    """A file to write or, given `patterns`, a folder in which the files that match them are ours.
+
+    Other files in such a folder are the user's, and are never touched.
+    """
+
+    path: Path
+    force: bool = False
+    patterns: tuple[str, ...] = ()
+
+    def check(self, inputs: Sequence[Path] = ()) -> None:
+        """Refuse now, before the work starts, whatever would stop the writing."""
+        with writing(self.path):
+            if self.path.exists() and not (self.path.is_dir() if self.patterns else self.path.is_file()):
+                kind = "folder" if self.patterns else "file"
+                raise InputError(f"{self.path} exists and is not a {kind}. Choose another output.")
+            for earlier in self._earlier():
+                if any(source.exists() and earlier.samefile(source) for source in inputs):
+                    raise InputError(f"{earlier} is an input of this command. Choose another output.")
+                if not self.force:
+                    raise InputError(f"{earlier} already exists. Choose another output, or give --force.")
+            tempfile.TemporaryFile(dir=self._nearest_folder()).close()
+
+    @contextmanager
+    def staged(self) -> Iterator[Path]:
+        """A path to write to, in a scratch folder. It takes the output's place if all goes well."""
+        with (
+            writing(self.path),
+            tempfile.TemporaryDirectory(prefix=".mpisurv-", dir=self._nearest_folder()) as scratch,
+        ):
+            draft = Path(scratch, "draft")
+            if self.patterns:
+                draft.mkdir()
+            yield draft
+            self.check()  # another job may have finished in the meantime
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            if not self.path.is_dir():
+                draft.replace(self.path)
+                return
+            for earlier in self._earlier():
+                earlier.unlink()
+            for written in draft.iterdir():
+                written.replace(self.path / written.name)
+
+    def _earlier(self) -> list[Path]:
+        if not self.patterns:
+            return [self.path] if self.path.exists() else []
+        return [found for pattern in self.patterns for found in sorted(self.path.glob(pattern))]
+
+    def _nearest_folder(self) -> Path:
+        """On the output's own file system, so that a rename is all it takes."""
+        path = self.path.absolute()
+        return path if path.is_dir() else next(folder for folder in path.parents if folder.exists())

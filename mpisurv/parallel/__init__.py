@@ -1,0 +1,1 @@
+"""Communicators, launching and threads. The only package that imports mpi4py."""

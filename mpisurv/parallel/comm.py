@@ -1,0 +1,89 @@
+"""The collective operations, as they are on one process. `MpiComm` gives them on many."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, NoReturn, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mpisurv.arrays import Array, Ints
+
+T = TypeVar("T")
+Operation = Literal["sum", "max", "product"]
+
+
+class Comm:
+    """A communicator of size one, which needs no MPI. Every method but `abort` is collective."""
+
+    rank = 0
+    size = 1
+
+    @property
+    def is_root(self) -> bool:
+        return self.rank == 0
+
+    def sum(self, local: ArrayLike) -> Array:
+        return self.reduce(local, "sum")
+
+    def max(self, local: ArrayLike) -> Array:
+        return self.reduce(local, "max")
+
+    def count(self, local: int | np.integer[Any]) -> int:
+        return int(self.sum(local))
+
+    def any(self, local: bool | np.bool_) -> bool:
+        return bool(self.max(int(local)))
+
+    def reduce(self, local: ArrayLike, operation: Operation) -> Array:
+        """Allreduce, always in float64, so that an idle rank's integer zero cannot meet another's float.
+
+        The last bit may differ between ranks, so `broadcast` any decision taken from it.
+        """
+        return np.array(local, float)
+
+    def before(self, local: ArrayLike, operation: Literal["sum", "product"]) -> Array:
+        """Exscan: the sum or product over the lower ranks."""
+        return np.full_like(local, 0 if operation == "sum" else 1, float)
+
+    def broadcast(self, value: T, root: int = 0) -> T:
+        return value
+
+    def collect(self, local: T) -> list[T]:
+        """Allgather of small Python objects."""
+        return [local]
+
+    def to_root(self, local: T) -> list[T]:
+        """Gather of Python objects. Other ranks get an empty list."""
+        return [local]
+
+    def concatenate(self, local: Array) -> Array:
+        """Allgatherv along the first axis."""
+        return local
+
+    def exchange(self, local: Array, counts: Ints) -> tuple[Array, Ints]:
+        """Alltoallv: send the next counts[r] rows to rank r. Returns the rows received, and their counts."""
+        return local, counts
+
+    @contextmanager
+    def team(self, colour: int) -> Iterator["Comm"]:
+        """The ranks that pass the same colour. Inside, use only the team's collectives."""
+        yield self
+
+    @contextmanager
+    def node(self) -> Iterator["Comm"]:
+        """The team of ranks on this host."""
+        yield self
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """An `InputError` raised inside, on any rank, is raised on all of them."""
+        yield
+
+    def abort(self, status: int) -> NoReturn:
+        """End every rank now."""
+        sys.exit(status)
+
+
+SERIAL = Comm()

@@ -1,0 +1,1 @@
+"""Text, JSON, CSV and figures, made from results alone."""

@@ -1,0 +1,84 @@
+"""Reports on a data set: what `convert` wrote, and what `info` found."""
+
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mpisurv.dataset.description import Description
+from mpisurv.dataset.hdf5 import Header
+from mpisurv.errors import counted
+from mpisurv.report.formats import sample_keys
+from mpisurv.report.layout import heading, left_out_lines, number, paragraph, sections, table
+from mpisurv.report.report import Report
+from mpisurv.schema import Schema
+
+
+def conversion_report(target: Path, files: Mapping[str, Header], by_site: bool) -> Report:
+    first = next(iter(files.values()))
+    rows = sum(header.rows for header in files.values())
+    left_out = dict(sum((Counter(header.left_out) for header in files.values()), Counter[str]()))
+    sites = {name: header.rows for name, header in files.items()} if by_site else {}
+    opening = f"Wrote {counted(rows, 'row')} to {target}" + f", in {counted(len(sites), 'site file')}" * by_site + "."
+    covariates = paragraph(f"Covariates: {', '.join(first.schema.names) or 'none'}.", rest="  ")
+    text = sections(
+        "\n".join(
+            [
+                opening,
+                *left_out_lines(left_out),
+                *map(paragraph, first.notes),
+                covariates,
+                *baselines(first.schema),
+            ]
+        ),
+        table(["File", "Rows"], ([name, f"{count:,}"] for name, count in sites.items())) if sites else "",
+    )
+    document = {"output": str(target), "rows": rows, "left_out": left_out, "columns": first.schema.columns}
+    return Report(text, document | ({"sites": sites} if sites else {}))
+
+
+def info_report(found: Description, stored_bytes: int) -> Report:
+    columns = found.schema.columns
+    lines = [
+        f"Follow-up in {found.schema.options.time_column!r} runs from {number(found.shortest)} to "
+        f"{number(found.longest)}; the time at risk is {number(found.time_at_risk)} in all.",
+        f"{counted(len(found.schema.terms), 'covariate')} in {counted(len(columns), 'column')}; "
+        f"{_size(stored_bytes)} on disk.",
+    ]
+    if found.late_entries:
+        lines.append(f"Late entry: {counted(found.late_entries, 'row')}.")
+    if found.zero_times:
+        lines.append(f"Zero times: {counted(found.zero_times, 'row')}. A model of log time needs --min-time.")
+    ranges = zip(columns, found.least, found.mean, found.greatest, strict=True)
+    text = sections(
+        "\n".join([heading("Survival data", found.sample), *map(paragraph, lines)]),
+        table(["Column", "Least", "Mean", "Greatest"], ([name, *map(number, rest)] for name, *rest in ranges))
+        if columns
+        else "",
+        "\n".join(baselines(found.schema)),
+    )
+    document: dict[str, Any] = {
+        **sample_keys(found.sample),
+        "columns": columns,
+        "levels": {term.name: term.levels for term in found.schema.terms if term.levels},
+        "means": dict(zip(columns, found.mean, strict=True)),
+        "follow_up": {
+            "shortest": found.shortest,
+            "longest": found.longest,
+            "time_at_risk": found.time_at_risk,
+        },
+        "zero_times": found.zero_times,
+        "late_entries": found.late_entries,
+        "bytes": stored_bytes,
+    }
+    return Report(text, document)
+
+
+def baselines(schema: Schema) -> list[str]:
+    named = [f"{term.name} = {term.levels[0]}" for term in schema.terms if term.levels]
+    return [paragraph(f"Baseline levels: {'; '.join(named)}.", rest="  ")] if named else []
+
+
+def _size(count: int) -> str:
+    unit, factor = ("GB", 1e9) if count >= 1e9 else ("MB", 1e6) if count >= 1e6 else ("kB", 1e3)
+    return f"{count / factor:.1f} {unit}"

@@ -1,0 +1,88 @@
+"""Figures of a fitted regression."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mpisurv.arrays import Floats
+from mpisurv.model.fit import Fit
+from mpisurv.report.figures import figure, label_rows, rows_height
+
+MOST_ROWS = 40
+
+
+def draw_coefficients(fit: Fit, path: Path) -> None:
+    """Time ratios for a typical step in each covariate, so that their sizes can be compared."""
+    steps, labels = _steps(fit)
+    averaged = fit.model.slopes * steps
+    largest = np.array(list(fit.average.largest_model.values()))[1:] * steps
+    shown = np.sort(np.argsort(-np.abs(averaged), kind="stable")[:MOST_ROWS])
+    title = "Time ratios" + f": the {MOST_ROWS} strongest of {len(steps):,}" * (len(steps) > MOST_ROWS)
+    with figure(path, _titled(fit, title), rows_height(len(shown)) + 0.3) as axes:
+        rows = np.arange(len(shown))
+        axes.axvline(0, color="black", linewidth=0.8)
+        axes.plot(
+            largest[shown],
+            rows,
+            "o",
+            color="C7",
+            markerfacecolor="white",
+            markersize=8,
+            label="Largest model",
+        )
+        axes.plot(averaged[shown], rows, "o", color="C0", markersize=5, label="Averaged")
+        label_rows(axes, [labels[at] for at in shown])
+        _ratio_ticks(axes)
+        axes.set_xlabel("Time ratio (below 1: the event comes sooner)")
+        axes.figure.legend(loc="outside lower center", ncols=2)
+
+
+def draw_weights(fit: Fit, path: Path) -> None:
+    average = fit.average
+    total = len(average.weights)
+    shown = np.arange(total) if total <= MOST_ROWS else average.heaviest(MOST_ROWS)
+    title = "Weights of the candidates" + f": the {len(shown)} heaviest of {total:,}" * (total > MOST_ROWS)
+    with figure(path, _titled(fit, title), rows_height(len(shown))) as axes:
+        weights = average.weights[shown]
+        bars = axes.barh(np.arange(len(shown)), weights)
+        axes.bar_label(bars, [f"{weight:.3f}" if weight >= 0.0005 else "" for weight in weights], padding=3)
+        label_rows(axes, average.labels(shown))
+        axes.set(xlabel="Weight", xlim=(0, 1.15 * max(weights, default=1.0) or 1.0))
+
+
+def draw_kaplan_meier(fit: Fit, path: Path) -> None:
+    time, survival = fit.kaplan_meier
+    with figure(path, f"Kaplan-Meier survival of all {fit.sample.rows:,} rows") as axes:
+        axes.step(np.append(0, time), np.append(1, survival), where="post")
+        axes.set(xlabel=fit.model.schema.options.time_column, ylabel="Survival", ylim=(0, 1.02), xlim=(0, None))
+
+
+def _titled(fit: Fit, title: str) -> str:
+    return f"{title} ({fit.model.method}{'' if fit.model.converged else ', NOT CONVERGED'})"
+
+
+def _steps(fit: Fit) -> tuple[Floats, list[str]]:
+    """One for a level or a 0/1 column; for others, about a standard deviation."""
+    schema, steps, labels = fit.model.schema, [], []
+    for column, term, mean, spread in zip(
+        schema.columns, schema.column_terms, fit.model.centre, fit.spread, strict=True
+    ):
+        levels = schema.terms[term].levels
+        steps.append(1.0 if levels or np.isclose(spread**2, mean * (1 - mean), atol=0) else float(f"{spread:.1g}"))
+        labels.append(f"{column} vs {levels[0]}" if levels else f"{column}, per {steps[-1]:g}")
+    return np.array(steps), labels
+
+
+def _ratio_ticks(axes: Any) -> None:
+    """The axis holds log ratios; put its ticks at round ratios."""
+    low, high = axes.get_xlim()
+    if high - low > 20:
+        axes.xaxis.set_major_formatter("exp({x:.2g})")
+        return
+    ticks = {
+        float(f"{ratio:.{1 if high - low > 1.5 else 2 if high - low > 0.5 else 4}g}")
+        for ratio in np.exp(axes.get_xticks())
+    }
+    inside = sorted(tick for tick in ticks | {1.0} if low <= np.log(tick) <= high)
+    axes.set_xticks(np.log(inside), [f"{tick:g}" for tick in inside])

@@ -1,0 +1,36 @@
+"""The note that goes with a file of predictions."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from mpisurv.dataset.blocks import Sample
+from mpisurv.errors import counted
+from mpisurv.model.model import Model
+from mpisurv.report.layout import bullets, left_out_lines, number, paragraph, sections
+from mpisurv.report.report import Report
+
+
+def prediction_report(model: Model, sample: Sample, output: Path, at: Mapping[str, float]) -> Report:
+    follow_up = f"the longest follow-up, {number(model.follow_up)}"
+    notes = [f"linear_predictor estimates {model.target}."]
+    if np.isnan(model.curve.median(np.zeros(1))[0]):
+        notes.append("median_time is empty, because the model's curves never fall to one half.")
+    else:
+        notes.append(f"median_extrapolated is 1 where median_time lies past {follow_up}.")
+    late = [label for label, time in at.items() if time > model.follow_up]
+    warnings = [f"Survival at {', '.join(late)} is an extrapolation past {follow_up}."] if late else []
+    opening = f"Wrote predictions for {counted(sample.rows, 'row')} to {output}."
+    text = sections(
+        "\n".join([opening, *left_out_lines(sample.left_out), *map(paragraph, notes)]),
+        bullets("Warnings", warnings),
+    )
+    document = {
+        "method": model.method,
+        "output": str(output),
+        "rows": sample.rows,
+        "left_out": sample.left_out,
+        "ranks": sample.ranks,
+    }
+    return Report(text, document, warnings)

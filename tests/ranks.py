@@ -1,0 +1,139 @@
+"""Real MPI jobs that stay up between tests, since starting one takes far longer than a test does.
+
+Each rank waits on its own socket, runs the function that it is sent, and answers with the result.
+"""
+
+import contextlib
+import io
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+import traceback
+import warnings
+from dataclasses import dataclass
+from multiprocessing.connection import Client, Listener, wait
+from pathlib import Path
+from shutil import which
+
+from mpisurv.cli.main import run
+from mpisurv.errors import InputError
+from mpisurv.parallel import launch
+
+MPIEXEC = which("mpiexec", path=sysconfig.get_path("scripts")) or "mpiexec"
+HANG_SECONDS = 120
+
+
+@dataclass
+class Run:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+class Ranks:
+    """One rank is this process, with no MPI. More are a job under mpiexec."""
+
+    def __init__(self, size):
+        self.size, self._job, self._links = size, None, []
+
+    def run(self, function, *arguments):
+        """Each rank's function(comm, *arguments). The function must be importable."""
+        if self.size == 1:
+            return [function(launch.world(), *arguments)]
+        if self._job is None:
+            self._start()
+        for link in self._links:
+            link.send((function, arguments))
+        answered = {}
+        while waiting := [link for link in self._links if link not in answered]:
+            ready = wait(waiting, HANG_SECONDS)
+            answer = ready[0].recv() if ready else AssertionError("A rank hangs.")
+            if isinstance(answer, AssertionError):
+                self._job.terminate()
+                self.close()
+                raise answer
+            answered[ready[0]] = answer
+        answers = [answered[link] for link in self._links]
+        if isinstance(answers[0], InputError):
+            assert {str(answer) for answer in answers} == {str(answers[0])}
+            raise answers[0]
+        return answers
+
+    def cli(self, *arguments):
+        """Rank 0's run of a command, after checking that the others agree on the status and stay silent."""
+        first, *others = self.run(_command, [str(argument) for argument in arguments])
+        assert others == [Run(first.status, "", "")] * len(others)
+        return first
+
+    def json(self, *arguments):
+        result = self.cli(*arguments, "--json")
+        assert result.status == 0, result.err
+        return result.json
+
+    def refusal(self, *arguments):
+        """The one message with which a command refuses its input."""
+        result = self.cli(*arguments)
+        assert (result.status, result.out, result.err.count("\n")) == (2, "", 1), result
+        return result.err
+
+    def close(self):
+        for link in self._links:
+            link.close()
+        if self._job:
+            self._job.wait()
+        self._job, self._links = None, []
+
+    def _start(self):
+        with Listener() as listener:
+            self._job = subprocess.Popen([MPIEXEC, "-n", str(self.size), sys.executable, __file__, listener.address])
+            links = [listener.accept() for _ in range(self.size)]
+        self._links = sorted(links, key=lambda link: link.recv())
+
+
+def mpisurv(*arguments, ranks=None, environment=None):
+    """A command in a process of its own, as a user runs it."""
+    launcher = [MPIEXEC, "-n", str(ranks)] if ranks else []
+    done = subprocess.run(
+        [*launcher, Path(sysconfig.get_path("scripts"), "mpisurv"), *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=HANG_SECONDS,
+        env=os.environ | (environment or {}),
+    )
+    return Run(done.returncode, done.stdout, done.stderr)
+
+
+def _command(comm, arguments):
+    with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()) as err:
+        status = run(arguments)
+    lines = [line for line in err.getvalue().splitlines(keepends=True) if not line.startswith("[")]  # no progress
+    return Run(status, out.getvalue(), "".join(lines))
+
+
+def _serve(address):
+    from mpisurv.parallel.threads import shared_cores
+
+    warnings.simplefilter("error", RuntimeWarning)
+    comm = launch.world()
+    with Client(address) as link, shared_cores(comm), contextlib.suppress(EOFError):
+        link.send(comm.rank)
+        while True:
+            function, arguments = link.recv()
+            try:
+                with comm.together():
+                    answer = function(comm, *arguments)
+            except InputError as error:
+                answer = error
+            except Exception:
+                answer = AssertionError(traceback.format_exc())
+            link.send(answer)
+
+
+if __name__ == "__main__":
+    _serve(sys.argv[1])

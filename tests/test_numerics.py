@@ -1,0 +1,101 @@
+"""The small algebra."""
+
+import itertools
+
+import literal
+import numpy as np
+import pytest
+from samples import share
+from scipy.optimize import isotonic_regression
+
+from mpisurv.averaging.candidates import Candidates, forward_order, nested
+from mpisurv.averaging.criteria import mallows
+from mpisurv.numerics.fixed_point import Anderson
+from mpisurv.numerics.moments import Moments
+from mpisurv.numerics.quadratic import ALWAYS, Quadratic, first_dependent
+from mpisurv.numerics.simplex import simplex_minimum
+
+
+def moments_across(comm, x, y, weight):
+    moments = Moments.empty(x.shape[1])
+    for tile in zip(*(np.array_split(array, 3) for array in share(comm, x, y, weight)), strict=True):
+        moments = moments.including(*tile)
+    return moments.across(comm)
+
+
+def test_moments_add_and_lose_nothing_to_an_offset(ranks):
+    random = np.random.default_rng(0)
+    data = np.round(random.standard_normal((5003, 4)) * 1024) / 1024  # so that adding the offset is exact
+    weight = random.random(5003) * (np.arange(5003) > 1700)  # and the first rank may have no weight at all
+    for moments in ranks.run(moments_across, data[:, :3] + [1e9, 0, -1e6], data[:, 3].copy(), weight):
+        assert (moments.rows, moments.weight) == (3302, pytest.approx(weight.sum()))
+        assert moments.scatter / moments.weight == pytest.approx(np.cov(data.T, aweights=weight, ddof=0), abs=1e-8)
+
+
+def test_a_dependent_column_is_found_with_those_that_make_it():
+    x = np.random.default_rng(0).standard_normal((50, 5))
+    assert first_dependent(x.T @ x) is None
+    x[:, 3] = 1e6 * (x[:, 0] - 2 * x[:, 2])
+    column, others = first_dependent(x.T @ x)
+    assert (column, list(others)) == (3, [0, 2])
+
+
+def test_every_subset_is_solved():
+    random = np.random.default_rng(0)
+    design, y = random.standard_normal((30, 6)), random.standard_normal(30)
+    members = np.array(list(itertools.product([False, True], repeat=4)))
+    candidates = Candidates(members, np.array([2, 0, 3, 1]), np.array([ALWAYS, 0, 1, 1, 2, 3]))
+    fits = candidates.solve(design.T @ design, design.T @ y)
+    for fit, (a, b, c, d) in zip(fits, members, strict=True):
+        assert fit == pytest.approx(literal.least_squares(design, y, columns=[True, a, b, b, c, d]))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_forward_order_is_that_of_refitting(seed):
+    random = np.random.default_rng(seed)
+    design = literal.with_ones(random.standard_normal((60, 8)) @ random.standard_normal((8, 8)))
+    y, terms = (
+        design @ random.standard_normal(9) + random.standard_normal(60),
+        np.array([ALWAYS, 0, 1, 1, 1, 2, 3, 3, 4]),
+    )
+
+    def squares(chosen):
+        return np.sum((y - design @ literal.least_squares(design, y, columns=np.isin(terms, [ALWAYS, *chosen]))) ** 2)
+
+    order = []
+    while len(order) < 5:
+        falls = {t: (squares(order) - squares([*order, t])) / np.sum(terms == t) for t in range(5) if t not in order}
+        order.append(max(falls, key=falls.get))
+    assert list(forward_order(Quadratic(design.T @ design, design.T @ y, y @ y, terms))) == order
+
+
+@pytest.mark.parametrize("rows", [1e2, 1e6, 1e10])
+def test_nested_mallows_weights_are_an_isotonic_regression(rows):
+    size = 30
+    effects = np.sqrt(rows) * (np.arange(size) < 8) / 3 + np.random.default_rng(0).standard_normal(size)
+    loss = Quadratic(np.eye(size), effects, 0.0, np.arange(size))
+    candidates = nested(np.arange(size), loss.terms)
+    weights, solved = mallows(loss, candidates.solve(loss.gram, loss.cross), effects, candidates.sizes, 2.0)
+    kept = isotonic_regression(1 - 1 / effects**2, weights=effects**2, increasing=False).x.clip(0, 1)
+    assert solved
+    assert np.cumsum(weights[::-1])[::-1][1:] == pytest.approx(kept, abs=1e-8)
+
+
+@pytest.mark.parametrize("shape", [(3, 6), (12, 3)])
+def test_simplex_minimum_matches_a_general_optimiser(shape):
+    random = np.random.default_rng(0)
+    points, costs = random.standard_normal(shape), random.standard_normal(shape[0]) / 3
+    weights, solved = simplex_minimum(points, costs)
+    assert solved
+    assert weights == pytest.approx(
+        literal.on_simplex(lambda w: np.sum((w @ points) ** 2) + w @ costs, shape[0]), abs=1e-5
+    )
+
+
+def test_anderson_solves_a_slow_linear_iteration_in_few_capped_moves():
+    rates, target = np.array([0.01, 0.1, 0.9]), np.array([3.0, -2.0, 1.0])
+    anderson, points = Anderson(longest_move=1.0), [np.zeros(3)]
+    for _ in range(9):
+        points.append(anderson.next_point(points[-1], rates * (target - points[-1])))
+    assert points[-1] == pytest.approx(target, abs=1e-6)
+    assert np.linalg.norm(np.diff(points, axis=0), axis=1).max() == pytest.approx(1)
