@@ -122,6 +122,11 @@ def test_every_row_is_kept_or_counted(serial):
     assert found["rows"] + sum(found["left_out"].values()) == 418
 
 
+def test_empty_rows_are_counted(serial, tmp_path):
+    (tmp_path / "t.csv").write_text("time,event,x\n1,1,2\n,,\n3,1,4\n,,\n")
+    assert serial.json("info", tmp_path / "t.csv")["left_out"] == {"empty": 2}
+
+
 def test_where_can_remove_the_cell_that_is_not_a_number(converted, tmp_path):
     path = write_table(tmp_path / "t.csv", **B, z=["<0.1", *B_Z[1:]])
     assert converted(path, "--where", "z <> '<0.1'")["columns"] == ["x", "z"]
@@ -138,6 +143,9 @@ def test_names_and_levels_are_never_sql(converted, tmp_path):
     [
         ("", "", "no column names"),
         ("time,event\n", "", "has no rows"),
+        ("time,event,x\n1,1,2\n2,1\n", "", "Line: 3"),
+        ("time,event,x\n1,1,2\n2,1,3,4\n", "", "Line: 3"),
+        ("Trial export\ntime,event\n1,1\n", "", "remove any title"),
         ("time,event\n1,1\n", "--where time>5", "No rows of"),
         ("time,event\n1,1\n", "--where height>5", "Cannot use --where"),
         ("time,event\n1,1\n", "--where true;select(1)", "Cannot use --where"),

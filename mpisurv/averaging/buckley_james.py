@@ -26,8 +26,7 @@ class Iterate:
 
     slopes: Floats
     law: ResidualLaw
-    fitted: Floats  # (x - xbar) @ slopes, for this rank's rows
-    imputed: Floats  # residuals, about their expected values
+    lift: Floats  # for this rank's rows: the imputed residual, about what was expected, less the observed one
     imputed_mean: float
     imputed_variance: float
     score: Floats  # the sum of (x - xbar) * imputed
@@ -58,7 +57,6 @@ def buckley_james(blocks: Blocks, logged: Outcomes) -> BuckleyJames:
     point = solve_triangular(factor, events.scatter[:-1, -1] * (everyone.rows / events.rows), lower=True)
     spread = float(everyone.spread[-1]) or 1.0
     longest_move = LONGEST_MOVE * spread * np.sqrt(everyone.rows)
-    centred = logged.minus(everyone.mean[-1])
 
     anderson, smooth = Anderson(longest_move), False
     best_point, least, stalled = point, np.inf, 0
@@ -69,7 +67,7 @@ def buckley_james(blocks: Blocks, logged: Outcomes) -> BuckleyJames:
             anderson, point, smooth = Anderson(longest_move), best_point, True
         with progress.stage(f"step {steps}"):
             slopes = solve_triangular(factor, point, lower=True, trans="T")
-            last = _iterate(blocks, centred, everyone.mean[:-1], slopes, smooth)
+            last = _iterate(blocks, logged, everyone.mean, slopes, smooth)
         step = solve_triangular(factor, last.score, lower=True)
         statistic = step @ step / max(last.imputed_variance, 1e-16 * spread**2)
         statistic, next_point = blocks.comm.broadcast((statistic, anderson.next_point(point, step)))
@@ -82,10 +80,11 @@ def buckley_james(blocks: Blocks, logged: Outcomes) -> BuckleyJames:
     return BuckleyJames(everyone, last, steps, converged=bool(statistic < TOLERANCE))
 
 
-def _iterate(blocks: Blocks, centred: Outcomes, centre: Floats, slopes: Floats, smooth: bool) -> Iterate:
-    fitted = passes.linear_predictor(blocks, centre, slopes)
-    residuals = centred.minus(fitted)
+def _iterate(blocks: Blocks, logged: Outcomes, means: Floats, slopes: Floats, smooth: bool) -> Iterate:
+    centre = means[:-1]
+    residuals = logged.minus(passes.linear_predictor(blocks, centre, slopes) + means[-1])
     law = residual_law(residuals, blocks.comm, smooth)
     imputed = law.imputed(residuals)
     mean, square = blocks.comm.sum([imputed.sum(), imputed @ imputed]) / blocks.sample.rows
-    return Iterate(slopes, law, fitted, imputed, mean, square - mean**2, passes.weighted_sum(blocks, centre, imputed))
+    score = passes.weighted_sum(blocks, centre, imputed)
+    return Iterate(slopes, law, np.subtract(imputed, residuals.time, out=imputed), mean, square - mean**2, score)

@@ -73,7 +73,7 @@ def imputed(blocks: Blocks, logged: Outcomes, settings: Settings, remarks: Remar
         remarks.not_converged(
             f"The Buckley-James iteration did not converge in {MAX_STEPS} steps. Try fewer covariates."
         )
-    response = fit.level + last.fitted + (last.imputed - last.imputed_mean)
+    response = logged.time + last.lift + last.law.mean
     return Problem("the mean of log time", response, np.ones(len(blocks)), scaling, loss.with_variance(variance))
 
 

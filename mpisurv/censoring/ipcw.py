@@ -13,8 +13,11 @@ def ipc_weights(outcomes: Outcomes, times: Timeline) -> Floats:
     At a tied time the events leave first, as in R's `rttright`. The running sum of weight / N is
     then exactly one minus the Kaplan-Meier curve of the events.
     """
-    uncensored = 1 - times.censored / np.maximum(times.at_risk - times.events, 1)
-    return outcomes.event / times.at_rows(times.product_before(uncensored))
+    curve = np.subtract(times.at_risk, times.events, dtype=float)  # then in place: it may be as long as the data
+    np.divide(times.censored, np.maximum(curve, 1, out=curve), out=curve)
+    curve = times.product_before(np.subtract(1, curve, out=curve))
+    weights = times.at_rows(curve)
+    return np.divide(outcomes.event, weights, out=weights)
 
 
 def capped(outcomes: Outcomes, horizon: float) -> Outcomes:

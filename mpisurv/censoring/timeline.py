@@ -66,8 +66,8 @@ def timeline(outcomes: Outcomes, comm: Comm, gather_limit: int = GATHER_LIMIT) -
     rows, late = len(outcomes), outcomes.entry is not None
     time, slots = distinct(outcomes.time if outcomes.entry is None else np.append(outcomes.time, outcomes.entry))
     # Events, censorings and, if there are any, entries. A row that enters at zero is not at risk at zero.
-    marks = [slots[:rows][outcomes.event], slots[:rows][~outcomes.event], *([slots[rows:]] if late else [])]
-    counts = [np.bincount(marked, minlength=len(time)) for marked in marks]
+    counts = [np.bincount(slots[:rows][kind], minlength=len(time)) for kind in (outcomes.event, ~outcomes.event)]
+    counts += [np.bincount(slots[rows:], minlength=len(time))] if late else []
     route, holders = _Route(comm, slots[:rows]), SERIAL
     if comm.size > 1:
         local_size = len(time)
@@ -84,7 +84,9 @@ def timeline(outcomes: Outcomes, comm: Comm, gather_limit: int = GATHER_LIMIT) -
             route, holders = _Route(comm, slots[:rows], merged, arrived), comm
     events, censored, *entered = counts
     leaving = events + censored - entered[0] if late else events + censored
-    at_risk = (0 if late else comm.count(rows)) - _sum_through(leaving, holders) + leaving
+    at_risk = leaving  # in place, because with continuous times these are as long as the data
+    at_risk -= _sum_through(leaving, holders)
+    at_risk += 0 if late else comm.count(rows)
     return Timeline(holders, time, events, censored, at_risk, route)
 
 

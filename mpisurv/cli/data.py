@@ -16,7 +16,7 @@ from mpisurv.schema import TableOptions
 def convert(
     job: Job,
     table: TableOptions,
-    tables: Annotated[list[Path], Argument(metavar="TABLE...", help="CSV or Parquet files with the same columns.")],
+    tables: Annotated[list[Path], Argument(metavar="TABLE", help="CSV or Parquet files with the same columns.")],
     out: Annotated[Path, Argument(metavar="OUT.h5", help="The file to write; with --site, a folder.")],
     site: Annotated[str | None, Option(metavar="COL", help="Write one file for each value of this column.")] = None,
     shuffle: Annotated[int | None, Option(metavar="SEED", help="Mix the rows.")] = None,

@@ -11,7 +11,7 @@ from mpisurv.schema import TableOptions
 
 Data = Annotated[
     list[Path],
-    Argument(metavar="DATA...", help="An HDF5 file, several site files or their folder, or a CSV or Parquet table."),
+    Argument(metavar="DATA", help="An HDF5 file, several site files or their folder, or a CSV or Parquet table."),
 ]
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A result folder, or its model.h5.")]
 Folder = Annotated[

@@ -26,14 +26,14 @@ def apply_where(table: Table, where: str | None) -> None:
         condition = duckdb.SQLExpression(where or "true").cast(duckdb.sqltype("BOOLEAN"))
         flag = duckdb.CoalesceOperator(condition, duckdb.ConstantExpression(False)).alias("#wanted")
         with_names = table.database.view("cells").select(duckdb.StarExpression(), *typed)
-        with_names.select(duckdb.SQLExpression("COLUMNS('^#[0-9r]')"), flag).create_view("judged")
+        with_names.select(duckdb.SQLExpression("COLUMNS('^#([0-9]+|row|empty)$')"), flag).create_view("judged")
         table.count("judged", ['"#wanted"'])
     except duckdb.Error as error:
         raise InputError(
             f"Cannot use --where {where!r}. {str(error).splitlines()[0].rstrip('.!')}. It is SQL: put text in "
             """'single quotes', and a name with a dot or a space in "double quotes"."""
         ) from error
-    table.query('CREATE VIEW wanted AS FROM judged WHERE "#wanted"')
+    table.query('CREATE VIEW wanted AS FROM judged WHERE "#wanted" AND NOT "#empty"')
 
 
 def keep_complete(table: Table, roles: Roles, numeric: set[str], options: TableOptions) -> list[str]:
@@ -49,7 +49,7 @@ def keep_complete(table: Table, roles: Roles, numeric: set[str], options: TableO
         remedy += ", or --exclude the column." if name in roles.covariates else "."
         remedy += f" Cells are also missing in {listed(incomplete[1:])}." if others else ""
         table.refuse("wanted", missing[name], name, "is missing or infinite", remedy)
-    reasons = {f"not meeting --where {options.where}": 'NOT "#wanted"'}
+    reasons = {"empty": '"#empty"', f"not meeting --where {options.where}": 'NOT "#wanted"'}
     reasons |= {f"missing {name}": missing[name] for name in incomplete}
     cases = " ".join(f"WHEN {condition} THEN {index}" for index, condition in enumerate(reasons.values()))
     table.query(f'CREATE VIEW sorted_out AS SELECT *, CASE {cases} END AS "#reason" FROM judged')

@@ -1,11 +1,14 @@
 """The cells of CSV and Parquet files, held by DuckDB on disk. Knows nothing of survival."""
 
+import csv
 import glob
+import gzip
 import re
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import pairwise
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,39 +20,53 @@ from mpisurv.errors import InputError, bad_rows, listed
 from mpisurv.schema import find_column
 
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null")
-# Only the separator is left to the sniffer. It would also guess at comments and lines to skip, and so lose rows.
-READ_CSV = """read_csv($path, header = $header, all_varchar = true, skip = 0, comment = '', quote = '"', escape = '"',
-    strict_mode = true, null_padding = false, hive_partitioning = false)"""
+SEPARATORS = ",;\t|"
+# Nothing is left to DuckDB's sniffer, which guesses at comments and lines to skip, and so loses rows.
+READ_CSV = """read_csv($path, auto_detect = false, delim = $separator, columns = $columns, header = true,
+    quote = '"', escape = '"', strict_mode = true, hive_partitioning = false)"""
 READ_PARQUET = "read_parquet($path, hive_partitioning = false)"
+
+
+@dataclass(frozen=True)
+class _File:
+    path: Path
+    names: list[str]  # "" for a column with no name
+    types: list[str]
+    scan: str  # the SQL that reads it
+    parameters: dict[str, Any]
 
 
 class Table:
     """One or more files, end to end, in the SQL table `cells`.
 
-    Its columns are `"#row"`, from 1, and `"#0"`, `"#1"`, ... by position in `names`. No text from
-    the files ever becomes SQL.
+    Its columns are `"#row"`, from 1; `"#empty"`, for a row with no cells; and `"#0"`, `"#1"`, ... by
+    position in `names`. No text from the files ever becomes SQL.
     """
 
     def __init__(self, database: duckdb.DuckDBPyConnection, paths: Sequence[Path]) -> None:
         self.database, self.paths = database, paths
         self.source = str(paths[0])
-        self._headers = [self._header(path) for path in paths]
-        self.names = [name for name in self._headers[0] if name]  # R and pandas leave row labels unnamed
+        self._files = [self._open(path) for path in paths]
+        self.names = [name for name in self._files[0].names if name]  # R and pandas leave row labels unnamed
         self._positions = {name: position for position, name in enumerate(self.names)}
         self._stored_as_numbers: set[str] = set()
         self._last_rows: list[int] = []
 
     def find(self, name: str) -> str:
-        return find_column(name, self.names, self.source)
+        try:
+            return find_column(name, self.names, self.source)
+        except InputError as error:
+            if len(self.names) > max(1, len(self._files[0].names) // 2):
+                raise
+            raise InputError(f"{error} The first line must name the columns: remove any title above it.") from error
 
     def load(self, names: Sequence[str]) -> None:
         """Copy these columns in. After this the database can reach no other file."""
         self.query(f"SET memory_limit = '{500 + 8 * len(names)}MB'")  # past that it works from disk
-        for index, (path, header) in enumerate(zip(self.paths, self._headers, strict=True)):
-            if extra := {name.casefold() for name in header if name} - {name.casefold() for name in self.names}:
-                raise InputError(f"{path} has columns that {self.source} lacks: {listed(sorted(extra))}.")
-            positions = [header.index(find_column(name, header, str(path))) for name in names]
-            self._load_file(index, path, dict(zip(names, positions, strict=True)))
+        for index, file in enumerate(self._files):
+            if extra := {name.casefold() for name in file.names if name} - {name.casefold() for name in self.names}:
+                raise InputError(f"{file.path} has columns that {self.source} lacks: {listed(sorted(extra))}.")
+            self._load_file(index, file, names)
         self.query("CREATE VIEW cells AS " + " UNION ALL ".join(f"FROM file{i}" for i in range(len(self.paths))))
         self.query("SET enable_external_access = false")
         numeric = {row[0] for row in self.query("DESCRIBE cells") if row[1] != "VARCHAR"}
@@ -95,25 +112,38 @@ class Table:
         index = bisect_left(self._last_rows, row)
         return f"row {row - [0, *self._last_rows][index]} of {self.paths[index]}"
 
-    def _header(self, path: Path) -> list[str]:
+    def _open(self, path: Path) -> _File:
+        parameters: dict[str, Any] = {"path": glob.escape(str(path.absolute()))}
         with _explained(f"Cannot read {path} as a table"):
-            found = self.database.execute(*_scan("SELECT * FROM {} LIMIT 1", path, header=False))
-            names = [column[0] for column in found.description] if _is_parquet(path) else found.fetchone() or ()
-        header = [(name or "").strip() for name in names]
-        if not any(header):
+            if path.suffix.lower() in (".parquet", ".pq"):
+                described = self.query(f"DESCRIBE FROM {READ_PARQUET}", parameters)
+                names, types, scan = [row[0] for row in described], [row[1] for row in described], READ_PARQUET
+            else:
+                parameters["separator"], names = _csv_header(path)
+                parameters["columns"] = {f"column{at}": "VARCHAR" for at in range(len(names))}
+                types, scan = ["VARCHAR"] * len(names), READ_CSV
+        names = [name.strip() for name in names]
+        if not any(names):
             raise InputError(f"{path} has no column names in its first line.")
-        named = sorted(filter(None, header))
-        if repeated := {name for name, after in pairwise(named) if name == after}:
-            raise InputError(f"{path} has more than one column named {listed(sorted(repeated))}. Rename them.")
-        return header
+        if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+            raise InputError(f"{path} has more than one column named {listed(repeated)}. Rename them.")
+        return _File(path, names, types, scan, parameters)
 
-    def _load_file(self, index: int, path: Path, positions: dict[str, int]) -> None:
-        with _explained(f"Cannot read {path} as a table"):
-            types = [row[1] for row in self.query(*_scan("DESCRIBE FROM {}", path))]
-            before = self._last_rows[-1] if index else 0
-            cells = [f"{_cleaned(f'#{at + 1}', types[at])} AS {self.cell(name)}" for name, at in positions.items()]
-            cells.append(f'{before} + row_number() OVER () AS "#row"')
-            [(rows,)] = self.query(*_scan(f"CREATE TABLE file{index} AS SELECT {', '.join(cells)} FROM {{}}", path))
+    def _load_file(self, index: int, file: _File, names: Sequence[str]) -> None:
+        positions = [file.names.index(find_column(name, file.names, str(file.path))) for name in names]
+        cells = [
+            f"{_cleaned(f'#{at + 1}', file.types[at])} AS {self.cell(name)}"
+            for name, at in zip(names, positions, strict=True)
+        ]
+        before = self._last_rows[-1] if index else 0
+        empty = (
+            " AND ".join(f"#{at + 1} IS NULL" for at in range(len(file.names))) if file.scan == READ_CSV else "false"
+        )
+        cells += [f'{before} + row_number() OVER () AS "#row"', f'{empty} AS "#empty"']
+        with _explained(f"Cannot read {file.path} as a table"):
+            [(rows,)] = self.query(
+                f"CREATE TABLE file{index} AS SELECT {', '.join(cells)} FROM {file.scan}", file.parameters
+            )
         self._last_rows.append(before + rows)
         progress.advance(index + 1, len(self.paths))
 
@@ -135,20 +165,29 @@ def open_table(paths: Sequence[Path], scratch: Path) -> Iterator[Table]:
 def _explained(what: str) -> Iterator[None]:
     try:
         yield
-    except (duckdb.InvalidInputException, duckdb.IOException, duckdb.ConversionException) as error:
+    except UnicodeError as error:
+        raise InputError(f"{what}: it is neither Parquet nor UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    except (
+        duckdb.InvalidInputException,
+        duckdb.IOException,
+        gzip.BadGzipFile,
+        EOFError,
+        PermissionError,
+        csv.Error,
+    ) as error:
         cause = re.split(r"Possible fix|Possible Solution|The search space|\nLINE \d", str(error))[0]
+        if "state machine" in cause:
+            cause = "Its lines end in different ways, or a quote is out of place. Save it again as CSV."
         raise InputError(f"{what}. {' '.join(cause.split())[:400]}") from error
 
 
-def _is_parquet(path: Path) -> bool:
-    return path.suffix.lower() in (".parquet", ".pq")
-
-
-def _scan(template: str, path: Path, header: bool = True) -> tuple[str, dict[str, Any]]:
-    parameters: dict[str, Any] = {"path": glob.escape(str(path.absolute()))}
-    if _is_parquet(path):
-        return template.replace("{}", READ_PARQUET), parameters
-    return template.replace("{}", READ_CSV), {**parameters, "header": header}
+def _csv_header(path: Path) -> tuple[str, list[str]]:
+    """The separator that splits the first two lines alike, and into the most cells; and the names."""
+    with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
+        lines = [file.readline(1_000_000) for _ in range(2)]
+    splits = {mark: [next(csv.reader([line], delimiter=mark)) for line in lines] for mark in SEPARATORS}
+    best = max(splits, key=lambda mark: (len(splits[mark][0]) == len(splits[mark][1]) > 1, len(splits[mark][0])))
+    return best, splits[best][0]
 
 
 def _cleaned(column: str, sql_type: str) -> str:

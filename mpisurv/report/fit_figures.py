@@ -76,13 +76,15 @@ def _steps(fit: Fit) -> tuple[Floats, list[str]]:
 
 def _ratio_ticks(axes: Any) -> None:
     """The axis holds log ratios; put its ticks at round ratios."""
+    from matplotlib.ticker import MaxNLocator
+
     low, high = axes.get_xlim()
     if high - low > 20:
         axes.xaxis.set_major_formatter("exp({x:.2g})")
         return
-    ticks = {
-        float(f"{ratio:.{1 if high - low > 1.5 else 2 if high - low > 0.5 else 4}g}")
-        for ratio in np.exp(axes.get_xticks())
-    }
-    inside = sorted(tick for tick in ticks | {1.0} if low <= np.log(tick) <= high)
+    if high - low < 1.5:
+        ticks = MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(np.exp(low), np.exp(high))
+    else:
+        ticks = np.outer(10.0 ** np.arange(-9, 10), [1, 2, 5] if high - low < 7 else [1]).ravel().tolist()
+    inside = [tick for tick in ticks if np.exp(low) <= tick <= np.exp(high)]
     axes.set_xticks(np.log(inside), [f"{tick:g}" for tick in inside])
