@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpisurv.arrays import Bools, Floats
+from mpisurv.arrays import Bools, Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Outcomes:
     def __len__(self) -> int:
         return len(self.time)
 
-    def __getitem__(self, rows: slice | Bools) -> "Outcomes":
+    def __getitem__(self, rows: slice | Bools | Ints) -> "Outcomes":
         entry = None if self.entry is None else self.entry[rows]
         return Outcomes(self.time[rows], self.event[rows], entry)
 

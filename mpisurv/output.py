@@ -8,6 +8,8 @@ from pathlib import Path
 
 from mpisurv.errors import InputError, writing
 
+HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
+
 
 @dataclass(frozen=True)
 class Output:
@@ -19,6 +21,13 @@ class Output:
     path: Path
     force: bool = False
     patterns: tuple[str, ...] = ()
+
+    @classmethod
+    def hdf5(cls, path: Path, force: bool) -> "Output":
+        """The suffix guards a table that ends up last because OUT was forgotten."""
+        if path.suffix.lower() not in HDF5_SUFFIXES:
+            raise InputError(f"The last argument is the file to write, and must end in .h5. {path} does not.")
+        return cls(path, force)
 
     def check(self, inputs: Sequence[Path] = ()) -> None:
         """Refuse now, before the work starts, whatever would stop the writing."""

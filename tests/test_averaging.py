@@ -3,7 +3,7 @@
 import literal
 import numpy as np
 import pytest
-from samples import PBC, PBC_OUTCOME, SIX, fit, simulated, write_hdf5
+from samples import FLCHAIN, PBC, PBC_OUTCOME, SIX, fit, numbers, read_table, simulated, write_hdf5
 
 from mpisurv.averaging import buckley_james
 
@@ -154,6 +154,26 @@ def test_the_default_allows_for_late_entry():
     assert values(model.coefficients) == pytest.approx([0, 1], abs=0.04)
     assert model.curve.survival(np.zeros(1), 1.0) == pytest.approx(0.5, abs=0.03)
     assert fit(x[seen], time[seen], event[seen]).model.slopes[0] < 0.9
+
+
+def test_one_early_event_in_a_thin_risk_set_does_not_ruin_the_curves():
+    table = read_table(FLCHAIN)
+    age, days, death, kappa = (numbers(table[name]) for name in ("age", "futime", "death", "kappa"))
+    x, time, event = np.log(kappa)[:, None], age + np.maximum(days, 1) / 365.25, death == 1
+    plain = fit(x, time, event, age).model
+    early = fit(np.vstack([x, [0]]), np.append(time, 31), np.append(event, True), np.append(age, 30)).model
+    assert values(early.coefficients) == pytest.approx(values(plain.coefficients), abs=0.002)
+    assert early.curve.median(np.array([early.level])) == pytest.approx(84, abs=2)  # Kaplan-Meier gives 83.6
+
+
+def test_without_covariates_the_curve_is_kaplan_meier_at_tied_times():
+    x, time, event = simulated(500, [1.0])
+    time = np.minimum(np.ceil(time), 6)
+    found = fit(x[:, :0], time, event)
+    for at in (0.5, 1, 2, 2.5, 3, 6):
+        predicted = found.model.curve.survival(np.array([found.model.level]), at)
+        assert predicted == pytest.approx(literal.kaplan_meier(time, event, at))
+    assert "Many times are tied" in found.remarks.warnings[0]
 
 
 @pytest.mark.parametrize("method", ["bj", "full"])

@@ -2,8 +2,10 @@
 
 import io
 import json
+import signal
 import subprocess
 import sys
+import time
 
 import h5py
 import numpy as np
@@ -131,8 +133,24 @@ def test_earlier_results_are_kept_unless_forced(one_or_three, pbc, tmp_path):
     assert "--force" in one_or_three.refusal("average", "never-read.h5", "-o", tmp_path)
     one_or_three.refusal("average", pbc, "--covariates", "absent", "-o", tmp_path, "--force")
     assert listing(tmp_path) == before
-    one_or_three.json("km", pbc, "-o", tmp_path, "--force")
-    assert set(listing(tmp_path)) == {"summary.json", "kaplan_meier.csv", "kaplan_meier.png", "notes.txt"}
+    assert "holds the results of a fit" in one_or_three.refusal("km", pbc, "-o", tmp_path, "--force")
+    one_or_three.json("average", pbc, "--covariates", "age", "-o", tmp_path, "--force")
+    after = listing(tmp_path)
+    assert (after.keys(), after["notes.txt"]) == (before.keys(), b"mine")
+    assert after["model.h5"] != before["model.h5"]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_conversion_leaves_nothing(tmp_path, stop):
+    (tmp_path / "t.csv").write_text("time,event,x\n" + "1.5,1,2.5\n" * 3_000_000)
+    command = [sys.executable, "-m", "mpisurv", "convert", tmp_path / "t.csv", tmp_path / "out.h5"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not any(tmp_path.glob(".mpisurv-*/*/cells.duckdb")):
+            time.sleep(0.01)
+        time.sleep(0.2)
+        process.send_signal(stop)
+        assert (process.stderr.read(), process.wait()) == ("Interrupted.\n", 130)
+    assert [path.name for path in tmp_path.iterdir()] == ["t.csv"]
 
 
 def test_a_failed_write_leaves_the_earlier_results(serial, pbc, tmp_path, monkeypatch):
@@ -170,8 +188,8 @@ def test_predictions_follow_the_coefficients_in_input_order(ranks, pbc, tmp_path
 
 
 def test_a_median_that_is_never_reached_is_left_empty(serial, tmp_path):
-    x, time, event = simulated(2000, [0.1])
-    path = write_hdf5(tmp_path / "d.h5", x, np.minimum(time, 0.3), event & (time < 0.3))
+    x, times, event = simulated(2000, [0.1])
+    path = write_hdf5(tmp_path / "d.h5", x, np.minimum(times, 0.3), event & (times < 0.3))
     serial.json("average", path, "-o", tmp_path)
     serial.json("predict", tmp_path, path, "-o", tmp_path / "p.csv")
     assert set(read_table(tmp_path / "p.csv")["median_time"]) == {""}

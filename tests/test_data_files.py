@@ -86,6 +86,8 @@ def test_any_storage_reads_alike(one_or_three, tmp_path, storage):
         (lambda file: file["x"].attrs.update(columns=list("abcdefgh")), "transposed"),
         (lambda file: file.update(entry=[0, 0]), "/entry has shape (2,)"),
         (lambda file: file.create_dataset("entry", (8,), "f8"), "never written"),
+        (lambda file: file.create_dataset("entry", (8,), "f8", chunks=(4,)).__setitem__(0, 1), "never written"),
+        (lambda file: file.attrs.update(conversion="[]"), "cannot be understood"),
         (lambda file: file.attrs.update(format_version=2), "format version 2"),
         (lambda file: file.attrs.update(schema="{"), "cannot be understood"),
         (lambda file: file.attrs.update(schema='{"terms": [{"name": "y"}]}'), "schema gives the columns 'y'"),

@@ -12,8 +12,8 @@ from mpisurv.averaging.candidates import Candidates, forward_order, nested
 from mpisurv.averaging.criteria import mallows
 from mpisurv.numerics.fixed_point import Anderson
 from mpisurv.numerics.moments import Moments
+from mpisurv.numerics.programs import simplex_minimum
 from mpisurv.numerics.quadratic import ALWAYS, Quadratic, first_dependent
-from mpisurv.numerics.simplex import simplex_minimum
 
 
 def moments_across(comm, x, y, weight):

@@ -8,7 +8,7 @@ import pytest
 from samples import ROOT, SIX
 
 EXPECTED = json.loads((ROOT / "tests/expected/averaging.json").read_text())
-MATCHED = [key for key in EXPECTED if key.split()[0] in ("full", "os", "gei1") and "coefficients" in EXPECTED[key]]
+MATCHED = [key for key in EXPECTED if "coefficients" in EXPECTED[key]]
 
 
 def fitted_values(pbc, coefficients):

@@ -86,6 +86,19 @@ def test_row_labels_from_r_or_pandas_are_no_covariate(converted, tmp_path):
     assert converted(write_table(tmp_path / "t.csv", **{"": range(8)}, **B))["columns"] == ["x"]
 
 
+def test_a_column_named_id_is_the_identifier_and_underscores_make_labels(converted, tmp_path):
+    found = converted(write_table(tmp_path / "t.csv", **B, ID=range(8), cell=["1_1", "1_2"] * 4))
+    assert (found["columns"], found["id"][:2]) == (["x", "cell[1_2]"], [b"0", b"1"])
+
+
+def test_sites_with_different_events_are_not_pooled(serial, tmp_path):
+    for value in (1, 2):
+        serial.json(
+            "convert", PBC, tmp_path / f"{value}.h5", "--event", "status", "--event-value", value, "--covariates", "age"
+        )
+    assert "their --event-value is 1 and 2" in serial.refusal("info", tmp_path)
+
+
 def test_several_tables_are_joined_by_column_name(serial, tmp_path):
     first = write_table(tmp_path / "a.csv", time=[1, 2, 3], event=[1, 0, 1], g=["b", "b", "b"])
     second = write_table(tmp_path / "b.csv", g=["a"], event=[0], time=[4])
@@ -154,6 +167,7 @@ def test_names_and_levels_are_never_sql(converted, tmp_path):
         ("time,event,x\n1,1,1\n", "--covariates x,time", "part of the outcome"),
         ("time,event,x\n1,1,1\n", "--covariates x,x", "appears twice"),
         ("time,event,height\n1,1,1\n", "--covariates hieght", "Did you mean 'height'?"),
+        ("time,event,entry\n2,1,1\n", "", "looks like late entry"),
         ("days,event\n1,1\n", "", "Name the right one with --time"),
         ("time;event;x\n1;1;1,5\n2;1;2,5\n", "", "'x' is not a number in 2 rows"),
         ("time,event,g\n" + "1,1,male\n2,1,Male\n" * 3, "", "differ only in letter case"),

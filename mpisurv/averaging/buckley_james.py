@@ -11,6 +11,7 @@ from mpisurv.censoring.imputation import ResidualLaw, residual_law
 from mpisurv.dataset import passes
 from mpisurv.dataset.blocks import Blocks
 from mpisurv.dataset.identifiability import require_estimable
+from mpisurv.errors import InputError
 from mpisurv.numerics.fixed_point import Anderson
 from mpisurv.numerics.moments import Moments
 from mpisurv.outcomes import Outcomes
@@ -35,6 +36,7 @@ class Iterate:
 @dataclass(frozen=True)
 class BuckleyJames:
     moments: Moments  # of [x, log time], over all rows
+    events: Moments
     last: Iterate
     steps: int
     converged: bool
@@ -47,15 +49,16 @@ class BuckleyJames:
 
 def buckley_james(blocks: Blocks, logged: Outcomes) -> BuckleyJames:
     """Two passes over x a step, with one Allreduce of histograms and one of the score. Collective."""
-    event_parts, censored_parts = passes.part_moments(blocks, logged.time, [logged.event, ~logged.event])
-    events = passes.pooled(blocks, event_parts)
-    everyone = events + passes.pooled(blocks, censored_parts)
+    events, everyone = passes.event_and_all_moments(blocks, logged.time, logged.event)
     require_estimable(events, blocks.schema, everyone)
+
+    if everyone.spread[-1] <= 1e-14 * max(abs(everyone.mean[-1]), 1):
+        raise InputError("Every row has the same time, so there is nothing to fit. Check --time.")
 
     # Steps are measured by the event rows' Gram matrix. With all rows', one wild censored x fakes convergence.
     factor = np.linalg.cholesky(events.scatter[:-1, :-1] * (everyone.rows / events.rows))
     point = solve_triangular(factor, events.scatter[:-1, -1] * (everyone.rows / events.rows), lower=True)
-    spread = float(everyone.spread[-1]) or 1.0
+    spread = float(everyone.spread[-1])
     longest_move = LONGEST_MOVE * spread * np.sqrt(everyone.rows)
 
     anderson, smooth = Anderson(longest_move), False
@@ -77,7 +80,7 @@ def buckley_james(blocks: Blocks, logged: Outcomes) -> BuckleyJames:
         if statistic < least:
             best_point, least = point, statistic
         point = next_point
-    return BuckleyJames(everyone, last, steps, converged=bool(statistic < TOLERANCE))
+    return BuckleyJames(everyone, events, last, steps, converged=bool(statistic < TOLERANCE))
 
 
 def _iterate(blocks: Blocks, logged: Outcomes, means: Floats, slopes: Floats, smooth: bool) -> Iterate:

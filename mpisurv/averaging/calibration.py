@@ -4,13 +4,14 @@ import numpy as np
 
 from mpisurv.arrays import Floats
 from mpisurv.averaging.buckley_james import buckley_james
-from mpisurv.censoring.imputation import residual_law
+from mpisurv.censoring.imputation import residual_survival
 from mpisurv.dataset.blocks import Blocks
 from mpisurv.model.curves import ResidualCurve
 from mpisurv.model.fit import Remarks
 from mpisurv.outcomes import Outcomes
 
 STRETCH_EVENTS = 20_000  # plenty for one slope
+COARSE_STEP = 0.1
 
 
 def residual_curve(
@@ -18,21 +19,21 @@ def residual_curve(
 ) -> ResidualCurve:
     """Collective. Slopes that a method has `flattened` are first stretched back out."""
     stretch = _stretch(blocks, logged, fitted, remarks) if flattened and remarks.converged else 1.0
-    return ResidualCurve.of(residual_law(logged.minus(stretch * fitted), blocks.comm), stretch)
+    residuals, surviving = residual_survival(logged.minus(stretch * fitted), blocks.comm)
+    if (step := np.max(surviving[:-2] - surviving[2:])) > COARSE_STEP + 3 / blocks.sample.events:
+        remarks.warnings.append(
+            f"Many times are tied, so the survival curves fall in steps of up to {step:.0%}, and a prediction "
+            "may land on either side of one. A finer unit of time would mend that."
+        )
+    return ResidualCurve(stretch, residuals, surviving)
 
 
 def _stretch(blocks: Blocks, logged: Outcomes, fitted: Floats, remarks: Remarks) -> float:
     """The Buckley-James slope of log time on the linear predictor, in an evenly spaced subsample."""
-    stride = max(1, blocks.sample.events // STRETCH_EVENTS)
-    # Events and censored rows are counted apart, so that no pattern in the file can starve the sample of either.
-    chosen = np.zeros(len(blocks), bool)
-    for kind in (logged.event, ~logged.event):
-        rows = np.flatnonzero(kind)
-        chosen[rows[-int(blocks.comm.before(len(rows), "sum")) % stride :: stride]] = True
+    chosen = blocks.every(max(1, blocks.sample.events // STRETCH_EVENTS))
     sample = Blocks.from_arrays(fitted[chosen, None], logged[chosen], blocks.comm)
-    at_events = fitted[chosen & logged.event]
-    width = blocks.comm.max([at_events.max(initial=-np.inf), -at_events.min(initial=np.inf)]).sum()
-    if width < 1e-9 or sample.sample.events < 3:  # as when all the weight is on the intercept
+    least, greatest = blocks.comm.extent(fitted[chosen & logged.event])
+    if greatest - least < 1e-9 or sample.sample.events < 3:  # as when all the weight is on the intercept
         return 1.0
     fit = buckley_james(sample, sample.outcomes)
     stretch = remarks.details["stretch"] = float(fit.last.slopes[0])

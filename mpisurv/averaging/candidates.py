@@ -9,12 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from mpisurv.arrays import Bools, Floats, Ints
+from mpisurv.averaging.methods import SCORED_CRITERIA, Rule
 from mpisurv.errors import InputError
 from mpisurv.kernels.subsets import solve_subsets
 from mpisurv.numerics.quadratic import ALWAYS, Quadratic
-from mpisurv.schema import INTERCEPT, find_column
+from mpisurv.parallel.comm import Comm
+from mpisurv.schema import INTERCEPT, Schema, find_column
 
 MAX_LISTED = 5000
+MAX_SUBSET_TERMS, MAX_SCORED_SUBSET_TERMS = 15, 20  # with a quadratic program, and without
+MAX_SUBSET_COEFFICIENTS = 2**25
 
 
 @dataclass(frozen=True)
@@ -37,25 +41,61 @@ class Candidates:
     def sizes(self) -> Ints:
         return self.columns.sum(axis=1)
 
+    @property
+    def column_order(self) -> Ints:
+        return np.argsort(np.append(np.argsort(self.order), -1)[self.column_terms], kind="stable")
+
     def with_largest(self) -> "Candidates":
-        """These, and then the model with every term."""
+        """These, and then the model with every term, unless that is the last already."""
+        if self.members[-1].all():
+            return self
         return Candidates(np.vstack([self.members, np.ones(len(self.order), bool)]), self.order, self.column_terms)
 
     def solve(self, gram: Floats, sides: Floats) -> Floats:
         """(M, p): each candidate's solution of gram b = side in its own columns, and zero in the others."""
-        turn = np.append(np.argsort(self.order), -1)[self.column_terms]
         solutions = np.array(np.broadcast_to(sides, self.columns.shape), order="C")
-        solve_subsets(np.ascontiguousarray(gram), self.columns, np.argsort(turn, kind="stable"), solutions)
+        solve_subsets(np.ascontiguousarray(gram), self.columns, self.column_order, solutions)
         return solutions
 
-    def named(self, names: Sequence[str]) -> list[list[str]]:
+    def named(self, names: Sequence[str], positions: Ints) -> list[list[str]]:
         ordered = np.array(names, object)[self.order]
-        return [ordered[chosen].tolist() for chosen in self.members[:, self.order]]
+        return [ordered[chosen].tolist() for chosen in self.members[positions][:, self.order]]
 
 
 def nested(order: Ints, column_terms: Ints) -> Candidates:
     """No terms, and then one more at a time."""
     return Candidates(np.argsort(order) < np.arange(len(order) + 1)[:, None], order, column_terms)
+
+
+def subsets(terms: int, column_terms: Ints) -> Candidates:
+    """All 2^terms models, by size and then lexicographically."""
+    codes = np.arange(2**terms, dtype=np.int32)[::-1]  # the first term is the highest bit
+    codes = codes[np.argsort(np.bitwise_count(codes), kind="stable")]
+    members = np.empty((len(codes), terms), bool)
+    for term in range(terms):
+        members[:, term] = codes >> (terms - 1 - term) & 1
+    return Candidates(members, np.arange(terms), column_terms)
+
+
+def require_few_subsets(schema: Schema, criterion: str) -> None:
+    terms, most = len(schema.terms), MAX_SCORED_SUBSET_TERMS if criterion in SCORED_CRITERIA else MAX_SUBSET_TERMS
+    most = min(most, int(np.log2(MAX_SUBSET_COEFFICIENTS / (len(schema.columns) + 1))))
+    if terms > most:
+        raise InputError(
+            f"All subsets of {terms} terms are 2^{terms} models, and the limit here is {most} terms. "
+            "Use --method rc-smma, which needs one candidate for each column, or fewer --covariates."
+        )
+
+
+def choose_candidates(rule: Rule, loss: Quadratic, schema: Schema, comm: Comm) -> Candidates:
+    """Collective."""
+    if isinstance(rule, tuple):
+        return listed_models(rule, schema.names, loss.terms)
+    if rule == "subsets":
+        return subsets(len(schema.terms), loss.terms)
+    return nested(
+        comm.broadcast(forward_order(loss)) if rule == "forward" else np.arange(len(schema.terms)), loss.terms
+    )
 
 
 def forward_order(loss: Quadratic) -> Ints:

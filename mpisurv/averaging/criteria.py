@@ -1,49 +1,39 @@
-"""Criteria: each gives the candidates weights on the simplex."""
+"""Criteria that weigh candidates from their losses alone, with no pass over the rows."""
 
 import numpy as np
 
 from mpisurv.arrays import Floats, Ints
-from mpisurv.averaging.methods import Settings
-from mpisurv.averaging.treatments import Problem
-from mpisurv.model.fit import Remarks
-from mpisurv.numerics.moments import Moments
+from mpisurv.numerics.programs import simplex_minimum, square_root
 from mpisurv.numerics.quadratic import Quadratic
-from mpisurv.numerics.simplex import simplex_minimum
-from mpisurv.parallel.comm import Comm
+
+Weights = tuple[Floats, bool]  # and whether they were shown to be the best
 
 
-def mallows(loss: Quadratic, fits: Floats, largest: Floats, sizes: Ints, phi: float) -> tuple[Floats, bool]:
-    """Minimise loss(weights @ fits) + phi * variance * weights @ sizes. Also says whether that succeeded.
+def mallows(loss: Quadratic, fits: Floats, largest: Floats, sizes: Ints, phi: float) -> Weights:
+    """Minimise loss(weights @ fits) + phi * variance * weights @ sizes over the simplex.
 
     Everything is measured from the largest fit, which keeps the problem accurate at any number of rows.
     """
-    values, vectors = np.linalg.eigh(loss.gram)  # a block's may be singular
     gaps = fits - largest
-    whitened = gaps @ vectors * np.sqrt(np.maximum(values, 0) / loss.variance)
-    return simplex_minimum(whitened, phi * sizes - 2 * gaps @ loss.descent(largest) / loss.variance)
+    costs = phi * sizes - 2 * gaps @ loss.descent(largest) / loss.variance
+    return simplex_minimum(gaps @ square_root(loss.gram / loss.variance), costs)
 
 
-def choose_weights(
-    comm: Comm,
-    problem: Problem,
-    fits: Floats,
-    largest: Floats,
-    sizes: Ints,
-    settings: Settings,
-    remarks: Remarks,
-) -> Floats:
-    """Collective. Under event-mallows each block chooses its own weights, and an Allreduce averages them."""
+def scored(criterion: str, loss: Quadratic, fits: Floats, sizes: Ints, rows: int, as_published: bool = False) -> Floats:
+    """aic and bic take the least score; saic and sbic weigh by exp(-score / 2); equal weighs all alike.
 
-    def over_events(events: Moments) -> Quadratic:
-        return problem.scaling.least_squares(events).with_residual_variance(largest, events.rows)
-
-    votes = [(1.0, problem.loss)] if comm.is_root else []
-    if settings.parts.criterion == "event-mallows":
-        votes = [(block.share, over_events(block.events)) for block in problem.local_blocks]
-    weights, solved = np.zeros(len(fits)), True
-    for share, loss in votes:
-        chosen, optimal = mallows(loss, fits, largest, sizes, settings.phi)
-        weights, solved = weights + share * chosen, solved and optimal
-    if comm.any(not solved) and remarks.converged:
-        remarks.not_converged("The weights could not be shown to minimise the criterion. Try fewer candidates.")
-    return comm.sum(weights)
+    A score is a deviance plus 2, or log(rows), for each coefficient. The paper divides it by the
+    rows, which leaves the smoothed weights almost equal.
+    """
+    if criterion == "equal":
+        return np.full(len(fits), 1 / len(fits))
+    losses = loss.loss(fits)
+    if loss.rows is None:
+        deviances = losses / loss.variance
+    else:
+        deviances = loss.rows * np.log(np.maximum(losses / (loss.rows - sizes), loss.variance * 1e-3))
+    scores = (deviances + (2 if criterion.endswith("aic") else np.log(rows)) * sizes) / (rows if as_published else 1)
+    if criterion in ("aic", "bic"):
+        return np.bincount([np.argmin(scores)], minlength=len(fits)).astype(float)
+    weights = np.exp((scores.min() - scores) / 2)
+    return weights / weights.sum()

@@ -36,7 +36,7 @@ def influential_rows(blocks: Blocks, problem: Problem) -> list[str]:
         kernels.squared_lengths(x, scaling.centre, scaling.scale**-2, length)
         squares = weight * (problem.response[rows] - level - fitted) ** 2
         suspects = np.flatnonzero(too_far(squares, weight * widest * (1 + length)))
-        design = np.c_[np.ones(len(suspects)), (x[suspects] - scaling.centre) / scaling.scale]
+        design = scaling.design(x[suspects])
         leverage = weight[suspects] * np.sum(design @ inverse * design, axis=1)
         marked[rows.start + suspects] = too_far(squares[suspects], leverage)
     count, first = blocks.find(marked)

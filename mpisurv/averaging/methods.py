@@ -1,11 +1,14 @@
 """The methods, each a choice of four parts, and the options that may go with each."""
 
 import math
+import re
 from dataclasses import dataclass, replace
+from typing import Any
 
-from mpisurv.errors import InputError, listed
+from mpisurv.errors import InputError, listed, require_among
 
 PUBLISHED_ROUNDS = 6
+Rule = str | tuple[tuple[str, ...], ...]  # for candidates: a name, or each model's terms
 
 
 @dataclass(frozen=True)
@@ -27,9 +30,14 @@ METHODS = {
     "os": Method("IPCW, one-shot", "ipcw", "one-shot", "nested", "event-mallows"),
     "gei1": Method("IPCW, gradient-enhanced from block 1", "ipcw", "gei1", "nested", "event-mallows"),
     "gei2": Method("IPCW, gradient-enhanced from one-shot", "ipcw", "gei2", "nested", "event-mallows"),
+    "rc-smma": Method("RC-SMMA, scalable Mallows averaging", "synthetic", "pooled", "svd", "mallows"),
+    "rc-sjma": Method("RC-SJMA, scalable jackknife averaging", "synthetic", "pooled", "svd", "jackknife"),
+    "rclma": Method("RCLMA, synthetic responses", "synthetic", "pooled", "subsets", "mallows"),
+    "wlsma": Method("WLSMA, IPCW", "ipcw", "pooled", "subsets", "mallows"),
 }
-CANDIDATES = ("nested", "forward")
-CRITERIA = ("mallows", "event-mallows")
+CANDIDATES = ("nested", "forward", "subsets", "svd")
+SCORED_CRITERIA = ("saic", "sbic", "aic", "bic", "equal")  # these need no quadratic program
+CRITERIA = ("mallows", "event-mallows", "jackknife", *SCORED_CRITERIA)
 CENSORING_CURVES = ("global", "block")
 
 
@@ -38,7 +46,7 @@ class Settings:
     """A method and its options. A combination that has no meaning is refused on construction."""
 
     method: str = "bj"
-    candidates: str | tuple[tuple[str, ...], ...] | None = None  # a rule, or each model's terms
+    candidates: Rule | None = None
     criterion: str | None = None
     phi: float = 2.0
     rounds: int | None = None
@@ -47,11 +55,12 @@ class Settings:
     as_published: bool = False
 
     def __post_init__(self) -> None:
-        _require_among("--method", self.method, tuple(METHODS))
+        require_among("--method", self.method, tuple(METHODS))
         parts = self.parts
-        _require_among("--candidates", parts.candidates, (*CANDIDATES, "listed"))
-        _require_among("--criterion", parts.criterion, CRITERIA)
-        _require_among("--censoring-curve", self.censoring_curve, CENSORING_CURVES)
+        if isinstance(self.candidates, str):
+            require_among("--candidates", self.candidates, CANDIDATES)
+        require_among("--criterion", parts.criterion, CRITERIA)
+        require_among("--censoring-curve", self.censoring_curve, CENSORING_CURVES)
         if not 0 <= self.phi < math.inf:
             raise InputError(f"--phi must be a number from 0 up, not {self.phi:g}.")
         for flag, value in (("--horizon", self.horizon), ("--rounds", self.rounds)):
@@ -65,6 +74,32 @@ class Settings:
         self._refuse("--censoring-curve", self.censoring_curve != "global" and not weighted, "uses no such curve")
         unweighted = parts.criterion == "event-mallows" and parts.censoring != "ipcw"
         self._refuse("--criterion event-mallows", unweighted, "does not fit the event rows alone")
+        self._refuse("--criterion jackknife", parts.criterion == "jackknife" and parts.per_block, "fits by block")
+        self._refuse("--candidates svd", parts.candidates == "svd" and parts.per_block, "fits by block")
+        if parts.criterion == "jackknife" and parts.candidates not in ("nested", "forward", "svd"):
+            raise InputError("--criterion jackknife needs --candidates nested, forward or svd.")
+        if parts.candidates == "svd" and parts.criterion not in ("mallows", "jackknife"):
+            raise InputError("SVD candidates are weighed by --criterion mallows or jackknife.")
+        if self.phi != 2 and "mallows" not in parts.criterion:
+            raise InputError(f"--phi is the Mallows penalty, and has no meaning with the {parts.criterion} criterion.")
+
+    @classmethod
+    def from_name(cls, name: str) -> "Settings":
+        """A method, then any of its options after colons: rclma:saic:as-published, or full:horizon=96."""
+        method, *words = name.split(":")
+        options: dict[str, Any] = {}
+        for word in words:
+            option, _, value = word.partition("=")
+            if word in CANDIDATES or word in CRITERIA:
+                options["candidates" if word in CANDIDATES else "criterion"] = word
+            elif word == "as-published":
+                options["as_published"] = True
+            elif option in ("horizon", "phi") and re.fullmatch(r"\d+\.?\d*", value):
+                options[option] = float(value)
+            else:
+                allowed = listed([*CANDIDATES, *CRITERIA, "as-published", "horizon=H", "phi=X"], most=20)
+                raise InputError(f"In the method {name!r}, {word!r} is none of {allowed}.")
+        return cls(method, **options)
 
     @property
     def parts(self) -> Method:
@@ -75,8 +110,3 @@ class Settings:
     def _refuse(self, option: str, meaningless: bool, why: str) -> None:
         if meaningless:
             raise InputError(f"{option} has no meaning with --method {self.method}, which {why}.")
-
-
-def _require_among(flag: str, value: str, allowed: tuple[str, ...]) -> None:
-    if value not in allowed:
-        raise InputError(f"{flag} must be one of {listed(allowed)}, not {value!r}.")

@@ -3,49 +3,101 @@
 import numpy as np
 
 from mpisurv import progress
+from mpisurv.arrays import Floats
 from mpisurv.averaging import diagnostics
 from mpisurv.averaging.calibration import residual_curve
-from mpisurv.averaging.candidates import Candidates, forward_order, listed_models, nested
-from mpisurv.averaging.criteria import choose_weights
-from mpisurv.averaging.fits import fit_candidates
+from mpisurv.averaging.candidates import Candidates, require_few_subsets
 from mpisurv.averaging.methods import Settings
-from mpisurv.averaging.treatments import TREATMENTS
+from mpisurv.averaging.standard_errors import standard_errors
+from mpisurv.averaging.treatments import TREATMENTS, Problem
+from mpisurv.averaging.weighing import Weighed, weigh
 from mpisurv.censoring.kaplan_meier import sketch
 from mpisurv.dataset import passes
 from mpisurv.dataset.blocks import Blocks
 from mpisurv.dataset.validation import require_positive_times
 from mpisurv.model.fit import Average, Fit, Remarks
 from mpisurv.model.model import Model, named
-from mpisurv.numerics.quadratic import Quadratic
+from mpisurv.outcomes import Outcomes
+from mpisurv.schema import Schema
+
+MOST_LISTED, HEAVIEST_LISTED = 2**15, 1000  # of more candidates than the first, a report lists the second
 
 
 def average(blocks: Blocks, settings: Settings) -> Fit:
-    """A model-averaged AFT fit. Collective: every rank returns the same."""
+    """A model-averaged AFT fit, with all that its report needs. Collective: every rank returns the same."""
     parts, remarks, schema = settings.parts, Remarks(), blocks.schema
-    require_positive_times(blocks)
-    logged = blocks.outcomes.logged()
-    problem = TREATMENTS[parts.censoring](blocks, logged, settings, remarks)
+    logged, problem, weighed = solve(blocks, settings, remarks)
+    model = _model(blocks, logged, problem, weighed, settings, remarks)
+    largest = named(schema, model.centre, *problem.scaling.unscaled(weighed.largest))
 
-    with progress.stage("averaging"):
-        candidates = _candidates(blocks, problem.loss, settings)
-        all_fits = fit_candidates(blocks, problem, candidates.with_largest(), settings, remarks)
-        fits, largest = all_fits[:-1], all_fits[-1]
-        weights = choose_weights(blocks.comm, problem, fits, largest, candidates.sizes, settings, remarks)
-        scaling, averaged = blocks.comm.broadcast((problem.scaling, weights @ fits))
-        level, slopes = scaling.unscaled(averaged)
-
+    errors = None
+    if problem.imputation and remarks.converged:
+        with progress.stage("standard errors"):
+            errors = dict(zip(largest, standard_errors(blocks, problem.imputation).tolist(), strict=True))
+        if np.isnan(list(errors.values())).any():
+            remarks.warnings.append("There are too few events for standard errors.")
     with progress.stage("diagnostics"):
         if parts.per_block:
             remarks.warnings += diagnostics.unlike_blocks(blocks, problem)
         remarks.warnings += diagnostics.influential_rows(blocks, problem)
+        kaplan_meier = sketch(logged, blocks.comm)
+    if parts.per_block or settings.censoring_curve == "block":
+        remarks.assumptions.append(_about_blocks(blocks))
+    if problem.imputation and parts.criterion == "jackknife":
+        remarks.assumptions.append("The jackknife takes the imputed times as data, so it shrinks less than Mallows.")
 
+    summary = describe(schema, weighed.candidates, weighed.weights, settings, largest, errors)
+    title = f"Model-averaged AFT regression: {parts.title}{', as published' * settings.as_published}"
+    return Fit(title, model, blocks.sample, remarks, problem.scaling.scale, kaplan_meier, summary)
+
+
+def averaged_model(blocks: Blocks, settings: Settings) -> Model:
+    """The model alone, for when only its predictions matter. Collective."""
+    remarks = Remarks()
+    return _model(blocks, *solve(blocks, settings, remarks), settings, remarks)
+
+
+def solve(blocks: Blocks, settings: Settings, remarks: Remarks) -> tuple[Outcomes, Problem, Weighed]:
+    """Treat the censoring, and average. Also returns the outcomes on the log scale. Collective."""
+    if settings.parts.candidates == "subsets":
+        require_few_subsets(blocks.schema, settings.parts.criterion)
+    require_positive_times(blocks)
+    logged = blocks.outcomes.logged()
+    problem = TREATMENTS[settings.parts.censoring](blocks, logged, settings, remarks)
+    with progress.stage("averaging"):
+        return logged, problem, weigh(blocks, problem, settings, remarks)
+
+
+def describe(
+    schema: Schema,
+    candidates: Candidates | None,
+    weights: Floats,
+    settings: Settings,
+    largest: dict[str, float],
+    errors: dict[str, float] | None,
+) -> Average:
+    parts, count = settings.parts, len(weights)
+    shown = np.arange(count) if count <= MOST_LISTED else np.sort(np.argsort(-weights, kind="stable")[:HEAVIEST_LISTED])
+    names = candidates.named(schema.names, shown) if candidates else [[f"component {at + 1}"] for at in shown]
+    kind = {"svd": "singular components, each from 0 to 1", "subsets": "subsets"}.get(
+        parts.candidates, f"{parts.candidates} candidates"
+    )
+    description = f"{count:,} {kind}, by the {parts.criterion} criterion" + f" (phi = {settings.phi:g})" * (
+        "mallows" in parts.criterion
+    )
+    return Average(description, count, names, weights[shown], largest, errors)
+
+
+def _model(
+    blocks: Blocks, logged: Outcomes, problem: Problem, weighed: Weighed, settings: Settings, remarks: Remarks
+) -> Model:
+    scaling = blocks.comm.broadcast(problem.scaling)
+    level, slopes = scaling.unscaled(weighed.averaged)
     with progress.stage("curves"):
         fitted = level + passes.linear_predictor(blocks, scaling.centre, slopes)
-        curve = residual_curve(blocks, logged, fitted, parts.censoring != "buckley-james", remarks)
-        kaplan_meier = sketch(logged, blocks.comm)
-
-    model = Model(
-        schema,
+        curve = residual_curve(blocks, logged, fitted, problem.imputation is None, remarks)
+    return Model(
+        blocks.schema,
         settings.method,
         problem.target,
         scaling.centre,
@@ -55,22 +107,6 @@ def average(blocks: Blocks, settings: Settings) -> Fit:
         blocks.longest_time(),
         remarks.converged,
     )
-    if parts.per_block or settings.censoring_curve == "block":
-        remarks.assumptions.append(_about_blocks(blocks))
-    description = f"{len(candidates):,} {parts.candidates} candidates, by the {parts.criterion} criterion"
-    description += f" (phi = {settings.phi:g})"
-    largest_model = named(schema, scaling.centre, *scaling.unscaled(largest))
-    summary = Average(description, candidates.named(schema.names), weights, largest_model)
-    title = f"Model-averaged AFT regression: {parts.title}{', as published' * settings.as_published}"
-    return Fit(title, model, blocks.sample, remarks, scaling.scale, kaplan_meier, summary)
-
-
-def _candidates(blocks: Blocks, loss: Quadratic, settings: Settings) -> Candidates:
-    if isinstance(settings.candidates, tuple):
-        return listed_models(settings.candidates, blocks.schema.names, loss.terms)
-    if settings.parts.candidates == "forward":
-        return nested(blocks.comm.broadcast(forward_order(loss)), loss.terms)
-    return nested(np.arange(len(blocks.schema.terms)), loss.terms)
 
 
 def _about_blocks(blocks: Blocks) -> str:

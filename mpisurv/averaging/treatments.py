@@ -6,13 +6,18 @@ import numpy as np
 
 from mpisurv import progress
 from mpisurv.arrays import Floats, Ints
-from mpisurv.averaging.buckley_james import MAX_STEPS, buckley_james
+from mpisurv.averaging.buckley_james import MAX_STEPS, BuckleyJames, buckley_james
 from mpisurv.averaging.methods import Settings
 from mpisurv.censoring.ipcw import capped, ipc_weights
 from mpisurv.censoring.timeline import timeline
 from mpisurv.dataset import passes
 from mpisurv.dataset.blocks import Blocks
-from mpisurv.dataset.identifiability import require_estimable
+from mpisurv.dataset.identifiability import (
+    require_estimable,
+    require_events,
+    require_events_at_every_level,
+    require_independent,
+)
 from mpisurv.errors import InputError
 from mpisurv.model.fit import Remarks
 from mpisurv.numerics.moments import Moments
@@ -42,6 +47,7 @@ class Problem:
     scaling: Scaling
     loss: Quadratic  # over all rows
     local_blocks: tuple[Block, ...] = ()  # under IPCW; a pooled method has one, on rank 0
+    imputation: BuckleyJames | None = None
 
 
 def imputed(blocks: Blocks, logged: Outcomes, settings: Settings, remarks: Remarks) -> Problem:
@@ -64,6 +70,11 @@ def imputed(blocks: Blocks, logged: Outcomes, settings: Settings, remarks: Remar
         "Log time is linear in the covariates, with one error law, of any shape, for all of them.",
         "Given the covariates, censoring says nothing about the time of the event.",
     ]
+    if logged.entry is not None:
+        remarks.assumptions.append(
+            "Given the covariates, late entry says nothing about the time of the event. Times before enough rows "
+            "have entered are unseen, so the intercept and the curves are for those who outlast them."
+        )
     if (left := last.law.survival[-1]) > SHORT_FOLLOW_UP:
         remarks.assumptions.append(
             f"The top {left:.0%} of the error law lies beyond follow-up, so the intercept understates the mean "
@@ -74,7 +85,9 @@ def imputed(blocks: Blocks, logged: Outcomes, settings: Settings, remarks: Remar
             f"The Buckley-James iteration did not converge in {MAX_STEPS} steps. Try fewer covariates."
         )
     response = logged.time + last.lift + last.law.mean
-    return Problem("the mean of log time", response, np.ones(len(blocks)), scaling, loss.with_variance(variance))
+    return Problem(
+        "the mean of log time", response, np.ones(len(blocks)), scaling, loss.with_variance(variance), imputation=fit
+    )
 
 
 def weighted(blocks: Blocks, logged: Outcomes, settings: Settings, remarks: Remarks) -> Problem:
@@ -92,9 +105,8 @@ def weighted(blocks: Blocks, logged: Outcomes, settings: Settings, remarks: Rema
     scaling = Scaling.of(moments, _terms(blocks))
     loss = scaling.least_squares(moments)
 
-    within = " within each block" if settings.censoring_curve == "block" else ""
     remarks.assumptions += [
-        f"Censoring depends on neither the event time nor the covariates{within}.",
+        _independent_censoring(settings),
         "Follow-up is long enough to see every event time"
         + (f" up to {settings.horizon:g}." if settings.horizon else "."),
     ]
@@ -109,6 +121,48 @@ def weighted(blocks: Blocks, logged: Outcomes, settings: Settings, remarks: Rema
         )
     loss = loss.with_residual_variance(loss.minimiser(), moments.rows)
     return Problem(target, response, weight, scaling, loss, local_blocks)
+
+
+def synthetic(blocks: Blocks, logged: Outcomes, settings: Settings, remarks: Remarks) -> Problem:
+    """Weight one, and the response c + w (y - c), whose mean is that of min(y, c) when c is the end of follow-up.
+
+    The paper has c = 0, which ties the fit to the unit of time.
+    """
+    outcomes, weight = _ipc_weights(blocks, settings)
+    end = settings.horizon or blocks.longest_time()
+    anchor = 0.0 if settings.as_published else np.log(end)
+    response = anchor + weight * (np.minimum(logged.time, np.log(end)) - anchor)
+    with progress.stage("moments"):
+        events, moments = passes.event_and_all_moments(blocks, response, outcomes.event)
+        require_events(events.rows, blocks.schema)
+        require_events_at_every_level(events, blocks.schema)
+        require_independent(moments, blocks.schema)
+    scaling = Scaling.of(moments, _terms(blocks))
+    loss = scaling.least_squares(moments)
+
+    remarks.assumptions.append(_independent_censoring(settings))
+    remarks.details["survival_left"] = left = max(0.0, 1 - float(blocks.comm.sum(weight.sum())) / moments.rows)
+    target = f"the mean of log time, capped at {end:g}"
+    if settings.as_published and not settings.horizon:
+        target = "the mean of log time"
+    if settings.as_published and left > SHORT_FOLLOW_UP:
+        remarks.warnings.append(
+            f"{left:.0%} of subjects are still event-free when follow-up ends, and the published response counts "
+            "them as failing at time 1, so this fit depends on the unit of time. Leave out --as-published."
+        )
+    elif left > SHORT_FOLLOW_UP:
+        remarks.assumptions.append(
+            f"{left:.0%} of subjects outlast follow-up and count as lasting {end:g}. The time ratios are those "
+            "of the capped time, and so nearer 1 than those of the full time."
+        )
+    return Problem(
+        target, response, np.ones(len(blocks)), scaling, loss.with_residual_variance(loss.minimiser(), moments.rows)
+    )
+
+
+def _independent_censoring(settings: Settings) -> str:
+    within = " within each block" if settings.censoring_curve == "block" else ""
+    return f"Censoring depends on neither the event time nor the covariates{within}."
 
 
 def _ipc_weights(blocks: Blocks, settings: Settings) -> tuple[Outcomes, Floats]:
@@ -148,11 +202,11 @@ def _whole_blocks(blocks: Blocks, weighted_parts: list[Moments], event_parts: li
             )
             for part, moments, events in zip(blocks.parts, weighted_parts, event_parts, strict=True)
         )
-        return whole if team.is_root else ()
+        return tuple(block for block in whole if team.is_root and (block.share or not blocks.sample.sites))
 
 
 def _terms(blocks: Blocks) -> Ints:
     return np.array(blocks.schema.column_terms, np.int64)
 
 
-TREATMENTS = {"buckley-james": imputed, "ipcw": weighted}
+TREATMENTS = {"buckley-james": imputed, "ipcw": weighted, "synthetic": synthetic}

@@ -4,10 +4,11 @@ Histograms take the place of a sort, so what crosses ranks does not grow with th
 """
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from mpisurv.arrays import Floats
+from mpisurv.arrays import Floats, Ints
 from mpisurv.kernels import residuals as kernels
 from mpisurv.outcomes import Outcomes
 from mpisurv.parallel.comm import Comm
@@ -17,11 +18,55 @@ SMOOTHING = 0.02  # sd of the Gaussian, in asinh of the standardised residual
 
 
 @dataclass(frozen=True)
-class ResidualLaw:
+class Grid:
     nodes: Floats
     shape: Floats  # what the kernels need to find a residual's node
+
+    @classmethod
+    def around(cls, residuals: Outcomes, comm: Comm, size: int = NODES) -> Self:
+        """Spans all residuals, but is dense where the events are, so an outlier costs nothing. Collective."""
+        values = residuals.time
+        count, total, squares = comm.sum(kernels.event_sums(values, residuals.event))
+        centre = total / count
+        variance = squares / count - centre**2
+        spread = np.sqrt(variance) if variance > max(1e-20, 1e-12 * centre**2) else 1.0
+        ends = np.array(comm.extent(values)) - centre
+        first, last = ends / (spread + np.abs(ends))
+        last = max(last, first + 1e-6)
+        squashed = np.linspace(first, last, size)
+        nodes = centre + spread * squashed / np.maximum(1 - np.abs(squashed), 1e-16)
+        return cls(nodes, np.array([centre, spread, first, (size - 1) / (last - first)]))
+
+    def counts(self, residuals: Outcomes) -> Floats:
+        """Histograms of censorings, events and, if there are any, entries. They add across tiles and ranks."""
+        counts = np.zeros((2 if residuals.entry is None else 3, len(self.nodes)))
+        kernels.count_exits(residuals.time, residuals.event, self.nodes, self.shape, counts)
+        if residuals.entry is not None:
+            kernels.count_entries(residuals.entry, self.nodes, self.shape, counts[2])
+        return counts
+
+    def node_below(self, values: Floats) -> Ints:
+        return np.searchsorted(self.nodes[1:], values, side="right")
+
+    def law(self, counts: Floats) -> "ResidualLaw":
+        censored, events, *entering = counts
+        # Rows that are censored, or that enter, at a node are at risk for half of it.
+        at_risk = from_here_on(events + censored) - censored / 2
+        for entered in entering:
+            at_risk -= from_here_on(entered) - entered / 2
+        trust = _trust(at_risk) if entering else np.ones(len(at_risk))
+        hazard = trust * events / np.maximum(at_risk, np.maximum(events, 1e-9))
+        tail_means = np.empty(len(self.nodes))
+        mean = kernels.tail_means(self.nodes, hazard, tail_means)
+        return ResidualLaw(self.nodes, self.shape, hazard, trust, tail_means, mean)
+
+
+@dataclass(frozen=True)
+class ResidualLaw:
+    nodes: Floats
+    shape: Floats
     hazard: Floats
-    at_risk: Floats
+    trust: Floats  # from 0 to 1: how far an event here counts as one, and not as censored
     tail_means: Floats  # E[residual | residual > node]
     mean: float
 
@@ -46,48 +91,58 @@ class ResidualLaw:
         if residuals.entry is None:
             imputed -= self.mean
         else:
-            at_entry = np.empty(len(residuals))
-            kernels.expect(residuals.entry, self.nodes, self.shape, self.tail_means, self.mean, at_entry)
-            imputed -= at_entry
+            imputed -= self.read(self.tail_means, residuals.entry, self.mean)
+            doubted = np.flatnonzero(
+                residuals.event & (residuals.time < self.nodes[1:][self.trust[:-1] < 1].max(initial=-np.inf))
+            )
+            imputed[doubted] += self.read(self.tail_means, residuals.time[doubted], self.mean) - residuals.time[doubted]
+            imputed[doubted] -= self.jumps(residuals.time[doubted])
         return imputed
+
+    def jumps(self, failed: Floats) -> Floats:
+        """By how much an event at each of these residuals falls short of what was expected just before."""
+        return self.read(self.trust, failed, self.trust[0]) * (self.read(self.tail_means, failed, self.mean) - failed)
+
+    def read(self, at_nodes: Floats, residuals: Floats, below: float) -> Floats:
+        found = np.empty(len(residuals))
+        kernels.interpolate(residuals, self.nodes, self.shape, at_nodes, below, found)
+        return found
 
 
 def residual_law(residuals: Outcomes, comm: Comm, smooth: bool = False) -> ResidualLaw:
     """The law of the errors, from censored residuals on the log scale. Collective."""
-    nodes, shape = _grid(residuals, comm)
-    counts = np.zeros((2 if residuals.entry is None else 3, NODES))
-    kernels.count_exits(residuals.time, residuals.event, nodes, shape, counts)
-    if residuals.entry is not None:
-        kernels.count_entries(residuals.entry, nodes, shape, counts[2])
-    counts = comm.sum(counts)
-    censored, events, *entering = _smoothed(counts, nodes, shape) if smooth else counts
-    # Rows that are censored, or that enter, at a node are at risk for half of it.
-    at_risk = _from_here_on(events + censored) - censored / 2
-    for entered in entering:
-        at_risk -= _from_here_on(entered) - entered / 2
-    hazard = events / np.maximum(at_risk, np.maximum(events, 1e-9))
-    tail_means = np.empty(NODES)
-    mean = kernels.tail_means(nodes, hazard, tail_means)
-    return ResidualLaw(nodes, shape, hazard, at_risk, tail_means, mean)
+    grid = Grid.around(residuals, comm)
+    counts = comm.sum(grid.counts(residuals))
+    return grid.law(_smoothed(counts, grid.nodes, grid.shape) if smooth else counts)
 
 
-def _grid(residuals: Outcomes, comm: Comm) -> tuple[Floats, Floats]:
-    """Nodes from the least residual to the greatest, dense where the events are, so an outlier costs nothing."""
-    values = residuals.time
-    count, total, squares = comm.sum(kernels.event_sums(values, residuals.event))
-    centre = total / count
-    variance = squares / count - centre**2
-    spread = np.sqrt(variance) if variance > max(1e-20, 1e-12 * centre**2) else 1.0
-    ends = comm.max([-values.min(initial=np.inf), values.max(initial=-np.inf)]) * [-1, 1] - centre
-    first, last = ends / (spread + np.abs(ends))
-    last = max(last, first + 1e-6)
-    squashed = np.linspace(first, last, NODES)
-    nodes = centre + spread * squashed / np.maximum(1 - np.abs(squashed), 1e-16)
-    return nodes, np.array([centre, spread, first, (NODES - 1) / (last - first)])
+def residual_survival(residuals: Outcomes, comm: Comm) -> tuple[Floats, Floats]:
+    """Rising residuals, and the survival at each, to interpolate between. Collective.
+
+    Tied residuals are shared between two nodes. For the curve to be right at them, events must leave
+    before the rows that are censored or enter there, and the step must be complete by the lower node.
+    """
+    grid = Grid.around(residuals, comm)
+    counts = np.pad(comm.sum(grid.counts(residuals)), ((0, 0), (0, 2)))
+    others = np.arange(len(counts)) != 1
+    counts[others] = np.roll(counts[others], 2, axis=1)
+    survival = Grid(np.pad(grid.nodes, (0, 2), "edge"), grid.shape).law(counts).survival
+    return np.append(grid.nodes[0] - 2e-9, grid.nodes - 1e-9), np.append(1.0, survival[1:-1])
 
 
-def _from_here_on(counts: Floats) -> Floats:
-    return np.cumsum(counts[::-1])[::-1]
+def _trust(at_risk: Floats) -> Floats:
+    """Under late entry the first risk sets can be tiny, and one event there would take the curve to zero.
+
+    So, after Lai and Ying, events count only once enough rows are at risk. That is known before each
+    event, and so biases no slope.
+    """
+    peak = int(np.argmax(at_risk))
+    enough = max(min(np.cbrt(at_risk[peak]), at_risk[peak] / 4), 1e-9)
+    return np.append(np.clip(at_risk[:peak] / enough - 1, 0, 1), np.ones(len(at_risk) - peak))
+
+
+def from_here_on(counts: Floats) -> Floats:
+    return np.cumsum(counts[::-1], axis=0)[::-1]
 
 
 def _smoothed(counts: Floats, nodes: Floats, shape: Floats) -> Floats:

@@ -93,7 +93,7 @@ def sketch(logged: Outcomes, comm: Comm) -> tuple[Floats, Floats]:
 
     It needs no sort, and what crosses ranks does not grow with the rows.
     """
-    least, greatest = comm.max([-logged.time.min(initial=np.inf), logged.time.max(initial=-np.inf)]) * [-1, 1]
+    least, greatest = comm.extent(logged.time)
     width = max(greatest - least, 1e-9) / (SKETCH_BINS - 1)
 
     def bins(values: Floats) -> Ints:

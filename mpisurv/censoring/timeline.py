@@ -8,9 +8,9 @@ from mpisurv.arrays import Array, Floats, Ints
 from mpisurv.kernels.times import number_distinct
 from mpisurv.outcomes import Outcomes
 from mpisurv.parallel.comm import SERIAL, Comm
+from mpisurv.parallel.ranges import splitters
 
 GATHER_LIMIT = 200_000  # distinct times, summed over ranks, past which no rank holds them all
-SPLITTER_SAMPLES = 64  # per rank
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def timeline(outcomes: Outcomes, comm: Comm, gather_limit: int = GATHER_LIMIT) -
             counts = [_totals(merged, comm.concatenate(count), len(time)) for count in counts]
             route = _Route(comm, slots[:rows], merged[first : first + local_size])
         else:
-            sent = np.diff(np.searchsorted(time, _splitters(time, comm)), prepend=0, append=local_size)
+            sent = np.diff(np.searchsorted(time, splitters(time, comm)), prepend=0, append=local_size)
             time, arrived = comm.exchange(time, sent)
             time, merged = distinct(time)
             counts = [_totals(merged, comm.exchange(count, sent)[0], len(time)) for count in counts]
@@ -108,11 +108,3 @@ def _sum_through(terms: Array, comm: Comm) -> Array:
     running = np.cumsum(terms)
     running += comm.before(terms.sum(), "sum").astype(running.dtype)
     return running
-
-
-def _splitters(time: Floats, comm: Comm) -> Floats:
-    """Times that cut the ranks' sorted times into near-equal stretches."""
-    stride = max(1, comm.count(len(time)) // (SPLITTER_SAMPLES * comm.size))
-    # Staggered, or ranks with like data would all offer the same quantiles.
-    offered = np.sort(comm.concatenate(time[stride * comm.rank // comm.size :: stride]))
-    return offered[np.arange(1, comm.size) * len(offered) // comm.size]

@@ -27,16 +27,15 @@ def convert(
         job.comm.any(False)
         return
     from mpisurv.dataset.convert import convert
-    from mpisurv.dataset.loading import HDF5_SUFFIXES, is_table, require_file
+    from mpisurv.dataset.loading import is_table, require_file
     from mpisurv.report.data import conversion_report
 
-    if not site and out.suffix.lower() not in HDF5_SUFFIXES:
-        raise InputError(f"The last argument is the file to write, and must end in .h5. {out} does not.")
+    target = Output(out, force, ("site-*.h5",)) if site else Output.hdf5(out, force)
     for path in tables:
         require_file(path)
         if not is_table(path):
             raise InputError(f"{path} is HDF5 already. convert takes CSV and Parquet tables.")
-    with job.reserve(Output(out, force, ("site-*.h5",) if site else ()), tables).staged() as draft:
+    with job.reserve(target, tables).staged() as draft:
         written = convert(tables, draft, table, site=site, shuffle=shuffle)
     job.deliver(lambda: conversion_report(out, written, by_site=bool(site)))
 
@@ -67,7 +66,7 @@ def km(
     from mpisurv.model.kaplan_meier import survival_curves
     from mpisurv.report.kaplan_meier import kaplan_meier_report
 
-    folder, shown = job.result_folder(output, force, data), list(times(at).values())
+    folder, shown = job.result_folder("Kaplan-Meier estimate", output, force, data), list(times(at).values())
     # No other covariate is in use, so none can cost a row for being missing.
     table = replace(table, covariates=(by,) if by else (), exclude=())
     if by and job.comm.broadcast(job.comm.is_root and is_table(data[0])):

@@ -19,6 +19,15 @@ if TYPE_CHECKING:
     from mpisurv.parallel.comm import Comm
     from mpisurv.report.report import Report
 
+# What --force replaces in each kind of result folder. The first file marks the kind.
+RESULT_FILES = {
+    "fit": ("model.h5", "coefficients.csv", "coefficients.png", "weights.png", "kaplan_meier.png"),
+    "Kaplan-Meier estimate": ("kaplan_meier.csv", "kaplan_meier.png"),
+    "scoring": ("scores.csv", "calibration.csv", "calibration.png"),
+    "comparison": ("comparison.csv", "comparison.png", "calibration.csv", "calibration.png"),
+    "study": ("table-*.csv", "figure-*.png"),
+}
+
 
 @dataclass(frozen=True)
 class Job:
@@ -32,10 +41,15 @@ class Job:
             output.check(inputs)
         return output
 
-    def result_folder(self, path: Path | None, force: bool, inputs: Sequence[Path]) -> Output | None:
-        from mpisurv.report.report import RESULT_FILES
-
-        return self.reserve(Output(path, force, RESULT_FILES), inputs) if path else None
+    def result_folder(self, kind: str, path: Path | None, force: bool, inputs: Sequence[Path]) -> Output | None:
+        if path is None:
+            return None
+        for other, patterns in RESULT_FILES.items():
+            if self.comm.is_root and other != kind and any(path.glob(patterns[0])):
+                raise InputError(
+                    f"{path} holds the results of a {other}, which this would spoil. Choose another output."
+                )
+        return self.reserve(Output(path, force, ("summary.json", *RESULT_FILES[kind])), inputs)
 
     def deliver(self, make_report: Callable[[], "Report"], folder: Output | None = None) -> None:
         """Rank 0 writes and prints, once every rank has come this far."""

@@ -2,21 +2,36 @@
 
 import contextlib
 import io
+import signal
 import sys
+import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, NoReturn
 
 import typer
 
 from mpisurv import __version__
-from mpisurv.cli import data, models
+from mpisurv.cli import data, evaluation, models, studies
 from mpisurv.cli.job import command
 from mpisurv.errors import Exit, InputError
 from mpisurv.parallel import launch
 
+CLEANUP_SECONDS = 3
+
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for body in (data.convert, data.info, data.km, models.average, models.predict):
+COMMANDS: tuple[Callable[..., int | None], ...] = (
+    data.convert,
+    data.info,
+    data.km,
+    models.average,
+    models.predict,
+    evaluation.score,
+    evaluation.compare,
+    studies.simulate,
+    studies.reproduce,
+)
+for body in COMMANDS:
     app.command()(command(body))
 
 
@@ -54,9 +69,12 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch files are removed
     try:
         status = run(sys.argv[1:])
     except KeyboardInterrupt:
+        if launch.launched_rank():
+            time.sleep(CLEANUP_SECONDS)  # an abort now would catch rank 0 removing its scratch files
         _abandon(Exit.INTERRUPTED, "" if launch.launched_rank() else "Interrupted.\n")
     except Exception:
         _abandon(

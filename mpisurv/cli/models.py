@@ -55,7 +55,7 @@ def average(
                 covariates=tuple({name.casefold(): name for model in models for name in model}.values()),
             )
     settings = Settings(method, models or candidates, criterion, phi, rounds, horizon, censoring_curve, as_published)
-    folder = job.result_folder(output, force, data)
+    folder = job.result_folder("fit", output, force, data)
     with open_data(data, table, job.comm, blocks=blocks) as rows:
         fit = pipeline.average(rows, settings)
     job.deliver(lambda: fit_report(fit), folder)
@@ -81,7 +81,7 @@ def predict(
 
     labelled = times(at)
     target = job.reserve(Output(output, force), [model_path(model), *(data_files(data) if job.comm.is_root else ())])
-    fitted = _usable_model(job, model, table)
+    fitted = usable_model(job, model, table)
     with (
         open_data(data, table, job.comm, outcomes=False, like=fitted.schema) as rows,
         progress.stage("predicting"),
@@ -93,10 +93,10 @@ def predict(
                 write_csv(draft, columns)
         else:
             list(columns)  # sends this rank's rows; yields none
-    job.deliver(lambda: prediction_report(fitted, rows.sample, output, labelled))
+    job.deliver(lambda: prediction_report(fitted, rows.sample, output, labelled, bool(table.entry)))
 
 
-def _usable_model(job: Job, path: Path, table: TableOptions) -> "Model":
+def usable_model(job: Job, path: Path, table: TableOptions) -> "Model":
     from mpisurv.model.file import load_model
 
     if table.covariates is not None or table.exclude or table.categorical:

@@ -18,6 +18,7 @@ Folder = Annotated[
     Path | None, Option("--output", "-o", metavar="DIR", help="Also write the results and figures here.")
 ]
 Force = Annotated[bool, Option("--force", help="Replace earlier results.")]
+Seed = Annotated[int, Option(metavar="S", min=0, help="Fixes what is drawn at random.")]
 
 
 def _table(metavar: str, text: str) -> Any:
@@ -61,7 +62,7 @@ def split(given: list[str] | None) -> tuple[str, ...]:
     return tuple(item.strip() for text in given or () for item in text.split(",") if item.strip())
 
 
-def times(given: list[str] | None) -> dict[str, float]:
+def times(given: list[str] | None, most: int = 1000) -> dict[str, float]:
     """The times of --at, each under the label that the user typed."""
     try:
         parsed = {label: float(label) for label in split(given)}
@@ -69,4 +70,6 @@ def times(given: list[str] | None) -> dict[str, float]:
         raise InputError(f"--at takes times between commas, such as 365,730: {error}.") from error
     if not all(0 <= time < math.inf for time in parsed.values()):
         raise InputError("The times of --at must be finite, and not negative.")
+    if len(parsed) > most:
+        raise InputError(f"--at takes at most {most:,} times here.")
     return parsed

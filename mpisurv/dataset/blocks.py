@@ -2,57 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from typing import Protocol, Self
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
+from typing import Self
 
 import numpy as np
 
 from mpisurv import progress
-from mpisurv.arrays import Array, Bools, Floats, Ints
+from mpisurv.arrays import Array, Bools, Floats
+from mpisurv.dataset.partition import even_split
+from mpisurv.dataset.rows import ArrayRows, ChosenRows, Rows
 from mpisurv.errors import bad_rows
 from mpisurv.outcomes import Outcomes
 from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.schema import Schema, Term
-
-TILE_BYTES = 4 << 20  # fits in the last-level cache, and makes a read's overhead negligible
-
-
-def tile_rows(columns: int) -> int:
-    return max(1024, TILE_BYTES // (8 * max(columns, 1)))
-
-
-class Rows(Protocol):
-    """Consecutive rows of covariates, wherever they are kept."""
-
-    def __len__(self) -> int: ...
-
-    def tiles(self) -> Iterator[Floats]:
-        """C-contiguous and not empty. A tile is valid only until the next is asked for."""
-
-    def numbers(self) -> Ints:
-        """What the user calls each row: its number in their table, from 1."""
-
-    def ids(self) -> Array | None: ...
-
-
-@dataclass(frozen=True)
-class ArrayRows:
-    x: Floats
-    first: int = 1
-
-    def __len__(self) -> int:
-        return len(self.x)
-
-    def tiles(self) -> Iterator[Floats]:
-        step = tile_rows(self.x.shape[1])
-        for start in range(0, len(self), step):
-            yield np.ascontiguousarray(self.x[start : start + step], dtype=np.float64)
-
-    def numbers(self) -> Ints:
-        return np.arange(self.first, self.first + len(self))
-
-    def ids(self) -> None:
-        return None
 
 
 @dataclass(frozen=True)
@@ -99,6 +62,18 @@ class Blocks:
         part = Part(comm.rank, ArrayRows(x, first=int(comm.before(len(x), "sum")) + 1))
         return cls(comm, schema, Sample(rows, events, comm.size, comm.size), [part], outcomes)
 
+    @classmethod
+    def in_blocks(cls, x: Floats, outcomes: Outcomes, count: int, schema: Schema | None = None) -> Self:
+        """Rows on one process, cut into `count` blocks."""
+        whole, edges = (
+            cls.from_arrays(x, outcomes, schema=schema),
+            list(accumulate(even_split(len(x), count), initial=0)),
+        )
+        parts = [
+            Part(block, ArrayRows(x[start:stop], start + 1)) for block, (start, stop) in enumerate(pairwise(edges))
+        ]
+        return replace(whole, parts=parts, sample=replace(whole.sample, blocks=count))
+
     def __len__(self) -> int:
         return len(self.outcomes)
 
@@ -119,13 +94,35 @@ class Blocks:
                     start += len(tile)
                     progress.advance(start, len(self))
 
+    def select(self, chosen: Bools) -> Self:
+        """The chosen rows alone, each in the block and on the rank where it was. Collective."""
+        parts = [replace(part, rows=ChosenRows(part.rows, chosen[span])) for part, span in self.spans()]
+        outcomes = self.outcomes[chosen]
+        sample = replace(self.sample, rows=self.comm.count(len(outcomes)), events=self.comm.count(outcomes.event.sum()))
+        return replace(self, sample=sample, parts=parts, outcomes=outcomes)
+
+    def every(self, stride: int) -> Bools:
+        """An evenly spaced sample. No pattern in the file can starve it of events. Collective."""
+        chosen = np.zeros(len(self), bool)
+        for kind in (self.outcomes.event, ~self.outcomes.event):
+            rows = np.flatnonzero(kind)
+            chosen[rows[-int(self.comm.before(len(rows), "sum")) % stride :: stride]] = True
+        return chosen
+
     def longest_time(self) -> float:
         """Collective."""
-        return float(self.comm.max(self.outcomes.time.max(initial=0.0)))
+        return self.comm.extent(self.outcomes.time)[1]
 
     def team(self) -> AbstractContextManager[Comm]:
         """The ranks that share this rank's block: itself alone if it holds whole blocks. Collective."""
         return self.comm.team(self.parts[0].block if self.parts else self.sample.blocks)
+
+    def ids(self) -> Array | None:
+        """Of this rank's rows, if every row has one. Collective."""
+        ids = [part.rows.ids() for part in self.parts]
+        if self.comm.any(any(some is None for some in ids)):
+            return None
+        return np.concatenate([np.empty(0, object), *(some for some in ids if some is not None)])
 
     def row_name(self, local_row: int) -> str:
         part, span = next((part, span) for part, span in self.spans() if local_row < span.stop)

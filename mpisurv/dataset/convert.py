@@ -1,4 +1,14 @@
-"""Tables to the HDF5 layout, out of core."""
+"""Tables to the HDF5 layout, out of core.
+
+The work is a chain of SQL views, each made from the one before:
+
+    cells        the columns in use, as the files have them      (table.py)
+    wanted       the rows that meet --where                      (selection.py)
+    kept         those of them with no missing cell              (selection.py)
+    encoded      numbers and level codes, in the order to write  (here)
+
+`judged` and `sorted_out` are `cells` with each row's fate, from which the rows left out are counted.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -107,13 +117,15 @@ def _encode(
         vectors["event"] = f"list_contains($events::VARCHAR[], {table.text(roles.event)})"
         if options.event_value is not None and censored:
             notes.append(f"The event is {roles.event} = {options.event_value}; censored rows have {listed(censored)}.")
+    if options.covariates is None:
+        notes += [f"Column {at} has no name, and is not used." for at in table.unnamed]
     if roles.entry:
         vectors["entry"] = table.number(roles.entry)
     if roles.id:
         vectors["id"] = f"coalesce({table.text(roles.id)}, '')"
     if roles.time and options.min_time:
         [raised] = table.count("kept", [f"{table.number(roles.time)} < '{options.min_time!r}'::DOUBLE"])
-        notes += [raised_note(raised, options.min_time)] if raised else []
+        notes += [raised_note(raised, options.min_time, " of the whole table" * bool(roles.site))] if raised else []
 
     columns = [f'{sql} AS "{name}"' for name, sql in vectors.items()]
     for index, term in enumerate(schema.terms):

@@ -44,7 +44,7 @@ def describe(blocks: Blocks) -> Description:
     return Description(
         blocks.sample,
         blocks.schema,
-        shortest=-float(comm.max(-time.min(initial=np.inf))),
+        shortest=comm.extent(time)[0],
         longest=blocks.longest_time(),
         time_at_risk=float(comm.sum(time.sum() - entry.sum())),
         zero_times=comm.count(np.count_nonzero(time == 0)),

@@ -9,6 +9,7 @@ from mpisurv.schema import MAX_COLUMNS, TableOptions, Term, too_many_columns
 
 MAX_LEVELS = 1000
 MAX_UNASKED_LEVELS = 100
+PLAIN_NUMBERS = "Correct the table (numbers take a decimal point, and no commas)"
 EVENT_CODINGS = (("0", "1"), ("false", "true"), ("no", "yes"))  # (censored, event)
 ALMOST_A_NUMBER = r"[-+<>=~$€£ ]*[0-9][0-9.,'' ]*%?"  # such as <0.1, 3,5 or 12%
 
@@ -46,6 +47,14 @@ def assign_roles(table: Table, options: TableOptions, site: str | None, outcomes
     covariates = options.choose(table.names, table.source)
     if options.covariates is None:
         covariates = [name for name in covariates if name not in (time, event, entry, identifier, site)]
+        unclaimed = {name.casefold(): name for name in covariates if name not in options.categorical}
+        if "entry" in unclaimed:
+            raise InputError(
+                f"Column {unclaimed['entry']!r} looks like late entry, but would be a covariate. "
+                "Give it as --entry, or name it in --covariates or --exclude."
+            )
+        if identifier is None and (identifier := unclaimed.get("id")):
+            covariates.remove(identifier)
     if time and time in (event, entry):
         raise InputError(f"Column {time!r} cannot be both the time and the {'event' if time == event else 'entry'}.")
     if leaked := {time, event} & set(covariates):
@@ -63,10 +72,10 @@ def numeric_columns(table: Table, view: str, roles: Roles) -> set[str]:
     words = dict(zip(names, table.count(view, [table.is_word(name) for name in names]), strict=True))
     for name in filter(words.get, names):
         if name in times:
-            table.refuse(view, table.is_word(name), name, "is not a number", "Correct the table.")
+            table.refuse(view, table.is_word(name), name, "is not a number", PLAIN_NUMBERS + ".")
         numberlike = f"{table.number(name)} IS NOT NULL OR regexp_full_match({table.text(name)}, '{ALMOST_A_NUMBER}')"
         if table.count(view, [numberlike])[0]:
-            remedy = "Correct the table, or give --categorical if the column's values are labels."
+            remedy = f"{PLAIN_NUMBERS}, or give --categorical if the column's values are labels."
             table.refuse(view, table.is_word(name), name, "is not a number", remedy)
     return {name for name in names if not words[name]}
 
@@ -130,6 +139,6 @@ def _meaning(label: str) -> str | float:
 def _as_number(label: str) -> float:
     """Infinity for a word, which so sorts last."""
     try:
-        return float(label) if math.isfinite(float(label)) else math.inf
+        return float(label) if math.isfinite(float(label)) and "_" not in label else math.inf
     except ValueError:
         return math.inf

@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from mpisurv.arrays import Array, Floats, Ints
-from mpisurv.dataset.blocks import tile_rows
+from mpisurv.dataset.rows import tile_rows
 from mpisurv.errors import InputError, listed
 from mpisurv.schema import Schema, Term
 
@@ -47,7 +47,7 @@ def read_header(file: h5py.File, name: str) -> Header:
         return InputError(f"{name} is not laid out as a data file: {problem}. See docs/formats.md.")
 
     version = np.ravel(file.attrs.get("format_version", 1)).tolist()
-    if version != [FORMAT_VERSION]:
+    if version not in ([FORMAT_VERSION], [str(FORMAT_VERSION)]):
         raise InputError(
             f"{name} has format version {version[0]}, and this mpisurv reads {FORMAT_VERSION}. Upgrade it."
         )
@@ -66,18 +66,19 @@ def read_header(file: h5py.File, name: str) -> Header:
             raise malformed(f"/{key} has shape {dataset.shape}, but /x has {rows} rows")
         if key != "id" and dataset.dtype.kind not in "biuf":
             raise malformed(f"/{key} does not hold numbers")
-        if dataset.is_virtual or (dataset.size and not dataset.id.get_storage_size()):
-            raise malformed(f"/{key} is virtual or was never written, and could read silently as zeros")
+        if dataset.is_virtual or not _wholly_written(dataset):
+            raise malformed(f"/{key} is virtual, or part of it was never written, and could read silently as zeros")
     schema = Schema(tuple(Term(column) for column in columns))
     try:
         if "schema" in file.attrs:
             schema = Schema.from_json(_texts(file.attrs["schema"])[0])
         conversion = json.loads(file.attrs.get("conversion", "{}"))
-    except (ValueError, KeyError, TypeError) as error:
+        left_out, notes = dict(conversion.get("left_out", {})), tuple(conversion.get("notes", ()))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise malformed(f"its attributes cannot be understood ({error})") from error
     if schema.columns != columns:
         raise malformed(f"its schema gives the columns {listed(schema.columns)}, but /x has {listed(columns)}")
-    return Header(rows, schema, frozenset(datasets), conversion.get("left_out", {}), tuple(conversion.get("notes", ())))
+    return Header(rows, schema, frozenset(datasets), left_out, notes)
 
 
 @dataclass(frozen=True)
@@ -120,13 +121,13 @@ class StoredRows:
         return np.array(_texts(ids), object) if ids.dtype.kind in "OS" else ids
 
 
-def write_file(path: Path, header: Header, batches: Iterable[Mapping[str, Array]]) -> None:
+def write_file(path: Path, header: Header, batches: Iterable[Mapping[str, Array]], x_type: str = "f8") -> None:
     """Write contiguous, uncompressed datasets from consecutive batches of rows."""
     with h5py.File(path, "w", locking=False, alignment_threshold=4096, alignment_interval=4096) as file:
         file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["schema"] = header.schema.to_json()
         file.attrs["conversion"] = json.dumps({"left_out": header.left_out, "notes": header.notes})
-        x = file.create_dataset("x", (header.rows, len(header.schema.columns)), "f8")
+        x = file.create_dataset("x", (header.rows, len(header.schema.columns)), x_type)
         x.attrs["columns"] = np.array(header.schema.columns, h5py.string_dtype())
         for name in VECTORS.keys() & header.datasets:
             file.create_dataset(name, (header.rows,), VECTORS[name])
@@ -136,6 +137,12 @@ def write_file(path: Path, header: Header, batches: Iterable[Mapping[str, Array]
             for name, values in batch.items():
                 file[name][start:stop] = values
             start = stop
+
+
+def _wholly_written(dataset: h5py.Dataset) -> bool:
+    if dataset.chunks:
+        return dataset.id.get_num_chunks() >= np.prod(-(-np.array(dataset.shape) // dataset.chunks))
+    return bool(dataset.id.get_storage_size() or not dataset.size)
 
 
 def _texts(stored: Array | str) -> list[str]:

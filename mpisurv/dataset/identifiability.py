@@ -11,8 +11,9 @@ CONSTANT = 1e-14  # a spread under this share of the mean is rounding
 LEAVE_OUT = "Leave it out with --exclude."
 
 
-def require_events(events: int, schema: Schema, where: str, remedy: str) -> None:
+def require_events(events: int, schema: Schema, where: str = "the data", remedy: str = "") -> None:
     if events <= (size := len(schema.columns) + 1):
+        remedy = remedy or ("Use fewer covariates." if events else "Check --event and --event-value.")
         raise InputError(
             f"There are too few events in {where}: {events:,}, for {counted(size, 'coefficient')}. {remedy}"
         )
@@ -48,8 +49,7 @@ def require_independent(moments: Moments, schema: Schema, among: str = "", remed
 
 def require_estimable(events: Moments, schema: Schema, everyone: Moments | None = None) -> None:
     """All that a regression on the log times needs of the event rows."""
-    remedy = "Use fewer covariates." if events.rows else "Check --event and --event-value."
-    require_events(events.rows, schema, "the data", remedy)
+    require_events(events.rows, schema)
     require_events_at_every_level(events, schema)
     if everyone:
         require_independent(everyone, schema)

@@ -17,10 +17,10 @@ from mpisurv.dataset.partition import even_split, share_of
 from mpisurv.dataset.validation import check_headers, with_outcomes
 from mpisurv.errors import InputError, listed, writing
 from mpisurv.outcomes import Outcomes
+from mpisurv.output import HDF5_SUFFIXES
 from mpisurv.parallel.comm import Comm
 from mpisurv.schema import Schema, TableOptions
 
-HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
 MAX_BLOCKS = 10_000
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mpisurv.arrays import Array, Floats
+from mpisurv.arrays import Array, Bools, Floats
 from mpisurv.dataset.blocks import Blocks
 from mpisurv.errors import InputError
 from mpisurv.kernels import tiles as kernels
@@ -35,6 +35,12 @@ def part_moments(blocks: Blocks, response: Floats, weightings: Sequence[Array]) 
 def pooled(blocks: Blocks, parts: Sequence[Moments]) -> Moments:
     """The moments of all blocks together. Collective."""
     return sum(parts, Moments.empty(len(blocks.schema.columns))).across(blocks.comm)
+
+
+def event_and_all_moments(blocks: Blocks, response: Floats, event: Bools) -> tuple[Moments, Moments]:
+    """Of the event rows and of all rows, for the cost of one X'X. Collective."""
+    events, censored = (pooled(blocks, parts) for parts in part_moments(blocks, response, [event, ~event]))
+    return events, events + censored
 
 
 def linear_predictor(blocks: Blocks, centre: Floats, slopes: Floats) -> Floats:

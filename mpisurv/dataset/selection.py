@@ -46,7 +46,7 @@ def keep_complete(table: Table, roles: Roles, numeric: set[str], options: TableO
     if incomplete and not options.drop_missing:
         name, others = incomplete[0], len(incomplete) - 1
         remedy = "Give --drop-missing to leave such rows out"
-        remedy += ", or --exclude the column." if name in roles.covariates else "."
+        remedy += ", or --exclude the column." if name in roles.covariates and options.covariates is None else "."
         remedy += f" Cells are also missing in {listed(incomplete[1:])}." if others else ""
         table.refuse("wanted", missing[name], name, "is missing or infinite", remedy)
     reasons = {"empty": '"#empty"', f"not meeting --where {options.where}": 'NOT "#wanted"'}

@@ -4,6 +4,7 @@ import csv
 import glob
 import gzip
 import re
+import zlib
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -48,6 +49,7 @@ class Table:
         self.source = str(paths[0])
         self._files = [self._open(path) for path in paths]
         self.names = [name for name in self._files[0].names if name]  # R and pandas leave row labels unnamed
+        self.unnamed = [at + 1 for at, name in enumerate(self._files[0].names) if not name]
         self._positions = {name: position for position, name in enumerate(self.names)}
         self._stored_as_numbers: set[str] = set()
         self._last_rows: list[int] = []
@@ -58,7 +60,9 @@ class Table:
         except InputError as error:
             if len(self.names) > max(1, len(self._files[0].names) // 2):
                 raise
-            raise InputError(f"{error} The first line must name the columns: remove any title above it.") from error
+            raise InputError(
+                f"{error} The first line must name the columns, between commas, semicolons or tabs: remove any title above it."
+            ) from error
 
     def load(self, names: Sequence[str]) -> None:
         """Copy these columns in. After this the database can reach no other file."""
@@ -78,7 +82,7 @@ class Table:
 
     def number(self, name: str) -> str:
         """SQL for a column as a finite number, or else NULL."""
-        value = f"TRY_CAST({self.cell(name)} AS DOUBLE)"
+        value = self._as_double(name)
         return f"(CASE WHEN isfinite({value}) THEN {value} END)"
 
     def text(self, name: str) -> str:
@@ -89,7 +93,7 @@ class Table:
         """SQL for whether a cell holds something that is not a number."""
         if name in self._stored_as_numbers:
             return "false"
-        return f"({self.cell(name)} IS NOT NULL AND TRY_CAST({self.cell(name)} AS DOUBLE) IS NULL)"
+        return f"({self.cell(name)} IS NOT NULL AND {self._as_double(name)} IS NULL)"
 
     def query(self, sql: str, parameters: Any = None) -> list[tuple[Any, ...]]:
         return self.database.execute(sql, parameters).fetchall()
@@ -112,6 +116,15 @@ class Table:
         index = bisect_left(self._last_rows, row)
         return f"row {row - [0, *self._last_rows][index]} of {self.paths[index]}"
 
+    def _as_double(self, name: str) -> str:
+        cast = f"TRY_CAST({self.cell(name)} AS DOUBLE)"
+        # DuckDB would read the label 1_2 as twelve.
+        return (
+            cast
+            if name in self._stored_as_numbers
+            else f"(CASE WHEN NOT contains({self.cell(name)}, '_') THEN {cast} END)"
+        )
+
     def _open(self, path: Path) -> _File:
         parameters: dict[str, Any] = {"path": glob.escape(str(path.absolute()))}
         with _explained(f"Cannot read {path} as a table"):
@@ -122,7 +135,7 @@ class Table:
                 parameters["separator"], names = _csv_header(path)
                 parameters["columns"] = {f"column{at}": "VARCHAR" for at in range(len(names))}
                 types, scan = ["VARCHAR"] * len(names), READ_CSV
-        names = [name.strip() for name in names]
+        names = ["" if name.startswith("__index_level_") else name.strip() for name in names]
         if not any(names):
             raise InputError(f"{path} has no column names in its first line.")
         if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
@@ -137,7 +150,9 @@ class Table:
         ]
         before = self._last_rows[-1] if index else 0
         empty = (
-            " AND ".join(f"#{at + 1} IS NULL" for at in range(len(file.names))) if file.scan == READ_CSV else "false"
+            " AND ".join(f"#{at + 1} IS NULL" for at in range(len(file.names)))
+            if file.scan == READ_CSV and len(file.names) > 1
+            else "false"
         )
         cells += [f'{before} + row_number() OVER () AS "#row"', f'{empty} AS "#empty"']
         with _explained(f"Cannot read {file.path} as a table"):
@@ -165,12 +180,19 @@ def open_table(paths: Sequence[Path], scratch: Path) -> Iterator[Table]:
 def _explained(what: str) -> Iterator[None]:
     try:
         yield
+    except RuntimeError as error:
+        if "interrupted" in str(error):  # how DuckDB passes on Ctrl-C
+            raise KeyboardInterrupt from error
+        raise
     except UnicodeError as error:
-        raise InputError(f"{what}: it is neither Parquet nor UTF-8 text. Save it as 'CSV UTF-8'.") from error
+        raise InputError(
+            f"{what}: it is neither Parquet nor UTF-8 text. From Excel, save it as 'CSV UTF-8'."
+        ) from error
     except (
         duckdb.InvalidInputException,
         duckdb.IOException,
         gzip.BadGzipFile,
+        zlib.error,
         EOFError,
         PermissionError,
         csv.Error,

@@ -52,8 +52,8 @@ def with_outcomes(blocks: Blocks, time: Floats, event: Floats, entry: Floats | N
     return replace(blocks, schema=schema, sample=sample, outcomes=Outcomes(time, event == 1, entry))
 
 
-def raised_note(rows: int, min_time: float) -> str:
-    return f"--min-time raised the time to {min_time:g} in {counted(rows, 'row')}."
+def raised_note(rows: int, min_time: float, of: str = "") -> str:
+    return f"--min-time raised the time to {min_time:g} in {counted(rows, 'row')}{of}."
 
 
 def require_positive_times(blocks: Blocks) -> None:
@@ -70,6 +70,9 @@ def _difference(one: Header, other: Header) -> str | None:
         if term != twin:
             first, second = (listed(each.levels) if each.levels else "numbers" for each in (term, twin))
             return f"{term.name!r} holds {first} in one, and {second} in the other"
+    first_options, second_options = one.schema.options, other.schema.options
+    if first_options.event == second_options.event and first_options.event_value != second_options.event_value:
+        return f"their --event-value is {first_options.event_value} and {second_options.event_value}"
     return "only one has entry times" if "entry" in one.datasets ^ other.datasets else None
 
 
@@ -78,7 +81,7 @@ def _refuse_late_options(name: str, header: Header, options: TableOptions) -> No
     stored = header.schema.options
     for option in fields(options):
         given, applied = getattr(options, option.name), getattr(stored, option.name)
-        if option.name in ANY_DATA_OPTIONS or not given or given == applied:
+        if option.name in ANY_DATA_OPTIONS or not given or str(given).casefold() == str(applied).casefold():
             continue
         if given == option.name and option.name in header.datasets:
             continue

@@ -73,11 +73,11 @@ def impute(residuals: Floats, event: Bools, nodes: Floats, shape: Floats, means:
 
 
 @kernel(VECTOR, VECTOR, VECTOR, VECTOR, FLOAT, OUT_VECTOR)
-def expect(residuals: Floats, nodes: Floats, shape: Floats, means: Floats, below: float, out: Floats) -> None:
-    """out = the tail mean at each residual, or `below` under the grid."""
+def interpolate(residuals: Floats, nodes: Floats, shape: Floats, values: Floats, below: float, out: Floats) -> None:
+    """out = the nodes' values at each residual, or `below` under the grid."""
     for i in range(len(residuals)):
         if residuals[i] > nodes[0]:
             node, share = _locate(residuals[i], nodes, shape)
-            out[i] = means[node] + share * (means[node + 1] - means[node])
+            out[i] = values[node] + share * (values[node + 1] - values[node])
         else:
             out[i] = below

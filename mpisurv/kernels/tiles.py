@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mpisurv.arrays import Floats
-from mpisurv.kernels.compile import INT, MATRIX, OUT_MATRIX, OUT_VECTOR, VECTOR, kernel
+from mpisurv.arrays import Floats, Ints
+from mpisurv.kernels.compile import INDICES, INT, MATRIX, OUT_MATRIX, OUT_VECTOR, VECTOR, kernel
 
 
 @kernel(MATRIX)
@@ -65,3 +65,12 @@ def squared_lengths(x: Floats, centre: Floats, precision: Floats, out: Floats) -
         for j in range(len(row)):
             total += (row[j] - centre[j]) ** 2 * precision[j]
         out[i] = total
+
+
+@kernel(MATRIX, INDICES, OUT_MATRIX)
+def add_rows_at(x: Floats, slots: Ints, sums: Floats) -> None:
+    """sums[slots[i]] += x[i], for each row i"""
+    for i in range(len(x)):
+        row, total = x[i], sums[slots[i]]
+        for j in range(len(row)):
+            total[j] += row[j]

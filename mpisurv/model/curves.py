@@ -1,12 +1,10 @@
 """From a linear predictor to a survival curve."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
 from mpisurv.arrays import Floats
-from mpisurv.censoring.imputation import ResidualLaw
 
 
 @dataclass(frozen=True)
@@ -17,12 +15,9 @@ class ResidualCurve:
     residuals: Floats  # rising
     surviving: Floats  # from 1, and level after the last residual
 
-    @classmethod
-    def of(cls, law: ResidualLaw, stretch: float) -> Self:
-        steps = np.append(1.0, law.survival)
-        halfway = (steps[:-1] + steps[1:]) / 2  # a node has half its own mass on either side
-        residuals = np.r_[law.nodes[0] - 1e-9, law.nodes, law.nodes[-1] + 1e-9]
-        return cls(stretch, residuals, np.r_[1.0, halfway, steps[-1]])
+    def risk(self, linear_predictor: Floats) -> Floats:
+        """Higher for those predicted to fail sooner. This linear predictor is a log time, so it runs the other way."""
+        return -linear_predictor
 
     def survival(self, linear_predictor: Floats, time: float) -> Floats:
         log_time = np.log(time) if time > 0 else -np.inf

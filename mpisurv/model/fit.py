@@ -10,6 +10,8 @@ from mpisurv.arrays import Floats, Ints
 from mpisurv.dataset.blocks import Sample
 from mpisurv.model.model import Model
 
+Z95 = 1.959963984540054  # a 95% interval reaches this many standard errors each way
+
 
 @dataclass
 class Remarks:
@@ -30,9 +32,11 @@ class Average:
     """How a model was averaged."""
 
     description: str  # of the candidates and the criterion
-    candidates: list[list[str]]  # terms, besides the intercept
+    count: int
+    candidates: list[list[str]]  # terms, besides the intercept; of very many, only the heaviest
     weights: Floats
     largest_model: dict[str, float]
+    largest_model_standard_errors: dict[str, float] | None
 
     def heaviest(self, most: int) -> Ints:
         """The positions, in order, of the heaviest candidates whose weight does not round to zero."""

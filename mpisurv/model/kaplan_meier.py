@@ -49,7 +49,8 @@ def survival_curves(
             curve = kaplan_meier(timeline(outcomes, blocks.comm), level, list(times))
             at_risk = blocks.comm.sum([_at_risk(outcomes, time) for time in times]).astype(np.int64)
             groups.append(Group(label, blocks.comm.count(len(outcomes)), curve, at_risk))
-            if (ended := int(np.argmax(curve.survival == 0))) < len(curve.time) - 1 and curve.survival[ended] == 0:
+            ended = np.count_nonzero(curve.survival)
+            if ended < len(curve.time) - 1 and np.append(1, curve.survival)[ended] > 0.05:
                 warnings.append(
                     f"The curve{f' of {label!r}' if by else ''} falls to zero at {curve.time[ended]:g}, before other "
                     "rows enter, because so few were at risk. Leave out the rows that end that early with --where."

@@ -27,9 +27,8 @@ def in_row_order(blocks: Blocks, linear_predictor: Floats) -> Iterator[tuple[dic
     """On rank 0, each batch's row labels and linear predictors; on the others, nothing. Collective."""
     comm = blocks.comm
     labels = {"row": np.concatenate([np.empty(0, np.int64), *(part.rows.numbers() for part in blocks.parts)])}
-    ids = [part.rows.ids() for part in blocks.parts]
-    if not comm.any(any(some is None for some in ids)):
-        labels["id"] = np.concatenate([np.empty(0, object), *(some for some in ids if some is not None)])
+    if (ids := blocks.ids()) is not None:
+        labels["id"] = ids
     done = 0
     for rank, rows in enumerate(comm.collect(len(blocks))):
         for start in range(0, rows, BATCH_ROWS):

@@ -22,10 +22,11 @@ class Quadratic:
     offset: float
     terms: Ints  # (p,): the term that each column belongs to, or ALWAYS
     variance: float = 1.0  # of the errors: a useless column lowers the loss by about this much
+    rows: int | None = None  # when the loss is a sum of squares, and the variance is just its mean
 
     def loss(self, fits: Floats) -> Floats:
         """Of one fit (p,), or of each of several (M, p)."""
-        return np.sum((fits @ self.gram - 2 * self.cross) * fits, axis=-1) + self.offset
+        return np.vecdot(fits @ self.gram, fits) - 2 * (fits @ self.cross) + self.offset
 
     def descent(self, fits: Floats) -> Floats:
         """cross - gram b, which is minus half the gradient."""
@@ -39,7 +40,7 @@ class Quadratic:
         return replace(self, variance=max(variance, 1e-13 * self.offset, 1e-100))
 
     def with_residual_variance(self, fit: Floats, rows: int) -> Self:
-        return self.with_variance(float(self.loss(fit)) / (rows - len(fit)))
+        return replace(self.with_variance(float(self.loss(fit)) / (rows - len(fit))), rows=rows)
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,12 @@ class Scaling:
         products = moments.weight * np.outer(mean, mean)
         products[1:, 1:] += moments.scatter / np.outer(scale, scale)
         return Quadratic(products[:-1, :-1].copy(), products[-1, :-1], products[-1, -1], np.r_[ALWAYS, self.terms])
+
+    def design(self, x: Floats) -> Floats:
+        """Rows of x in these coordinates."""
+        design = np.ones((len(x), len(self.centre) + 1))
+        np.divide(x - self.centre, self.scale, out=design[:, 1:])
+        return design
 
     def unscaled(self, fit: Floats) -> tuple[float, Floats]:
         """The fitted value at the centre, and the slopes in the user's units."""

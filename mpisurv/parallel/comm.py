@@ -8,7 +8,7 @@ from typing import Any, Literal, NoReturn, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpisurv.arrays import Array, Ints
+from mpisurv.arrays import Array, Floats, Ints
 
 T = TypeVar("T")
 Operation = Literal["sum", "max", "product"]
@@ -30,8 +30,13 @@ class Comm:
     def max(self, local: ArrayLike) -> Array:
         return self.reduce(local, "max")
 
-    def count(self, local: int | np.integer[Any]) -> int:
+    def count(self, local: int | np.integer[Any] | Floats) -> int:
         return int(self.sum(local))
+
+    def extent(self, local: Floats) -> tuple[float, float]:
+        """The least and the greatest of all ranks' values."""
+        least, greatest = self.max([-local.min(initial=np.inf), local.max(initial=-np.inf)])
+        return -float(least), float(greatest)
 
     def any(self, local: bool | np.bool_) -> bool:
         return bool(self.max(int(local)))

@@ -37,6 +37,16 @@ def conversion_report(target: Path, files: Mapping[str, Header], by_site: bool) 
     return Report(text, document | ({"sites": sites} if sites else {}))
 
 
+def simulation_report(target: Path, header: Header, coefficients: Mapping[str, float]) -> Report:
+    columns = header.schema.columns
+    truth = [[name, number(value)] for name, value in coefficients.items()]
+    text = sections(
+        f"Wrote {counted(header.rows, 'row')} of {counted(len(columns), 'column')} to {target}. {header.notes[0]}",
+        table(["Term", "True coefficient"], truth if len(truth) <= 12 else [*truth[:10], ["...", ""], truth[-1]]),
+    )
+    return Report(text, {"output": str(target), "rows": header.rows, "columns": columns, "coefficients": coefficients})
+
+
 def info_report(found: Description, stored_bytes: int) -> Report:
     columns = found.schema.columns
     lines = [

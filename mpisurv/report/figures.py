@@ -48,3 +48,9 @@ def label_rows(axes: Any, labels: list[str]) -> None:
 
 def rows_height(rows: int) -> float:
     return 1.6 + 0.26 * max(rows, 3)
+
+
+def panel_grid(count: int, height: float, width: float) -> dict[str, Any]:
+    """The size and panels of a figure with `count` charts of this size, two abreast."""
+    rows, columns = -(-count // 2), min(count, 2)
+    return {"height": height * rows, "width": width * columns + 0.6, "panels": (rows, columns)}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mpisurv.model.file import save_model
-from mpisurv.model.fit import Average, Fit
+from mpisurv.model.fit import Z95, Average, Fit
 from mpisurv.report import fit_figures
 from mpisurv.report.data import baselines
 from mpisurv.report.formats import sample_keys, write_csv
@@ -38,19 +38,22 @@ def _document(fit: Fit) -> dict[str, Any]:
         "candidates": fit.average.candidates,
         "weights": fit.average.weights,
         "largest_model": fit.average.largest_model,
+        **({"largest_model_standard_errors": errors} if (errors := fit.average.largest_model_standard_errors) else {}),
+        "candidate_count": fit.average.count,
         **fit.remarks.details,
         "assumptions": fit.remarks.assumptions,
     }
 
 
 def _coefficient_columns(fit: Fit) -> dict[str, Any]:
-    coefficients = fit.model.coefficients
+    coefficients, errors = fit.model.coefficients, fit.average.largest_model_standard_errors
     with np.errstate(over="ignore"):
         return {
             "term": list(coefficients),
             "coefficient": list(coefficients.values()),
             "time_ratio": np.append(np.nan, np.exp(fit.model.slopes)),
             "largest_model": list(fit.average.largest_model.values()),
+            **({"largest_model_standard_error": list(errors.values())} if errors else {}),
         }
 
 
@@ -65,14 +68,25 @@ def _text(fit: Fit) -> str:
         ]
         for name, value in model.coefficients.items()
     ]
+    header = ["Term", "Coefficient", "Time ratio", "Largest model"]
+    if errors := fit.average.largest_model_standard_errors:
+        header += ["Std. error", "Its time ratio, 95%"]
+        for row, (name, value) in zip(rows, fit.average.largest_model.items(), strict=True):
+            reach = Z95 * errors[name]
+            row += [
+                number(errors[name], 3),
+                "" if name == INTERCEPT else f"{ratio(value - reach)} to {ratio(value + reach)}",
+            ]
     reading = (
         "A time ratio multiplies the time to the event for each unit of a covariate, or against its baseline "
         f"level: below 1 is sooner. The linear predictor estimates {model.target}."
     )
+    if errors:
+        reading += " Standard errors and intervals belong to the largest model, not to the averaged coefficients."
     return sections(
         heading(fit.title, fit.sample),
         "" if model.converged else "NOT CONVERGED. The numbers below are not estimates; see the warnings.",
-        table(["Term", "Coefficient", "Time ratio", "Largest model"], rows),
+        table(header, rows),
         "\n".join([paragraph(reading), *baselines(model.schema)]),
         _weights(fit.average),
         bullets("Assumed", fit.remarks.assumptions),
@@ -83,7 +97,10 @@ def _text(fit: Fit) -> str:
 def _weights(average: Average) -> str:
     shown = average.heaviest(MOST_WEIGHTS)
     rows = [[f"{average.weights[at]:.3f}", label] for at, label in zip(shown, average.labels(shown), strict=True)]
-    rest, others = 1 - average.weights[shown].sum(), len(average.weights) - len(shown)
+    rest, others = (
+        max(average.weights.sum(), average.count > len(average.weights)) - average.weights[shown].sum(),
+        average.count - len(shown),
+    )
     closing = f"\n  The other {others:,} share {rest:.3f}." if rest >= 0.0005 else ""
     header = "Model" + " (+ adds to the line above)" * any(label.startswith("+ ") for _, label in rows)
     title = paragraph(f"Weights of the {average.description}")

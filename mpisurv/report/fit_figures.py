@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mpisurv.arrays import Floats
-from mpisurv.model.fit import Fit
+from mpisurv.model.fit import Z95, Fit
 from mpisurv.report.figures import figure, label_rows, rows_height
 
 MOST_ROWS = 40
@@ -22,6 +22,16 @@ def draw_coefficients(fit: Fit, path: Path) -> None:
     with figure(path, _titled(fit, title), rows_height(len(shown)) + 0.3) as axes:
         rows = np.arange(len(shown))
         axes.axvline(0, color="black", linewidth=0.8)
+        if errors := fit.average.largest_model_standard_errors:
+            reach = Z95 * np.array(list(errors.values()))[1:] * steps
+            axes.hlines(
+                rows,
+                (largest - reach)[shown],
+                (largest + reach)[shown],
+                color="C7",
+                linewidth=1,
+                label="Largest model's 95% interval",
+            )
         axes.plot(
             largest[shown],
             rows,
@@ -35,12 +45,12 @@ def draw_coefficients(fit: Fit, path: Path) -> None:
         label_rows(axes, [labels[at] for at in shown])
         _ratio_ticks(axes)
         axes.set_xlabel("Time ratio (below 1: the event comes sooner)")
-        axes.figure.legend(loc="outside lower center", ncols=2)
+        axes.figure.legend(loc="outside lower center", ncols=3)
 
 
 def draw_weights(fit: Fit, path: Path) -> None:
     average = fit.average
-    total = len(average.weights)
+    total = average.count
     shown = np.arange(total) if total <= MOST_ROWS else average.heaviest(MOST_ROWS)
     title = "Weights of the candidates" + f": the {len(shown)} heaviest of {total:,}" * (total > MOST_ROWS)
     with figure(path, _titled(fit, title), rows_height(len(shown))) as axes:

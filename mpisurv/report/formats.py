@@ -32,6 +32,12 @@ def to_json(document: Mapping[str, Any]) -> str:
     return json.dumps(_plain(document), indent=2, allow_nan=False)
 
 
+def records(lines: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """Lines of named values as columns. A value that a line lacks is NaN."""
+    names = dict.fromkeys(name for line in lines for name in line)
+    return {name: [line.get(name, math.nan) for line in lines] for name in names}
+
+
 def write_csv(path: Path, batches: Iterable[Columns]) -> None:
     """Batches of the same columns, one under another. NaN becomes an empty cell."""
     with path.open("w", newline="", encoding="utf-8") as file:

@@ -17,9 +17,13 @@ def number(value: float, digits: int = 4) -> str:
     return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value + 0.0:.{digits}g}"
 
 
+def fixed(value: float, decimals: int = 4, sign: str = "") -> str:
+    return "-" if math.isnan(value) else f"{value:{sign}.{decimals}f}"
+
+
 def ratio(log_ratio: float) -> str:
     """exp(log_ratio), with the decimals that it takes to tell it from 1."""
-    if abs(log_ratio) > 6:
+    if not abs(log_ratio) <= 6:
         return number(math.exp(min(log_ratio, 700)))
     decimals = min(max(3, 1 - math.floor(math.log10(abs(log_ratio)))), 8) if log_ratio else 3
     return f"{math.exp(log_ratio):.{decimals}f}"

@@ -12,13 +12,17 @@ from mpisurv.report.layout import bullets, left_out_lines, number, paragraph, se
 from mpisurv.report.report import Report
 
 
-def prediction_report(model: Model, sample: Sample, output: Path, at: Mapping[str, float]) -> Report:
+def prediction_report(model: Model, sample: Sample, output: Path, at: Mapping[str, float], entry_given: bool) -> Report:
     follow_up = f"the longest follow-up, {number(model.follow_up)}"
     notes = [f"linear_predictor estimates {model.target}."]
     if np.isnan(model.curve.median(np.zeros(1))[0]):
         notes.append("median_time is empty, because the model's curves never fall to one half.")
     else:
         notes.append(f"median_extrapolated is 1 where median_time lies past {follow_up}.")
+    if model.schema.options.entry or entry_given:
+        notes.append(
+            "Predictions run from time zero. Given entry at E, survival to T is survival_at_T / survival_at_E."
+        )
     late = [label for label, time in at.items() if time > model.follow_up]
     warnings = [f"Survival at {', '.join(late)} is an extrapolation past {follow_up}."] if late else []
     opening = f"Wrote predictions for {counted(sample.rows, 'row')} to {output}."

@@ -9,17 +9,6 @@ from mpisurv.report.formats import to_json
 
 Files = dict[str, Callable[[Path], None]]  # a writer for each name
 
-# Every file that a result folder may hold. --force replaces these, and touches no others.
-RESULT_FILES = (
-    "summary.json",
-    "model.h5",
-    "coefficients.csv",
-    "coefficients.png",
-    "weights.png",
-    "kaplan_meier.csv",
-    "kaplan_meier.png",
-)
-
 
 @dataclass(frozen=True)
 class Report:

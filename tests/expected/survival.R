@@ -18,7 +18,27 @@ km <- function(formula, data, times) {
 # On the scale of age, everyone enters late.
 by_age <- subset(transform(flchain, exit = age + futime / 365.25), futime > 0)
 
+# A risk score with many ties, on times with many ties.
+scores <- function(data, time) {
+  harrell <- concordance(Surv(years, death) ~ risk, data, reverse = TRUE, timefix = FALSE)
+  uno <- function(...) concordance(Surv(years, death) ~ risk, data, reverse = TRUE, timewt = "n/G2", ...)$concordance
+  weight <- rttright(Surv(years, death) ~ 1, data, times = time + 0.5)
+  case <- data$years <= time & data$death == 1
+  control <- data$years > time
+  ahead <- outer(data$risk[case], data$risk[control], function(a, b) (a > b) + (a == b) / 2)
+  list(
+    pairs = unname(harrell$count[1:3]), harrell = harrell$concordance, harrell_error = sqrt(harrell$var),
+    uno = uno(), uno_to_time = uno(ymax = time),
+    brier = sum(weight * (control - exp(-data$risk / 40))^2) / sum(weight),
+    auc = sum(weight[case] * ahead %*% weight[control]) / sum(weight[case]) / sum(weight[control])
+  )
+}
+tied <- transform(flchain, years = ceiling(futime / 365), risk = age %/% 3)
+late <- concordance(Surv(age, exit, death) ~ flc.grp, by_age, reverse = TRUE, timefix = FALSE)
+
 expected <- list(
+  scores_flchain = scores(tied, 8),
+  concordance_flchain_by_age = list(pairs = unname(late$count[1:3]), harrell_error = sqrt(late$var)),
   km_pbc = km(Surv(time, status == 2) ~ 1, pbc, c(400, 1000, 3000)),
   km_pbc_by_sex = km(Surv(time, status == 2) ~ sex, pbc, c(400, 1000, 3000)),
   km_flchain = km(Surv(futime, death) ~ 1, flchain, c(0, 1000, 5000)),

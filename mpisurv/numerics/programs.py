@@ -1,4 +1,4 @@
-"""The quadratic program behind Mallows and jackknife weights."""
+"""The quadratic programs behind Mallows and jackknife weights."""
 
 import daqp
 import numpy as np
@@ -28,3 +28,21 @@ def simplex_minimum(points: Floats, costs: Floats) -> tuple[Floats, bool]:
     gradient = 2 * points @ (weights @ points) + costs
     duality_gap = weights @ gradient - gradient.min()
     return weights, bool(duality_gap < 1e-5)
+
+
+def box_minimum(gram: Floats, cross: Floats) -> tuple[Floats, bool]:
+    """The weights, each in [0, 1], that minimise weights' gram weights - 2 cross' weights, and whether they do."""
+    if not len(cross):
+        return np.zeros(0), True
+    scale = np.sqrt(np.maximum(np.diag(gram), 1e-12))
+    unit = gram / np.outer(scale, scale)
+    scaled, _, status, _ = daqp.solve(
+        unit, -cross / scale, np.zeros((0, len(scale))), scale, 0 * scale, primal_tol=1e-11
+    )
+    return np.clip(scaled / scale, 0, 1), status > 0
+
+
+def square_root(gram: Floats) -> Floats:
+    """R with R R' = gram, which may be singular."""
+    values, vectors = np.linalg.eigh(gram)
+    return vectors * np.sqrt(np.maximum(values, 0))

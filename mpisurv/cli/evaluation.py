@@ -1,0 +1,86 @@
+"""Commands that measure how well models predict."""
+
+import math
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from mpisurv.averaging.methods import Settings
+from mpisurv.cli.job import Job
+from mpisurv.cli.models import usable_model
+from mpisurv.cli.options import Data, Folder, Force, ModelPath, Seed, split, times
+from mpisurv.errors import Exit, InputError
+from mpisurv.schema import TableOptions
+
+if TYPE_CHECKING:
+    from mpisurv.metrics.comparison import Fitter
+
+MAX_TIMES = 20
+At = Annotated[list[str] | None, Option(metavar="T,...", help="Times for the Brier score, AUC and calibration.")]
+
+
+def score(
+    job: Job,
+    table: TableOptions,
+    model: ModelPath,
+    data: Data,
+    at: At = None,
+    horizon: Annotated[float | None, Option(metavar="H", help="Uno's concordance counts the events up to H.")] = None,
+    output: Folder = None,
+    force: Force = False,
+) -> None:
+    """Score a model: concordance and, at chosen times, the Brier score, AUC and calibration."""
+    from mpisurv.dataset.loading import open_data
+    from mpisurv.metrics import scoring
+    from mpisurv.model.file import model_path
+    from mpisurv.report.scores import scores_report
+
+    if horizon is not None and not horizon > 0:
+        raise InputError(f"--horizon must be a positive number, not {horizon:g}.")
+    labelled, folder = times(at, MAX_TIMES), job.result_folder("scoring", output, force, [model_path(model), *data])
+    fitted = usable_model(job, model, table)
+    with open_data(data, table, job.comm, like=fitted.schema) as rows:
+        scores = scoring.score(fitted, rows, labelled, horizon or math.inf)
+    job.deliver(lambda: scores_report(scores), folder)
+
+
+def compare(
+    job: Job,
+    table: TableOptions,
+    data: Data,
+    methods: Annotated[
+        list[str] | None,
+        Option(metavar="A,B", help="The first is the reference. Add options after colons: rclma:saic:as-published."),
+    ] = None,
+    folds: Annotated[int | None, Option(metavar="K", help="Default: 5, or each site in turn for site files.")] = None,
+    seed: Seed = 1,
+    at: At = None,
+    blocks: Annotated[int | None, Option(metavar="K", help="For os and gei. Default: one for each rank.")] = None,
+    output: Folder = None,
+    force: Force = False,
+) -> int:
+    """Find which method predicts best, on rows held out from the fit."""
+    from mpisurv.dataset.folds import seeded_folds, site_folds
+    from mpisurv.dataset.loading import open_data
+    from mpisurv.metrics import comparison
+    from mpisurv.report.comparison import comparison_report
+
+    fitters = {name: _fitter(name) for name in split(methods)}
+    labelled, folder = times(at, MAX_TIMES), job.result_folder("comparison", output, force, data)
+    with open_data(data, table, job.comm, blocks=blocks) as rows:
+        usual = ("bj", "full", "rc-smma", "rc-sjma") if rows.outcomes.entry is None else ("bj",)
+        held = (
+            site_folds(rows)
+            if rows.sample.sites and folds is None
+            else seeded_folds(rows, 5 if folds is None else folds, seed)
+        )
+        result = comparison.compare(rows, fitters or {name: _fitter(name) for name in usual}, held, labelled)
+    job.deliver(lambda: comparison_report(result), folder)
+    return Exit.OK if all(each.converged for each in result.standings.values()) else Exit.NOT_CONVERGED
+
+
+def _fitter(name: str) -> "Fitter":
+    from mpisurv.averaging.pipeline import averaged_model
+
+    return partial(averaged_model, settings=Settings.from_name(name))

@@ -1,0 +1,88 @@
+"""Commands for the papers' designs and experiments."""
+
+import inspect
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from mpisurv import progress
+from mpisurv.cli.job import Job
+from mpisurv.cli.options import Folder, Force, Seed
+from mpisurv.errors import InputError, require_among
+from mpisurv.output import Output
+from mpisurv.schema import MAX_COLUMNS
+
+DESIGNS = ("distributed", "scalable")
+STUDIES = ("distributed", "nhanes", "scalable", "pbc")
+
+
+def simulate(
+    job: Job,
+    design: Annotated[str, Argument(metavar="DESIGN", help=f"One of {', '.join(DESIGNS)}.")],
+    out: Annotated[Path, Argument(metavar="OUT.h5", help="The file to write.")],
+    rows: Annotated[float, Option(metavar="N", help="Such as 1e6.")] = 8192,
+    columns: Annotated[int | None, Option(metavar="P", min=1, max=MAX_COLUMNS, help="Besides the intercept.")] = None,
+    censored: Annotated[float | None, Option(metavar="SHARE", help="Such as 0.4.")] = None,
+    r2: Annotated[float | None, Option("--r2", metavar="R2", help="For distributed. Default: 0.5.")] = None,
+    example: Annotated[int | None, Option(metavar="1|2|3", help="For scalable. Default: 1.")] = None,
+    float32: Annotated[bool, Option("--float32", help="Store x in half the space.")] = False,
+    seed: Seed = 1,
+    force: Force = False,
+) -> None:
+    """Write simulated data from one of the papers' designs, at any size."""
+    from mpisurv.dataset.hdf5 import Header, write_file
+    from mpisurv.report.data import simulation_report
+    from mpisurv.studies import designs
+    from mpisurv.studies.simulation import simulated_chunks
+
+    require_among("DESIGN", design, DESIGNS)
+    if not (1 <= rows <= 1e12 and rows.is_integer()):
+        raise InputError(f"--rows must be a whole number from 1 to 1e12, not {rows:g}.")
+    make = getattr(designs, design)
+    given = {"columns": columns, "censored": censored, "r2": r2, "example": example}
+    given = {name: value for name, value in given.items() if value is not None}
+    for name in given.keys() - inspect.signature(make).parameters.keys():
+        raise InputError(f"--{name} has no meaning in the {design} design.")
+    chosen = make(**given)
+    note = f"Simulated from the {design} design, with seed {seed}."
+    header = Header(int(rows), designs.schema_of(chosen), frozenset(["x", "time", "event"]), {}, (note,))
+    target = job.reserve(Output.hdf5(out, force), [])
+    with progress.stage("simulating"):
+        chunks = simulated_chunks(chosen, header.rows, seed, job.comm)
+        if job.comm.is_root:
+            with target.staged() as draft:
+                needed = header.rows * (9 + len(header.schema.columns) * (4 if float32 else 8))
+                if needed > (free := shutil.disk_usage(draft.parent).free):
+                    raise InputError(f"{out} would take {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free.")
+                write_file(draft, header, chunks, "f4" if float32 else "f8")
+        else:
+            list(chunks)  # sends this rank's chunks; yields none
+    job.deliver(lambda: simulation_report(out, header, chosen.coefficients))
+
+
+def reproduce(
+    job: Job,
+    study: Annotated[str, Argument(metavar="STUDY", help=f"One of {', '.join(STUDIES)}.")],
+    data: Annotated[Path | None, Argument(metavar="[TABLE]", help="For nhanes: your copy of the data.")] = None,
+    quick: Annotated[bool, Option("--quick", help="A few small replications, to see that it runs.")] = False,
+    replications: Annotated[int | None, Option(metavar="B", min=1, max=100_000, help="Default: the paper's.")] = None,
+    seed: Seed = 1,
+    output: Folder = None,
+    force: Force = False,
+) -> None:
+    """Run one of the papers' experiments, with its replications spread over the ranks."""
+    from mpisurv.studies import distributed, real_data, scalable
+    from mpisurv.studies.study import Plan, study_report
+
+    require_among("STUDY", study, STUDIES)
+    if (study == "nhanes") != (data is not None):
+        raise InputError("The nhanes study, and no other, takes a table. docs/studies.md says how to build it.")
+    plan, folder = (
+        Plan(job.comm, seed, quick, replications),
+        job.result_folder("study", output, force, [data] if data else []),
+    )
+    runs = {"distributed": distributed.run, "scalable": scalable.run, "pbc": real_data.pbc}
+    findings = real_data.nhanes(plan, data) if data else runs[study](plan)
+    job.deliver(lambda: study_report(study, findings, plan), folder)

@@ -1,0 +1,84 @@
+"""Sources of covariate rows, each of which hands them out a tile at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from mpisurv.arrays import Array, Bools, Floats, Ints
+
+TILE_BYTES = 4 << 20  # fits in the last-level cache, and makes a read's overhead negligible
+KEPT_BYTES = 32 << 20
+
+
+def tile_rows(columns: int) -> int:
+    return max(1024, TILE_BYTES // (8 * max(columns, 1)))
+
+
+class Rows(Protocol):
+    """Consecutive rows of covariates, wherever they are kept."""
+
+    def __len__(self) -> int: ...
+
+    def tiles(self) -> Iterator[Floats]:
+        """C-contiguous and not empty. A tile is valid only until the next is asked for."""
+
+    def numbers(self) -> Ints:
+        """What the user calls each row: its number in their table, from 1."""
+
+    def ids(self) -> Array | None: ...
+
+
+@dataclass(frozen=True)
+class ArrayRows:
+    x: Floats
+    first: int = 1
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def tiles(self) -> Iterator[Floats]:
+        step = tile_rows(self.x.shape[1])
+        for start in range(0, len(self), step):
+            yield np.ascontiguousarray(self.x[start : start + step], dtype=np.float64)
+
+    def numbers(self) -> Ints:
+        return np.arange(self.first, self.first + len(self))
+
+    def ids(self) -> None:
+        return None
+
+
+class ChosenRows:
+    """Some of another set of rows. A few are kept in memory after the first pass; many are picked out each time."""
+
+    def __init__(self, source: Rows, chosen: Bools) -> None:
+        self._source, self._chosen, self._count = source, chosen, int(np.count_nonzero(chosen))
+        self._kept: Floats | None = None
+
+    def __len__(self) -> int:
+        return self._count
+
+    def tiles(self) -> Iterator[Floats]:
+        if self._kept is not None:
+            yield from ArrayRows(self._kept).tiles()
+            return
+        start, picked = 0, []
+        for tile in self._source.tiles() if self._count else ():
+            rows = tile[self._chosen[start : start + len(tile)]]
+            start += len(tile)
+            if self._count * tile[0].nbytes <= KEPT_BYTES and 2 * self._count <= len(self._source):
+                picked.append(rows)
+            elif len(rows):
+                yield rows
+        if picked:
+            self._kept = np.concatenate(picked)
+            yield from self.tiles()
+
+    def numbers(self) -> Ints:
+        return self._source.numbers()[self._chosen]
+
+    def ids(self) -> Array | None:
+        ids = self._source.ids()
+        return None if ids is None else ids[self._chosen]

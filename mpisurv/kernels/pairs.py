@@ -1,0 +1,38 @@
+"""Counting pairs in N log N time, with a Fenwick tree."""
+
+import numpy as np
+
+from mpisurv.arrays import Floats, Ints
+from mpisurv.kernels.compile import INDICES, INT, MATRIX, OUT_MATRIX, kernel
+
+
+@kernel(INDICES, INDICES, INDICES, INT, MATRIX, OUT_MATRIX)
+def sum_later(order: Ints, stage: Ints, slot: Ints, slots: int, weights: Floats, out: Floats) -> None:
+    """For each row, sum each of k columns of weights over the rows of a later stage.
+
+    `order` sorts `stage`. out[i] is the k sums over those with a lower slot, then over those with
+    the same slot, then over all of them.
+    """
+    width = weights.shape[1]
+    tree, at_slot, total = np.zeros((slots + 1, width)), np.zeros((slots, width)), np.zeros(width)
+    end = len(order)
+    while end > 0:
+        start = end - 1
+        while start > 0 and stage[order[start - 1]] == stage[order[start]]:
+            start -= 1
+        for row in order[start:end]:
+            for k in range(width):
+                lower, node = 0.0, slot[row]
+                while node > 0:
+                    lower += tree[node, k]
+                    node &= node - 1
+                out[row, k], out[row, width + k], out[row, 2 * width + k] = lower, at_slot[slot[row], k], total[k]
+        for row in order[start:end]:
+            for k in range(width):
+                weight, node = weights[row, k], slot[row] + 1
+                at_slot[slot[row], k] += weight
+                total[k] += weight
+                while node <= slots and weight != 0:
+                    tree[node, k] += weight
+                    node += node & -node
+        end = start

@@ -1,0 +1,41 @@
+"""Predicted against observed survival, in groups of like predictions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpisurv.arrays import Floats
+from mpisurv.censoring.kaplan_meier import kaplan_meier
+from mpisurv.censoring.timeline import timeline
+from mpisurv.outcomes import Outcomes
+from mpisurv.parallel.comm import Comm
+
+MOST_GROUPS, EVENTS_PER_GROUP = 10, 15
+
+
+@dataclass(frozen=True)
+class CalibrationGroup:
+    rows: int
+    predicted: float  # the mean predicted survival
+    observed: float  # Kaplan-Meier, with its 95% limits; NaN if nobody in the group is followed so long
+    lower: float
+    upper: float
+
+
+def calibration(outcomes: Outcomes, survival: Floats, time: float, comm: Comm) -> list[CalibrationGroup]:
+    """Groups of equal size by exact quantiles, with tied predictions together. Collective."""
+    failed = outcomes.event & (outcomes.time <= time)
+    count = int(np.clip(comm.count(failed.sum()) // EVENTS_PER_GROUP, 2, MOST_GROUPS))
+    ranking = timeline(Outcomes(survival, np.ones(len(survival), bool)), comm)
+    middle = ranking.at_rows(ranking.sum_through(ranking.events) - ranking.events / 2)
+    membership = (count * middle / comm.count(len(survival))).astype(np.int64)
+    groups = []
+    for index in range(count):
+        chosen = membership == index
+        if rows := comm.count(chosen.sum()):
+            curve = kaplan_meier(timeline(outcomes[chosen], comm), exact_at=[time])
+            observed = (
+                float(curve.read(column, np.array([time]))[0]) for column in (curve.survival, curve.lower, curve.upper)
+            )
+            groups.append(CalibrationGroup(rows, float(comm.sum(survival[chosen].sum())) / rows, *observed))
+    return groups

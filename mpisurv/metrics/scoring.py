@@ -1,0 +1,65 @@
+"""Every score of one model on one data set."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpisurv import progress
+from mpisurv.arrays import Floats
+from mpisurv.dataset.blocks import Blocks, Sample
+from mpisurv.errors import InputError
+from mpisurv.metrics.calibration import CalibrationGroup, calibration
+from mpisurv.metrics.estimate import Estimate, Influenced
+from mpisurv.metrics.scores import Judge
+from mpisurv.model.model import Model
+
+
+@dataclass(frozen=True)
+class Judged:
+    """One model's scores by name, with what they were made from."""
+
+    scores: dict[str, Influenced]  # concordance, uno_concordance, brier_at_T and auc_at_T
+    pairs: dict[str, int]
+    survival: dict[str, Floats]  # of this rank's rows, at each time
+
+
+@dataclass(frozen=True)
+class Scores:
+    method: str
+    sample: Sample
+    estimates: dict[str, Estimate]
+    pairs: dict[str, int]
+    null_brier: dict[str, float]
+    calibration: dict[str, list[CalibrationGroup]]
+
+
+def judge_model(model: Model, blocks: Blocks, judge: Judge, at: Mapping[str, float], horizon: float = np.inf) -> Judged:
+    """Collective. `at` maps each time's label to its value."""
+    predictor = model.linear_predictor(blocks)
+    risk = model.curve.risk(predictor)
+    concordance = judge.concordance(risk, horizon)
+    scores = {"concordance": concordance.harrell, "uno_concordance": concordance.uno}
+    survival = {label: model.curve.survival(predictor, time) for label, time in at.items()}
+    for label, time in at.items():
+        scores |= {f"brier_at_{label}": judge.brier(survival[label], time), f"auc_at_{label}": judge.auc(risk, time)}
+    return Judged(scores, concordance.pairs, survival)
+
+
+def score(model: Model, blocks: Blocks, at: Mapping[str, float], horizon: float = np.inf) -> Scores:
+    """Collective."""
+    comm = blocks.comm
+    with progress.stage("scoring"):
+        judge = Judge.of(blocks.outcomes, comm)
+        judge.require_follow_up(at)
+        judged = judge_model(model, blocks, judge, at, horizon)
+        if not sum(judged.pairs.values()):
+            raise InputError("There is nothing to score: no event is followed by a row still at risk.")
+        return Scores(
+            model.method,
+            blocks.sample,
+            {name: each.estimate(comm) for name, each in judged.scores.items()},
+            judged.pairs,
+            {label: judge.null_brier(time) for label, time in at.items()},
+            {label: calibration(blocks.outcomes, judged.survival[label], time, comm) for label, time in at.items()},
+        )

@@ -1,0 +1,123 @@
+"""The report on a held-out comparison."""
+
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from mpisurv.metrics.comparison import Comparison
+from mpisurv.model.fit import Z95
+from mpisurv.report.figures import figure, label_rows, panel_grid, rows_height
+from mpisurv.report.formats import records, sample_keys, write_csv
+from mpisurv.report.layout import bullets, fixed, heading, paragraph, sections, table
+from mpisurv.report.report import Report
+from mpisurv.report.scores import READING, calibration_files, estimate_keys, interval, score_title
+
+
+def comparison_report(result: Comparison) -> Report:
+    standings = result.standings
+    reference, first = next(iter(standings.items()))
+    names = list(first.scores)
+    labels = {method: method + " (NOT CONVERGED)" * (not each.converged) for method, each in standings.items()}
+    scores = (
+        [labels[method], *(fixed(each.scores[name].value) for name in names)] for method, each in standings.items()
+    )
+    gaps = [
+        [
+            score_title(name),
+            labels[method],
+            fixed(each.differences[name].value, sign="+"),
+            interval(each.differences[name], "+"),
+            _verdict(name, *each.differences[name].interval),
+        ]
+        for name in names
+        for method, each in standings.items()
+        if method != reference
+    ]
+    by_site = (
+        [fold, *(fixed(each.by_fold["concordance"][at]) for each in standings.values())]
+        for at, fold in enumerate(result.folds)
+    )
+    text = sections(
+        heading(f"Held-out comparison, leaving out {result.held_out}", result.sample),
+        table(["Method", *map(score_title, names)], scores),
+        paragraph(f"{READING} {_best(result)}"),
+        f"Differences from {reference}\n"
+        + table(["Score", "Method", "Difference", "95% interval", ""], gaps, (0, 1, 4))
+        if gaps
+        else "",
+        "Harrell's C at each site\n" + table(["Left out", *standings], by_site)
+        if result.folds[0].startswith("site")
+        else "",
+        bullets("Warnings", result.warnings),
+    )
+    document = {
+        **sample_keys(result.sample),
+        "converged": all(each.converged for each in standings.values()),
+        "folds": result.folds,
+        "reference": reference,
+        "methods": {
+            method: {
+                **estimate_keys(each.scores),
+                "converged": each.converged,
+                "differences": {
+                    name: {"value": gap.value, "interval": gap.interval} for name, gap in each.differences.items()
+                },
+                "by_fold": each.by_fold,
+                "calibration": {label: list(map(asdict, groups)) for label, groups in each.calibration.items()},
+            }
+            for method, each in standings.items()
+        },
+    }
+    lines = [
+        {
+            "method": method,
+            "score": name,
+            **asdict(each.scores[name]),
+            "difference": gap.value,
+            "lower": gap.interval[0],
+            "upper": gap.interval[1],
+        }
+        for method, each in standings.items()
+        for name, gap in each.differences.items()
+    ]
+    files = calibration_files({labels[method]: each.calibration for method, each in standings.items()})
+    files |= {
+        "comparison.csv": lambda path: write_csv(path, [records(lines)]),
+        "comparison.png": partial(_draw, result, labels),
+    }
+    return Report(text, document, result.warnings, files)
+
+
+def _verdict(name: str, lower: float, upper: float) -> str:
+    if not (lower > 0 or upper < 0):
+        return ""
+    return "better" if (lower > 0) != name.startswith("brier") else "worse"
+
+
+def _best(result: Comparison) -> str:
+    settled = {method: each.scores for method, each in result.standings.items() if each.converged}
+    if len(settled) < 2:
+        return ""
+    brier = next(name for name in next(iter(settled.values())) if name.startswith("brier"))
+    ranks = max(settled, key=lambda method: settled[method]["concordance"].value)
+    predicts = min(settled, key=lambda method: settled[method][brier].value)
+    return f"The highest concordance is that of {ranks}, and the lowest {score_title(brier)} that of {predicts}."
+
+
+def _draw(result: Comparison, labels: dict[str, str], path: Path) -> None:
+    reference, first = next(iter(result.standings.items()))
+    names, rows = list(first.scores), np.arange(len(labels))
+    title = f"Held-out differences from {reference}, with 95% intervals"
+    with figure(path, title, **panel_grid(len(names), rows_height(len(rows)), 4.8)) as panels:
+        for axes, name in zip(np.ravel(panels), names, strict=True):
+            gaps = [each.differences[name] for each in result.standings.values()]
+            axes.axvline(0, color="black", linewidth=0.8)
+            axes.errorbar([gap.value for gap in gaps], rows, xerr=[Z95 * gap.standard_error for gap in gaps], fmt="o")
+            label_rows(
+                axes,
+                [f"{labels[method]}  {fixed(each.scores[name].value)}" for method, each in result.standings.items()],
+            )
+            axes.locator_params(axis="x", nbins=5)
+            axes.set_xlabel(f"{score_title(name)} ({'left' if name.startswith('brier') else 'right'} is better)")

@@ -1,0 +1,119 @@
+"""The report on one model's scores, and the calibration figure."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mpisurv.metrics.calibration import CalibrationGroup
+from mpisurv.metrics.estimate import Estimate
+from mpisurv.metrics.scoring import Scores
+from mpisurv.report.figures import figure, panel_grid
+from mpisurv.report.formats import records, sample_keys, write_csv
+from mpisurv.report.layout import fixed, heading, paragraph, sections, table
+from mpisurv.report.report import Files, Report
+
+READING = (
+    "Concordance and AUC run from 0.5 for a coin toss to 1 for a perfect ranking. The Brier score is the mean "
+    "squared error of the predicted survival, so lower is better."
+)
+
+
+def score_title(name: str) -> str:
+    kind, _, time = name.partition("_at_")
+    titles = {"concordance": "Harrell's C", "uno_concordance": "Uno's C", "brier": "Brier", "auc": "AUC"}
+    return titles[kind] + f" at {time}" * bool(time)
+
+
+def interval(estimate: Estimate, sign: str = "") -> str:
+    lower, upper = estimate.interval
+    return "-" if np.isnan(lower) else f"{lower:{sign}.4f} to {upper:{sign}.4f}"
+
+
+def estimate_keys(estimates: Mapping[str, Estimate]) -> dict[str, Any]:
+    errors = {name: each.standard_error for name, each in estimates.items()}
+    return {**{name: each.value for name, each in estimates.items()}, "standard_errors": errors}
+
+
+def scores_report(result: Scores) -> Report:
+    rows = [[score_title(name), fixed(each.value), interval(each)] for name, each in result.estimates.items()]
+    pairs = ", ".join(f"{count:,} {kind}" for kind, count in result.pairs.items())
+    baselines = "".join(
+        f" At {label}, ignoring the covariates would score {fixed(null)}." for label, null in result.null_brier.items()
+    )
+    text = sections(
+        heading(f"Scores of the {result.method} model", result.sample),
+        table(["Score", "Value", "95% interval"], rows),
+        paragraph(f"Pairs: {pairs} in risk. {READING}{baselines}"),
+        *(_calibration_table(label, groups) for label, groups in result.calibration.items()),
+        "On the rows that a model was fitted to, scores flatter it. `mpisurv compare` holds rows out.",
+    )
+    document = {
+        "method": result.method,
+        **sample_keys(result.sample),
+        **estimate_keys(result.estimates),
+        "pairs": result.pairs,
+        "null_brier": result.null_brier,
+        "calibration": {label: list(map(asdict, groups)) for label, groups in result.calibration.items()},
+    }
+    files = calibration_files({result.method: result.calibration}) if result.calibration else {}
+    lines = [{"score": name, **asdict(each)} for name, each in result.estimates.items()]
+    return Report(text, document, files=files | {"scores.csv": lambda path: write_csv(path, [records(lines)])})
+
+
+def calibration_files(methods: Mapping[str, Mapping[str, Sequence[CalibrationGroup]]]) -> Files:
+    lines = [
+        {"method": method, "time": float(label), **asdict(group)}
+        for method, times in methods.items()
+        for label, groups in times.items()
+        for group in groups
+    ]
+    return {
+        "calibration.csv": lambda path: write_csv(path, [records(lines)]),
+        "calibration.png": partial(_draw, methods),
+    }
+
+
+def _calibration_table(label: str, groups: Sequence[CalibrationGroup]) -> str:
+    rows = (
+        [
+            f"{group.rows:,}",
+            fixed(group.predicted, 3),
+            fixed(group.observed, 3),
+            f"{fixed(group.lower, 3)} to {fixed(group.upper, 3)}",
+        ]
+        for group in groups
+    )
+    return f"Calibration: survival at {label}\n" + table(
+        ["Rows", "Predicted", "Observed", "95% interval"], rows, left=()
+    )
+
+
+def _draw(methods: Mapping[str, Mapping[str, Sequence[CalibrationGroup]]], path: Path) -> None:
+    labels = list(next(iter(methods.values())))
+    with figure(
+        path, "Calibration: Kaplan-Meier against predicted survival", **panel_grid(len(labels), 4.8, 5.2)
+    ) as panels:
+        for axes in np.ravel(panels)[len(labels) :]:
+            axes.set_visible(False)
+        for axes, label in zip(np.ravel(panels), labels, strict=False):
+            for method, times in methods.items():
+                _, predicted, observed, lower, upper = np.array(
+                    [list(asdict(group).values()) for group in times[label]]
+                ).T
+                reach = np.abs(np.nan_to_num([observed - lower, upper - observed]))
+                axes.errorbar(
+                    predicted, observed, reach, marker="o", markersize=4, linewidth=1, elinewidth=0.6, label=method
+                )
+            limits = (
+                max(min(axes.get_xlim()[0], axes.get_ylim()[0]), -0.02),
+                min(max(axes.get_xlim()[1], axes.get_ylim()[1]), 1.02),
+            )
+            axes.axline((0, 0), slope=1, color="black", linewidth=0.8, linestyle="--")
+            axes.set(
+                xlabel=f"Predicted survival at {label}", ylabel="Observed, with 95% interval", xlim=limits, ylim=limits
+            )
+        np.ravel(panels)[0].legend(loc="upper left")

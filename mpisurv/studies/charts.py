@@ -1,0 +1,53 @@
+"""The two kinds of figure that studies draw, each with a panel for every setting."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from mpisurv.report.figures import figure, label_rows, panel_grid, rows_height
+from mpisurv.studies.study import Record, grouped
+
+
+def draw_lines(
+    path: Path,
+    lines: Sequence[Record],
+    title: str,
+    x: str,
+    y: str,
+    panels: Sequence[str] = (),
+    series: str = "method",
+    log: str = "",
+) -> None:
+    """`y` against `x`, a line for each of the series. `log` names the axes with a log scale, such as "xy"."""
+    groups = grouped(lines, *panels)
+    with figure(path, title, **panel_grid(len(groups), 4.2, 5.0 if len(groups) > 1 else 7.5)) as charts:
+        for axes, (setting, group) in zip(np.ravel(charts), groups.items(), strict=False):
+            for index, ((name,), points) in enumerate(grouped(group, series).items()):
+                style = {"marker": "os^vD<>p"[index % 8], "linestyle": ("-", "--")[index // 8 % 2], "markersize": 4}
+                axes.plot([point[x] for point in points], [point[y] for point in points], label=name, **style)
+            axes.set(title=_named(panels, setting), xlabel=x, ylabel=y, **{f"{axis}scale": "log" for axis in log})
+            if len(ticks := sorted({line[x] for line in group})) <= 10:
+                axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+                axes.set_xticks([], minor=True)
+        axes.figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
+
+
+def draw_boxes(
+    path: Path, found: Sequence[Record], title: str, value: str, panels: Sequence[str], log: bool = False
+) -> None:
+    """The spread of `value` over replications, a box for each method."""
+    groups = grouped(found, *panels)
+    with figure(
+        path, title, **panel_grid(len(groups), rows_height(len(grouped(found, "method"))) - 0.4, 5.2)
+    ) as charts:
+        for axes, (setting, group) in zip(np.ravel(charts), groups.items(), strict=False):
+            methods = grouped(group, "method")
+            values = [[record[value] for record in records] for records in methods.values()]
+            axes.boxplot(values, positions=range(len(values)), orientation="horizontal", flierprops={"markersize": 2})
+            label_rows(axes, [name for (name,) in methods])
+            axes.set(title=_named(panels, setting), xlabel=value, xscale="log" if log else "linear")
+
+
+def _named(keys: Sequence[str], values: Sequence[object]) -> str:
+    return ", ".join(f"{key} = {value}" for key, value in zip(keys, values, strict=True))

@@ -1,0 +1,104 @@
+"""The papers' simulation designs."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import NormalDist
+from typing import Protocol
+
+import numpy as np
+
+from mpisurv.arrays import Floats
+from mpisurv.errors import InputError
+from mpisurv.outcomes import Outcomes
+from mpisurv.schema import INTERCEPT, Schema, Term
+
+
+@dataclass(frozen=True)
+class Draw:
+    x: Floats
+    outcomes: Outcomes
+    mean: Floats  # the true linear predictor
+
+
+class Design(Protocol):
+    @property
+    def coefficients(self) -> dict[str, float]:
+        """The true ones, of the columns that are seen."""
+
+    def draw(self, random: np.random.Generator, rows: int) -> Draw: ...
+
+
+def schema_of(design: Design) -> Schema:
+    return Schema(tuple(Term(name) for name in design.coefficients if name != INTERCEPT))
+
+
+@dataclass(frozen=True)
+class NormalDesign:
+    """log T = intercept + x'slopes + a normal error, with standard normal x. log C is uniform from 0 up."""
+
+    intercept: float
+    slopes: tuple[float, ...]
+    variance: float
+    censored: float  # the share of rows
+    hidden: int = 0  # the last columns, which no model sees
+
+    def __post_init__(self) -> None:
+        most = 1 - self._log_time.cdf(0)
+        if not 0 <= self.censored < most:
+            raise InputError(f"--censored must be at least 0 and, in this design, below {most:.3f}.")
+
+    @property
+    def coefficients(self) -> dict[str, float]:
+        seen = self.slopes[: len(self.slopes) - self.hidden]
+        return {INTERCEPT: self.intercept, **{f"x{j + 1}": slope for j, slope in enumerate(seen)}}
+
+    @cached_property
+    def censoring_limit(self) -> float:
+        """The c at which P(log T > uniform(0, c)) is the censored share, by bisection."""
+        law, unit = self._log_time, NormalDist()
+
+        def excess(limit: float) -> float:  # E max(log T - limit, 0)
+            z = (limit - law.mean) / law.stdev
+            return law.stdev * (unit.pdf(z) - z * unit.cdf(-z))
+
+        low, high = 1e-9, 1e12
+        while high > low * (1 + 1e-12):
+            middle = math.sqrt(low * high)
+            low, high = (middle, high) if (excess(0) - excess(middle)) / middle > self.censored else (low, middle)
+        return high
+
+    def draw(self, random: np.random.Generator, rows: int) -> Draw:
+        x = random.standard_normal((rows, len(self.slopes)))
+        mean = self.intercept + np.einsum("ij,j", x, self.slopes)  # not BLAS, whose rounding varies with threads
+        log_time = mean + random.normal(0, math.sqrt(self.variance), rows)
+        limit = random.uniform(0, self.censoring_limit, rows)
+        seen = np.ascontiguousarray(x[:, : len(self.slopes) - self.hidden])
+        return Draw(seen, Outcomes(np.exp(np.minimum(log_time, limit)), log_time <= limit), mean)
+
+    @property
+    def _log_time(self) -> NormalDist:
+        return NormalDist(self.intercept, math.sqrt(sum(slope**2 for slope in self.slopes) + self.variance))
+
+
+def distributed(r2: float = 0.5, censored: float = 0.4, columns: int = 49) -> NormalDesign:
+    """The first paper's: coefficient j is 1.5 / j, for the intercept and 49 or more columns, `columns` of them seen."""
+    if not 0.001 <= r2 < 1:
+        raise InputError(f"--r2 must be from 0.001 to below 1, not {r2:g}.")
+    slopes = tuple(1.5 / j for j in range(2, max(columns, 49) + 2))
+    return NormalDesign(1.5, slopes, sum(slope**2 for slope in slopes) * (1 - r2) / r2, censored, len(slopes) - columns)
+
+
+def scalable(example: int = 1, censored: float = 0.35, columns: int | None = None) -> NormalDesign:
+    """The second paper's three examples. With `columns`, the slopes of the first repeat to that length."""
+    designs = {
+        1: (0.9, (0.5, 0.3, 0.5, 0.3), 0.9, 0),
+        2: (math.sqrt(2), (*(math.sqrt(2) / j for j in range(2, 6)), 0.7), 1.0, 1),
+        3: (0.9, (0.6, 0.3), 0.4, 0),
+    }
+    if example not in designs or (columns is not None and example != 1):
+        raise InputError("--example must be 1, 2 or 3, and only example 1 takes --columns.")
+    intercept, slopes, variance, hidden = designs[example]
+    return NormalDesign(
+        intercept, slopes if columns is None else (slopes * columns)[:columns], variance, censored, hidden
+    )

@@ -1,0 +1,49 @@
+"""Fits inside a replication, on one process."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from mpisurv.arrays import Floats
+from mpisurv.averaging.methods import Settings
+from mpisurv.averaging.pipeline import solve
+from mpisurv.dataset.blocks import Blocks
+from mpisurv.dataset.loading import open_data
+from mpisurv.model.fit import Remarks
+from mpisurv.outcomes import Outcomes
+from mpisurv.parallel.comm import SERIAL, Comm
+from mpisurv.schema import Schema, TableOptions
+
+
+@dataclass(frozen=True)
+class Line:
+    """Averaged coefficients, and what it took to find them."""
+
+    intercept: float
+    slopes: Floats
+    converged: bool
+    milliseconds: float
+
+    def __call__(self, x: Floats) -> Floats:
+        return self.intercept + x @ self.slopes
+
+
+def fit_line(blocks: Blocks, method: str) -> Line:
+    """`method` is a name as `compare` takes it, such as gei1:as-published."""
+    started, remarks = time.perf_counter(), Remarks()
+    _, problem, weighed = solve(blocks, Settings.from_name(method), remarks)
+    level, slopes = problem.scaling.unscaled(weighed.averaged)
+    return Line(
+        level - float(problem.scaling.centre @ slopes), slopes, remarks.converged, 1e3 * (time.perf_counter() - started)
+    )
+
+
+def read_whole(path: Path, options: TableOptions, comm: Comm) -> tuple[Floats, Outcomes, Schema]:
+    """A small table, on every rank. Collective."""
+    whole = []
+    if comm.is_root:
+        with open_data([path], options, SERIAL) as blocks:
+            whole.append((np.vstack([x.copy() for _, x in blocks.tiles()]), blocks.outcomes, blocks.schema))
+    return comm.broadcast(whole)[0]

@@ -1,0 +1,125 @@
+"""Both papers' analyses of real data: repeated splits into training and test rows."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from mpisurv.averaging.methods import Settings
+from mpisurv.averaging.pipeline import averaged_model
+from mpisurv.censoring.ipcw import ipc_weights
+from mpisurv.censoring.timeline import timeline
+from mpisurv.dataset.blocks import Blocks
+from mpisurv.errors import InputError
+from mpisurv.metrics.scores import Judge
+from mpisurv.parallel.comm import SERIAL
+from mpisurv.schema import TableOptions
+from mpisurv.studies import distributed, scalable
+from mpisurv.studies.charts import draw_boxes
+from mpisurv.studies.fitting import fit_line, read_whole
+from mpisurv.studies.study import Findings, Plan, Record, Table, summarised
+
+PBC = Path(__file__).with_name("pbc.csv")
+PBC_TERMS = ("edema", "bili", "stage", "albumin", "age", "alk.phos")
+NHANES_TERMS = (
+    "rdw mchc mch age monocyte_count sbp3 sbp1 sbp2 max_inflation_level monocyte_pct basophil_count "
+    "mean_platelet_volume basophil_pct race total_cholesterol hba1c rbc_count"
+)
+NHANES_TEST_ROWS, NHANES_MONTHS = 1000, 96.0
+
+
+def pbc(plan: Plan) -> Findings:
+    """The 276 complete rows. The paper scores against the synthetic response, which depends on the unit of time."""
+    x, outcomes, schema = read_whole(
+        PBC, TableOptions(event="status", event_value="2", id="id", drop_missing=True), plan.comm
+    )
+    schema, columns = schema.keeping(PBC_TERMS)
+    x, response = x[:, columns], ipc_weights(outcomes, timeline(outcomes, SERIAL)) * np.log(outcomes.time)
+
+    def split(random: np.random.Generator) -> Iterator[Record]:
+        for size in (150, 200):
+            training, test = np.split(random.permutation(len(x)), [size])
+            data, judge = (
+                Blocks.from_arrays(x[training], outcomes[training], schema=schema),
+                Judge.of(outcomes[test], SERIAL),
+            )
+            for method in scalable.METHODS:
+                predicted = fit_line(data, method)(x[test])
+                error, concordance = (
+                    np.mean((response[test] - predicted) ** 2),
+                    judge.concordance(-predicted).harrell.value,
+                )
+                yield {"training": size, "method": method, "MSE": error, "concordance": concordance}
+
+    found = plan.replicate("splits", 100, split)
+    lines = summarised(
+        found,
+        ("training", "method"),
+        mean=(np.mean, "MSE"),
+        median=(np.median, "MSE"),
+        sd=(np.std, "MSE"),
+        concordance=(np.mean, "concordance"),
+    )
+    boxes = partial(draw_boxes, found=found, title="PBC, on held-out rows", panels=["training"])
+    return Findings(
+        "Scalable model averaging: the PBC data",
+        [
+            Table(
+                "pbc", "Held-out squared error against the paper's synthetic response, and Harrell's concordance", lines
+            )
+        ],
+        {"mse": partial(boxes, value="MSE"), "concordance": partial(boxes, value="concordance")},
+    )
+
+
+def nhanes(plan: Plan, table: Path) -> Findings:
+    options = TableOptions(
+        time="time_months",
+        covariates=tuple(NHANES_TERMS.split()),
+        categorical=("race",),
+        where="time_months > 0",
+        drop_missing=True,
+    )
+    x, outcomes, schema = read_whole(table, options, plan.comm)
+    if len(x) < 3 * NHANES_TEST_ROWS:
+        raise InputError(f"{table} has {len(x):,} complete rows, too few for this study. See docs/studies.md.")
+    methods = [
+        (1, "full"),
+        *((count, method) for count in (2, 3) for method in distributed.METHODS[1:5]),
+        (1, "rc-smma"),
+        (1, "bj"),
+    ]
+
+    def split(random: np.random.Generator) -> Iterator[Record]:
+        test, training = np.split(random.permutation(len(x)), [NHANES_TEST_ROWS])
+        judge, held_out = Judge.of(outcomes[test], SERIAL), Blocks.from_arrays(x[test], outcomes[test], schema=schema)
+        for count, method in methods:
+            model = averaged_model(
+                Blocks.in_blocks(x[training], outcomes[training], count, schema), Settings.from_name(method)
+            )
+            predicted = model.linear_predictor(held_out)
+            yield {
+                "method": method + f", K = {count}" * (count > 1),
+                "MSPE": np.mean((np.log(held_out.outcomes.time) - predicted) ** 2),
+                "concordance": judge.concordance(-predicted).harrell.value,
+                "Brier": judge.brier(model.curve.survival(predicted, NHANES_MONTHS), NHANES_MONTHS).value,
+                "diverged": not model.converged,
+            }
+
+    found = plan.replicate("splits", 100, split)
+    means = {name: (np.mean, name) for name in ("MSPE", "concordance", "Brier", "diverged")}
+    caption = (
+        f"{len(x):,} rows. Held-out means: squared error against the observed log times, Harrell's concordance, the "
+        f"Brier score at {NHANES_MONTHS:g} months, and the share of fits that did not converge"
+    )
+    boxes = partial(draw_boxes, found=found, title="NHANES, on held-out rows", panels=[])
+    return Findings(
+        "Distributed model averaging: the NHANES data",
+        [Table("nhanes", caption, summarised(found, ["method"], **means, median_MSPE=(np.median, "MSPE")))],
+        {
+            "mspe": partial(boxes, value="MSPE", log=True),
+            "concordance": partial(boxes, value="concordance"),
+            "brier": partial(boxes, value="Brier"),
+        },
+    )

@@ -1,0 +1,112 @@
+"""The second paper's simulations: averaging over singular components against averaging over subsets."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+
+import numpy as np
+
+from mpisurv.averaging.candidates import MAX_SUBSET_TERMS
+from mpisurv.averaging.components import raw_components
+from mpisurv.averaging.methods import Settings
+from mpisurv.averaging.pipeline import solve
+from mpisurv.dataset.blocks import Blocks
+from mpisurv.model.fit import Remarks
+from mpisurv.studies import designs
+from mpisurv.studies.charts import draw_boxes, draw_lines
+from mpisurv.studies.fitting import fit_line
+from mpisurv.studies.study import Findings, Plan, Record, Table, summarised, widened
+
+NINE = ("rc-sjma", "rc-smma", "rclma", "wlsma", "rclma:saic", "rclma:sbic", "rclma:equal", "rclma:aic", "rclma:bic")
+PUBLISHED = tuple(f"{method}:as-published" for method in NINE)
+METHODS = (*PUBLISHED, "rc-sjma", "rc-smma", "bj")
+
+
+def run(plan: Plan) -> Findings:
+    errors = plan.replicate("examples 1 and 2", 200, _errors)
+    ratios = plan.replicate(
+        "example 3", 100, partial(_loss_ratios, (100, 400) if plan.quick else (100, 200, 400, 800, 1600))
+    )
+    timings = plan.replicate("timing", 5, partial(_timings, (4, 8) if plan.quick else (5, 8, 10, 12, 15, 18, 20)))
+    means = [
+        line | {"setting": f"n={line['n']},{line['censored']:.0%}"}
+        for line in summarised(errors, ("example", "method", "n", "censored"), MSE=(np.mean, "MSE"))
+    ]
+    mean_ratios = summarised(ratios, ("n", "method"), ratio=(np.mean, "ratio"), median=(np.median, "ratio"))
+    times = summarised(timings, ("method", "p"), ms=(np.median, "ms"))
+    tables = [
+        Table(
+            f"example-{example}",
+            f"Example {example}: mean squared error against the true mean, by rows and censoring",
+            widened([line for line in means if line["example"] == example], ["method"], "setting", "MSE"),
+        )
+        for example in (1, 2)
+    ]
+    figures = {
+        f"example-{example}": partial(
+            draw_boxes,
+            found=[record for record in errors if record["example"] == example],
+            title=f"Example {example}",
+            value="MSE",
+            panels=["n", "censored"],
+            log=True,
+        )
+        for example in (1, 2)
+    }
+    ratio_title = "Example 3: the loss over the least loss in the box"
+    return Findings(
+        "Scalable model averaging: the paper's simulations",
+        [
+            *tables,
+            Table("example-3", ratio_title, mean_ratios),
+            Table(
+                "milliseconds", "Median milliseconds for a fit of 300 rows, by p", widened(times, ["method"], "p", "ms")
+            ),
+        ],
+        {
+            **figures,
+            "example-3": partial(draw_lines, lines=mean_ratios, title=ratio_title, x="n", y="ratio", log="x"),
+            "milliseconds": partial(
+                draw_lines, lines=times, title="Time for a fit of 300 rows", x="p", y="ms", log="y"
+            ),
+        },
+    )
+
+
+def _errors(random: np.random.Generator) -> Iterator[Record]:
+    for example, rows, censored in product((1, 2), (100, 200), (0.35, 0.5)):
+        drawn = designs.scalable(example, censored).draw(random, rows)
+        data = Blocks.from_arrays(drawn.x, drawn.outcomes)
+        for method in METHODS:
+            error = np.mean((fit_line(data, method)(drawn.x) - drawn.mean) ** 2)
+            yield {"example": example, "n": rows, "censored": censored, "method": method, "MSE": error}
+
+
+def _loss_ratios(sizes: tuple[int, ...], random: np.random.Generator) -> Iterator[Record]:
+    for rows in sizes:
+        drawn = designs.scalable(3, 0.5).draw(random, rows)
+        for method in PUBLISHED[:2]:
+            _, problem, weighed = solve(
+                Blocks.from_arrays(drawn.x, drawn.outcomes), Settings.from_name(method), Remarks()
+            )
+            components = raw_components(problem.loss, problem.scaling)
+            vectors = problem.scaling.design(drawn.x) @ components.basis
+            best = np.clip(drawn.mean @ vectors / components.effects, 0, 1)  # the vectors are orthonormal
+            ours, least = (
+                np.sum((vectors @ (weights * components.effects) - drawn.mean) ** 2)
+                for weights in (weighed.weights, best)
+            )
+            yield {"n": rows, "method": method, "ratio": ours / least}
+
+
+def _timings(sizes: tuple[int, ...], random: np.random.Generator) -> Iterator[Record]:
+    """p counts the intercept."""
+    for size in sizes:
+        drawn = designs.scalable(1, 0.35, size - 1).draw(random, 300)
+        for method in PUBLISHED:
+            if size - 1 <= MAX_SUBSET_TERMS or method.split(":")[1] != "as-published" or method.startswith("rc-"):
+                yield {
+                    "p": size,
+                    "method": method,
+                    "ms": fit_line(Blocks.from_arrays(drawn.x, drawn.outcomes), method).milliseconds,
+                }

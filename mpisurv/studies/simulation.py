@@ -1,0 +1,27 @@
+"""Writing a design at any size, a chunk at a time."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from mpisurv import progress
+from mpisurv.arrays import Array
+from mpisurv.dataset.rows import tile_rows
+from mpisurv.parallel.comm import Comm
+from mpisurv.studies.designs import Design
+
+
+def simulated_chunks(design: Design, rows: int, seed: int, comm: Comm) -> Iterator[dict[str, Array]]:
+    """On rank 0, the chunks in order; on the others, nothing. Collective.
+
+    Ranks draw chunks in turn. Each chunk is seeded by its number, so the ranks do not matter.
+    """
+    size = tile_rows(max(len(design.coefficients), 50))
+    for first in range(0, rows, size * comm.size):
+        start, chunk = first + size * comm.rank, None
+        if start < rows:
+            drawn = design.draw(np.random.default_rng([seed, start // size]), min(size, rows - start))
+            chunk = {"x": drawn.x, "time": drawn.outcomes.time, "event": drawn.outcomes.event}
+        for rank in range(comm.size):  # one at a time, so that rank 0's memory does not grow with the ranks
+            yield from filter(None, comm.to_root(chunk if rank == comm.rank else None))
+        progress.advance(min(first + size * comm.size, rows), rows)

@@ -1,0 +1,107 @@
+"""What all studies share: replications spread over ranks, and the tables made from them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mpisurv import progress
+from mpisurv.parallel.comm import Comm
+from mpisurv.report.formats import records, write_csv
+from mpisurv.report.layout import number, paragraph, sections, table
+from mpisurv.report.report import Files, Report
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Plan:
+    comm: Comm
+    seed: int
+    quick: bool  # a few small replications, to see that a study runs
+    replications: int | None = None  # in place of the study's own number
+
+    def replicate(self, name: str, usual: int, run: Callable[[np.random.Generator], Iterable[Record]]) -> list[Record]:
+        """Every replication's records, in order. Collective.
+
+        A replication runs whole on one rank, and is seeded by its number, so the ranks do not matter.
+        """
+        count, comm = self.replications or (3 if self.quick else usual), self.comm
+        mine = {}
+        with progress.stage(name):
+            for index in range(comm.rank, count, comm.size):
+                with progress.watched(progress.Monitor()):  # the bar counts replications, not their passes
+                    found = run(np.random.default_rng([self.seed, index, *name.encode()]))
+                    mine[index] = [{"replication": index + 1, **record} for record in found]
+                progress.advance(min(index + comm.size, count), count)
+            done = {index: found for some in comm.collect(mine) for index, found in some.items()}
+        return [record for index in range(count) for record in done[index]]
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    caption: str
+    lines: list[Record]
+
+
+@dataclass(frozen=True)
+class Findings:
+    title: str
+    tables: list[Table]
+    figures: dict[str, Callable[[Path], None]] = field(default_factory=dict)
+
+
+def grouped(found: Sequence[Record], *keys: str) -> dict[tuple[Any, ...], list[Record]]:
+    groups = defaultdict(list)
+    for record in found:
+        groups[tuple(record[key] for key in keys)].append(record)
+    return groups
+
+
+def summarised(
+    found: Sequence[Record], keys: Sequence[str], **columns: tuple[Callable[[Any], Any], str]
+) -> list[Record]:
+    """One line for each combination of the keys. A column is a statistic of one field, such as (np.mean, "mse")."""
+    return [
+        dict(zip(keys, values, strict=True))
+        | {
+            name: float(statistic([record[source] for record in group]))
+            for name, (statistic, source) in columns.items()
+        }
+        for values, group in grouped(found, *keys).items()
+    ]
+
+
+def widened(lines: Sequence[Record], keys: Sequence[str], across: str, value: str) -> list[Record]:
+    """One line for each combination of the keys, with a column for each value of `across`."""
+    return [
+        dict(zip(keys, values, strict=True)) | {str(line[across]): line[value] for line in group}
+        for values, group in grouped(lines, *keys).items()
+    ]
+
+
+def study_report(study: str, findings: Findings, plan: Plan) -> Report:
+    def cell(value: Any) -> str:
+        return number(value, 3) if isinstance(value, float) else str(value)
+
+    def shown(each: Table) -> str:
+        columns = records(each.lines)
+        left = [at for at, values in enumerate(columns.values()) if isinstance(values[0], str)]
+        lines = ([cell(value) for value in line] for line in zip(*columns.values(), strict=True))
+        return f"{paragraph(each.caption)}\n{table(list(columns), lines, left)}"
+
+    warnings = ["This was a --quick run. It shows that the study works, and its numbers mean little."] * plan.quick
+    files: Files = {f"figure-{name}.png": draw for name, draw in findings.figures.items()}
+    files |= {f"table-{each.name}.csv": partial(write_csv, batches=[records(each.lines)]) for each in findings.tables}
+    document = {
+        "study": study,
+        "seed": plan.seed,
+        "ranks": plan.comm.size,
+        "tables": {each.name: each.lines for each in findings.tables},
+    }
+    return Report(sections(findings.title, *map(shown, findings.tables), *warnings), document, warnings, files)

@@ -1,0 +1,59 @@
+"""Standard errors of the default method's largest model."""
+
+import literal
+import numpy as np
+import pytest
+from samples import SIX, fit, simulated
+
+from mpisurv.averaging import standard_errors
+
+SLOPES = np.array([1.0, 0.3, 0.0, -0.5])
+
+
+def errors_of(*data):
+    return np.array(list(fit(*data).average.largest_model_standard_errors.values()))
+
+
+@pytest.mark.parametrize(("rows", "censored", "late"), [(500, 0.4, False), (2000, 0.9, False), (1000, 0.4, True)])
+def test_intervals_cover(rows, censored, late):
+    covered = []
+    for seed in range(300):
+        random = np.random.default_rng(seed)
+        x = random.standard_normal((rows, 4))
+        x[:, 1], x[:, 3] = x[:, 1] + x[:, 0], x[:, 3] > 0.5
+        y, limit = x @ SLOPES + random.standard_normal(rows), random.normal(0, 1.5, rows)
+        limit += np.quantile(y - limit, 1 - censored)
+        time, entry = np.exp(np.minimum(y, limit)), random.exponential(0.5, rows) * late
+        seen = entry < time
+        found = fit(x[seen], time[seen], (y <= limit)[seen], entry[seen] if late else None).average
+        estimates, errors = (
+            np.array(list(named.values()))[1:] for named in (found.largest_model, found.largest_model_standard_errors)
+        )
+        covered.append(np.abs(estimates - SLOPES) < 1.96 * errors)
+    assert 0.92 <= np.mean(covered) <= 0.97
+
+
+def test_without_censoring_they_are_those_of_least_squares():
+    x, time, _ = simulated(4000, SLOPES)
+    design, y = literal.with_ones(x + 2), np.log(time)
+    residuals = y - design @ literal.least_squares(design, y)
+    spread = np.linalg.solve(design.T @ design, design.T * residuals)
+    assert errors_of(x + 2, time, np.ones(4000, bool)) == pytest.approx(np.linalg.norm(spread, axis=1), rel=0.08)
+
+
+def test_they_follow_the_columns_and_ignore_the_ranks(on, pbc):
+    serial = on[1].json("average", pbc, *SIX)["largest_model_standard_errors"]
+    backwards = ",".join(reversed(SIX[1].split(",")))
+    assert on[3].json("average", pbc, "--covariates", backwards)["largest_model_standard_errors"] == pytest.approx(
+        serial, rel=1e-6
+    )
+
+
+@pytest.mark.parametrize("rare", [False, True])
+def test_a_subsample_gives_nearly_those_of_all_rows(monkeypatch, rare):
+    x, time, event = simulated(100_000, SLOPES)
+    if rare:
+        x[:, 2] = np.arange(100_000) % 9001 == 0
+    sampled = errors_of(x, time, event)
+    monkeypatch.setattr(standard_errors, "SAMPLE_EVENTS", 10**9)
+    assert sampled == pytest.approx(errors_of(x, time, event), rel=0.04)
