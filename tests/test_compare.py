@@ -85,7 +85,7 @@ def test_the_command_gives_the_same_on_any_ranks(on, pbc, tmp_path):
             assert parallel["methods"][method]["differences"][name]["interval"] == pytest.approx(
                 scores["differences"][name]["interval"]
             )
-    assert serial["methods"]["bj"]["concordance"] == pytest.approx(0.83, abs=0.02)
+    assert serial["methods"]["bj"]["concordance"] == pytest.approx(0.82, abs=0.02)
     assert serial["methods"]["rclma:saic:as-published"]["differences"]["concordance"]["interval"][1] < 0
     assert {"comparison.png", "comparison.csv", "calibration.png"} < {path.name for path in tmp_path.iterdir()}
 

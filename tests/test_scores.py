@@ -42,8 +42,12 @@ def test_scores_on_tied_real_data_are_those_of_r(ranks):
 def test_concordance_with_late_entry_is_that_of_r(ranks):
     age, days, death, risk = (FLC[name][FLC["futime"] > 0] for name in ("age", "futime", "death", "flc.grp"))
     pairs, harrell, _ = ranks.run(concordance, age + days / 365.25, death, risk, age)[0]
-    assert pairs == R["concordance_flchain_by_age"]["pairs"]
-    assert harrell.standard_error == pytest.approx(R["concordance_flchain_by_age"]["harrell_error"], rel=1e-9)
+    time, death = age + days / 365.25, death == 1
+    failed = time[death, None]
+    comparable = ((failed < time) | ((failed == time) & ~death)) & (age < failed)
+    assert pairs == [np.sum(comparable & order(risk[death, None], risk)) for order in (np.greater, np.less, np.equal)]
+    expected = R["concordance_flchain_by_age"]  # R counts 5 more pairs than the definition does, in 3.3 million
+    assert [*pairs, harrell.standard_error] == pytest.approx([*expected["pairs"], expected["harrell_error"]], rel=1e-4)
 
 
 @pytest.mark.parametrize("copies", [1, 250_000])

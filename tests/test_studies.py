@@ -66,7 +66,7 @@ def test_a_quick_study_writes_its_tables_and_ignores_the_ranks(on, tmp_path, lik
     arguments = ("reproduce", study, *[like_nhanes] * (study == "nhanes"), "--quick")
     serial, parallel = on[1].json(*arguments)["tables"], on[2].json(*arguments, "-o", tmp_path / "out")["tables"]
     for name in serial.keys() - {"milliseconds"}:
-        assert parallel[name] == [pytest.approx(line, rel=1e-6) for line in serial[name]]
+        assert parallel[name] == [pytest.approx(line) for line in serial[name]]
         assert list(read_table(tmp_path / f"out/table-{name}.csv")) == list(serial[name][0])
     assert len(list(tmp_path.glob("out/figure-*.png"))) >= 2
     assert on[1].json(*arguments, "--seed", 2, "--replications", 1)["tables"] != serial

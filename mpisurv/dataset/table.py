@@ -61,7 +61,8 @@ class Table:
             if len(self.names) > max(1, len(self._files[0].names) // 2):
                 raise
             raise InputError(
-                f"{error} The first line must name the columns, between commas, semicolons or tabs: remove any title above it."
+                f"{error} The first line must name the columns, between commas, semicolons or tabs: "
+                "remove any title above it."
             ) from error
 
     def load(self, names: Sequence[str]) -> None:

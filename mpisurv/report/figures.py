@@ -54,3 +54,15 @@ def panel_grid(count: int, height: float, width: float) -> dict[str, Any]:
     """The size and panels of a figure with `count` charts of this size, two abreast."""
     rows, columns = -(-count // 2), min(count, 2)
     return {"height": height * rows, "width": width * columns + 0.6, "panels": (rows, columns)}
+
+
+def log_scale(axes: Any, which: str) -> None:
+    """Put the "x" or "y" axis on a log scale, with ticks as plain numbers."""
+    from matplotlib.ticker import LogLocator, NullFormatter
+
+    axes.set(**{f"{which}scale": "log"})
+    axis = getattr(axes, f"{which}axis")
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 150 else (1,)))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(NullFormatter())

@@ -101,7 +101,7 @@ def _weights(average: Average) -> str:
         max(average.weights.sum(), average.count > len(average.weights)) - average.weights[shown].sum(),
         average.count - len(shown),
     )
-    closing = f"\n  The other {others:,} share {rest:.3f}." if rest >= 0.0005 else ""
+    closing = f"\n  The other {others:,} add up to {rest:.3f}." if rest >= 0.0005 else ""
     header = "Model" + " (+ adds to the line above)" * any(label.startswith("+ ") for _, label in rows)
     title = paragraph(f"Weights of the {average.description}")
     return f"{title}\n{table(['Weight', header], rows, left=(1,))}{closing}"

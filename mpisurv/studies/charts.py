@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mpisurv.report.figures import figure, label_rows, panel_grid, rows_height
+from mpisurv.report.figures import figure, label_rows, log_scale, panel_grid, rows_height
 from mpisurv.studies.study import Record, grouped
 
 
@@ -26,11 +26,13 @@ def draw_lines(
             for index, ((name,), points) in enumerate(grouped(group, series).items()):
                 style = {"marker": "os^vD<>p"[index % 8], "linestyle": ("-", "--")[index // 8 % 2], "markersize": 4}
                 axes.plot([point[x] for point in points], [point[y] for point in points], label=name, **style)
-            axes.set(title=_named(panels, setting), xlabel=x, ylabel=y, **{f"{axis}scale": "log" for axis in log})
+            axes.set(title=_named(panels, setting), xlabel=x, ylabel=y)
+            for which in log:
+                log_scale(axes, which)
             if len(ticks := sorted({line[x] for line in group})) <= 10:
                 axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
                 axes.set_xticks([], minor=True)
-        axes.figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
+        axes.figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
 
 
 def draw_boxes(
@@ -46,7 +48,9 @@ def draw_boxes(
             values = [[record[value] for record in records] for records in methods.values()]
             axes.boxplot(values, positions=range(len(values)), orientation="horizontal", flierprops={"markersize": 2})
             label_rows(axes, [name for (name,) in methods])
-            axes.set(title=_named(panels, setting), xlabel=value, xscale="log" if log else "linear")
+            axes.set(title=_named(panels, setting), xlabel=value)
+            if log:
+                log_scale(axes, "x")
 
 
 def _named(keys: Sequence[str], values: Sequence[object]) -> str:

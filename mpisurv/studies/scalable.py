@@ -32,7 +32,11 @@ def run(plan: Plan) -> Findings:
         line | {"setting": f"n={line['n']},{line['censored']:.0%}"}
         for line in summarised(errors, ("example", "method", "n", "censored"), MSE=(np.mean, "MSE"))
     ]
-    mean_ratios = summarised(ratios, ("n", "method"), ratio=(np.mean, "ratio"), median=(np.median, "ratio"))
+    # The box can hold the truth, and then the least loss is zero. So the paper's mean of ratios is infinite.
+    losses = summarised(
+        ratios, ("n", "method"), loss=(np.mean, "loss"), least=(np.mean, "least"), median_ratio=(np.median, "ratio")
+    )
+    mean_ratios = [line | {"ratio": line["loss"] / line["least"]} for line in losses]
     times = summarised(timings, ("method", "p"), ms=(np.median, "ms"))
     tables = [
         Table(
@@ -53,7 +57,7 @@ def run(plan: Plan) -> Findings:
         )
         for example in (1, 2)
     }
-    ratio_title = "Example 3: the loss over the least loss in the box"
+    ratio_title = "Example 3: the mean loss over the mean least loss in the box"
     return Findings(
         "Scalable model averaging: the paper's simulations",
         [
@@ -96,7 +100,7 @@ def _loss_ratios(sizes: tuple[int, ...], random: np.random.Generator) -> Iterato
                 np.sum((vectors @ (weights * components.effects) - drawn.mean) ** 2)
                 for weights in (weighed.weights, best)
             )
-            yield {"n": rows, "method": method, "ratio": ours / least}
+            yield {"n": rows, "method": method, "loss": ours, "least": least, "ratio": ours / max(least, 1e-12)}
 
 
 def _timings(sizes: tuple[int, ...], random: np.random.Generator) -> Iterator[Record]:
