@@ -45,10 +45,7 @@ class Output:
     @contextmanager
     def staged(self) -> Iterator[Path]:
         """A path to write to, in a scratch folder. It takes the output's place if all goes well."""
-        with (
-            writing(self.path),
-            tempfile.TemporaryDirectory(prefix=".mpisurv-", dir=self._nearest_folder()) as scratch,
-        ):
+        with writing(self.path), tempfile.TemporaryDirectory(prefix=".mpisurv-", dir=self._nearest_folder()) as scratch:
             draft = Path(scratch, "draft")
             if self.patterns:
                 draft.mkdir()

@@ -28,6 +28,7 @@ class TableOptions:
     where: str | None = None
     drop_missing: bool = False
     min_time: float | None = None
+    strata: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.min_time is not None and not 0 < self.min_time < math.inf:
@@ -44,6 +45,7 @@ class TableOptions:
     def choose(self, offered: Sequence[str], source: str) -> list[str]:
         """The covariates that --covariates and --exclude leave of those offered, in the user's order."""
         excluded = {find_column(name, offered, source) for name in self.exclude}
+        excluded |= {name for name in offered if name.casefold() in map(str.casefold, self.strata)}
         wanted = offered if self.covariates is None else self.covariates
         return [found for name in wanted if (found := find_column(name, offered, source)) not in excluded]
 
@@ -66,6 +68,7 @@ class Term:
 class Schema:
     terms: tuple[Term, ...]
     options: TableOptions = field(default_factory=TableOptions)
+    strata: tuple[str, ...] | None = None  # their labels
 
     def __post_init__(self) -> None:
         columns = self.columns
@@ -120,14 +123,12 @@ class Schema:
             covariates=tuple(self.names),
             categorical=tuple(term.name for term in self.terms if term.levels),
             min_time=given.min_time or mine.min_time,
+            strata=mine.strata if self.strata else (),
         )
 
     def keeping(self, names: Sequence[str]) -> tuple[Self, list[int]]:
         """The schema of these terms alone, and where its columns lie in this one."""
-        terms, spans = (
-            dict(zip(self.names, self.terms, strict=True)),
-            dict(zip(self.names, self.spans, strict=True)),
-        )
+        terms, spans = (dict(zip(self.names, self.terms, strict=True)), dict(zip(self.names, self.spans, strict=True)))
         kept = replace(self, terms=tuple(terms[name] for name in names))
         return kept, [position for name in names for position in spans[name]]
 
@@ -137,7 +138,8 @@ class Schema:
     @classmethod
     def from_json(cls, text: str) -> Self:
         stored = json.loads(text, object_hook=_with_tuples)
-        return cls(tuple(Term(**term) for term in stored["terms"]), TableOptions(**stored.get("options", {})))
+        terms = tuple(Term(**term) for term in stored["terms"])
+        return cls(terms, TableOptions(**stored.get("options", {})), stored.get("strata"))
 
 
 def find_column(name: str, offered: Sequence[str], source: str) -> str:

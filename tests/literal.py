@@ -77,3 +77,24 @@ def buckley_james(design, y, event):
         fitted = design @ fits[-1]
         fits.append(least_squares(design, fitted + imputed(y - fitted, event)))
     return np.mean(fits[-20:], axis=0)
+
+
+def partial_likelihood(slopes, x, time, event, entry, strata, efron=True):
+    total, risk = 0.0, np.exp(x @ slopes)
+    for stratum, moment in set(zip(strata[event], time[event], strict=True)):
+        at_risk = (strata == stratum) & (entry < moment) & (time >= moment)
+        failing = at_risk & event & (time == moment)
+        gone = np.arange(failing.sum()) / failing.sum() * efron
+        total += np.log(risk[failing]).sum() - np.log(risk[at_risk].sum() - gone * risk[failing].sum()).sum()
+    return total
+
+
+def maximum(log_likelihood, size):
+    """The maximiser, and its standard errors from a numerical Hessian."""
+    best = minimize(lambda point: -log_likelihood(point), np.zeros(size), jac="3-point", options={"gtol": 1e-8}).x
+    steps = 1e-4 * np.eye(size)
+    curvature = [
+        [sum(i * j * log_likelihood(best + i * a + j * b) for i in (1, -1) for j in (1, -1)) for a in steps]
+        for b in steps
+    ]
+    return best, np.sqrt(np.diag(np.linalg.inv(-np.array(curvature) / 4e-8)))

@@ -36,7 +36,7 @@ def test_a_subjects_rows_stay_in_one_fold(one_or_three, tmp_path):
     path = write_hdf5(tmp_path / "d.h5", *simulated(600, [1.0]), id=np.arange(600) % 300)
     folds = np.concatenate(one_or_three.run(fold_of_each_row, path, 1))
     assert np.array_equal(folds[:300], folds[300:])
-    assert np.bincount(folds).min() > 80
+    assert set(np.bincount(folds)) == {120}
 
 
 @pytest.mark.parametrize("method", ["bj", "full", "rc-sjma"])
@@ -45,8 +45,8 @@ def test_nothing_from_a_held_out_row_reaches_its_fit(method):
     blocks, models = Blocks.from_arrays(x, Outcomes(time, event)), []
 
     def recording(training):
-        models.append(averaged_model(training, Settings(method)))
-        return models[-1]
+        models.append(averaged_model(training, Settings(method))[0])
+        return models[-1], []
 
     folds = seeded_folds(blocks, 3, 1)
     result = compare(blocks, {method: recording}, folds, {"1": 1.0})
@@ -65,7 +65,7 @@ def test_intervals_on_differences_match_their_spread():
     """With fixed models, the only noise is that of the held-out rows, which is what the intervals describe."""
     x, time, event = simulated(500, [1.0, 0.7])
     models = {"both": fit(x, time, event).model, "one": fit(x, time, event, candidates=(("x1",),)).model}
-    fitters = {name: partial(lambda model, _: model, model) for name, model in models.items()}
+    fitters = {name: partial(lambda model, _: (model, []), model) for name, model in models.items()}
     gaps = []
     for seed in range(1, 121):
         x, time, event = simulated(400, [1.0, 0.7], seed)
@@ -99,11 +99,21 @@ def test_each_site_is_left_out_in_turn(ranks, tmp_path):
         assert np.sign(np.array(scores["by_fold"]["concordance"]) - 0.5).tolist() == [1, 1, -1]
 
 
-def test_a_method_that_fails_drops_out_by_name(one_or_three, pbc):
-    found = one_or_three.json("compare", pbc, *SIX, "--methods", "os,bj", "--blocks", 12)
-    assert (list(found["methods"]), found["reference"]) == (["bj"], "bj")
-    assert "os could not be fitted without fold 1. There are too few events" in found["warnings"][0]
-    assert "too few events" in one_or_three.refusal("compare", pbc, *SIX, "--methods", "os", "--blocks", 12)
+def test_subjects_at_several_sites_are_pointed_out(one_or_three, tmp_path):
+    paths = [
+        write_hdf5(tmp_path / f"{at}.h5", *simulated(99, [1.0], at), id=np.arange(99) + 98 * at) for at in range(2)
+    ]
+    assert "more than one site" in one_or_three.json("compare", *paths, "--methods", "cox")["warnings"][0]
+
+
+def test_a_method_that_fails_drops_out_by_name(one_or_three, pbc, tmp_path):
+    x, time, event = simulated(200, [1.0, 0.0])
+    x[:, 1] = np.where(event, np.arange(200) == np.argmax(event), x[:, 1])  # varies in one event only
+    found = one_or_three.json("compare", write_hdf5(tmp_path / "d.h5", x, time, event), "--methods", "full,cox")
+    assert (list(found["methods"]), found["reference"]) == (["cox"], "cox")
+    assert "full fits the whole data, but fails when fold" in found["warnings"][0]
+    assert "rclma cannot be fitted. All subsets" in one_or_three.refusal("compare", pbc, "--methods", "bj,rclma")
+    assert "still event-free" in one_or_three.json("compare", pbc, *SIX, "--methods", "full")["warnings"][0]
     diverged = one_or_three.cli("compare", pbc, *SIX, "--methods", "bj,gei1:as-published", "--blocks", 2)
     assert (diverged.status, "NOT CONVERGED" in diverged.out) == (3, True)
 

@@ -54,10 +54,8 @@ def test_every_subset_is_solved():
 def test_forward_order_is_that_of_refitting(seed):
     random = np.random.default_rng(seed)
     design = literal.with_ones(random.standard_normal((60, 8)) @ random.standard_normal((8, 8)))
-    y, terms = (
-        design @ random.standard_normal(9) + random.standard_normal(60),
-        np.array([ALWAYS, 0, 1, 1, 1, 2, 3, 3, 4]),
-    )
+    y = design @ random.standard_normal(9) + random.standard_normal(60)
+    terms = np.array([ALWAYS, 0, 1, 1, 1, 2, 3, 3, 4])
 
     def squares(chosen):
         return np.sum((y - design @ literal.least_squares(design, y, columns=np.isin(terms, [ALWAYS, *chosen]))) ** 2)

@@ -88,6 +88,16 @@ def test_weights_undo_both_censoring_and_late_entry(serial):
     assert found[:2] == pytest.approx(truth[:2], abs=0.004)
 
 
+def test_one_early_event_in_a_thin_risk_set_does_not_ruin_the_scores(one_or_three):
+    age, time, death = FLC["age"], FLC["age"] + (FLC["futime"] + 1) / 365, FLC["death"] == 1
+    risk, survival = FLC["flc.grp"], 0.8 - FLC["flc.grp"] / 30
+    plain = one_or_three.run(at_a_time, time, death, risk, survival, 80.5, age)[0]
+    time, death, risk, survival, age = map(np.append, (time, death, risk, survival, age), (31, True, 5, 0.5, 30))
+    early = one_or_three.run(at_a_time, time, death, risk, survival, 80.5, age)[0]
+    assert early[:2] == pytest.approx(plain[:2])
+    assert min(group.observed for group in early[2]) > 0.1
+
+
 def test_time_and_risk_run_opposite_ways(ranks, tmp_path):
     path = write_table(tmp_path / "t.csv", time=[2, 4, 8], event=[1, 1, 1], x=[1, 2, 3])
     ranks.json("average", path, "-o", tmp_path / "fit")

@@ -53,7 +53,7 @@ def test_they_follow_the_columns_and_ignore_the_ranks(on, pbc):
 def test_a_subsample_gives_nearly_those_of_all_rows(monkeypatch, rare):
     x, time, event = simulated(100_000, SLOPES)
     if rare:
-        x[:, 2] = np.arange(100_000) % 9001 == 0
+        x[:, 2] = np.arange(100_000) % 301 == 0
     sampled = errors_of(x, time, event)
     monkeypatch.setattr(standard_errors, "SAMPLE_EVENTS", 10**9)
     assert sampled == pytest.approx(errors_of(x, time, event), rel=0.04)

@@ -10,8 +10,7 @@ from mpisurv.arrays import Floats
 from mpisurv.censoring.imputation import ResidualLaw, residual_law
 from mpisurv.dataset import passes
 from mpisurv.dataset.blocks import Blocks
-from mpisurv.dataset.identifiability import require_estimable
-from mpisurv.errors import InputError
+from mpisurv.dataset.identifiability import require_estimable, require_varied_times
 from mpisurv.numerics.fixed_point import Anderson
 from mpisurv.numerics.moments import Moments
 from mpisurv.outcomes import Outcomes
@@ -52,8 +51,7 @@ def buckley_james(blocks: Blocks, logged: Outcomes) -> BuckleyJames:
     events, everyone = passes.event_and_all_moments(blocks, logged.time, logged.event)
     require_estimable(events, blocks.schema, everyone)
 
-    if everyone.spread[-1] <= 1e-14 * max(abs(everyone.mean[-1]), 1):
-        raise InputError("Every row has the same time, so there is nothing to fit. Check --time.")
+    require_varied_times(everyone)
 
     # Steps are measured by the event rows' Gram matrix. With all rows', one wild censored x fakes convergence.
     factor = np.linalg.cholesky(events.scatter[:-1, :-1] * (everyone.rows / events.rows))

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from mpisurv.arrays import Bools, Floats, Ints
-from mpisurv.averaging.methods import SCORED_CRITERIA, Rule
+from mpisurv.averaging.methods import SCORED_CRITERIA, Rule, Settings
 from mpisurv.errors import InputError
 from mpisurv.kernels.subsets import solve_subsets
 from mpisurv.numerics.quadratic import ALWAYS, Quadratic
@@ -77,7 +77,10 @@ def subsets(terms: int, column_terms: Ints) -> Candidates:
     return Candidates(members, np.arange(terms), column_terms)
 
 
-def require_few_subsets(schema: Schema, criterion: str) -> None:
+def require_few_subsets(schema: Schema, settings: Settings | None) -> None:
+    if settings is None or settings.parts.candidates != "subsets":
+        return
+    criterion = settings.parts.criterion
     terms, most = len(schema.terms), MAX_SCORED_SUBSET_TERMS if criterion in SCORED_CRITERIA else MAX_SUBSET_TERMS
     most = min(most, int(np.log2(MAX_SUBSET_COEFFICIENTS / (len(schema.columns) + 1))))
     if terms > most:

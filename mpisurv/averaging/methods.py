@@ -91,7 +91,8 @@ class Settings:
         for word in words:
             option, _, value = word.partition("=")
             if word in CANDIDATES or word in CRITERIA:
-                options["candidates" if word in CANDIDATES else "criterion"] = word
+                if options.setdefault("candidates" if word in CANDIDATES else "criterion", word) != word:
+                    raise InputError(f"In the method {name!r}, {word!r} clashes with an earlier option.")
             elif word == "as-published":
                 options["as_published"] = True
             elif option in ("horizon", "phi") and re.fullmatch(r"\d+\.?\d*", value):
@@ -100,6 +101,12 @@ class Settings:
                 allowed = listed([*CANDIDATES, *CRITERIA, "as-published", "horizon=H", "phi=X"], most=20)
                 raise InputError(f"In the method {name!r}, {word!r} is none of {allowed}.")
         return cls(method, **options)
+
+    def for_likelihoods(self) -> "Settings":
+        """These candidates and this criterion, if they need no rows and so can serve Cox and parametric fits."""
+        if self.parts.candidates == "svd" or self.parts.criterion == "jackknife":
+            raise InputError("--average cannot use SVD candidates or the jackknife. `mpisurv average` can.")
+        return self
 
     @property
     def parts(self) -> Method:

@@ -20,6 +20,7 @@ from mpisurv.model.model import Model, named
 from mpisurv.outcomes import Outcomes
 from mpisurv.schema import Schema
 
+FEW_EVENTS = 5
 MOST_LISTED, HEAVIEST_LISTED = 2**15, 1000  # of more candidates than the first, a report lists the second
 
 
@@ -36,6 +37,8 @@ def average(blocks: Blocks, settings: Settings) -> Fit:
             errors = dict(zip(largest, standard_errors(blocks, problem.imputation).tolist(), strict=True))
         if np.isnan(list(errors.values())).any():
             remarks.warnings.append("There are too few events for standard errors.")
+        elif blocks.sample.events < FEW_EVENTS * len(schema.columns):
+            remarks.warnings.append(f"With under {FEW_EVENTS} events for each column, the intervals are too narrow.")
     with progress.stage("diagnostics"):
         if parts.per_block:
             remarks.warnings += diagnostics.unlike_blocks(blocks, problem)
@@ -51,16 +54,18 @@ def average(blocks: Blocks, settings: Settings) -> Fit:
     return Fit(title, model, blocks.sample, remarks, problem.scaling.scale, kaplan_meier, summary)
 
 
-def averaged_model(blocks: Blocks, settings: Settings) -> Model:
-    """The model alone, for when only its predictions matter. Collective."""
+def averaged_model(blocks: Blocks, settings: Settings) -> tuple[Model, list[str]]:
+    """The model and its warnings alone, for when only predictions matter. Collective."""
     remarks = Remarks()
-    return _model(blocks, *solve(blocks, settings, remarks), settings, remarks)
+    model = _model(blocks, *solve(blocks, settings, remarks), settings, remarks)
+    if settings.parts.per_block and not blocks.sample.sites:
+        remarks.warnings.append(_about_blocks(blocks))
+    return model, remarks.warnings
 
 
 def solve(blocks: Blocks, settings: Settings, remarks: Remarks) -> tuple[Outcomes, Problem, Weighed]:
     """Treat the censoring, and average. Also returns the outcomes on the log scale. Collective."""
-    if settings.parts.candidates == "subsets":
-        require_few_subsets(blocks.schema, settings.parts.criterion)
+    require_few_subsets(blocks.schema, settings)
     require_positive_times(blocks)
     logged = blocks.outcomes.logged()
     problem = TREATMENTS[settings.parts.censoring](blocks, logged, settings, remarks)

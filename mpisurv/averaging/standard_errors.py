@@ -21,6 +21,7 @@ from mpisurv.outcomes import Outcomes
 
 NODES = 1024
 SAMPLE_EVENTS, SAMPLE_EVENTS_PER_COLUMN = 10_000, 100
+EFFECTIVE_EVENTS = 1000
 LIKENESS = 1.1  # how far a subsample's least-squares errors may stray from what its size implies
 
 
@@ -34,12 +35,23 @@ def standard_errors(blocks: Blocks, fit: BuckleyJames) -> Floats:
         sample = blocks.select(blocks.every(stride))
         [parts] = passes.part_moments(sample, sample.outcomes.time, [sample.outcomes.event])
         events = passes.pooled(sample, parts)
-        if not blocks.comm.broadcast(first_dependent(events.scatter[:-1, :-1])):
+        enough = _least_effective(sample, events) > EFFECTIVE_EVENTS
+        if blocks.comm.broadcast(enough and not first_dependent(events.scatter[:-1, :-1])):
             ratio = _rough_errors(fit.events) / _rough_errors(events)
             if blocks.comm.broadcast(np.abs(np.log(ratio * np.sqrt(stride))).max() < np.log(LIKENESS)):
                 return ratio * _sandwich(sample, fit, events)
         stride //= 4
     return _sandwich(blocks, fit, fit.events)
+
+
+def _least_effective(blocks: Blocks, events: Moments) -> float:
+    """The fewest events that carry any one column's spread. For a rare level, those that have it. Collective."""
+    fourth = np.zeros(len(events.mean) - 1)
+    for rows, x in blocks.tiles():
+        fourth += np.square(np.square(x[blocks.outcomes.event[rows]] - events.mean[:-1])).sum(axis=0)
+    return float(
+        np.min(np.diag(events.scatter)[:-1] ** 2 / np.maximum(blocks.comm.sum(fourth), 1e-300), initial=np.inf)
+    )
 
 
 def _rough_errors(events: Moments) -> Floats:
@@ -77,12 +89,8 @@ def _sandwich(blocks: Blocks, fit: BuckleyJames, events: Moments) -> Floats:
     at_risk = comm.sum(from_here_on(leaving - entering) + entering)
     at_risk[:, 0] = np.maximum(at_risk[:, 0], 1)
 
-    variance, differences, totals, mean_variance = (
-        np.zeros((size, size)),
-        np.zeros((size + 1, size)),
-        np.zeros(size + 1),
-        0.0,
-    )
+    variance, differences = np.zeros((size, size)), np.zeros((size + 1, size))
+    totals, mean_variance = np.zeros(size + 1), 0.0
     for tile, moves in tiles():
         changes = np.empty((size, len(moves)))
         for change, (forward, backward), move in zip(changes, moved_laws, moves.T[1:].copy(), strict=True):

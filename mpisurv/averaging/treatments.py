@@ -171,7 +171,7 @@ def _ipc_weights(blocks: Blocks, settings: Settings) -> tuple[Outcomes, Floats]:
     if outcomes.entry is not None:
         raise InputError(
             f"--method {settings.method} cannot use late entry, and these data have it. "
-            "The default method, `mpisurv average` without --method, can."
+            "`mpisurv average` without --method can, as can `mpisurv cox` and `mpisurv aft`."
         )
     if settings.horizon:
         if settings.horizon > (longest := blocks.longest_time()):

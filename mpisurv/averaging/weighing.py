@@ -14,6 +14,8 @@ from mpisurv.averaging.treatments import Problem
 from mpisurv.dataset.blocks import Blocks
 from mpisurv.model.fit import Remarks
 
+UNSOLVED = "The weights could not be shown to minimise the criterion. Try fewer candidates."
+
 
 @dataclass(frozen=True)
 class Weighed:
@@ -32,7 +34,7 @@ def weigh(blocks: Blocks, problem: Problem, settings: Settings, remarks: Remarks
         blocks, problem, settings, remarks
     )
     if blocks.comm.any(not solved) and remarks.converged:
-        remarks.not_converged("The weights could not be shown to minimise the criterion. Try fewer candidates.")
+        remarks.not_converged(UNSOLVED)
     return Weighed(*blocks.comm.broadcast((averaged, largest, weights)), candidates)
 
 

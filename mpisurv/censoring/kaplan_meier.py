@@ -7,7 +7,7 @@ from statistics import NormalDist
 import numpy as np
 
 from mpisurv.arrays import Bools, Floats, Ints
-from mpisurv.censoring.timeline import Timeline
+from mpisurv.censoring.timeline import Timeline, timeline
 from mpisurv.outcomes import Outcomes
 from mpisurv.parallel.comm import Comm
 
@@ -93,7 +93,7 @@ def sketch(logged: Outcomes, comm: Comm) -> tuple[Floats, Floats]:
 
     It needs no sort, and what crosses ranks does not grow with the rows.
     """
-    least, greatest = comm.extent(logged.time)
+    least, greatest = np.clip(comm.extent(logged.time[np.isfinite(logged.time)]), -700, 700)
     width = max(greatest - least, 1e-9) / (SKETCH_BINS - 1)
 
     def bins(values: Floats) -> Ints:
@@ -106,3 +106,16 @@ def sketch(logged: Outcomes, comm: Comm) -> tuple[Floats, Floats]:
         at_risk = at_risk - np.cumsum(entering[::-1])[::-1]
     survival = np.cumprod(1 - exits[:, 1] / np.maximum(at_risk, np.maximum(exits[:, 1], 1)))
     return np.exp(least + width * np.arange(SKETCH_BINS)), survival
+
+
+def without_thin_events(outcomes: Outcomes, comm: Comm) -> Outcomes:
+    """Under late entry, take the events as censored until enough rows are at risk. Collective.
+
+    One event in a tiny first risk set would take the curve to zero, and with it every weight made from it.
+    """
+    if outcomes.entry is None:
+        return outcomes
+    times = timeline(outcomes, comm)
+    peak = float(comm.max(times.at_risk.max(initial=0)))
+    first, _ = comm.extent(times.time[times.at_risk >= 2 * min(np.cbrt(peak), peak / 4)])
+    return Outcomes(outcomes.time, outcomes.event & (outcomes.time >= first), outcomes.entry)

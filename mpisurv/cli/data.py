@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from mpisurv.cli.job import Job
-from mpisurv.cli.options import Data, Folder, Force, times
+from mpisurv.cli.options import Data, Folder, Force, Strata, split, times
 from mpisurv.errors import InputError
 from mpisurv.output import Output
 from mpisurv.schema import TableOptions
@@ -20,6 +20,7 @@ def convert(
     out: Annotated[Path, Argument(metavar="OUT.h5", help="The file to write; with --site, a folder.")],
     site: Annotated[str | None, Option(metavar="COL", help="Write one file for each value of this column.")] = None,
     shuffle: Annotated[int | None, Option(metavar="SEED", help="Mix the rows.")] = None,
+    strata: Strata = None,
     force: Force = False,
 ) -> None:
     """Convert tables to HDF5, which ranks can read in blocks."""
@@ -36,7 +37,7 @@ def convert(
         if not is_table(path):
             raise InputError(f"{path} is HDF5 already. convert takes CSV and Parquet tables.")
     with job.reserve(target, tables).staged() as draft:
-        written = convert(tables, draft, table, site=site, shuffle=shuffle)
+        written = convert(tables, draft, replace(table, strata=split(strata)), site=site, shuffle=shuffle)
     job.deliver(lambda: conversion_report(out, written, by_site=bool(site)))
 
 

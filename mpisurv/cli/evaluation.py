@@ -1,20 +1,16 @@
 """Commands that measure how well models predict."""
 
 import math
-from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import replace
+from typing import Annotated
 
 from typer import Option
 
-from mpisurv.averaging.methods import Settings
 from mpisurv.cli.job import Job
 from mpisurv.cli.models import usable_model
-from mpisurv.cli.options import Data, Folder, Force, ModelPath, Seed, split, times
+from mpisurv.cli.options import Data, Folder, Force, ModelPath, Seed, Strata, split, times
 from mpisurv.errors import Exit, InputError
 from mpisurv.schema import TableOptions
-
-if TYPE_CHECKING:
-    from mpisurv.metrics.comparison import Fitter
 
 MAX_TIMES = 20
 At = Annotated[list[str] | None, Option(metavar="T,...", help="Times for the Brier score, AUC and calibration.")]
@@ -56,6 +52,7 @@ def compare(
     folds: Annotated[int | None, Option(metavar="K", help="Default: 5, or each site in turn for site files.")] = None,
     seed: Seed = 1,
     at: At = None,
+    strata: Strata = None,
     blocks: Annotated[int | None, Option(metavar="K", help="For os and gei. Default: one for each rank.")] = None,
     output: Folder = None,
     force: Force = False,
@@ -63,24 +60,21 @@ def compare(
     """Find which method predicts best, on rows held out from the fit."""
     from mpisurv.dataset.folds import seeded_folds, site_folds
     from mpisurv.dataset.loading import open_data
+    from mpisurv.fitters import fitter
     from mpisurv.metrics import comparison
     from mpisurv.report.comparison import comparison_report
 
-    fitters = {name: _fitter(name) for name in split(methods)}
+    fitters = {name: fitter(name) for name in split(methods)}
     labelled, folder = times(at, MAX_TIMES), job.result_folder("comparison", output, force, data)
-    with open_data(data, table, job.comm, blocks=blocks) as rows:
-        usual = ("bj", "full", "rc-smma", "rc-sjma") if rows.outcomes.entry is None else ("bj",)
+    with open_data(data, replace(table, strata=split(strata)), job.comm, blocks=blocks, strata=True) as rows:
+        usual = ["bj", "cox", "aft", "aft:lognormal", *["full", "rc-smma"] * (rows.outcomes.entry is None)]
         held = (
             site_folds(rows)
             if rows.sample.sites and folds is None
             else seeded_folds(rows, 5 if folds is None else folds, seed)
         )
-        result = comparison.compare(rows, fitters or {name: _fitter(name) for name in usual}, held, labelled)
+        result = comparison.compare(
+            rows, fitters or {name: fitter(name) for name in usual}, held, labelled, insist=bool(fitters)
+        )
     job.deliver(lambda: comparison_report(result), folder)
     return Exit.OK if all(each.converged for each in result.standings.values()) else Exit.NOT_CONVERGED
-
-
-def _fitter(name: str) -> "Fitter":
-    from mpisurv.averaging.pipeline import averaged_model
-
-    return partial(averaged_model, settings=Settings.from_name(name))

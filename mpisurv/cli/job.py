@@ -21,7 +21,17 @@ if TYPE_CHECKING:
 
 # What --force replaces in each kind of result folder. The first file marks the kind.
 RESULT_FILES = {
-    "fit": ("model.h5", "coefficients.csv", "coefficients.png", "weights.png", "kaplan_meier.png"),
+    "fit": (
+        "model.h5",
+        "coefficients.csv",
+        "coefficients.png",
+        "weights.png",
+        "kaplan_meier.png",
+        "baseline_hazard.csv",
+        "baseline_hazard.png",
+        "precision.csv",
+        "precision.png",
+    ),
     "Kaplan-Meier estimate": ("kaplan_meier.csv", "kaplan_meier.png"),
     "scoring": ("scores.csv", "calibration.csv", "calibration.png"),
     "comparison": ("comparison.csv", "comparison.png", "calibration.csv", "calibration.png"),

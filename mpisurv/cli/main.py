@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from mpisurv import __version__
-from mpisurv.cli import data, evaluation, models, studies
+from mpisurv.cli import data, evaluation, likelihoods, models, studies
 from mpisurv.cli.job import command
 from mpisurv.errors import Exit, InputError
 from mpisurv.parallel import launch
@@ -25,6 +25,9 @@ COMMANDS: tuple[Callable[..., int | None], ...] = (
     data.info,
     data.km,
     models.average,
+    likelihoods.cox,
+    likelihoods.aft,
+    likelihoods.sequential,
     models.predict,
     evaluation.score,
     evaluation.compare,
@@ -37,8 +40,7 @@ for body in COMMANDS:
 
 @app.callback(invoke_without_command=True)
 def overview(
-    context: typer.Context,
-    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
 ) -> None:
     """Survival regression for censored data that is too big, or too scattered, for one process."""
     if version or context.invoked_subcommand is None:
@@ -78,8 +80,7 @@ def main() -> NoReturn:
         _abandon(Exit.INTERRUPTED, "" if launch.launched_rank() else "Interrupted.\n")
     except Exception:
         _abandon(
-            Exit.BUG,
-            f"{traceback.format_exc()}This is a bug in mpisurv. Please report it, with the lines above.\n",
+            Exit.BUG, f"{traceback.format_exc()}This is a bug in mpisurv. Please report it, with the lines above.\n"
         )
     sys.exit(status)
 

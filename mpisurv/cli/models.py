@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from mpisurv.averaging.methods import CANDIDATES, CRITERIA, METHODS, Settings
+from mpisurv.averaging.methods import CANDIDATES, METHODS, Rule, Settings
 from mpisurv.cli.job import Job
-from mpisurv.cli.options import Data, Folder, Force, ModelPath, times
+from mpisurv.cli.options import Candidates, Criterion, Data, Folder, Force, ModelPath, Phi, times
 from mpisurv.errors import Exit, InputError, listed
 from mpisurv.output import Output
 from mpisurv.schema import TableOptions
@@ -22,12 +22,9 @@ def average(
     table: TableOptions,
     data: Data,
     method: Annotated[str, Option(metavar="NAME", help=f"One of {', '.join(METHODS)}.")] = "bj",
-    candidates: Annotated[
-        str | None,
-        Option(metavar="RULE|FILE", help=f"{', '.join(CANDIDATES)}, or a file with one model a line."),
-    ] = None,
-    criterion: Annotated[str | None, Option(metavar="NAME", help=f"One of {', '.join(CRITERIA)}.")] = None,
-    phi: Annotated[float, Option(metavar="X", help="The Mallows penalty for each coefficient.")] = 2.0,
+    candidates: Candidates = None,
+    criterion: Criterion = None,
+    phi: Phi = 2.0,
     blocks: Annotated[int | None, Option(metavar="K", help="Blocks of rows. Default: one for each rank.")] = None,
     rounds: Annotated[int | None, Option(metavar="L", help="GEI rounds: 6 as published, else as needed.")] = None,
     horizon: Annotated[float | None, Option(metavar="H", help="Model the time capped at H.")] = None,
@@ -38,23 +35,11 @@ def average(
 ) -> int:
     """Fit a model-averaged accelerated failure time regression."""
     from mpisurv.averaging import pipeline
-    from mpisurv.averaging.candidates import read_models
     from mpisurv.dataset.loading import open_data
     from mpisurv.report.fit import fit_report
 
-    models = None
-    if candidates is not None and candidates not in CANDIDATES:
-        if job.comm.is_root and not Path(candidates).is_file():
-            raise InputError(
-                f"--candidates must be one of {listed(CANDIDATES)} or a file, and {candidates!r} is neither."
-            )
-        models = job.comm.broadcast(read_models(Path(candidates)) if job.comm.is_root else ())
-        if table.covariates is None:
-            table = replace(
-                table,
-                covariates=tuple({name.casefold(): name for model in models for name in model}.values()),
-            )
-    settings = Settings(method, models or candidates, criterion, phi, rounds, horizon, censoring_curve, as_published)
+    rule, table = candidate_rule(job, candidates, table)
+    settings = Settings(method, rule, criterion, phi, rounds, horizon, censoring_curve, as_published)
     folder = job.result_folder("fit", output, force, data)
     with open_data(data, table, job.comm, blocks=blocks) as rows:
         fit = pipeline.average(rows, settings)
@@ -75,19 +60,15 @@ def predict(
     from mpisurv import progress
     from mpisurv.dataset.loading import data_files, open_data
     from mpisurv.model.file import model_path
-    from mpisurv.model.predictions import in_row_order, predictions
+    from mpisurv.model.predictions import predictions
     from mpisurv.report.formats import write_csv
     from mpisurv.report.predictions import prediction_report
 
     labelled = times(at)
     target = job.reserve(Output(output, force), [model_path(model), *(data_files(data) if job.comm.is_root else ())])
     fitted = usable_model(job, model, table)
-    with (
-        open_data(data, table, job.comm, outcomes=False, like=fitted.schema) as rows,
-        progress.stage("predicting"),
-    ):
-        batches = in_row_order(rows, fitted.linear_predictor(rows))
-        columns = (labels | predictions(fitted, values, labelled) for labels, values in batches)
+    with open_data(data, table, job.comm, outcomes=False, like=fitted.schema) as rows, progress.stage("predicting"):
+        columns = predictions(fitted, rows, labelled)
         if job.comm.is_root:
             with target.staged() as draft:
                 write_csv(draft, columns)
@@ -105,3 +86,16 @@ def usable_model(job: Job, path: Path, table: TableOptions) -> "Model":
     if not model.converged:
         raise InputError(f"The fit in {path} did not converge, so it cannot predict. Its summary.json says why.")
     return model
+
+
+def candidate_rule(job: Job, candidates: str | None, table: TableOptions) -> tuple[Rule | None, TableOptions]:
+    """--candidates as a rule. The covariates default to the terms that a file names."""
+    from mpisurv.averaging.candidates import read_models
+
+    if candidates is None or candidates in CANDIDATES:
+        return candidates, table
+    if job.comm.is_root and not Path(candidates).is_file():
+        raise InputError(f"--candidates must be one of {listed(CANDIDATES)} or a file, and {candidates!r} is neither.")
+    models = job.comm.broadcast(read_models(Path(candidates)) if job.comm.is_root else ())
+    terms = tuple({name.casefold(): name for model in models for name in model}.values())
+    return models, replace(table, covariates=terms) if table.covariates is None else table

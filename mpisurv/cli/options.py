@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from mpisurv.averaging.methods import CANDIDATES, CRITERIA
 from mpisurv.errors import InputError
 from mpisurv.schema import TableOptions
 
@@ -18,6 +19,12 @@ Folder = Annotated[
     Path | None, Option("--output", "-o", metavar="DIR", help="Also write the results and figures here.")
 ]
 Force = Annotated[bool, Option("--force", help="Replace earlier results.")]
+Candidates = Annotated[
+    str | None, Option(metavar="RULE|FILE", help=f"{', '.join(CANDIDATES)}, or a file with one model a line.")
+]
+Criterion = Annotated[str | None, Option(metavar="NAME", help=f"One of {', '.join(CRITERIA)}.")]
+Phi = Annotated[float, Option(metavar="X", help="The Mallows penalty for each coefficient.")]
+Strata = Annotated[list[str] | None, Option(metavar="A,B", help="For Cox: a baseline hazard for each of their values.")]
 Seed = Annotated[int, Option(metavar="S", min=0, help="Fixes what is drawn at random.")]
 
 
@@ -36,8 +43,7 @@ def table_options(
     categorical: Annotated[list[str] | None, _table("A,B", "Numeric columns to treat as labels.")] = None,
     where: Annotated[list[str] | None, _table("EXPR", "Keep the rows that meet this SQL condition.")] = None,
     drop_missing: Annotated[
-        bool,
-        Option("--drop-missing", help="Leave out rows that lack a cell in use.", rich_help_panel="Table options"),
+        bool, Option("--drop-missing", help="Leave out rows that lack a cell in use.", rich_help_panel="Table options")
     ] = False,
     min_time: Annotated[float | None, _table("T", "Raise smaller times to T.")] = None,
 ) -> TableOptions:

@@ -14,8 +14,8 @@ from mpisurv.errors import InputError, require_among
 from mpisurv.output import Output
 from mpisurv.schema import MAX_COLUMNS
 
-DESIGNS = ("distributed", "scalable")
-STUDIES = ("distributed", "nhanes", "scalable", "pbc")
+DESIGNS = ("distributed", "scalable", "sequential")
+STUDIES = ("distributed", "nhanes", "scalable", "pbc", "sequential")
 
 
 def simulate(
@@ -73,16 +73,19 @@ def reproduce(
     force: Force = False,
 ) -> None:
     """Run one of the papers' experiments, with its replications spread over the ranks."""
-    from mpisurv.studies import distributed, real_data, scalable
+    from mpisurv.studies import distributed, real_data, scalable, sequential
     from mpisurv.studies.study import Plan, study_report
 
     require_among("STUDY", study, STUDIES)
     if (study == "nhanes") != (data is not None):
         raise InputError("The nhanes study, and no other, takes a table. docs/studies.md says how to build it.")
-    plan, folder = (
-        Plan(job.comm, seed, quick, replications),
-        job.result_folder("study", output, force, [data] if data else []),
-    )
-    runs = {"distributed": distributed.run, "scalable": scalable.run, "pbc": real_data.pbc}
+    plan = Plan(job.comm, seed, quick, replications)
+    folder = job.result_folder("study", output, force, [data] if data else [])
+    runs = {
+        "distributed": distributed.run,
+        "scalable": scalable.run,
+        "pbc": real_data.pbc,
+        "sequential": sequential.run,
+    }
     findings = real_data.nhanes(plan, data) if data else runs[study](plan)
     job.deliver(lambda: study_report(study, findings, plan), folder)

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress, pairwise
 from typing import Self
 
 import numpy as np
 
 from mpisurv import progress
-from mpisurv.arrays import Array, Bools, Floats
+from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.dataset.partition import even_split
 from mpisurv.dataset.rows import ArrayRows, ChosenRows, Rows
 from mpisurv.errors import bad_rows
@@ -53,6 +53,7 @@ class Blocks:
     sample: Sample
     parts: Sequence[Part]
     outcomes: Outcomes
+    strata: Ints | None = None  # each row's position in the schema's strata
 
     @classmethod
     def from_arrays(cls, x: Floats, outcomes: Outcomes, comm: Comm = SERIAL, schema: Schema | None = None) -> Self:
@@ -65,10 +66,8 @@ class Blocks:
     @classmethod
     def in_blocks(cls, x: Floats, outcomes: Outcomes, count: int, schema: Schema | None = None) -> Self:
         """Rows on one process, cut into `count` blocks."""
-        whole, edges = (
-            cls.from_arrays(x, outcomes, schema=schema),
-            list(accumulate(even_split(len(x), count), initial=0)),
-        )
+        whole = cls.from_arrays(x, outcomes, schema=schema)
+        edges = list(accumulate(even_split(len(x), count), initial=0))
         parts = [
             Part(block, ArrayRows(x[start:stop], start + 1)) for block, (start, stop) in enumerate(pairwise(edges))
         ]
@@ -99,7 +98,12 @@ class Blocks:
         parts = [replace(part, rows=ChosenRows(part.rows, chosen[span])) for part, span in self.spans()]
         outcomes = self.outcomes[chosen]
         sample = replace(self.sample, rows=self.comm.count(len(outcomes)), events=self.comm.count(outcomes.event.sum()))
-        return replace(self, sample=sample, parts=parts, outcomes=outcomes)
+        selected = replace(self, sample=sample, parts=parts, outcomes=outcomes)
+        if self.strata is None or self.schema.strata is None:
+            return selected
+        present = self.comm.sum(np.bincount(self.strata[chosen], minlength=len(self.schema.strata))) > 0
+        schema = replace(self.schema, strata=tuple(compress(self.schema.strata, present)))
+        return replace(selected, schema=schema, strata=(np.cumsum(present) - 1)[self.strata[chosen]])
 
     def every(self, stride: int) -> Bools:
         """An evenly spaced sample. No pattern in the file can starve it of events. Collective."""

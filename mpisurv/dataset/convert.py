@@ -23,6 +23,7 @@ from mpisurv import progress
 from mpisurv.arrays import Array
 from mpisurv.dataset import encoding, selection
 from mpisurv.dataset.hdf5 import Header, write_file
+from mpisurv.dataset.strata import JOINER, MAX_STRATA, require_few_strata
 from mpisurv.dataset.table import Table, open_table
 from mpisurv.dataset.validation import raised_note
 from mpisurv.errors import InputError, counted, listed
@@ -63,7 +64,10 @@ def convert(
             Term(name) if name in numeric else encoding.categorical_term(table, "kept", name, name in roles.categorical)
             for name in roles.covariates
         )
-        schema = Schema(terms, replace(options, time=roles.time, event=roles.event, entry=roles.entry, id=roles.id))
+        options = replace(
+            options, time=roles.time, event=roles.event, entry=roles.entry, id=roles.id, strata=tuple(roles.strata)
+        )
+        schema = Schema(terms, options, _strata(table, roles.strata))
         vectors, notes = _encode(table, roles, schema, sites, shuffle)
 
         written, start = {}, 0
@@ -85,6 +89,18 @@ def _sites(table: Table, column: str | None) -> list[str]:
     if len({site.casefold() for site in sites}) < len(sites):
         raise InputError(f"Column {column!r} has sites that differ only in letter case: {listed(sites)}.")
     return sites or [""]
+
+
+def _stratum_label(table: Table, columns: list[str]) -> str:
+    return f"concat_ws('{JOINER}', {', '.join(map(table.text, columns))})"
+
+
+def _strata(table: Table, columns: list[str]) -> tuple[str, ...] | None:
+    if not columns:
+        return None
+    found = table.query(f"SELECT DISTINCT {_stratum_label(table, columns)} FROM kept LIMIT {MAX_STRATA + 1}")
+    require_few_strata(len(found))
+    return tuple(encoding.in_order(label for (label,) in found))
 
 
 def _tallies(
@@ -121,6 +137,9 @@ def _encode(
         notes += [f"Column {at} has no name, and is not used." for at in table.unnamed]
     if roles.entry:
         vectors["entry"] = table.number(roles.entry)
+    if schema.strata:
+        parameters["strata"] = list(schema.strata)
+        vectors["stratum"] = f"list_position($strata, {_stratum_label(table, roles.strata)}) - 1"
     if roles.id:
         vectors["id"] = f"coalesce({table.text(roles.id)}, '')"
     if roles.time and options.min_time:

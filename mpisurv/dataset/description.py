@@ -34,11 +34,7 @@ def describe(blocks: Blocks) -> Description:
     with progress.stage("scanning"):
         for _, x in blocks.tiles():
             if finite := finite and all_finite(x):
-                least, total, greatest = (
-                    np.minimum(least, x.min(0)),
-                    total + x.sum(0),
-                    np.maximum(greatest, x.max(0)),
-                )
+                least, total, greatest = (np.minimum(least, x.min(0)), total + x.sum(0), np.maximum(greatest, x.max(0)))
     if comm.any(not finite):
         passes.refuse_bad_cells(blocks)
     return Description(

@@ -1,6 +1,7 @@
 """What a table's columns are: their roles, their levels, and how the event is coded."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from mpisurv.dataset.table import Table
@@ -25,11 +26,12 @@ class Roles:
     site: str | None
     covariates: list[str]
     categorical: set[str]
+    strata: list[str]
 
     @property
     def required(self) -> list[str]:
         """Those in which a missing cell matters."""
-        named = [self.time, self.event, self.entry, self.site, *self.covariates]
+        named = [self.time, self.event, self.entry, self.site, *self.strata, *self.covariates]
         return list(dict.fromkeys(name for name in named if name))
 
 
@@ -57,11 +59,16 @@ def assign_roles(table: Table, options: TableOptions, site: str | None, outcomes
             covariates.remove(identifier)
     if time and time in (event, entry):
         raise InputError(f"Column {time!r} cannot be both the time and the {'event' if time == event else 'entry'}.")
-    if leaked := {time, event} & set(covariates):
-        raise InputError(f"Column {leaked.pop()!r} is part of the outcome, so it cannot be a covariate too.")
+    strata = [table.find(name) for name in options.strata]
+    if leaked := {time, event} & {*covariates, *strata}:
+        raise InputError(
+            f"Column {leaked.pop()!r} is part of the outcome, so it cannot be a covariate or a stratum too."
+        )
     if len(covariates) > MAX_COLUMNS:
         raise too_many_columns(len(covariates))
-    return Roles(time, event, entry, identifier, site, covariates, {table.find(name) for name in options.categorical})
+    return Roles(
+        time, event, entry, identifier, site, covariates, {table.find(name) for name in options.categorical}, strata
+    )
 
 
 def numeric_columns(table: Table, view: str, roles: Roles) -> set[str]:
@@ -104,10 +111,15 @@ def categorical_term(table: Table, view: str, name: str, asked: bool) -> Term:
 
 
 def distinct_labels(table: Table, view: str, name: str, most: int) -> list[str]:
-    """Up to `most` of a column's labels: numbers in numeric order, then words in alphabetical order."""
+    """Up to `most` of a column's labels, in order."""
     cells = f"SELECT DISTINCT {table.cell(name)} FROM {view} WHERE {table.cell(name)} IS NOT NULL"
     found = table.query(f"SELECT DISTINCT {table.text(name)} FROM ({cells}) LIMIT {most}")
-    return sorted((label for (label,) in found), key=lambda label: (_as_number(label), label.casefold(), label))
+    return in_order(label for (label,) in found)
+
+
+def in_order(labels: Iterable[str]) -> list[str]:
+    """Numbers in numeric order, then words in alphabetical order."""
+    return sorted(labels, key=lambda label: (_as_number(label), label.casefold(), label))
 
 
 def event_labels(table: Table, view: str, name: str, event_value: str | None) -> tuple[list[str], list[str]]:

@@ -15,7 +15,7 @@ from mpisurv.errors import InputError, listed
 from mpisurv.schema import Schema, Term
 
 FORMAT_VERSION = 1
-VECTORS = {"time": "f8", "event": "u1", "entry": "f8", "id": h5py.string_dtype(), "row": "i8"}
+VECTORS = {"time": "f8", "event": "u1", "entry": "f8", "id": h5py.string_dtype(), "row": "i8", "stratum": "i4"}
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def read_header(file: h5py.File, name: str) -> Header:
     for key, dataset in datasets.items():
         if key != "x" and dataset.shape != (rows,):
             raise malformed(f"/{key} has shape {dataset.shape}, but /x has {rows} rows")
-        if key != "id" and dataset.dtype.kind not in "biuf":
+        if key not in ("id", "stratum") and dataset.dtype.kind not in "biuf":
             raise malformed(f"/{key} does not hold numbers")
         if dataset.is_virtual or not _wholly_written(dataset):
             raise malformed(f"/{key} is virtual, or part of it was never written, and could read silently as zeros")

@@ -47,6 +47,11 @@ def require_independent(moments: Moments, schema: Schema, among: str = "", remed
         )
 
 
+def require_varied_times(moments: Moments) -> None:
+    if moments.spread[-1] <= CONSTANT * max(abs(moments.mean[-1]), 1):
+        raise InputError("Every row has the same time, so there is nothing to fit. Check --time.")
+
+
 def require_estimable(events: Moments, schema: Schema, everyone: Moments | None = None) -> None:
     """All that a regression on the log times needs of the event rows."""
     require_events(events.rows, schema)

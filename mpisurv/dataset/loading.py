@@ -14,12 +14,13 @@ from mpisurv import progress
 from mpisurv.dataset.blocks import Blocks, Part, Sample
 from mpisurv.dataset.hdf5 import Header, StoredRows, open_file, read_header
 from mpisurv.dataset.partition import even_split, share_of
+from mpisurv.dataset.strata import from_dataset, from_terms, with_strata
 from mpisurv.dataset.validation import check_headers, with_outcomes
 from mpisurv.errors import InputError, listed, writing
 from mpisurv.outcomes import Outcomes
 from mpisurv.output import HDF5_SUFFIXES
 from mpisurv.parallel.comm import Comm
-from mpisurv.schema import Schema, TableOptions
+from mpisurv.schema import Schema, TableOptions, find_column
 
 MAX_BLOCKS = 10_000
 
@@ -41,13 +42,14 @@ def open_data(
     *,
     blocks: int | None = None,
     outcomes: bool = True,
+    strata: bool = False,
     like: Schema | None = None,
 ) -> Iterator[Blocks]:
     """This rank's share of one table, one HDF5 file, or several site files. Collective.
 
     One file is cut into `blocks` ranges, by default one for each rank. Without `outcomes`, no time
     or event is read, and every row stands as censored at zero. `like` is the schema of a model
-    that will read the data: its terms are taken, in its order.
+    that will read the data: its terms are taken, in its order. `strata` says that the caller can use them.
     """
     with ExitStack() as stack:
         with progress.stage("reading"):
@@ -59,6 +61,7 @@ def open_data(
                 options = replace(
                     options, covariates=tuple(like.names), min_time=options.min_time or like.options.min_time
                 )
+                options = replace(options, strata=like.options.strata if like.strata else ())
             headers = sites.headers(comm)
             check_headers(dict(zip(map(str, sites.paths), headers, strict=True)), options, outcomes)
             data, stored = _shared_out(sites, headers, options, comm, blocks)
@@ -69,7 +72,33 @@ def open_data(
                     if name in headers[0].datasets
                 }
                 data = with_outcomes(data, found["time"], found["event"], found.get("entry"), options.min_time)
+            data = _stratified(
+                data, stored, headers[0], options, strata or bool(like and like.strata), str(sites.paths[0])
+            )
         yield data
+
+
+def _stratified(
+    data: Blocks, stored: list[StoredRows], header: Header, options: TableOptions, usable: bool, source: str
+) -> Blocks:
+    """Strata come from the terms that --strata names or, if it names none or the file's own, from /stratum."""
+    own = (header.schema.options.strata or ("stratum",)) if "stratum" in header.datasets else ()
+    if not usable:
+        notes = [f"The file's strata, {listed(own)}, are not used here."] * bool(own)
+        return replace(
+            data,
+            schema=replace(data.schema, strata=None),
+            sample=replace(data.sample, notes=(*data.sample.notes, *notes)),
+        )
+    if options.strata and [name.casefold() for name in options.strata] != [name.casefold() for name in own]:
+        schema, columns = header.schema.keeping(
+            [find_column(name, header.schema.names, source) for name in options.strata]
+        )
+        parts = [
+            replace(part, rows=replace(rows, columns=columns)) for part, rows in zip(data.parts, stored, strict=True)
+        ]
+        return with_strata(data, schema.names, *from_terms(replace(data, schema=schema, parts=parts)))
+    return with_strata(data, own, *from_dataset(data, [rows.vector("stratum") for rows in stored])) if own else data
 
 
 class _Sites:

@@ -59,7 +59,7 @@ def weighted_sum(blocks: Blocks, centre: Floats, values: Floats) -> Floats:
     return blocks.comm.sum(total)
 
 
-def groups(blocks: Blocks, name: str) -> tuple[list[str], Array]:
+def groups(blocks: Blocks, name: str, most: int = MAX_GROUPS) -> tuple[list[str], Array]:
     """The values that a term takes, and each row's position among them. Collective."""
     index = blocks.schema.names.index(name)
     levels, span = blocks.schema.terms[index].levels, blocks.schema.spans[index]
@@ -68,9 +68,9 @@ def groups(blocks: Blocks, name: str) -> tuple[list[str], Array]:
     values = linear_predictor(blocks, np.zeros_like(codes), codes)
     if blocks.comm.any(not np.isfinite(values).all()):
         refuse_bad_cells(blocks)
-    present = np.unique(blocks.comm.concatenate(np.unique(values)[: MAX_GROUPS + 1]))
-    if len(present) > MAX_GROUPS:
-        raise InputError(f"Column {name!r} has more than {MAX_GROUPS} values, too many groups. Merge some first.")
+    present = np.unique(blocks.comm.concatenate(np.unique(values)[: most + 1]))
+    if len(present) > most:
+        raise InputError(f"Column {name!r} has more than {most:,} values, too many groups. Merge some first.")
     labels = [levels[int(value)] if levels else f"{value:.15g}" for value in present]
     return labels, np.searchsorted(present, values)
 

@@ -168,10 +168,7 @@ class Table:
 def open_table(paths: Sequence[Path], scratch: Path) -> Iterator[Table]:
     """The database lives in `scratch` until the end of the block."""
     with TemporaryDirectory(dir=scratch) as folder, _explained("Cannot convert the table"):
-        settings: dict[str, Any] = {
-            "autoinstall_known_extensions": False,
-            "python_enable_replacements": False,
-        }
+        settings: dict[str, Any] = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
         with duckdb.connect(Path(folder, "cells.duckdb"), config=settings) as database:
             database.execute("SET enable_progress_bar = false")
             yield Table(database, paths)

@@ -14,7 +14,7 @@ from mpisurv.schema import Schema, TableOptions
 FILTER = "Correct the table, or leave such rows out with --where."
 NEGATIVE = ("is negative", FILTER)
 LATE_ENTRY = ("is at or after the time", f"A row is at risk on (entry, time]. {FILTER}")
-ANY_DATA_OPTIONS = ("covariates", "exclude", "min_time")  # the others act when a table is converted
+ANY_DATA_OPTIONS = ("covariates", "exclude", "min_time", "strata")  # the others act when a table is converted
 
 
 def check_headers(headers: dict[str, Header], options: TableOptions, outcomes: bool) -> None:
@@ -73,6 +73,8 @@ def _difference(one: Header, other: Header) -> str | None:
     first_options, second_options = one.schema.options, other.schema.options
     if first_options.event == second_options.event and first_options.event_value != second_options.event_value:
         return f"their --event-value is {first_options.event_value} and {second_options.event_value}"
+    if one.schema.strata != other.schema.strata or "stratum" in one.datasets ^ other.datasets:
+        return "their strata differ"
     return "only one has entry times" if "entry" in one.datasets ^ other.datasets else None
 
 

@@ -12,7 +12,7 @@ from numba import types
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-FLOAT, INT = types.float64, types.int64
+FLOAT, INT, BOOL = types.float64, types.int64, types.boolean
 VECTOR = types.Array(FLOAT, 1, "C", readonly=True)
 MATRIX = types.Array(FLOAT, 2, "C", readonly=True)
 INDICES = types.Array(INT, 1, "C", readonly=True)

@@ -12,12 +12,12 @@ from mpisurv.dataset.folds import Folds
 from mpisurv.errors import InputError
 from mpisurv.metrics.calibration import CalibrationGroup, calibration
 from mpisurv.metrics.estimate import Estimate, Influenced
-from mpisurv.metrics.scores import Judge
+from mpisurv.metrics.scores import Judge, require_follow_up
 from mpisurv.metrics.scoring import judge_model
 from mpisurv.model.model import Model
 from mpisurv.parallel.comm import Comm
 
-Fitter = Callable[[Blocks], Model]
+Fitter = Callable[[Blocks], tuple[Model, list[str]]]  # a model, and its warnings
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Comparison:
     sample: Sample
     held_out: str
     folds: list[str]
+    fold_events: list[int]
     standings: dict[str, Standing]  # the first is the reference
     warnings: list[str]
 
@@ -47,37 +48,43 @@ class _Record:
     survival: dict[str, Floats]  # of each local row, from the fit that never saw it
     scores: list[dict[str, Influenced]] = field(default_factory=list)  # for each fold
     converged: bool = True
+    warnings: list[str] = field(default_factory=list)  # of the first fold that had any
 
 
-def compare(blocks: Blocks, fitters: Mapping[str, Fitter], folds: Folds, at: Mapping[str, float]) -> Comparison:
+def compare(
+    blocks: Blocks, fitters: Mapping[str, Fitter], folds: Folds, at: Mapping[str, float], insist: bool = False
+) -> Comparison:
     """Collective. A fitter gets the training rows and nothing else: its weights, scaling and curves are its own.
 
-    Without `at`, one time is chosen that every fold reaches. A method that cannot be fitted drops out,
-    with a warning.
+    Without `at`, one time is chosen that every fold reaches. A method that cannot be fitted drops out
+    with a warning, unless the caller does `insist` and it cannot be fitted to the whole data either.
     """
-    comm = blocks.comm
-    at = at or _common_time(blocks, folds)
-    for index, fold in enumerate(folds.names):
-        Judge.of(blocks.outcomes[folds.membership == index], comm).require_follow_up(at, fold)
+    comm, outcomes = blocks.comm, blocks.outcomes
+    local_longest = np.zeros(len(folds.names))
+    np.maximum.at(local_longest, folds.membership, outcomes.time)
+    longest = comm.max(local_longest)
+    at = at or _common_time(blocks, longest.min())
+    require_follow_up(at, longest.min(), folds.names[np.argmin(longest)])
+
     records = {name: _Record({label: np.empty(len(blocks)) for label in at}) for name in fitters}
-    sizes, failures = [], []
+    samples, failures = [], []
     for index, fold in enumerate(folds.names):
         held = folds.membership == index
         training, test = blocks.select(~held), blocks.select(held)
         judge = Judge.of(test.outcomes, comm)
-        sizes.append(test.sample.rows)
+        samples.append(test.sample)
         for name, record in list(records.items()):
-            with progress.stage(name), progress.stage(f"without {fold}"):
-                try:
-                    with comm.together():
-                        model = fitters[name](training)
-                except InputError as error:
-                    failures.append(f"{name} could not be fitted without {fold}. {error}")
-                    del records[name]
-                    continue
-                judged = judge_model(model, test, judge, at)
+            try:
+                with progress.stage(name), progress.stage(f"without {fold}"), comm.together():
+                    model, warnings = fitters[name](training)
+                    judged = judge_model(model, test, judge, at)
+            except InputError as error:
+                failures.append(_explained(name, fitters[name], blocks, fold, error, insist))
+                del records[name]
+                continue
             record.scores.append(judged.scores)
             record.converged &= model.converged
+            record.warnings = record.warnings or [f"{name}, without {fold}: {warning}" for warning in warnings]
             for label in at:
                 record.survival[label][held] = judged.survival[label]
     if not records:
@@ -85,32 +92,48 @@ def compare(blocks: Blocks, fitters: Mapping[str, Fitter], folds: Folds, at: Map
 
     with progress.stage("summing up"):
         reference = next(iter(records.values()))
-        standings = {}
-        for name, record in records.items():
-            by_name = {score: [fold[score] for fold in record.scores] for score in record.scores[0]}
-            gaps = {
-                score: [
-                    mine[score] - theirs[score] for mine, theirs in zip(record.scores, reference.scores, strict=True)
-                ]
-                for score in by_name
-            }
-            standings[name] = Standing(
-                {score: _mean(each, sizes, comm) for score, each in by_name.items()},
-                {score: _mean(each, sizes, comm) for score, each in gaps.items()},
-                {score: [fold.value for fold in each] for score, each in by_name.items()},
-                {label: calibration(blocks.outcomes, record.survival[label], time, comm) for label, time in at.items()},
-                record.converged,
-            )
-    unsettled = [
+        standings = {name: _standing(blocks, record, reference, samples, at) for name, record in records.items()}
+    warnings = [
         f"{name} did not converge in every fold, so its scores mean little."
         for name in records
         if not records[name].converged
     ]
-    return Comparison(blocks.sample, folds.description, folds.names, standings, unsettled + failures)
+    warnings += failures + folds.warnings + [warning for record in records.values() for warning in record.warnings]
+    return Comparison(
+        blocks.sample, folds.description, folds.names, [sample.events for sample in samples], standings, warnings
+    )
+
+
+def _explained(name: str, fitter: Fitter, blocks: Blocks, fold: str, error: InputError, insist: bool) -> str:
+    """Whether the fault lies with the data, or only with holding this fold out."""
+    try:
+        with progress.stage(name), blocks.comm.together():
+            fitter(blocks)
+    except InputError as everywhere:
+        if insist:
+            raise InputError(f"{name} cannot be fitted. {everywhere}") from error
+        return f"{name} cannot be fitted. {everywhere}"
+    return f"{name} fits the whole data, but fails when {fold} is held out, because of the rows that remain: {error}"
+
+
+def _standing(
+    blocks: Blocks, record: _Record, reference: _Record, samples: list[Sample], at: Mapping[str, float]
+) -> Standing:
+    scores, differences, by_fold = {}, {}, {}
+    for name in record.scores[0]:
+        mine, theirs = [fold[name] for fold in record.scores], [fold[name] for fold in reference.scores]
+        # A score made of pairs is worth as much as its events.
+        sizes = [sample.rows if name.startswith("brier") else sample.events for sample in samples]
+        scores[name], by_fold[name] = _mean(mine, sizes, blocks.comm), [fold.value for fold in mine]
+        differences[name] = _mean([one - other for one, other in zip(mine, theirs, strict=True)], sizes, blocks.comm)
+    groups = {
+        label: calibration(blocks.outcomes, record.survival[label], time, blocks.comm) for label, time in at.items()
+    }
+    return Standing(scores, differences, by_fold, groups, record.converged)
 
 
 def _mean(folds: list[Influenced], sizes: list[int], comm: Comm) -> Estimate:
-    """Weighted by rows, over the folds that have something to score. Pairs never span folds, whose models differ."""
+    """Over the folds that have something to score. Pairs never span folds, whose models differ."""
     scored = [(fold, size) for fold, size in zip(folds, sizes, strict=True) if not np.isnan(fold.value)]
     if not scored:
         return Estimate(np.nan, np.nan)
@@ -119,11 +142,9 @@ def _mean(folds: list[Influenced], sizes: list[int], comm: Comm) -> Estimate:
     return Influenced(sum(fold.value * size for fold, size in scored) / total, influence).estimate(comm)
 
 
-def _common_time(blocks: Blocks, folds: Folds) -> dict[str, float]:
+def _common_time(blocks: Blocks, reached: float) -> dict[str, float]:
     """The mean time of the events, rounded, or less if some fold is not followed that long."""
-    time, event, comm = blocks.outcomes.time, blocks.outcomes.event, blocks.comm
-    longest = np.zeros(len(folds.names))
-    np.maximum.at(longest, folds.membership, time)
-    typical = float(comm.sum(time[event].sum())) / max(blocks.sample.events, 1)
-    chosen = comm.broadcast(float(f"{min(typical, 0.9 * comm.max(longest).min()):.2g}"))
+    outcomes, comm = blocks.outcomes, blocks.comm
+    typical = float(comm.sum(outcomes.time[outcomes.event].sum())) / max(blocks.sample.events, 1)
+    chosen = comm.broadcast(float(f"{min(typical, 0.9 * reached):.2g}"))
     return {f"{chosen:.12g}": chosen}

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpisurv.arrays import Bools, Floats, Ints
+from mpisurv.censoring.kaplan_meier import without_thin_events
 from mpisurv.censoring.timeline import timeline
 from mpisurv.errors import InputError
 from mpisurv.metrics.estimate import Influenced
@@ -36,42 +37,31 @@ class Judge:
 
     @classmethod
     def of(cls, outcomes: Outcomes, comm: Comm) -> "Judge":
-        times = timeline(outcomes, comm)
+        counted = without_thin_events(outcomes, comm)
+        times = timeline(counted, comm)
         at_risk = np.maximum(times.at_risk, 1)
         return cls(
-            comm, outcomes, outcomes.event * times.at_rows(times.product_before(1 - times.events / at_risk) / at_risk)
+            comm, outcomes, counted.event * times.at_rows(times.product_before(1 - times.events / at_risk) / at_risk)
         )
 
-    def require_follow_up(self, at: Mapping[str, float], rows: str = "these rows") -> None:
-        longest = self.comm.extent(self.outcomes.time)[1]
-        for label, time in at.items():
-            if time >= longest:
-                raise InputError(f"Nobody in {rows} is followed past --at {label}. Give a time below {longest:.15g}.")
-
-    def concordance(self, risk: Floats, horizon: float = np.inf) -> Concordance:
-        """An event is compared with each row still at risk after it, or censored at the same time.
+    def concordance(self, risk: Floats, horizon: float = np.inf, strata: Ints | None = None) -> Concordance:
+        """An event is compared with each row of its stratum still at risk after it, or censored at the same time.
 
         Uno's weighs those pairs by 1 / K(t-)^2, and counts only the events up to `horizon`.
         """
-        outcomes, rows = self.outcomes, len(risk)
-        stage, sign = _stages(outcomes.time, ~outcomes.event), np.ones(rows)
-        uno = (self.mass * self.comm.count(rows)) ** 2 * (outcomes.time <= horizon)
-        as_event = np.c_[outcomes.event, uno]
-        if outcomes.entry is not None:  # a row that has not yet entered cancels itself out
-            stage, sign = np.append(stage, _stages(outcomes.entry, True)), np.append(sign, -sign)
-            risk, as_event = np.tile(risk, 2), np.vstack([as_event, 0 * as_event])
-        later = later_rows(stage, risk, sign[:, None], self.comm)
-        earlier = later_rows(~stage, -risk, as_event, self.comm)
-
-        def per_row(after: Floats, before: Floats) -> Floats:
-            both = as_event * after + sign[:, None] * before
-            return both if outcomes.entry is None else both[:rows] + both[rows:]
-
-        concordant, comparable = per_row(later.concordant, earlier.concordant), per_row(later.total, earlier.total)
-        lower, tied, total = (
-            self.comm.count(as_event[:, 0] @ sums[:, 0]) for sums in (later.lower, later.tied, later.total)
+        outcomes, comm = self.outcomes, self.comm
+        as_event = np.c_[outcomes.event, (self.mass * comm.count(len(risk))) ** 2 * (outcomes.time <= horizon)]
+        concordant, comparable, counts = np.empty_like(as_event), np.empty_like(as_event), np.zeros(3)
+        groups = (
+            [slice(None)]
+            if strata is None
+            else (strata == each for each in range(int(comm.max(strata.max(initial=0))) + 1))
         )
-        harrell, weighted = (Influenced.of_pairs(concordant[:, k], comparable[:, k], self.comm) for k in range(2))
+        for rows in groups:
+            concordant[rows], comparable[rows], more = _pairs(outcomes[rows], risk[rows], as_event[rows], comm)
+            counts += more
+        lower, tied, total = map(int, comm.sum(counts))
+        harrell, weighted = (Influenced.of_pairs(concordant[:, k], comparable[:, k], comm) for k in range(2))
         return Concordance(harrell, weighted, {"concordant": lower, "discordant": total - lower - tied, "tied": tied})
 
     def brier(self, survival: Floats, time: float) -> Influenced:
@@ -104,6 +94,29 @@ class Judge:
         followed = (outcomes.time > time) & (True if outcomes.entry is None else outcomes.entry <= time)
         failed, count = self.comm.sum([cases.sum(), followed.sum()])
         return cases, followed * (max(1 - failed, 0) / max(count, 1))
+
+
+def require_follow_up(at: Mapping[str, float], longest: float, rows: str) -> None:
+    for label, time in at.items():
+        if time >= longest:
+            raise InputError(f"Nobody in {rows} is followed past --at {label}. Give a time below {longest:.15g}.")
+
+
+def _pairs(outcomes: Outcomes, risk: Floats, as_event: Floats, comm: Comm) -> tuple[Floats, Floats, Floats]:
+    """Each row's concordant and comparable pairs, for each column of weights; and the plain counts of the first."""
+    rows = len(risk)
+    stage, sign = _stages(outcomes.time, ~outcomes.event), np.ones(rows)
+    if outcomes.entry is not None:  # a row that has not yet entered cancels itself out
+        stage, sign = np.append(stage, _stages(outcomes.entry, True)), np.append(sign, -sign)
+        risk, as_event = np.tile(risk, 2), np.vstack([as_event, 0 * as_event])
+    later, earlier = later_rows(stage, risk, sign[:, None], comm), later_rows(~stage, -risk, as_event, comm)
+
+    def per_row(after: Floats, before: Floats) -> Floats:
+        both = as_event * after + sign[:, None] * before
+        return both if outcomes.entry is None else both[:rows] + both[rows:]
+
+    counts = as_event[:, 0] @ np.c_[later.lower, later.tied, later.total]
+    return per_row(later.concordant, earlier.concordant), per_row(later.total, earlier.total), counts
 
 
 def _stages(time: Floats, after_events: Bools | bool) -> Ints:

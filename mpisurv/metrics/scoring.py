@@ -8,10 +8,11 @@ import numpy as np
 from mpisurv import progress
 from mpisurv.arrays import Floats
 from mpisurv.dataset.blocks import Blocks, Sample
-from mpisurv.errors import InputError
+from mpisurv.errors import InputError, counted
 from mpisurv.metrics.calibration import CalibrationGroup, calibration
 from mpisurv.metrics.estimate import Estimate, Influenced
-from mpisurv.metrics.scores import Judge
+from mpisurv.metrics.scores import Judge, require_follow_up
+from mpisurv.model.curves import ResidualCurve
 from mpisurv.model.model import Model
 
 
@@ -32,16 +33,18 @@ class Scores:
     pairs: dict[str, int]
     null_brier: dict[str, float]
     calibration: dict[str, list[CalibrationGroup]]
+    horizon: float  # of Uno's concordance
+    notes: list[str]
 
 
 def judge_model(model: Model, blocks: Blocks, judge: Judge, at: Mapping[str, float], horizon: float = np.inf) -> Judged:
     """Collective. `at` maps each time's label to its value."""
-    predictor = model.linear_predictor(blocks)
-    risk = model.curve.risk(predictor)
-    concordance = judge.concordance(risk, horizon)
+    predictor, strata = model.linear_predictor(blocks), model.strata(blocks)
+    concordance = judge.concordance(model.risk(predictor), horizon, blocks.strata)
     scores = {"concordance": concordance.harrell, "uno_concordance": concordance.uno}
-    survival = {label: model.curve.survival(predictor, time) for label, time in at.items()}
+    survival = {label: model.curve.survival(predictor, time, strata) for label, time in at.items()}
     for label, time in at.items():
+        risk = model.risk(predictor) if strata is None else -survival[label]  # predictors of two strata do not compare
         scores |= {f"brier_at_{label}": judge.brier(survival[label], time), f"auc_at_{label}": judge.auc(risk, time)}
     return Judged(scores, concordance.pairs, survival)
 
@@ -51,10 +54,17 @@ def score(model: Model, blocks: Blocks, at: Mapping[str, float], horizon: float 
     comm = blocks.comm
     with progress.stage("scoring"):
         judge = Judge.of(blocks.outcomes, comm)
-        judge.require_follow_up(at)
+        require_follow_up(at, blocks.longest_time(), "these rows")
         judged = judge_model(model, blocks, judge, at, horizon)
         if not sum(judged.pairs.values()):
             raise InputError("There is nothing to score: no event is followed by a row still at risk.")
+        notes = []
+        if thin := comm.count(np.count_nonzero(blocks.outcomes.event & (judge.mass == 0))):
+            notes.append(f"Too few had entered to weigh {counted(thin, 'early event')}, which only Harrell's C counts.")
+        if isinstance(model.curve, ResidualCurve) and model.curve.stretch < 0:
+            notes.append("This model's curves run opposite to its linear predictor, which concordance and AUC judge.")
+        if blocks.strata is not None:
+            notes.append("The concordance compares rows within each stratum.")
         return Scores(
             model.method,
             blocks.sample,
@@ -62,4 +72,6 @@ def score(model: Model, blocks: Blocks, at: Mapping[str, float], horizon: float 
             judged.pairs,
             {label: judge.null_brier(time) for label, time in at.items()},
             {label: calibration(blocks.outcomes, judged.survival[label], time, comm) for label, time in at.items()},
+            horizon,
+            notes,
         )

@@ -1,32 +1,100 @@
-"""From a linear predictor to a survival curve."""
+"""From a linear predictor to a survival curve. Each kind says which way its predictor runs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
+from scipy.special import expit, ndtr
 
-from mpisurv.arrays import Floats
+from mpisurv.arrays import Floats, Ints
+
+LOG_LOG_2 = np.log(np.log(2))
 
 
 @dataclass(frozen=True)
 class ResidualCurve:
     """S(t | x) = the Kaplan-Meier curve of the residuals, read at log t - stretch * linear predictor."""
 
+    ratio: ClassVar[str] = "time"
     stretch: float
     residuals: Floats  # rising
     surviving: Floats  # from 1, and level after the last residual
 
-    def risk(self, linear_predictor: Floats) -> Floats:
-        """Higher for those predicted to fail sooner. This linear predictor is a log time, so it runs the other way."""
-        return -linear_predictor
+    def survival(self, predictor: Floats, time: float, strata: Ints | None = None) -> Floats:
+        return np.interp(_log(time) - self.stretch * predictor, self.residuals, self.surviving)
 
-    def survival(self, linear_predictor: Floats, time: float) -> Floats:
-        log_time = np.log(time) if time > 0 else -np.inf
-        return np.interp(log_time - self.stretch * linear_predictor, self.residuals, self.surviving)
-
-    def median(self, linear_predictor: Floats) -> Floats:
+    def median(self, predictor: Floats, strata: Ints | None = None) -> Floats:
         """NaN if the curve never reaches one half. Where it rests at one half, the middle of that stretch."""
         if self.surviving[-1] > 0.5 + 1e-9:
-            return np.full(len(linear_predictor), np.nan)
+            return np.full(len(predictor), np.nan)
         ends = np.interp([-0.5 - 1e-9, -0.5 + 1e-9], -self.surviving, self.residuals)
-        with np.errstate(over="ignore"):
-            return np.exp(ends.mean() + self.stretch * linear_predictor)
+        return _exp(ends.mean() + self.stretch * predictor)
+
+
+@dataclass(frozen=True)
+class ParametricCurve:
+    """log T = linear predictor + scale * error."""
+
+    ratio: ClassVar[str] = "time"
+    distribution: str
+    scale: float
+
+    def survival(self, predictor: Floats, time: float, strata: Ints | None = None) -> Floats:
+        z = (_log(time) - predictor) / self.scale
+        return (
+            np.exp(-_exp(z))
+            if self.distribution == "weibull"
+            else (ndtr if self.distribution == "lognormal" else expit)(-z)
+        )
+
+    def median(self, predictor: Floats, strata: Ints | None = None) -> Floats:
+        return _exp(predictor + self.scale * LOG_LOG_2 * (self.distribution == "weibull"))
+
+
+@dataclass(frozen=True)
+class HazardCurve:
+    """S(t | x) = exp(-H(t) exp(linear predictor - reference)), with a step function H for each stratum."""
+
+    ratio: ClassVar[str] = "hazard"
+    reference: float
+    stratum: Ints  # rising, as is the time within each
+    time: Floats
+    log_hazard: Floats  # log H
+
+    def survival(self, predictor: Floats, time: float, strata: Ints | None = None) -> Floats:
+        survival = np.empty(len(predictor))
+        for rows, steps in self._by_stratum(strata):
+            height = np.append(-np.inf, self.log_hazard[steps])[np.searchsorted(self.time[steps], time, side="right")]
+            survival[rows] = np.exp(-_exp(height + predictor[rows] - self.reference))
+        return survival
+
+    def median(self, predictor: Floats, strata: Ints | None = None) -> Floats:
+        """NaN for a row whose curve is still above one half at the last event."""
+        median = np.empty(len(predictor))
+        for rows, steps in self._by_stratum(strata):
+            reached = np.searchsorted(self.log_hazard[steps], LOG_LOG_2 + self.reference - predictor[rows])
+            median[rows] = np.append(self.time[steps], np.nan)[reached]
+        return median
+
+    def _by_stratum(self, strata: Ints | None) -> Iterator[tuple[Ints | slice, slice]]:
+        """Each stratum's rows, and its steps."""
+        if strata is None:
+            yield slice(None), slice(None)
+            return
+        order = np.argsort(strata)
+        present, starts = np.unique(strata[order], return_index=True)
+        for stratum, rows in zip(present, np.split(order, starts[1:]), strict=False):
+            yield rows, slice(*np.searchsorted(self.stratum, [stratum, stratum + 1]))
+
+
+Curve = ResidualCurve | ParametricCurve | HazardCurve
+
+
+def _log(time: float) -> float:
+    return float(np.log(time)) if time > 0 else -np.inf
+
+
+def _exp(values: Floats) -> Floats:
+    with np.errstate(over="ignore"):
+        return np.exp(values)

@@ -9,7 +9,7 @@ import numpy as np
 from mpisurv import __version__
 from mpisurv.dataset.hdf5 import open_file, reading
 from mpisurv.errors import InputError
-from mpisurv.model.curves import ResidualCurve
+from mpisurv.model.curves import HazardCurve, ParametricCurve, ResidualCurve
 from mpisurv.model.model import Model
 from mpisurv.schema import Schema
 
@@ -17,7 +17,11 @@ FILE_NAME = "model.h5"
 FORMAT_VERSION = 1
 # Spelled out, so that renaming a field cannot silently change the format.
 MODEL_FIELDS = ("method", "target", "centre", "level", "slopes", "follow_up", "converged")
-CURVES = {"residual": (ResidualCurve, ("stretch", "residuals", "surviving"))}
+CURVES: dict[str, tuple[type, tuple[str, ...]]] = {
+    "residual": (ResidualCurve, ("stretch", "residuals", "surviving")),
+    "parametric": (ParametricCurve, ("distribution", "scale")),
+    "hazard": (HazardCurve, ("reference", "stratum", "time", "log_hazard")),
+}
 
 
 def save_model(model: Model, path: Path) -> None:

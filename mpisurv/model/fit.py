@@ -9,6 +9,7 @@ import numpy as np
 from mpisurv.arrays import Floats, Ints
 from mpisurv.dataset.blocks import Sample
 from mpisurv.model.model import Model
+from mpisurv.numerics.chi_square import ChiSquare
 
 Z95 = 1.959963984540054  # a 95% interval reaches this many standard errors each way
 
@@ -52,7 +53,7 @@ class Average:
             terms = self.candidates[position]
             added = terms[len(above) :]
             names = ", ".join(added) if len(added) <= 8 else f"{', '.join(added[:6])} and {len(added) - 6} more"
-            labels.append(f"+ {names}" if nested and labels else names or "intercept only")
+            labels.append(f"+ {names}" if nested and labels else names or "no covariates")
             above = terms if nested else []
         return labels
 
@@ -65,4 +66,7 @@ class Fit:
     remarks: Remarks
     spread: Floats  # of each column, so that a figure can choose a telling step
     kaplan_meier: tuple[Floats, Floats]  # times and survival, fine enough for a figure
-    average: Average
+    average: Average | None = None
+    standard_errors: dict[str, float] | None = None  # of the model's own coefficients
+    likelihood_ratio: ChiSquare | None = None
+    proportional_hazards: dict[str, ChiSquare] | None = None

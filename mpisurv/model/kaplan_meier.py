@@ -8,6 +8,7 @@ import numpy as np
 from mpisurv import progress
 from mpisurv.arrays import Floats, Ints
 from mpisurv.censoring.kaplan_meier import Curve, kaplan_meier
+from mpisurv.censoring.log_rank import LogRank, log_rank
 from mpisurv.censoring.timeline import timeline
 from mpisurv.dataset import passes
 from mpisurv.dataset.blocks import Blocks, Sample
@@ -32,6 +33,7 @@ class SurvivalCurves:
     at: Floats  # the times that the summary shows
     groups: list[Group]
     warnings: list[str]
+    log_rank: LogRank | None
 
 
 def survival_curves(
@@ -56,7 +58,12 @@ def survival_curves(
                     "rows enter, because so few were at risk. Leave out the rows that end that early with --where."
                 )
             progress.advance(index + 1, len(labels))
-    return SurvivalCurves(blocks.sample, blocks.schema.options.time_column, by, level, times, groups, warnings)
+        test = (
+            log_rank(blocks.outcomes, timeline(blocks.outcomes, blocks.comm), membership, len(labels), blocks.comm)
+            if membership is not None and len(labels) > 1
+            else None
+        )
+    return SurvivalCurves(blocks.sample, blocks.schema.options.time_column, by, level, times, groups, warnings, test)
 
 
 def _at_risk(outcomes: Outcomes, time: float) -> int:

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpisurv.arrays import Floats
+from mpisurv.arrays import Floats, Ints
 from mpisurv.dataset import passes
 from mpisurv.dataset.blocks import Blocks
 from mpisurv.errors import InputError, listed
-from mpisurv.model.curves import ResidualCurve
+from mpisurv.model.curves import Curve
 from mpisurv.schema import INTERCEPT, Schema, Term
 
 
@@ -22,13 +22,28 @@ class Model:
     centre: Floats
     level: float
     slopes: Floats
-    curve: ResidualCurve
+    curve: Curve
     follow_up: float  # the longest time seen; a prediction past it is an extrapolation
     converged: bool
 
     @property
     def coefficients(self) -> dict[str, float]:
-        return named(self.schema, self.centre, self.level, self.slopes)
+        """A model of the hazard has a baseline in place of an intercept."""
+        found = named(self.schema, self.centre, self.level, self.slopes)
+        return {name: value for name, value in found.items() if name != INTERCEPT or self.curve.ratio == "time"}
+
+    def risk(self, linear_predictor: Floats) -> Floats:
+        """Higher for those predicted to fail sooner. A predictor of time runs the other way."""
+        return linear_predictor if self.curve.ratio == "hazard" else -linear_predictor
+
+    def strata(self, blocks: Blocks) -> Ints | None:
+        """The position of each row's stratum among the model's, if its curves differ by stratum."""
+        if self.schema.strata is None or self.curve.ratio != "hazard" or blocks.strata is None:
+            return None
+        name = ", ".join(self.schema.options.strata)
+        return np.array(_positions(Term(name, self.schema.strata), Term(name, blocks.schema.strata), "stratum"))[
+            blocks.strata
+        ]
 
     def linear_predictor(self, blocks: Blocks) -> Floats:
         """For this rank's rows, whose terms are the model's, in its order. Collective.
@@ -56,22 +71,18 @@ class Model:
 
 def named(schema: Schema, centre: Floats, level: float, slopes: Floats) -> dict[str, float]:
     """Coefficients by name, in the user's units."""
-    return {
-        INTERCEPT: float(level - centre @ slopes),
-        **dict(zip(schema.columns, slopes.tolist(), strict=True)),
-    }
+    return {INTERCEPT: float(level - centre @ slopes), **dict(zip(schema.columns, slopes.tolist(), strict=True))}
 
 
-def _positions(fitted: Term, given: Term) -> list[int]:
+def _positions(fitted: Term, given: Term, kind: str = "level") -> list[int]:
     """Where each given level lies among the fitted ones, in any letter case."""
     known = list(fitted.levels or ())
-    positions = {level.casefold(): index for index, level in enumerate(known)} | {
-        level: index for index, level in enumerate(known)
-    }
+    positions = {level.casefold(): index for index, level in enumerate(known)}
+    positions |= {level: index for index, level in enumerate(known)}
     found = {level: positions.get(level, positions.get(level.casefold())) for level in given.levels or ()}
     if unseen := [level for level, position in found.items() if position is None]:
         raise InputError(
-            f"Column {given.name!r} has the level {listed(unseen)}, which the model never saw. "
+            f"Column {given.name!r} has the {kind} {listed(unseen)}, which the model never saw. "
             f"It knows {listed(known)}. Recode those rows, or leave them out with --where."
         )
     return [position for position in found.values() if position is not None]

@@ -47,13 +47,7 @@ class Moments:
         if weight[first] <= 0:
             return self
         origin = self.mean if self.rows else np.append(x[first], y[first])
-        packed = np.empty((PACKED_ROWS, len(origin) + 1))
-        products = np.zeros((len(origin) + 1,) * 2)
-        row, rows = first, 0
-        while row < len(x):
-            row, filled = pack(x, y, weight, origin, row, packed)
-            products += packed[:filled].T @ packed[:filled]  # NumPy hands this form to BLAS syrk
-            rows += filled
+        products, rows = weighted_products(x, y, weight, origin)
         total, sums = products[-1, -1], products[-1, :-1]
         return self + Moments(rows, total, origin + sums / total, products[:-1, :-1] - np.outer(sums, sums / total))
 
@@ -68,3 +62,14 @@ class Moments:
         gap = self.mean - mean
         scatter = comm.sum(self.scatter + np.outer(gap, gap * self.weight))
         return Moments(int(totals[0]), float(totals[1]), mean, scatter)
+
+
+def weighted_products(x: Floats, y: Floats, weight: Floats, origin: Floats) -> tuple[Floats, int]:
+    """The weighted cross-products of [x - origin, y - origin, 1] over the rows of positive weight, and their number."""
+    packed = np.empty((min(PACKED_ROWS, len(x)), len(origin) + 1))
+    products, row, rows = np.zeros((len(origin) + 1,) * 2), 0, 0
+    while row < len(x):
+        row, filled = pack(x, y, weight, origin, row, packed)
+        products += packed[:filled].T @ packed[:filled]  # NumPy hands this form to BLAS syrk
+        rows += filled
+    return products, rows

@@ -29,6 +29,7 @@ class MpiComm(Comm):
     def __init__(self, comm: Any = MPI.COMM_WORLD) -> None:
         self._comm = comm
         self._shared_error: InputError | None = None
+        self._reversed: Any = None
         self.rank, self.size = comm.rank, comm.size
 
     def reduce(self, local: ArrayLike, operation: Operation) -> Array:
@@ -40,6 +41,16 @@ class MpiComm(Comm):
         lower = np.array(local, float, order="C")
         self._roll_call().Exscan(lower.copy(), lower, OPERATIONS[operation])
         return super().before(local, operation) if self.is_root else lower
+
+    def carried(self, local: ArrayLike, closed: bool, backward: bool = False) -> Array:
+        def joined(earlier: tuple[Array, bool], later: tuple[Array, bool]) -> tuple[Array, bool]:
+            return later if later[1] else (earlier[0] + later[0], earlier[1])
+
+        comm = self._roll_call()
+        if backward:
+            comm = self._reversed = self._reversed or comm.Split(0, self.size - self.rank)
+        found = comm.exscan((np.array(local, float), closed), joined)
+        return np.asarray(found[0]) if found else super().carried(local, closed)
 
     def broadcast(self, value: T, root: int = 0) -> T:
         return self._roll_call().bcast(value, root)

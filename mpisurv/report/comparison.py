@@ -14,6 +14,11 @@ from mpisurv.report.layout import bullets, fixed, heading, paragraph, sections, 
 from mpisurv.report.report import Report
 from mpisurv.report.scores import READING, calibration_files, estimate_keys, interval, score_title
 
+CAVEAT = (
+    "The intervals allow for chance in the held-out rows, but not in the fits. With few events they are too "
+    "narrow, so trust only a difference that is well clear of zero."
+)
+
 
 def comparison_report(result: Comparison) -> Report:
     standings = result.standings
@@ -36,7 +41,7 @@ def comparison_report(result: Comparison) -> Report:
         if method != reference
     ]
     by_site = (
-        [fold, *(fixed(each.by_fold["concordance"][at]) for each in standings.values())]
+        [fold, f"{result.fold_events[at]:,}", *(fixed(each.by_fold["concordance"][at]) for each in standings.values())]
         for at, fold in enumerate(result.folds)
     )
     text = sections(
@@ -47,7 +52,8 @@ def comparison_report(result: Comparison) -> Report:
         + table(["Score", "Method", "Difference", "95% interval", ""], gaps, (0, 1, 4))
         if gaps
         else "",
-        "Harrell's C at each site\n" + table(["Left out", *standings], by_site)
+        paragraph(CAVEAT) if gaps else "",
+        "Harrell's C at each site\n" + table(["Left out", "Events", *standings], by_site)
         if result.folds[0].startswith("site")
         else "",
         bullets("Warnings", result.warnings),
@@ -76,8 +82,8 @@ def comparison_report(result: Comparison) -> Report:
             "score": name,
             **asdict(each.scores[name]),
             "difference": gap.value,
-            "lower": gap.interval[0],
-            "upper": gap.interval[1],
+            "difference_lower": gap.interval[0],
+            "difference_upper": gap.interval[1],
         }
         for method, each in standings.items()
         for name, gap in each.differences.items()

@@ -23,13 +23,7 @@ def conversion_report(target: Path, files: Mapping[str, Header], by_site: bool) 
     covariates = paragraph(f"Covariates: {', '.join(first.schema.names) or 'none'}.", rest="  ")
     text = sections(
         "\n".join(
-            [
-                opening,
-                *left_out_lines(left_out),
-                *map(paragraph, first.notes),
-                covariates,
-                *baselines(first.schema),
-            ]
+            [opening, *left_out_lines(left_out), *map(paragraph, first.notes), covariates, *baselines(first.schema)]
         ),
         table(["File", "Rows"], ([name, f"{count:,}"] for name, count in sites.items())) if sites else "",
     )
@@ -72,11 +66,7 @@ def info_report(found: Description, stored_bytes: int) -> Report:
         "columns": columns,
         "levels": {term.name: term.levels for term in found.schema.terms if term.levels},
         "means": dict(zip(columns, found.mean, strict=True)),
-        "follow_up": {
-            "shortest": found.shortest,
-            "longest": found.longest,
-            "time_at_risk": found.time_at_risk,
-        },
+        "follow_up": {"shortest": found.shortest, "longest": found.longest, "time_at_risk": found.time_at_risk},
         "zero_times": found.zero_times,
         "late_entries": found.late_entries,
         "bytes": stored_bytes,

@@ -39,8 +39,7 @@ def figure(
 def label_rows(axes: Any, labels: list[str]) -> None:
     """Name the rows 0, 1, ... of a chart from the top down."""
     axes.set_yticks(
-        range(len(labels)),
-        [label if len(label) <= 48 else f"{label[:30]}...{label[-15:]}" for label in labels],
+        range(len(labels)), [label if len(label) <= 48 else f"{label[:30]}...{label[-15:]}" for label in labels]
     )
     axes.set_ylim(max(len(labels), 1) - 0.4, -0.6)
     axes.grid(axis="y", visible=False)

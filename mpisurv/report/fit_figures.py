@@ -6,59 +6,69 @@ from typing import Any
 import numpy as np
 
 from mpisurv.arrays import Floats
-from mpisurv.model.fit import Z95, Fit
+from mpisurv.model.curves import HazardCurve
+from mpisurv.model.fit import Z95, Average, Fit
+from mpisurv.model.model import Model
 from mpisurv.report.figures import figure, label_rows, rows_height
 
-MOST_ROWS = 40
+MOST_ROWS, MOST_STRATA = 40, 8
 
 
 def draw_coefficients(fit: Fit, path: Path) -> None:
-    """Time ratios for a typical step in each covariate, so that their sizes can be compared."""
+    """Ratios for a typical step in each covariate, so that their sizes can be compared."""
     steps, labels = _steps(fit)
-    averaged = fit.model.slopes * steps
-    largest = np.array(list(fit.average.largest_model.values()))[1:] * steps
-    shown = np.sort(np.argsort(-np.abs(averaged), kind="stable")[:MOST_ROWS])
-    title = "Time ratios" + f": the {MOST_ROWS} strongest of {len(steps):,}" * (len(steps) > MOST_ROWS)
-    with figure(path, _titled(fit, title), rows_height(len(shown)) + 0.3) as axes:
-        rows = np.arange(len(shown))
+    effects, kind, average = fit.model.slopes * steps, fit.model.curve.ratio, fit.average
+    shown = np.sort(np.argsort(-np.abs(effects), kind="stable")[:MOST_ROWS])
+    rows = np.arange(len(shown))
+
+    def stepped(named: dict[str, float]) -> Floats:
+        return (np.array([named[column] for column in fit.model.schema.columns]) * steps)[shown]
+
+    title = f"{kind.title()} ratios" + f": the {MOST_ROWS} strongest of {len(steps):,}" * (len(steps) > MOST_ROWS)
+    with figure(path, _titled(fit.model, title), rows_height(len(shown)) + 0.3) as axes:
         axes.axvline(0, color="black", linewidth=0.8)
-        if errors := fit.average.largest_model_standard_errors:
-            reach = Z95 * np.array(list(errors.values()))[1:] * steps
-            axes.hlines(
-                rows,
-                (largest - reach)[shown],
-                (largest + reach)[shown],
-                color="C7",
-                linewidth=1,
-                label="Largest model's 95% interval",
-            )
-        axes.plot(
-            largest[shown],
-            rows,
-            "o",
-            color="C7",
-            markerfacecolor="white",
-            markersize=8,
-            label="Largest model",
-        )
-        axes.plot(averaged[shown], rows, "o", color="C0", markersize=5, label="Averaged")
+        middle = stepped(average.largest_model) if average else effects[shown]
+        if errors := average.largest_model_standard_errors if average else fit.standard_errors:
+            reach, label = Z95 * stepped(errors), "Largest model's " * bool(average) + "95% interval"
+            axes.hlines(rows, middle - reach, middle + reach, color="C7" if average else "C0", linewidth=1, label=label)
+        if average:
+            axes.plot(middle, rows, "o", color="C7", markerfacecolor="white", markersize=8, label="Largest model")
+        axes.plot(effects[shown], rows, "o", color="C0", markersize=5, label="Averaged" if average else "Estimate")
         label_rows(axes, [labels[at] for at in shown])
         _ratio_ticks(axes)
-        axes.set_xlabel("Time ratio (below 1: the event comes sooner)")
+        axes.set_xlabel(f"{kind.title()} ratio ({'below' if kind == 'time' else 'above'} 1: the event comes sooner)")
         axes.figure.legend(loc="outside lower center", ncols=3)
 
 
-def draw_weights(fit: Fit, path: Path) -> None:
-    average = fit.average
+def draw_weights(model: Model, average: Average, path: Path) -> None:
     total = average.count
     shown = np.arange(total) if total <= MOST_ROWS else average.heaviest(MOST_ROWS)
     title = "Weights of the candidates" + f": the {len(shown)} heaviest of {total:,}" * (total > MOST_ROWS)
-    with figure(path, _titled(fit, title), rows_height(len(shown))) as axes:
+    with figure(path, _titled(model, title), rows_height(len(shown))) as axes:
         weights = average.weights[shown]
         bars = axes.barh(np.arange(len(shown)), weights)
         axes.bar_label(bars, [f"{weight:.3f}" if weight >= 0.0005 else "" for weight in weights], padding=3)
         label_rows(axes, average.labels(shown))
         axes.set(xlabel="Weight", xlim=(0, 1.15 * max(weights, default=1.0) or 1.0))
+
+
+def draw_baseline(model: Model, curve: HazardCurve, path: Path) -> None:
+    strata = model.schema.strata or ("",)
+    title = "Cumulative hazard at the events' mean covariates" + f": the first {MOST_STRATA} strata" * (
+        len(strata) > MOST_STRATA
+    )
+    with figure(path, _titled(model, title)) as axes:
+        lines = []
+        for index in range(min(len(strata), MOST_STRATA)):
+            steps = curve.stratum == index
+            lines += axes.step(
+                np.append(0, curve.time[steps]),
+                np.append(0, np.exp(curve.log_hazard[steps].clip(max=600))),
+                where="post",
+            )
+        axes.set(xlabel=model.schema.options.time_column, ylabel="Cumulative hazard", xlim=(0, None), ylim=(0, None))
+        if model.schema.strata:
+            axes.legend(lines, strata[:MOST_STRATA], title=", ".join(model.schema.options.strata), loc="upper left")
 
 
 def draw_kaplan_meier(fit: Fit, path: Path) -> None:
@@ -68,8 +78,8 @@ def draw_kaplan_meier(fit: Fit, path: Path) -> None:
         axes.set(xlabel=fit.model.schema.options.time_column, ylabel="Survival", ylim=(0, 1.02), xlim=(0, None))
 
 
-def _titled(fit: Fit, title: str) -> str:
-    return f"{title} ({fit.model.method}{'' if fit.model.converged else ', NOT CONVERGED'})"
+def _titled(model: Model, title: str) -> str:
+    return f"{title} ({model.method}{'' if model.converged else ', NOT CONVERGED'})"
 
 
 def _steps(fit: Fit) -> tuple[Floats, list[str]]:

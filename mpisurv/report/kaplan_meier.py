@@ -9,7 +9,7 @@ import numpy as np
 from mpisurv.model.kaplan_meier import Group, SurvivalCurves
 from mpisurv.report.figures import figure
 from mpisurv.report.formats import sample_keys, write_csv
-from mpisurv.report.layout import bullets, heading, number, sections, table
+from mpisurv.report.layout import bullets, chi_square, heading, number, sections, table
 from mpisurv.report.report import Report
 
 
@@ -17,13 +17,7 @@ def kaplan_meier_report(result: SurvivalCurves) -> Report:
     groups = [_keys(result, group) for group in result.groups]
     interval = f"{result.level * 100:g}% interval"
     medians = [
-        [
-            g["group"],
-            f"{g['rows']:,}",
-            f"{g['events']:,}",
-            number(g["median"]),
-            _between(*g["median_interval"]),
-        ]
+        [g["group"], f"{g['rows']:,}", f"{g['events']:,}", number(g["median"]), _between(*g["median_interval"])]
         for g in groups
     ]
     readings = [
@@ -49,6 +43,7 @@ def kaplan_meier_report(result: SurvivalCurves) -> Report:
             left,
         ),
         "Greenwood's standard errors, with intervals on the log scale. A dash: not reached in follow-up.",
+        _log_rank(result),
         bullets("Warnings", result.warnings),
     )
     document = {
@@ -58,12 +53,24 @@ def kaplan_meier_report(result: SurvivalCurves) -> Report:
         "level": result.level,
         "curves": groups,
     }
+    if result.log_rank:
+        document["log_rank"] = {**result.log_rank.test.to_dict(), "expected": result.log_rank.expected}
     batches = ({"group": [group.label] * len(group.curve.time), **asdict(group.curve)} for group in result.groups)
     files = {
         "kaplan_meier.csv": lambda path: write_csv(path, batches),
         "kaplan_meier.png": lambda path: _draw(result, path),
     }
     return Report(text, document, result.warnings, files)
+
+
+def _log_rank(result: SurvivalCurves) -> str:
+    if result.log_rank is None:
+        return ""
+    pairs = zip(result.groups, result.log_rank.expected, strict=True)
+    rows = ([group.label, f"{group.curve.events.sum():,}", number(expected)] for group, expected in pairs)
+    return f"Log-rank test of equal survival: {chi_square(result.log_rank.test)}\n" + table(
+        [result.by or "", "Events", "Expected"], rows
+    )
 
 
 def _keys(result: SurvivalCurves, group: Group) -> dict[str, Any]:
@@ -98,21 +105,12 @@ def _draw(result: SurvivalCurves, path: Path) -> None:
             curve = group.curve
             time, survival, lower, upper = np.c_[[0, 1, 1, 1], [curve.time, curve.survival, curve.lower, curve.upper]]
             lines += axes.step(
-                time,
-                survival,
-                where="post",
-                color=f"C{index}",
-                linestyle=("-", "--", ":", "-.")[index // 8 % 4],
+                time, survival, where="post", color=f"C{index}", linestyle=("-", "--", ":", "-.")[index // 8 % 4]
             )
             axes.fill_between(time, lower, upper, step="post", color=f"C{index}", alpha=0.15, linewidth=0)
         axes.set(xlabel=result.time_column, ylabel="Survival", ylim=(0, 1.02), xlim=(0, None))
         if result.by:
             labels = [f"{group.label} (n = {group.rows:,})" for group in result.groups]
             axes.legend(
-                lines,
-                labels,
-                title=result.by,
-                loc="upper left",
-                bbox_to_anchor=(1, 1),
-                ncols=1 + len(lines) // 18,
+                lines, labels, title=result.by, loc="upper left", bbox_to_anchor=(1, 1), ncols=1 + len(lines) // 18
             )

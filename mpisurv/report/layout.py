@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from mpisurv.dataset.blocks import Sample
 from mpisurv.errors import counted
+from mpisurv.numerics.chi_square import ChiSquare
 
 WIDTH = 100
 
@@ -19,6 +20,14 @@ def number(value: float, digits: int = 4) -> str:
 
 def fixed(value: float, decimals: int = 4, sign: str = "") -> str:
     return "-" if math.isnan(value) else f"{value:{sign}.{decimals}f}"
+
+
+def p_value(p: float) -> str:
+    return "<1e-15" if p < 1e-15 else number(p, 2)
+
+
+def chi_square(test: ChiSquare) -> str:
+    return f"chi-square {number(test.statistic)} on {test.df} df, p {'' if test.p < 1e-15 else '= '}{p_value(test.p)}"
 
 
 def ratio(log_ratio: float) -> str:

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
-
 from mpisurv.dataset.blocks import Sample
 from mpisurv.errors import counted
 from mpisurv.model.model import Model
@@ -15,10 +13,8 @@ from mpisurv.report.report import Report
 def prediction_report(model: Model, sample: Sample, output: Path, at: Mapping[str, float], entry_given: bool) -> Report:
     follow_up = f"the longest follow-up, {number(model.follow_up)}"
     notes = [f"linear_predictor estimates {model.target}."]
-    if np.isnan(model.curve.median(np.zeros(1))[0]):
-        notes.append("median_time is empty, because the model's curves never fall to one half.")
-    else:
-        notes.append(f"median_extrapolated is 1 where median_time lies past {follow_up}.")
+    notes.append("median_time is empty where the curve never falls to one half.")
+    notes.append(f"median_extrapolated is 1 where it lies past {follow_up}.")
     if model.schema.options.entry or entry_given:
         notes.append(
             "Predictions run from time zero. Given entry at E, survival to T is survival_at_T / survival_at_E."
@@ -27,8 +23,7 @@ def prediction_report(model: Model, sample: Sample, output: Path, at: Mapping[st
     warnings = [f"Survival at {', '.join(late)} is an extrapolation past {follow_up}."] if late else []
     opening = f"Wrote predictions for {counted(sample.rows, 'row')} to {output}."
     text = sections(
-        "\n".join([opening, *left_out_lines(sample.left_out), *map(paragraph, notes)]),
-        bullets("Warnings", warnings),
+        "\n".join([opening, *left_out_lines(sample.left_out), *map(paragraph, notes)]), bullets("Warnings", warnings)
     )
     document = {
         "method": model.method,

@@ -48,6 +48,11 @@ def scores_report(result: Scores) -> Report:
         heading(f"Scores of the {result.method} model", result.sample),
         table(["Score", "Value", "95% interval"], rows),
         paragraph(f"Pairs: {pairs} in risk. {READING}{baselines}"),
+        paragraph(
+            " ".join(
+                [f"Uno's C counts the events up to {result.horizon:g}."] * (result.horizon < np.inf) + result.notes
+            )
+        ),
         *(_calibration_table(label, groups) for label, groups in result.calibration.items()),
         "On the rows that a model was fitted to, scores flatter it. `mpisurv compare` holds rows out.",
     )
@@ -55,6 +60,8 @@ def scores_report(result: Scores) -> Report:
         "method": result.method,
         **sample_keys(result.sample),
         **estimate_keys(result.estimates),
+        "horizon": result.horizon,
+        "notes": result.notes,
         "pairs": result.pairs,
         "null_brier": result.null_brier,
         "calibration": {label: list(map(asdict, groups)) for label, groups in result.calibration.items()},
@@ -83,7 +90,7 @@ def _calibration_table(label: str, groups: Sequence[CalibrationGroup]) -> str:
             f"{group.rows:,}",
             fixed(group.predicted, 3),
             fixed(group.observed, 3),
-            f"{fixed(group.lower, 3)} to {fixed(group.upper, 3)}",
+            "-" if np.isnan(group.lower) else f"{group.lower:.3f} to {group.upper:.3f}",
         ]
         for group in groups
     )

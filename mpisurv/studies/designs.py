@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
-from typing import Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -19,14 +19,17 @@ class Draw:
     x: Floats
     outcomes: Outcomes
     mean: Floats  # the true linear predictor
+    history: Any = None  # what an adaptive design needs in order to go on
 
 
 class Design(Protocol):
+    adaptive: ClassVar[bool]  # whether a row depends on earlier ones
+
     @property
     def coefficients(self) -> dict[str, float]:
         """The true ones, of the columns that are seen."""
 
-    def draw(self, random: np.random.Generator, rows: int) -> Draw: ...
+    def draw(self, random: np.random.Generator, rows: int, after: Draw | None = None) -> Draw: ...
 
 
 def schema_of(design: Design) -> Schema:
@@ -37,6 +40,7 @@ def schema_of(design: Design) -> Schema:
 class NormalDesign:
     """log T = intercept + x'slopes + a normal error, with standard normal x. log C is uniform from 0 up."""
 
+    adaptive: ClassVar[bool] = False
     intercept: float
     slopes: tuple[float, ...]
     variance: float
@@ -68,7 +72,7 @@ class NormalDesign:
             low, high = (middle, high) if (excess(0) - excess(middle)) / middle > self.censored else (low, middle)
         return high
 
-    def draw(self, random: np.random.Generator, rows: int) -> Draw:
+    def draw(self, random: np.random.Generator, rows: int, after: Draw | None = None) -> Draw:
         x = random.standard_normal((rows, len(self.slopes)))
         mean = self.intercept + np.einsum("ij,j", x, self.slopes)  # not BLAS, whose rounding varies with threads
         log_time = mean + random.normal(0, math.sqrt(self.variance), rows)
@@ -102,3 +106,30 @@ def scalable(example: int = 1, censored: float = 0.35, columns: int | None = Non
     return NormalDesign(
         intercept, slopes if columns is None else (slopes * columns)[:columns], variance, censored, hidden
     )
+
+
+@dataclass(frozen=True)
+class AdaptiveDesign:
+    """Cox's model with baseline hazard t^2. Each subject's x is normal about the mean of all earlier ones."""
+
+    adaptive: ClassVar[bool] = True
+    slopes: tuple[float, ...] = (-1.2, 2.0, *[0.0] * 8)
+
+    @property
+    def coefficients(self) -> dict[str, float]:
+        return {f"x{j + 1}": slope for j, slope in enumerate(self.slopes)}
+
+    def draw(self, random: np.random.Generator, rows: int, after: Draw | None = None) -> Draw:
+        earlier, mean = after.history if after else (0, np.zeros(len(self.slopes)))
+        noise = random.standard_normal((rows, len(self.slopes)))
+        # Subject j moves the running mean by its own noise / j.
+        means = mean + np.cumsum(noise / np.arange(earlier + 1, earlier + rows + 1)[:, None], axis=0)
+        x = noise + np.vstack([mean, means[:-1]])
+        predictor = np.einsum("ij,j", x, self.slopes)
+        time, limit = np.cbrt(3 * random.exponential(size=rows) * np.exp(-predictor)), random.uniform(0, 12, rows)
+        return Draw(x, Outcomes(np.minimum(time, limit), time <= limit), predictor, (earlier + rows, means[-1]))
+
+
+def sequential(columns: int = 10) -> AdaptiveDesign:
+    """The sequential paper's: slopes of -1.2 and 2, and then zeros."""
+    return AdaptiveDesign((-1.2, 2.0, *[0.0] * columns)[:columns])

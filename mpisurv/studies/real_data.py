@@ -40,16 +40,12 @@ def pbc(plan: Plan) -> Findings:
     def split(random: np.random.Generator) -> Iterator[Record]:
         for size in (150, 200):
             training, test = np.split(random.permutation(len(x)), [size])
-            data, judge = (
-                Blocks.from_arrays(x[training], outcomes[training], schema=schema),
-                Judge.of(outcomes[test], SERIAL),
-            )
+            data = Blocks.from_arrays(x[training], outcomes[training], schema=schema)
+            judge = Judge.of(outcomes[test], SERIAL)
             for method in scalable.METHODS:
                 predicted = fit_line(data, method)(x[test])
-                error, concordance = (
-                    np.mean((response[test] - predicted) ** 2),
-                    judge.concordance(-predicted).harrell.value,
-                )
+                error = np.mean((response[test] - predicted) ** 2)
+                concordance = judge.concordance(-predicted).harrell.value
                 yield {"training": size, "method": method, "MSE": error, "concordance": concordance}
 
     found = plan.replicate("splits", 100, split)
@@ -95,7 +91,7 @@ def nhanes(plan: Plan, table: Path) -> Findings:
         test, training = np.split(random.permutation(len(x)), [NHANES_TEST_ROWS])
         judge, held_out = Judge.of(outcomes[test], SERIAL), Blocks.from_arrays(x[test], outcomes[test], schema=schema)
         for count, method in methods:
-            model = averaged_model(
+            model, _ = averaged_model(
                 Blocks.in_blocks(x[training], outcomes[training], count, schema), Settings.from_name(method)
             )
             predicted = model.linear_predictor(held_out)

@@ -7,7 +7,7 @@ import numpy as np
 from mpisurv import progress
 from mpisurv.arrays import Array
 from mpisurv.dataset.rows import tile_rows
-from mpisurv.parallel.comm import Comm
+from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.studies.designs import Design
 
 
@@ -16,11 +16,15 @@ def simulated_chunks(design: Design, rows: int, seed: int, comm: Comm) -> Iterat
 
     Ranks draw chunks in turn. Each chunk is seeded by its number, so the ranks do not matter.
     """
+    if design.adaptive and comm.size > 1:  # each chunk needs the one before
+        yield from simulated_chunks(design, rows, seed, SERIAL) if comm.is_root else ()
+        return
+    drawn = None
     size = tile_rows(max(len(design.coefficients), 50))
     for first in range(0, rows, size * comm.size):
         start, chunk = first + size * comm.rank, None
         if start < rows:
-            drawn = design.draw(np.random.default_rng([seed, start // size]), min(size, rows - start))
+            drawn = design.draw(np.random.default_rng([seed, start // size]), min(size, rows - start), drawn)
             chunk = {"x": drawn.x, "time": drawn.outcomes.time, "event": drawn.outcomes.event}
         for rank in range(comm.size):  # one at a time, so that rank 0's memory does not grow with the ranks
             yield from filter(None, comm.to_root(chunk if rank == comm.rank else None))

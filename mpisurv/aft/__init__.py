@@ -1,0 +1,1 @@
+"""Parametric accelerated failure time regression."""

@@ -1,0 +1,147 @@
+"""Weibull, log-normal and log-logistic regression, as R's `survreg`."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mpisurv import progress
+from mpisurv.aft.likelihood import LAWS, Evaluation, Likelihood
+from mpisurv.arrays import Floats
+from mpisurv.averaging.candidates import require_few_subsets
+from mpisurv.averaging.likelihoods import average_likelihood
+from mpisurv.averaging.methods import Settings
+from mpisurv.censoring.kaplan_meier import sketch
+from mpisurv.dataset import passes
+from mpisurv.dataset.blocks import Blocks
+from mpisurv.dataset.identifiability import (
+    require_events,
+    require_events_at_every_level,
+    require_independent,
+    require_varied_times,
+)
+from mpisurv.dataset.validation import require_positive_times
+from mpisurv.errors import require_among
+from mpisurv.model.curves import ParametricCurve
+from mpisurv.model.fit import Fit, Remarks
+from mpisurv.model.likelihood_fits import not_converged, warm_start_sample
+from mpisurv.model.model import Model, named
+from mpisurv.numerics.chi_square import ChiSquare
+from mpisurv.numerics.newton import Maximum, maximise
+from mpisurv.schema import INTERCEPT
+
+NAMES = {"weibull": "Weibull", "lognormal": "Log-normal", "loglogistic": "Log-logistic"}
+
+
+@dataclass(frozen=True)
+class AftSettings:
+    distribution: str = "weibull"
+    average: Settings | None = None
+
+    def __post_init__(self) -> None:
+        require_among("--distribution", self.distribution, tuple(NAMES))
+
+
+def aft(blocks: Blocks, settings: AftSettings, tests: bool = True) -> Fit:
+    """Collective: every rank returns the same. Without `tests`, only what predictions need is worked out."""
+    comm, schema, remarks, name = blocks.comm, blocks.schema, Remarks(), NAMES[settings.distribution]
+    require_few_subsets(schema, settings.average)
+    require_positive_times(blocks)
+    logged = blocks.outcomes.logged()
+    with progress.stage("moments"):
+        events, everyone = passes.event_and_all_moments(blocks, logged.time, logged.event)
+        require_events(events.rows, schema)
+        require_events_at_every_level(events, schema)
+        require_independent(everyone, schema)
+        require_varied_times(everyone)
+    origin, scale = comm.broadcast((events.mean, everyone.spread))
+    likelihood = Likelihood(blocks, logged, LAWS[settings.distribution], origin, scale)
+    with progress.stage("fitting"):
+        best = _maximum(likelihood)
+    estimate, derivative = _natural(best.point, scale[-1])
+
+    def in_units(coefficients: Floats) -> tuple[float, Floats]:
+        return float(origin[-1] + coefficients[0]), coefficients[1:] / scale[:-1]
+
+    remarks.details |= {"distribution": settings.distribution, "steps": best.steps}
+    leaving = "censoring says" if logged.entry is None else "censoring and late entry say"
+    remarks.assumptions += [
+        f"Time has a {name} distribution, which the covariates stretch without changing its shape.",
+        f"Given the covariates, {leaving} nothing about the time of the event.",
+    ]
+    errors, average, ratio = None, None, None
+    if not best.converged:
+        not_converged(_blamed(best), [*schema.columns, "1 / scale", INTERCEPT], remarks)
+    else:
+        covariance = derivative @ np.linalg.solve(best.information, derivative.T)
+        to_intercept = np.append(1.0, -origin[:-1] / scale[:-1])
+        variances = np.append(
+            to_intercept @ covariance[:-1, :-1] @ to_intercept, np.diag(covariance)[1:-1] / scale[:-1] ** 2
+        )
+        errors = dict(zip([INTERCEPT, *schema.columns], np.sqrt(variances).tolist(), strict=True))
+        remarks.details |= {
+            "log_likelihood": best.last.log_likelihood,
+            "log_scale_standard_error": np.sqrt(covariance[-1, -1]),
+        }
+        if tests and schema.terms:
+            with progress.stage("testing"):
+                ratio = _against_null(likelihood, best, remarks)
+        if settings.average:
+            information = np.linalg.inv(covariance[:-1, :-1])
+            largest = named(schema, origin[:-1], *in_units(estimate[:-1]))
+            averaged, average = average_likelihood(
+                blocks, estimate[:-1], information, settings.average, largest, errors, remarks
+            )
+            # The scale follows the coefficients along the profile likelihood.
+            log_scale = estimate[-1] + covariance[-1, :-1] @ information @ (averaged - estimate[:-1])
+            estimate, errors = comm.broadcast(np.append(averaged, log_scale)), None
+            del remarks.details["log_scale_standard_error"]
+
+    remarks.details |= {"scale": float(np.exp(estimate[-1])), "log_scale": float(estimate[-1])}
+    target = (
+        "the log of the time by which 63% fail" if settings.distribution == "weibull" else "the log of the median time"
+    )
+    curve = ParametricCurve(settings.distribution, remarks.details["scale"])
+    model = Model(
+        schema, "aft", target, origin[:-1], *in_units(estimate[:-1]), curve, blocks.longest_time(), remarks.converged
+    )
+    title = f"{name} AFT regression{', model-averaged' * bool(settings.average)}"
+    return Fit(title, model, blocks.sample, remarks, scale[:-1], sketch(logged, comm), average, errors, ratio)
+
+
+def _maximum(likelihood: Likelihood) -> Maximum[Evaluation]:
+    blocks = likelihood.blocks
+    # No effects, and a scale wide enough that no row starts far out in a tail.
+    least, greatest = blocks.comm.extent(likelihood.logged.time)
+    start = np.zeros(len(likelihood.origin) + 1)
+    start[-2] = min(1.0, 10 * likelihood.scale[-1] / (greatest - least))
+    if sample := warm_start_sample(blocks):
+        rough = maximise(replace(likelihood, blocks=sample, logged=sample.outcomes.logged()), start, blocks.comm)
+        if rough.converged and (best := maximise(likelihood, rough.point, blocks.comm)).converged:
+            return best
+    return maximise(likelihood, start, blocks.comm)
+
+
+def _natural(point: Floats, time_scale: float) -> tuple[Floats, Floats]:
+    """[intercept, slopes, log sigma] for the standardised x, and its derivative with respect to the point."""
+    size, sigma = len(point), time_scale / point[-2]
+    order = np.append(size - 1, np.arange(size - 2))
+    derivative = np.zeros((size, size))
+    derivative[np.arange(size - 1), order] = -sigma
+    derivative[:, -2] = np.append(sigma * point[order], -1.0) / point[-2]
+    return np.append(-sigma * point[order], np.log(sigma)), derivative
+
+
+def _blamed(best: Maximum[Evaluation]) -> Maximum[Evaluation]:
+    """Every parameter is divided by the scale, so if that runs to zero the others are not to blame."""
+    only_scale = np.arange(len(best.point)) == len(best.point) - 2
+    return replace(best, unbounded=only_scale) if best.unbounded[-2] else best
+
+
+def _against_null(likelihood: Likelihood, best: Maximum[Evaluation], remarks: Remarks) -> ChiSquare | None:
+    blocks = likelihood.blocks
+    bare = Blocks.from_arrays(np.empty((len(blocks), 0)), blocks.outcomes, blocks.comm)
+    null = _maximum(replace(likelihood, blocks=bare, origin=likelihood.origin[-1:], scale=likelihood.scale[-1:]))
+    if not null.converged:
+        return None
+    remarks.details["null_log_likelihood"] = null.last.log_likelihood
+    return ChiSquare(2 * (best.last.log_likelihood - null.last.log_likelihood), len(best.point) - 2)

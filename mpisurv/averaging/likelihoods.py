@@ -1,0 +1,47 @@
+"""Averaging for models fitted by maximum likelihood, through the quadratic that approximates theirs."""
+
+import numpy as np
+
+from mpisurv import progress
+from mpisurv.arrays import Floats
+from mpisurv.averaging import criteria
+from mpisurv.averaging.candidates import choose_candidates
+from mpisurv.averaging.methods import SCORED_CRITERIA, Settings
+from mpisurv.averaging.pipeline import describe
+from mpisurv.averaging.weighing import UNSOLVED
+from mpisurv.dataset.blocks import Blocks
+from mpisurv.model.fit import Average, Remarks
+from mpisurv.numerics.quadratic import ALWAYS, Quadratic
+
+
+def average_likelihood(
+    blocks: Blocks,
+    estimate: Floats,
+    information: Floats,
+    settings: Settings,
+    largest: dict[str, float],
+    errors: dict[str, float],
+    remarks: Remarks,
+) -> tuple[Floats, Average]:
+    """The averaged coefficients, in the coordinates of `estimate`. No pass over the rows. Collective.
+
+    Each candidate minimises (b - estimate)' information (b - estimate), which is its deviance from the
+    largest model to second order. An estimate with one entry more than the columns starts with an intercept.
+    """
+    schema, criterion = blocks.schema, settings.parts.criterion
+    terms = np.array([ALWAYS] * (len(estimate) - len(schema.columns)) + schema.column_terms, np.int64)
+    loss = Quadratic(information, information @ estimate, float(estimate @ information @ estimate), terms)
+    with progress.stage("averaging"):
+        candidates = choose_candidates(settings.candidates or settings.parts.candidates, loss, schema, blocks.comm)
+        fits, sizes = candidates.solve(loss.gram, loss.cross), candidates.sizes
+        if criterion in SCORED_CRITERIA:
+            weights, solved = criteria.scored(criterion, loss, fits, sizes, blocks.sample.events), True
+        else:
+            weights, solved = criteria.mallows(loss, fits, estimate, sizes, settings.phi)
+        weights, solved = blocks.comm.broadcast((weights, solved))
+    if not solved:
+        remarks.not_converged(UNSOLVED)
+    remarks.assumptions.append(
+        "The log-likelihood is close to quadratic. Tests and likelihoods are the largest model's."
+    )
+    return weights @ fits, describe(schema, candidates, weights, settings, largest, errors)

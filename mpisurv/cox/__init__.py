@@ -1,0 +1,1 @@
+"""Cox regression: the exact pooled fit, its tests and baseline, and sequential estimation."""

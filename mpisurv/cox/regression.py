@@ -1,0 +1,136 @@
+"""The Cox fit, exactly that of one machine."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from mpisurv import progress
+from mpisurv.arrays import Floats
+from mpisurv.averaging.candidates import require_few_subsets
+from mpisurv.averaging.likelihoods import average_likelihood
+from mpisurv.averaging.methods import Settings
+from mpisurv.censoring.kaplan_meier import sketch
+from mpisurv.cox.likelihood import Scaled, baseline, maximum, proportionality_tests
+from mpisurv.cox.routes import choose_route
+from mpisurv.dataset import passes
+from mpisurv.dataset.blocks import Blocks
+from mpisurv.dataset.identifiability import LEAVE_OUT, require_events_at_every_level, require_independent
+from mpisurv.errors import InputError, listed, require_among
+from mpisurv.model.fit import Fit, Remarks
+from mpisurv.model.likelihood_fits import not_converged, warm_start_sample
+from mpisurv.model.model import Model
+from mpisurv.numerics.chi_square import ChiSquare
+from mpisurv.numerics.newton import Maximum
+from mpisurv.numerics.quadratic import first_dependent
+from mpisurv.schema import Schema
+
+TARGET = "the log hazard ratio against a row of zeros"
+UNPROPORTIONAL = 0.01  # a p-value below which the user is warned
+
+
+@dataclass(frozen=True)
+class CoxSettings:
+    ties: str = "efron"
+    route: str = "auto"
+    average: Settings | None = None
+
+    def __post_init__(self) -> None:
+        require_among("--ties", self.ties, ("efron", "breslow"))
+        require_among("--route", self.route, ("auto", "sums", "rows"))
+
+
+def cox(blocks: Blocks, settings: CoxSettings, tests: bool = True) -> Fit:
+    """Collective: every rank returns the same. Without `tests`, only what predictions need is worked out."""
+    comm, schema, remarks = blocks.comm, blocks.schema, Remarks()
+    efron = settings.ties == "efron"
+    require_few_subsets(schema, settings.average)
+    centre, scale = standardisation(blocks)
+    with progress.stage("arranging"):
+        route = choose_route(blocks, centre, efron, settings.route)
+    with progress.stage("fitting"):
+        start: Floats = np.zeros(len(scale))
+        if sample := warm_start_sample(blocks):
+            rough = maximum(choose_route(sample, centre, efron), scale, start, comm)
+            start = rough.point if rough.converged else start
+        null = route.at(np.zeros(len(scale))).log_likelihood
+        if comm.broadcast(start.any() and route.at(start / scale).log_likelihood < null):
+            start = np.zeros(len(scale))
+        best = maximum(route, scale, start, comm, partial(_require_informative, schema, blocks.sample.events))
+
+    remarks.details |= {"ties": settings.ties, "route": route.name, "steps": best.steps}
+    remarks.assumptions += assumptions(blocks)
+    slopes, errors, average, ratio, by_term = best.point / scale, None, None, None, None
+    if not best.converged:
+        not_converged(best, schema.columns, remarks)
+    else:
+        errors = dict(
+            zip(schema.columns, (np.sqrt(np.diag(np.linalg.inv(best.information))) / scale).tolist(), strict=True)
+        )
+        remarks.details |= {"log_likelihood": best.last.log_likelihood, "null_log_likelihood": null}
+        if tests and len(scale):
+            with progress.stage("testing"):
+                ratio = ChiSquare(2 * (best.last.log_likelihood - null), len(scale))
+                by_term = _proportionality(best, blocks, remarks)
+        if settings.average:
+            largest = dict(zip(schema.columns, slopes.tolist(), strict=True))
+            averaged, average = average_likelihood(
+                blocks, best.point, best.information, settings.average, largest, errors, remarks
+            )
+            slopes, errors = averaged / scale, None
+
+    with progress.stage("curves"):
+        slopes = comm.broadcast(slopes)
+        level = float(centre @ slopes)
+        curve = baseline(route.at(slopes), level)
+        model = Model(schema, "cox", TARGET, centre, level, slopes, curve, blocks.longest_time(), remarks.converged)
+        kaplan_meier = sketch(blocks.outcomes.logged(), comm)
+    title = f"{'Model-averaged ' * bool(settings.average)}Cox regression, with {settings.ties.title()}'s ties"
+    return Fit(title, model, blocks.sample, remarks, scale, kaplan_meier, average, errors, ratio, by_term)
+
+
+def standardisation(blocks: Blocks) -> tuple[Floats, Floats]:
+    """A centre and a scale for each column, once they are shown to be fit for a regression. Collective."""
+    if not blocks.sample.events:
+        raise InputError("There are no events in the data. Check --event and --event-value.")
+    with progress.stage("moments"):
+        events, everyone = passes.event_and_all_moments(blocks, np.zeros(len(blocks)), blocks.outcomes.event)
+        require_events_at_every_level(events, blocks.schema)
+        require_independent(everyone, blocks.schema)
+    return blocks.comm.broadcast((events.mean[:-1].copy(), everyone.spread[:-1].copy()))
+
+
+def assumptions(blocks: Blocks) -> list[str]:
+    strata = blocks.schema.options.strata
+    own = f" Each stratum of {listed(strata)} has its own baseline hazard." if blocks.strata is not None else ""
+    leaving = "censoring says" if blocks.outcomes.entry is None else "censoring and late entry say"
+    return [
+        f"Each covariate multiplies the hazard by the same factor at all times.{own}",
+        f"Given the covariates, {leaving} nothing about the time of the event.",
+    ]
+
+
+def _require_informative(schema: Schema, events: int, information: Floats) -> None:
+    """Only differences within risk sets tell a coefficient."""
+    columns = schema.columns
+    for column in np.flatnonzero(np.diag(information) < 1e-11 * events)[:1]:
+        raise InputError(
+            f"Column {columns[column]!r} is constant within every risk set, as when it follows the strata. {LEAVE_OUT}"
+        )
+    if dependent := first_dependent(information):
+        others = listed(columns[at] for at in dependent[1])
+        raise InputError(
+            f"Column {columns[dependent[0]]!r} is collinear with {others} within the risk sets. {LEAVE_OUT}"
+        )
+
+
+def _proportionality(best: Maximum[Scaled], blocks: Blocks, remarks: Remarks) -> dict[str, ChiSquare]:
+    by_term = proportionality_tests(best, blocks.schema, blocks.comm)
+    if changing := [
+        name for name in blocks.schema.names if by_term[name].p < UNPROPORTIONAL / len(blocks.schema.terms)
+    ]:
+        remarks.warnings.append(
+            f"The hazard ratio of {listed(changing)} changes with time, so its estimate is an average over "
+            "follow-up. If the change matters, use --strata, or let the effect vary with (entry, time] rows."
+        )
+    return by_term

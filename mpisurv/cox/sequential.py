@@ -1,0 +1,164 @@
+"""Sequential Cox estimation on stored data: take subjects in row order until the rule says stop."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mpisurv import progress
+from mpisurv.arrays import Floats, Ints
+from mpisurv.censoring.kaplan_meier import sketch
+from mpisurv.cox.likelihood import baseline
+from mpisurv.cox.regression import TARGET, assumptions, standardisation
+from mpisurv.cox.stopping import Estimate, Look, Rule, Subjects
+from mpisurv.dataset.blocks import Blocks
+from mpisurv.errors import InputError
+from mpisurv.model.fit import Fit, Remarks
+from mpisurv.model.model import Model
+from mpisurv.outcomes import Outcomes
+from mpisurv.parallel.comm import SERIAL
+
+MAX_SUBJECTS = 50_000  # every size is fitted, so the time grows with the square of this
+MAX_CELLS = 5_000_000
+LOOKS_PER_ROUND = 32  # on each rank
+
+
+@dataclass(frozen=True)
+class Sequential:
+    fit: Fit  # on the subjects taken
+    status: str  # stopped, exhausted or nothing-selected
+    rule: Rule
+    available: int
+    needed: int | None  # about how many more, when the data ran out
+    looks: list[Look]
+    estimate: Estimate
+
+
+def sequential(blocks: Blocks, rule: Rule, start: int | None = None) -> Sequential:
+    """Collective. The rule is not monotone, so no size is skipped: ranks take turns, and the least that stops wins."""
+    comm, columns, available = blocks.comm, blocks.schema.columns, blocks.sample.rows
+    if not columns:
+        raise InputError("Sequential estimation needs at least one covariate.")
+    start = 5 * len(columns) if start is None else start
+    last = min(available, MAX_SUBJECTS, MAX_CELLS // len(columns))
+    centre, scale = standardisation(blocks)
+    with progress.stage("gathering"):
+        x, outcomes, strata = _first_rows(blocks, last)
+        subjects = Subjects.of(x, outcomes, strata, centre, scale)
+        final = comm.broadcast(subjects.look(last, subjects.fit(last), rule))
+    if last < available and (start > last or not rule.stops(final)):
+        need = f"about {last + more:,}" if (more := _more_needed(final, rule, start)) else "more"
+        raise InputError(
+            f"--precision {rule.precision:g} would take {need} subjects, and the limit here is {last:,}. "
+            "Ask for less precision, or fit all the rows with `mpisurv cox`."
+        )
+
+    looks: list[Look] = []
+    with progress.stage("looking"):
+        for first in range(start, last + 1, LOOKS_PER_ROUND * comm.size):
+            counts = range(first + comm.rank, min(first + LOOKS_PER_ROUND * comm.size, last + 1), comm.size)
+            found = comm.collect([subjects.look(count, subjects.fit(count), rule) for count in counts])
+            looks += sorted((look for some in found for look in some), key=lambda look: look.subjects)
+            if stop := next((look for look in looks[first - start :] if rule.stops(look)), None):
+                final, looks = stop, looks[: stop.subjects - start + 1]
+                break
+            progress.advance(looks[-1].subjects, last)
+    if start > last:
+        final = replace(final, settled=False)
+
+    with progress.stage("estimating"):
+        taken, remarks = final.subjects, Remarks(assumptions=assumptions(blocks))
+        estimate = comm.broadcast(
+            subjects.estimate(final, rule)
+            if final.fitted
+            else subjects.estimate(final, replace(rule, as_published=False))
+        )
+        status = (
+            "stopped"
+            if rule.stops(final)
+            else "nothing-selected"
+            if final.fitted and not final.selected.any()
+            else "exhausted"
+        )
+        needed = _more_needed(final, rule, start) if status == "exhausted" else None
+        _remark(remarks, status, final, rule, needed)
+        level = float(centre @ estimate.slopes)
+        curve = baseline(subjects.first(taken).at(estimate.slopes), level)
+        used = outcomes[:taken]
+    model = Model(
+        blocks.schema,
+        "sequential",
+        TARGET,
+        centre,
+        level,
+        estimate.slopes,
+        curve,
+        float(used.time.max()),
+        remarks.converged,
+    )
+    errors = np.full(len(columns), np.nan)
+    errors[estimate.selected] = np.sqrt(np.diag(estimate.covariance))
+    sample = replace(blocks.sample, rows=taken, events=int(used.event.sum()))
+    title = "Sequential Cox regression" + (
+        ", as published" if rule.as_published else "" if rule.select else ", without selection"
+    )
+    fit = Fit(
+        title,
+        model,
+        sample,
+        remarks,
+        scale,
+        sketch(used.logged(), SERIAL),
+        None,
+        dict(zip(columns, errors.tolist(), strict=True)),
+    )
+    return Sequential(fit, status, rule, available, needed, looks, estimate)
+
+
+def _first_rows(blocks: Blocks, count: int) -> tuple[Floats, Outcomes, Ints | None]:
+    """On every rank. Collective."""
+    comm = blocks.comm
+    first = blocks.select(np.arange(len(blocks)) + comm.before(len(blocks), "sum") < count)
+    x = np.vstack([np.empty((0, len(blocks.schema.columns))), *(tile.copy() for _, tile in first.tiles())])
+    mine = first.outcomes
+    entry = None if mine.entry is None else comm.concatenate(mine.entry)
+    strata = None if blocks.strata is None else comm.concatenate(blocks.strata[: len(first)])
+    return comm.concatenate(x), Outcomes(comm.concatenate(mine.time), comm.concatenate(mine.event), entry), strata
+
+
+def _more_needed(look: Look, rule: Rule, start: int) -> int | None:
+    """The variance falls as one over the number of subjects."""
+    if np.isnan(look.semi_axis):
+        return None
+    return max(
+        1,
+        start - look.subjects,
+        math.ceil(look.subjects * min((look.semi_axis / rule.precision), 1e9) ** 2) - look.subjects,
+    )
+
+
+def _remark(remarks: Remarks, status: str, final: Look, rule: Rule, needed: int | None) -> None:
+    remarks.assumptions.append(
+        "Subjects arrive in row order, each with its outcome. The precision is in the covariates' own units."
+    )
+    if rule.select:
+        remarks.assumptions.append(
+            'A zero means "not detected". An effect smaller than the precision is often missed, '
+            "and the set then misses too."
+        )
+    if not final.fitted:
+        remarks.not_converged(
+            f"Even with all {final.subjects:,} subjects the fit does not converge. `mpisurv cox` will say why."
+        )
+    elif status == "nothing-selected":
+        remarks.warnings.append("The data ran out with no variable selected, so there is no confidence set.")
+    elif status == "exhausted" and final.semi_axis > rule.precision:
+        remarks.warnings.append(
+            f"The data ran out at precision {final.semi_axis:.3g}. "
+            f"Reaching {rule.precision:g} would take about {needed:,} more subjects."
+        )
+    elif status == "exhausted":
+        remarks.warnings.append(
+            "The precision is reached, but the data ran out before the first look, or while a variable was still on "
+            f"the edge of being selected. At least {needed:,} more subjects are needed, and perhaps many more."
+        )

@@ -1,0 +1,37 @@
+"""Every kind of model by name, as `compare` takes it: a method, and then any options after colons."""
+
+from functools import partial
+
+from mpisurv.aft.regression import NAMES, AftSettings, aft
+from mpisurv.averaging.methods import METHODS, Settings
+from mpisurv.averaging.pipeline import averaged_model
+from mpisurv.cox.regression import CoxSettings, cox
+from mpisurv.dataset.blocks import Blocks
+from mpisurv.errors import InputError, listed, require_among
+from mpisurv.metrics.comparison import Fitter
+from mpisurv.model.model import Model
+
+LIKELIHOODS = {"cox": ("efron", "breslow"), "aft": tuple(NAMES)}  # and the variants of each, the default first
+
+
+def fitter(name: str) -> Fitter:
+    """Such as bj, rclma:saic, cox:breslow or aft:lognormal:average."""
+    method, *words = name.split(":")
+    require_among("Each of --methods", method, (*METHODS, *LIKELIHOODS))
+    if method in METHODS:
+        return partial(averaged_model, settings=Settings.from_name(name))
+    variants = LIKELIHOODS[method]
+    variant = next((word for word in words if word in variants), variants[0])
+    rest = [word for word in words if word not in (variant, "average")]
+    if rest and "average" not in words:
+        raise InputError(f"In the method {name!r}, {rest[0]!r} is none of {listed([*variants, 'average'])}.")
+    average = Settings.from_name(":".join(["bj", *rest])).for_likelihoods() if "average" in words else None
+
+    def fitted(blocks: Blocks) -> tuple[Model, list[str]]:
+        if method == "cox":
+            fit = cox(blocks, CoxSettings(variant, average=average), tests=False)
+        else:
+            fit = aft(blocks, AftSettings(variant, average), tests=False)
+        return fit.model, fit.remarks.warnings
+
+    return fitted

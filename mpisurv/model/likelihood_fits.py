@@ -1,0 +1,31 @@
+"""What the fits by maximum likelihood have in common."""
+
+from collections.abc import Sequence
+from itertools import compress
+from typing import Any
+
+from mpisurv.dataset.blocks import Blocks
+from mpisurv.errors import counted, listed
+from mpisurv.model.fit import Remarks
+from mpisurv.numerics.newton import Maximum
+
+START_EVENTS, START_EVENTS_PER_COLUMN = 5000, 200
+
+
+def warm_start_sample(blocks: Blocks) -> Blocks | None:
+    """On large data, a subsample whose fit saves steps on the whole. Collective."""
+    stride = blocks.sample.events // (START_EVENTS + START_EVENTS_PER_COLUMN * len(blocks.schema.columns))
+    return blocks.select(blocks.every(stride)) if stride >= 5 else None
+
+
+def not_converged(best: Maximum[Any], names: Sequence[str], remarks: Remarks) -> None:
+    if runaways := list(compress(names, best.unbounded)):
+        remarks.details["unbounded"] = runaways
+        remarks.not_converged(
+            f"The estimate for {listed(runaways)} is unbounded: the likelihood keeps rising as it runs to infinity, "
+            "as when a covariate puts the events in perfect order. Leave it out, or merge its values."
+        )
+    else:
+        remarks.not_converged(
+            f"Newton's method had not converged after {counted(best.steps, 'step')}. Try fewer covariates."
+        )

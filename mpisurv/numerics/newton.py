@@ -1,0 +1,87 @@
+"""Newton's method with step halving, for log-likelihoods in standardised coordinates."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+from scipy.linalg import lapack
+
+from mpisurv import progress
+from mpisurv.arrays import Bools, Floats
+from mpisurv.parallel.comm import Comm
+
+MAX_STEPS, MAX_HALVINGS = 60, 40
+SMALL_STEP = 1e-6  # the step after one this small is of the order of its square
+FLAT = 1e-9  # a gain in log-likelihood too small to matter
+FAR = 30  # out here the arithmetic fails before the likelihood levels off
+
+
+class Evaluation(Protocol):
+    @property
+    def log_likelihood(self) -> float: ...
+
+    def derivatives(self) -> tuple[Floats, Floats]:
+        """The score and the information. Asked for only at points that are accepted."""
+
+
+E = TypeVar("E", bound=Evaluation)
+
+
+@dataclass(frozen=True)
+class Maximum(Generic[E]):
+    point: Floats
+    last: E  # within SMALL_STEP of the point, as is the information
+    information: Floats
+    step: Floats  # from there to the point
+    steps: int
+    converged: bool
+    unbounded: Bools  # the coordinates that were running off to infinity
+
+
+@np.errstate(over="ignore", invalid="ignore", divide="ignore")  # a step too far is refused by its value
+def maximise(
+    evaluate: Callable[[Floats], E], start: Floats, comm: Comm, check: Callable[[Floats], None] | None = None
+) -> Maximum[E]:
+    """Collective: rank 0 takes every decision. `check` sees the first information matrix.
+
+    Where the likelihood only levels off, its gains vanish while the steps do not. That is told apart
+    from a maximum, at which both vanish.
+    """
+    point, current, flat_steps = start, evaluate(start), 0
+    for steps in range(1, MAX_STEPS + 1):
+        with progress.stage(f"step {steps}"):
+            score, information = current.derivatives()
+        if check and steps == 1:
+            check(information)
+        step, concave, gain = comm.broadcast(_newton_step(score, information))
+        relative = np.abs(step) / np.maximum(np.abs(point), 1)
+        flat_steps = flat_steps + 1 if gain < FLAT else 0
+        if concave and gain < 10 * FLAT and relative.max(initial=0) < (SMALL_STEP if flat_steps < 2 else 1e-3):
+            return Maximum(point + step, current, information, step, steps, True, np.zeros(len(point), bool))
+        if flat_steps == 2 or steps == MAX_STEPS:
+            break
+        for halvings in range(MAX_HALVINGS):
+            trial = evaluate(point + step / 2**halvings)
+            if comm.broadcast(trial.log_likelihood >= current.log_likelihood - 1e-12 * abs(current.log_likelihood)):
+                point, current = point + step / 2**halvings, trial
+                break
+        else:
+            break
+    running = (relative > 1e-3) & (step * point > 0) & (np.abs(point) > 0.5)
+    return Maximum(
+        point, current, information, 0 * step, steps, False, running if running.any() else np.abs(point) > FAR
+    )
+
+
+def _newton_step(score: Floats, information: Floats) -> tuple[Floats, bool, float]:
+    """The step, whether the likelihood is concave here, and the gain that the step promises."""
+    if not len(score):
+        return score, True, 0.0
+    if not np.isfinite(information).all():
+        return np.zeros_like(score), False, 0.0
+    _, step, failed = lapack.dposv(information, score)
+    if failed:  # still go uphill, by taking every curvature as positive
+        values, vectors = np.linalg.eigh(information)
+        step = vectors @ (score @ vectors / np.maximum(np.abs(values), 1e-10 * np.abs(values).max() + 1e-300))
+    return step, not failed, float(score @ step)
