@@ -39,6 +39,8 @@ WORK = [
     Work("average --method bj"),
     Work("average --method rc-smma"),
     Work("average --method rc-sjma"),
+    Work("cox"),
+    Work("aft --distribution lognormal"),
     Work("average --method rc-smma", 100_000, 200),
     Work("average --method rclma", 100_000, 15),
 ]
