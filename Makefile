@@ -20,10 +20,11 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/floor.py
+	$(BIN)/python benchmarks/images.py
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[mpich,dev]'
+	$(BIN)/pip install --quiet --editable '.[mpich,nifti,dev]'
 	touch $@
 
 clean:

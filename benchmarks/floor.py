@@ -46,6 +46,12 @@ WORK = [
 ]
 
 
+def one_core() -> None:
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # where set, they slow BLAS
+        os.environ.pop(name, None)
+
+
 def floor_seconds(path: Path) -> tuple[float, float, float]:
     """Of the read, the cross-product and the sort."""
     read = product = 0.0
@@ -86,9 +92,7 @@ def main() -> None:
     sized = dict.fromkeys(
         Work(command, int(options.rows or rows), options.columns or columns) for command, rows, columns in chosen
     )
-    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # where set, they slow BLAS
-        os.environ.pop(name, None)
+    one_core()
 
     # A child's peak memory starts from its parent's, so this process does none of the work.
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("spawn")) as worker:

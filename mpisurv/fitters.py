@@ -10,6 +10,7 @@ from mpisurv.dataset.blocks import Blocks
 from mpisurv.errors import InputError, listed, require_among
 from mpisurv.metrics.comparison import Fitter
 from mpisurv.model.model import Model
+from mpisurv.trace.settings import TraceSettings
 
 LIKELIHOODS = {"cox": ("efron", "breslow"), "aft": tuple(NAMES)}  # and the variants of each, the default first
 
@@ -17,7 +18,13 @@ LIKELIHOODS = {"cox": ("efron", "breslow"), "aft": tuple(NAMES)}  # and the vari
 def fitter(name: str) -> Fitter:
     """Such as bj, rclma:saic, cox:breslow or aft:lognormal:average."""
     method, *words = name.split(":")
-    require_among("Each of --methods", method, (*METHODS, *LIKELIHOODS))
+    require_among("Each of --methods", method, (*METHODS, *LIKELIHOODS, "trace"))
+    if method == "trace":
+        for word in words:
+            require_among("An option of trace", word, ("lasso", "ipcw"))
+        return partial(
+            _trace, penalty="lasso" if "lasso" in words else "nuclear", censoring="ipcw" if "ipcw" in words else None
+        )
     if method in METHODS:
         return partial(averaged_model, settings=Settings.from_name(name))
     variants = LIKELIHOODS[method]
@@ -35,3 +42,10 @@ def fitter(name: str) -> Fitter:
         return fit.model, fit.remarks.warnings
 
     return fitted
+
+
+def _trace(blocks: Blocks, penalty: str, censoring: str | None) -> tuple[Model, list[str]]:
+    from mpisurv.trace.regression import trace  # its kernels are slow to load
+
+    fit = trace(blocks, TraceSettings(penalty, censoring)).fit
+    return fit.model, fit.remarks.warnings

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Self
 
 from mpisurv.errors import InputError, listed
+from mpisurv.images import ImageLayout, Preparation
 
 INTERCEPT = "intercept"
 MAX_COLUMNS = 2000
@@ -69,6 +70,7 @@ class Schema:
     terms: tuple[Term, ...]
     options: TableOptions = field(default_factory=TableOptions)
     strata: tuple[str, ...] | None = None  # their labels
+    image: ImageLayout | None = None
 
     def __post_init__(self) -> None:
         columns = self.columns
@@ -91,6 +93,12 @@ class Schema:
     @property
     def columns(self) -> list[str]:
         return [column for term in self.terms for column in term.columns]
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        if self.image is None:
+            raise InputError("These data have no images. Give a table with --images, here or to `mpisurv convert`.")
+        return self.image.shape
 
     @property
     def spans(self) -> list[range]:
@@ -139,7 +147,10 @@ class Schema:
     def from_json(cls, text: str) -> Self:
         stored = json.loads(text, object_hook=_with_tuples)
         terms = tuple(Term(**term) for term in stored["terms"])
-        return cls(terms, TableOptions(**stored.get("options", {})), stored.get("strata"))
+        image = stored.get("image") and ImageLayout(
+            **stored["image"] | {"preparation": Preparation(**stored["image"]["preparation"])}
+        )
+        return cls(terms, TableOptions(**stored.get("options", {})), stored.get("strata"), image)
 
 
 def find_column(name: str, offered: Sequence[str], source: str) -> str:

@@ -61,7 +61,7 @@ def like_nhanes(tmp_path):
     return write_table(tmp_path / "like.csv", time_months=np.ceil(time * 60), event=event, **columns)
 
 
-@pytest.mark.parametrize("study", ["distributed", "scalable", "pbc", "nhanes", "sequential"])
+@pytest.mark.parametrize("study", ["distributed", "scalable", "pbc", "nhanes", "sequential", "trace"])
 def test_a_quick_study_writes_its_tables_and_ignores_the_ranks(on, tmp_path, like_nhanes, study):
     arguments = ("reproduce", study, *[like_nhanes] * (study == "nhanes"), "--quick")
     serial, parallel = on[1].json(*arguments)["tables"], on[2].json(*arguments, "-o", tmp_path / "out")["tables"]

@@ -6,9 +6,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from mpisurv.cli.images import with_steps
 from mpisurv.cli.job import Job
 from mpisurv.cli.options import Data, Folder, Force, Strata, split, times
 from mpisurv.errors import InputError
+from mpisurv.images import ImageOptions, Preparation
 from mpisurv.output import Output
 from mpisurv.schema import TableOptions
 
@@ -16,6 +18,8 @@ from mpisurv.schema import TableOptions
 def convert(
     job: Job,
     table: TableOptions,
+    pictures: ImageOptions | None,
+    steps: Preparation,
     tables: Annotated[list[Path], Argument(metavar="TABLE", help="CSV or Parquet files with the same columns.")],
     out: Annotated[Path, Argument(metavar="OUT.h5", help="The file to write; with --site, a folder.")],
     site: Annotated[str | None, Option(metavar="COL", help="Write one file for each value of this column.")] = None,
@@ -37,7 +41,14 @@ def convert(
         if not is_table(path):
             raise InputError(f"{path} is HDF5 already. convert takes CSV and Parquet tables.")
     with job.reserve(target, tables).staged() as draft:
-        written = convert(tables, draft, replace(table, strata=split(strata)), site=site, shuffle=shuffle)
+        written = convert(
+            tables,
+            draft,
+            replace(table, strata=split(strata)),
+            site=site,
+            shuffle=shuffle,
+            images=with_steps(pictures, steps),
+        )
     job.deliver(lambda: conversion_report(out, written, by_site=bool(site)))
 
 
@@ -47,7 +58,7 @@ def info(job: Job, table: TableOptions, data: Data) -> None:
     from mpisurv.dataset.loading import data_files, open_data
     from mpisurv.report.data import info_report
 
-    with open_data(data, table, job.comm) as blocks:
+    with open_data(data, table, job.comm, uses=("stratum", "image")) as blocks:
         found = describe(blocks)
     job.deliver(lambda: info_report(found, sum(file.stat().st_size for file in data_files(data) if file.exists())))
 

@@ -10,6 +10,7 @@ from mpisurv.cli.job import Job
 from mpisurv.cli.models import usable_model
 from mpisurv.cli.options import Data, Folder, Force, ModelPath, Seed, Strata, split, times
 from mpisurv.errors import Exit, InputError
+from mpisurv.images import ImageOptions
 from mpisurv.schema import TableOptions
 
 MAX_TIMES = 20
@@ -19,6 +20,7 @@ At = Annotated[list[str] | None, Option(metavar="T,...", help="Times for the Bri
 def score(
     job: Job,
     table: TableOptions,
+    pictures: ImageOptions | None,
     model: ModelPath,
     data: Data,
     at: At = None,
@@ -36,7 +38,7 @@ def score(
         raise InputError(f"--horizon must be a positive number, not {horizon:g}.")
     labelled, folder = times(at, MAX_TIMES), job.result_folder("scoring", output, force, [model_path(model), *data])
     fitted = usable_model(job, model, table)
-    with open_data(data, table, job.comm, like=fitted.schema) as rows:
+    with open_data(data, table, job.comm, like=fitted.schema, images=pictures) as rows:
         scores = scoring.score(fitted, rows, labelled, horizon or math.inf)
     job.deliver(lambda: scores_report(scores), folder)
 
@@ -66,8 +68,11 @@ def compare(
 
     fitters = {name: fitter(name) for name in split(methods)}
     labelled, folder = times(at, MAX_TIMES), job.result_folder("comparison", output, force, data)
-    with open_data(data, replace(table, strata=split(strata)), job.comm, blocks=blocks, strata=True) as rows:
+    with open_data(
+        data, replace(table, strata=split(strata)), job.comm, blocks=blocks, uses=("stratum", "image")
+    ) as rows:
         usual = ["bj", "cox", "aft", "aft:lognormal", *["full", "rc-smma"] * (rows.outcomes.entry is None)]
+        usual += ["trace"] * bool(rows.schema.image)
         held = (
             site_folds(rows)
             if rows.sample.sites and folds is None

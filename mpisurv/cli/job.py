@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from mpisurv import progress
+from mpisurv.cli.images import image_source, image_steps
 from mpisurv.cli.options import table_options
 from mpisurv.errors import InputError
 from mpisurv.output import Output
@@ -31,6 +32,12 @@ RESULT_FILES = {
         "baseline_hazard.png",
         "precision.csv",
         "precision.png",
+        "theta.csv",
+        "theta.nii.gz",
+        "cross_validation.csv",
+        "cross_validation.png",
+        "heat_map.png",
+        "heat_map_overlay.png",
     ),
     "Kaplan-Meier estimate": ("kaplan_meier.csv", "kaplan_meier.png"),
     "scoring": ("scores.csv", "calibration.csv", "calibration.png"),
@@ -91,11 +98,16 @@ def _job_options(
     return Job(comm, progress.Monitor(sys.stderr if comm.is_root else None, launch.on_terminal()), as_json)
 
 
-GROUPS: dict[str, Callable[..., Any]] = {"job": _job_options, "table": table_options}
+GROUPS: dict[str, Callable[..., Any]] = {
+    "job": _job_options,
+    "table": table_options,
+    "pictures": image_source,
+    "steps": image_steps,
+}
 
 
 def command(body: Callable[..., int | None]) -> Callable[..., int | None]:
-    """Give a command, in place of its parameters `job` and `table`, the options that make them."""
+    """Give a command, in place of its parameters named in GROUPS, the options that make them."""
     own = dict(inspect.signature(body).parameters)
     groups = {name: inspect.signature(GROUPS[name]).parameters for name in GROUPS if own.pop(name, None)}
 

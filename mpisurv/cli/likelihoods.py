@@ -36,7 +36,7 @@ def cox(
 
     averaging, table = _averaging(job, replace(table, strata=split(strata)), average, candidates, criterion, phi)
     settings, folder = regression.CoxSettings(ties, route, averaging), job.result_folder("fit", output, force, data)
-    with open_data(data, table, job.comm, strata=True) as rows:
+    with open_data(data, table, job.comm, uses=("stratum",)) as rows:
         fit = regression.cox(rows, settings)
     job.deliver(lambda: fit_report(fit), folder)
     return Exit.OK if fit.model.converged else Exit.NOT_CONVERGED
@@ -89,7 +89,7 @@ def sequential(
     from mpisurv.report.sequential import sequential_report
 
     rule, folder = Rule(precision, level, not no_selection, as_published), job.result_folder("fit", output, force, data)
-    with open_data(data, table, job.comm, strata=True) as rows:
+    with open_data(data, table, job.comm, uses=("stratum",)) as rows:
         result = sequential(rows, rule, start)
     job.deliver(lambda: sequential_report(result), folder)
     return Exit.OK if result.fit.model.converged else Exit.NOT_CONVERGED

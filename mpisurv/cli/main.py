@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from mpisurv import __version__
-from mpisurv.cli import data, evaluation, likelihoods, models, studies
+from mpisurv.cli import data, evaluation, likelihoods, models, studies, trace
 from mpisurv.cli.job import command
 from mpisurv.errors import Exit, InputError
 from mpisurv.parallel import launch
@@ -28,6 +28,7 @@ COMMANDS: tuple[Callable[..., int | None], ...] = (
     likelihoods.cox,
     likelihoods.aft,
     likelihoods.sequential,
+    trace.trace,
     models.predict,
     evaluation.score,
     evaluation.compare,

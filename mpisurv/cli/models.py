@@ -10,6 +10,7 @@ from mpisurv.averaging.methods import CANDIDATES, METHODS, Rule, Settings
 from mpisurv.cli.job import Job
 from mpisurv.cli.options import Candidates, Criterion, Data, Folder, Force, ModelPath, Phi, times
 from mpisurv.errors import Exit, InputError, listed
+from mpisurv.images import ImageOptions
 from mpisurv.output import Output
 from mpisurv.schema import TableOptions
 
@@ -50,6 +51,7 @@ def average(
 def predict(
     job: Job,
     table: TableOptions,
+    pictures: ImageOptions | None,
     model: ModelPath,
     data: Data,
     output: Annotated[Path, Option("--output", "-o", metavar="OUT.csv", help="The file to write.")],
@@ -67,7 +69,10 @@ def predict(
     labelled = times(at)
     target = job.reserve(Output(output, force), [model_path(model), *(data_files(data) if job.comm.is_root else ())])
     fitted = usable_model(job, model, table)
-    with open_data(data, table, job.comm, outcomes=False, like=fitted.schema) as rows, progress.stage("predicting"):
+    with (
+        open_data(data, table, job.comm, outcomes=False, like=fitted.schema, images=pictures) as rows,
+        progress.stage("predicting"),
+    ):
         columns = predictions(fitted, rows, labelled)
         if job.comm.is_root:
             with target.staged() as draft:

@@ -8,14 +8,15 @@ from typing import Annotated
 from typer import Argument, Option
 
 from mpisurv import progress
+from mpisurv.cli import images
 from mpisurv.cli.job import Job
 from mpisurv.cli.options import Folder, Force, Seed
 from mpisurv.errors import InputError, require_among
 from mpisurv.output import Output
 from mpisurv.schema import MAX_COLUMNS
 
-DESIGNS = ("distributed", "scalable", "sequential")
-STUDIES = ("distributed", "nhanes", "scalable", "pbc", "sequential")
+DESIGNS = ("distributed", "scalable", "sequential", "trace")
+STUDIES = ("distributed", "nhanes", "scalable", "pbc", "sequential", "trace")
 
 
 def simulate(
@@ -27,6 +28,8 @@ def simulate(
     censored: Annotated[float | None, Option(metavar="SHARE", help="Such as 0.4.")] = None,
     r2: Annotated[float | None, Option("--r2", metavar="R2", help="For distributed. Default: 0.5.")] = None,
     example: Annotated[int | None, Option(metavar="1|2|3", help="For scalable. Default: 1.")] = None,
+    shape: Annotated[str | None, Option(metavar="RxC", help="For trace. Default: 20x20.")] = None,
+    errors: Annotated[str | None, Option(metavar="LAW", help="For trace: normal, lognormal or cauchy.")] = None,
     float32: Annotated[bool, Option("--float32", help="Store x in half the space.")] = False,
     seed: Seed = 1,
     force: Force = False,
@@ -41,25 +44,35 @@ def simulate(
     if not (1 <= rows <= 1e12 and rows.is_integer()):
         raise InputError(f"--rows must be a whole number from 1 to 1e12, not {rows:g}.")
     make = getattr(designs, design)
-    given = {"columns": columns, "censored": censored, "r2": r2, "example": example}
+    given = {
+        "columns": columns,
+        "censored": censored,
+        "r2": r2,
+        "example": example,
+        "shape": images.shape("--shape", shape),
+        "errors": errors,
+    }
     given = {name: value for name, value in given.items() if value is not None}
     for name in given.keys() - inspect.signature(make).parameters.keys():
         raise InputError(f"--{name} has no meaning in the {design} design.")
-    chosen = make(**given)
+    chosen = make(**given, **{"seed": seed} if design == "trace" else {})
+    schema, theta = designs.schema_of(chosen), getattr(chosen, "theta", None)
     note = f"Simulated from the {design} design, with seed {seed}."
-    header = Header(int(rows), designs.schema_of(chosen), frozenset(["x", "time", "event"]), {}, (note,))
+    header = Header(int(rows), schema, frozenset(["x", "time", "event"]), {}, (note,))
     target = job.reserve(Output.hdf5(out, force), [])
     with progress.stage("simulating"):
         chunks = simulated_chunks(chosen, header.rows, seed, job.comm)
         if job.comm.is_root:
             with target.staged() as draft:
-                needed = header.rows * (9 + len(header.schema.columns) * (4 if float32 else 8))
+                needed = header.rows * (
+                    9 + (len(schema.columns) if theta is None else theta.size) * (4 if float32 else 8)
+                )
                 if needed > (free := shutil.disk_usage(draft.parent).free):
                     raise InputError(f"{out} would take {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free.")
                 write_file(draft, header, chunks, "f4" if float32 else "f8")
         else:
             list(chunks)  # sends this rank's chunks; yields none
-    job.deliver(lambda: simulation_report(out, header, chosen.coefficients))
+    job.deliver(lambda: simulation_report(out, header, chosen.coefficients, theta))
 
 
 def reproduce(
@@ -73,7 +86,7 @@ def reproduce(
     force: Force = False,
 ) -> None:
     """Run one of the papers' experiments, with its replications spread over the ranks."""
-    from mpisurv.studies import distributed, real_data, scalable, sequential
+    from mpisurv.studies import distributed, real_data, scalable, sequential, trace
     from mpisurv.studies.study import Plan, study_report
 
     require_among("STUDY", study, STUDIES)
@@ -86,6 +99,7 @@ def reproduce(
         "scalable": scalable.run,
         "pbc": real_data.pbc,
         "sequential": sequential.run,
+        "trace": trace.run,
     }
     findings = real_data.nhanes(plan, data) if data else runs[study](plan)
     job.deliver(lambda: study_report(study, findings, plan), folder)

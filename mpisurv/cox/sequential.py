@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mpisurv import progress
-from mpisurv.arrays import Floats, Ints
 from mpisurv.censoring.kaplan_meier import sketch
 from mpisurv.cox.likelihood import baseline
 from mpisurv.cox.regression import TARGET, assumptions, standardisation
@@ -15,7 +14,6 @@ from mpisurv.dataset.blocks import Blocks
 from mpisurv.errors import InputError
 from mpisurv.model.fit import Fit, Remarks
 from mpisurv.model.model import Model
-from mpisurv.outcomes import Outcomes
 from mpisurv.parallel.comm import SERIAL
 
 MAX_SUBJECTS = 50_000  # every size is fitted, so the time grows with the square of this
@@ -43,8 +41,10 @@ def sequential(blocks: Blocks, rule: Rule, start: int | None = None) -> Sequenti
     last = min(available, MAX_SUBJECTS, MAX_CELLS // len(columns))
     centre, scale = standardisation(blocks)
     with progress.stage("gathering"):
-        x, outcomes, strata = _first_rows(blocks, last)
-        subjects = Subjects.of(x, outcomes, strata, centre, scale)
+        early = blocks.select(np.arange(len(blocks)) + comm.before(len(blocks), "sum") < last).gathered()
+        subjects = Subjects.of(
+            np.vstack([tile for _, tile in early.tiles()]), early.outcomes, early.strata, centre, scale
+        )
         final = comm.broadcast(subjects.look(last, subjects.fit(last), rule))
     if last < available and (start > last or not rule.stops(final)):
         need = f"about {last + more:,}" if (more := _more_needed(final, rule, start)) else "more"
@@ -84,9 +84,9 @@ def sequential(blocks: Blocks, rule: Rule, start: int | None = None) -> Sequenti
         _remark(remarks, status, final, rule, needed)
         level = float(centre @ estimate.slopes)
         curve = baseline(subjects.first(taken).at(estimate.slopes), level)
-        used = outcomes[:taken]
+        used = early.outcomes[:taken]
     model = Model(
-        blocks.schema,
+        early.schema,
         "sequential",
         TARGET,
         centre,
@@ -113,17 +113,6 @@ def sequential(blocks: Blocks, rule: Rule, start: int | None = None) -> Sequenti
         dict(zip(columns, errors.tolist(), strict=True)),
     )
     return Sequential(fit, status, rule, available, needed, looks, estimate)
-
-
-def _first_rows(blocks: Blocks, count: int) -> tuple[Floats, Outcomes, Ints | None]:
-    """On every rank. Collective."""
-    comm = blocks.comm
-    first = blocks.select(np.arange(len(blocks)) + comm.before(len(blocks), "sum") < count)
-    x = np.vstack([np.empty((0, len(blocks.schema.columns))), *(tile.copy() for _, tile in first.tiles())])
-    mine = first.outcomes
-    entry = None if mine.entry is None else comm.concatenate(mine.entry)
-    strata = None if blocks.strata is None else comm.concatenate(blocks.strata[: len(first)])
-    return comm.concatenate(x), Outcomes(comm.concatenate(mine.time), comm.concatenate(mine.event), entry), strata
 
 
 def _more_needed(look: Look, rule: Rule, start: int) -> int | None:

@@ -13,6 +13,7 @@ from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.dataset.partition import even_split
 from mpisurv.dataset.rows import ArrayRows, ChosenRows, Rows
 from mpisurv.errors import bad_rows
+from mpisurv.images import ImageLayout
 from mpisurv.outcomes import Outcomes
 from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.schema import Schema, Term
@@ -56,11 +57,19 @@ class Blocks:
     strata: Ints | None = None  # each row's position in the schema's strata
 
     @classmethod
-    def from_arrays(cls, x: Floats, outcomes: Outcomes, comm: Comm = SERIAL, schema: Schema | None = None) -> Self:
+    def from_arrays(
+        cls,
+        x: Floats,
+        outcomes: Outcomes,
+        comm: Comm = SERIAL,
+        schema: Schema | None = None,
+        images: Floats | None = None,
+    ) -> Self:
         """Each rank's rows as one block. Collective."""
         schema = schema or Schema(tuple(Term(f"x{j + 1}") for j in range(x.shape[1])))
+        schema = schema if images is None else replace(schema, image=ImageLayout(images.shape[1:]))
         rows, events = comm.count(len(x)), comm.count(outcomes.event.sum())
-        part = Part(comm.rank, ArrayRows(x, first=int(comm.before(len(x), "sum")) + 1))
+        part = Part(comm.rank, ArrayRows(x, first=int(comm.before(len(x), "sum")) + 1, pictures=images))
         return cls(comm, schema, Sample(rows, events, comm.size, comm.size), [part], outcomes)
 
     @classmethod
@@ -104,6 +113,14 @@ class Blocks:
         present = self.comm.sum(np.bincount(self.strata[chosen], minlength=len(self.schema.strata))) > 0
         schema = replace(self.schema, strata=tuple(compress(self.schema.strata, present)))
         return replace(selected, schema=schema, strata=(np.cumsum(present) - 1)[self.strata[chosen]])
+
+    def gathered(self) -> "Blocks":
+        """All ranks' covariates and outcomes, on each, as the data of one process. Collective."""
+        comm, mine = self.comm, self.outcomes
+        x = np.vstack([np.empty((0, len(self.schema.columns))), *(tile.copy() for _, tile in self.tiles())])
+        entry, strata = (None if column is None else comm.concatenate(column) for column in (mine.entry, self.strata))
+        outcomes = Outcomes(comm.concatenate(mine.time), comm.concatenate(mine.event), entry)
+        return replace(Blocks.from_arrays(comm.concatenate(x), outcomes, schema=self.schema), strata=strata)
 
     def every(self, stride: int) -> Bools:
         """An evenly spaced sample. No pattern in the file can starve it of events. Collective."""

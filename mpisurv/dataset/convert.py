@@ -10,6 +10,7 @@ The work is a chain of SQL views, each made from the one before:
 `judged` and `sorted_out` are `cells` with each row's fate, from which the rows left out are counted.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -21,12 +22,15 @@ import numpy as np
 
 from mpisurv import progress
 from mpisurv.arrays import Array
-from mpisurv.dataset import encoding, selection
+from mpisurv.dataset import encoding, image_join, selection
 from mpisurv.dataset.hdf5 import Header, write_file
+from mpisurv.dataset.image_preparation import plan_layout, prepared, require_layout
+from mpisurv.dataset.image_sources import ImageSource, open_images
 from mpisurv.dataset.strata import JOINER, MAX_STRATA, require_few_strata
 from mpisurv.dataset.table import Table, open_table
 from mpisurv.dataset.validation import raised_note
 from mpisurv.errors import InputError, counted, listed
+from mpisurv.images import ImageLayout, ImageOptions
 from mpisurv.schema import Schema, TableOptions, Term
 
 MAX_SITES = 1000
@@ -42,6 +46,7 @@ def convert(
     shuffle: int | None = None,
     outcomes: bool = True,
     like: Schema | None = None,
+    images: ImageOptions | None = None,
 ) -> dict[str, Header]:
     """Write the file `target` or, with `site`, one file per site into that folder. Returns headers by file name.
 
@@ -56,7 +61,13 @@ def convert(
             table.load(list(dict.fromkeys(used)))
         selection.apply_where(table, options.where)
         numeric = encoding.numeric_columns(table, "wanted", roles)
-        reasons = selection.keep_complete(table, roles, numeric, options)
+        if images and not roles.id:
+            raise InputError("Images are joined to rows by identifier, so give --id.")
+        source = open_images(images, roles.id) if images and roles.id else None
+        no_image = (
+            image_join.without_image(table, roles.id, source, options.drop_missing) if source and roles.id else None
+        )
+        reasons = selection.keep_complete(table, roles, numeric, options, no_image)
         selection.refuse_impossible_times(table, roles, options.min_time)
         sites = _sites(table, roles.site)
         tallies = _tallies(table, roles.site, sites, reasons)
@@ -70,14 +81,28 @@ def convert(
         schema = Schema(terms, options, _strata(table, roles.strata))
         vectors, notes = _encode(table, roles, schema, sites, shuffle)
 
+        if images and source and roles.id:
+            with progress.stage("checking images"):
+                schema = replace(schema, image=_layout(source, image_join.kept_subjects(table, roles.id), images, like))
+            notes += tuple(image_join.unmatched_note(table, roles.id))
+
         written, start = {}, 0
         for label, (rows, left_out) in zip(sites, tallies, strict=True):
             path = target / f"site-{quote(label, safe='')}.h5" if site else target
             written[path.name] = Header(rows, schema, frozenset(["x", *vectors]), left_out, notes)
             with progress.stage("writing HDF5"):
-                write_file(path, written[path.name], _batches(table, schema, vectors, range(start, start + rows)))
+                write_file(
+                    path, written[path.name], _batches(table, schema, vectors, range(start, start + rows), source)
+                )
             start += rows
         return written
+
+
+def _layout(source: ImageSource, subjects: list[str], images: ImageOptions, like: Schema | None) -> ImageLayout:
+    if like is None or like.image is None:
+        return plan_layout(source, subjects, images.preparation)
+    require_layout(source, subjects, like.image)
+    return like.image
 
 
 def _sites(table: Table, column: str | None) -> list[str]:
@@ -164,8 +189,12 @@ def _encode(
     return list(vectors), tuple(notes)
 
 
-def _batches(table: Table, schema: Schema, vectors: list[str], rows: range) -> Iterator[dict[str, Array]]:
-    step = max(1, BATCH_CELLS // (len(schema.columns) + len(vectors)))
+def _batches(
+    table: Table, schema: Schema, vectors: list[str], rows: range, source: ImageSource | None
+) -> Iterator[dict[str, Array]]:
+    step = max(
+        1, BATCH_CELLS // (len(schema.columns) + len(vectors) + (math.prod(schema.image.shape) if schema.image else 0))
+    )
     for start in rows[::step]:
         stop = min(start + step, rows.stop)
         found = table.database.execute(f"FROM encoded WHERE rowid >= {start} AND rowid < {stop}").fetchnumpy()
@@ -173,5 +202,8 @@ def _batches(table: Table, schema: Schema, vectors: list[str], rows: range) -> I
         for index, (term, span) in enumerate(zip(schema.terms, schema.spans, strict=True)):
             values = np.asarray(found[f"term{index}"])[:, None]
             x[:, span.start : span.stop] = values if term.levels is None else values == np.arange(1, len(term.levels))
-        yield {"x": x, **{name: np.asarray(found[name]) for name in vectors}}
+        batch = {"x": x, **{name: np.asarray(found[name]) for name in vectors}}
+        if source and schema.image:
+            batch["image"] = np.array([prepared(source, subject, schema.image) for subject in batch["id"]])
+        yield batch
         progress.advance(stop - rows.start, len(rows))

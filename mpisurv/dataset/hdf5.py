@@ -3,15 +3,16 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 from mpisurv.arrays import Array, Floats, Ints
-from mpisurv.dataset.rows import tile_rows
+from mpisurv.dataset.rows import TILE_BYTES, tile_rows
 from mpisurv.errors import InputError, listed
+from mpisurv.images import ImageLayout
 from mpisurv.schema import Schema, Term
 
 FORMAT_VERSION = 1
@@ -51,7 +52,7 @@ def read_header(file: h5py.File, name: str) -> Header:
         raise InputError(
             f"{name} has format version {version[0]}, and this mpisurv reads {FORMAT_VERSION}. Upgrade it."
         )
-    datasets = {key: item for key in ("x", *VECTORS) if isinstance(item := file.get(key), h5py.Dataset)}
+    datasets = {key: item for key in ("x", "image", *VECTORS) if isinstance(item := file.get(key), h5py.Dataset)}
     if "x" not in datasets or datasets["x"].ndim != 2:
         raise malformed("it has no matrix /x")
     if "columns" not in datasets["x"].attrs:
@@ -62,7 +63,7 @@ def read_header(file: h5py.File, name: str) -> Header:
         hint = " (R and Julia must write x transposed)" if len(columns) == rows else ""
         raise malformed(f"/x is {rows} x {width}, but {len(columns)} columns are named{hint}")
     for key, dataset in datasets.items():
-        if key != "x" and dataset.shape != (rows,):
+        if key != "x" and (dataset.shape[:1], dataset.ndim) != ((rows,), 3 if key == "image" else 1):
             raise malformed(f"/{key} has shape {dataset.shape}, but /x has {rows} rows")
         if key not in ("id", "stratum") and dataset.dtype.kind not in "biuf":
             raise malformed(f"/{key} does not hold numbers")
@@ -76,6 +77,10 @@ def read_header(file: h5py.File, name: str) -> Header:
         left_out, notes = dict(conversion.get("left_out", {})), tuple(conversion.get("notes", ()))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise malformed(f"its attributes cannot be understood ({error})") from error
+    if "image" in datasets and (schema.image is None or schema.image.shape != datasets["image"].shape[1:]):
+        schema = replace(schema, image=ImageLayout(datasets["image"].shape[1:]))
+    elif "image" not in datasets:
+        schema = replace(schema, image=None)
     if schema.columns != columns:
         raise malformed(f"its schema gives the columns {listed(schema.columns)}, but /x has {listed(columns)}")
     return Header(rows, schema, frozenset(datasets), left_out, notes)
@@ -107,6 +112,14 @@ class StoredRows:
                     x.read_direct(tile, np.s_[start : start + len(tile)])
             yield (tile if whole else tile.take(self.columns, axis=1)).astype(np.float64, copy=False)
 
+    def images(self) -> Iterator[Floats]:
+        stored = self.file["image"]
+        step = max(1, TILE_BYTES // (8 * stored.shape[1] * stored.shape[2]))
+        for start in self.span[::step]:
+            with reading(self.file.filename):
+                tile = stored[start : min(start + step, self.span.stop)]
+            yield tile.reshape(len(tile), -1).astype(np.float64, copy=False)
+
     def vector(self, name: str) -> Array:
         with reading(self.file.filename):
             return self.file[name][self.span.start : self.span.stop]
@@ -129,6 +142,8 @@ def write_file(path: Path, header: Header, batches: Iterable[Mapping[str, Array]
         file.attrs["conversion"] = json.dumps({"left_out": header.left_out, "notes": header.notes})
         x = file.create_dataset("x", (header.rows, len(header.schema.columns)), x_type)
         x.attrs["columns"] = np.array(header.schema.columns, h5py.string_dtype())
+        if header.schema.image:
+            file.create_dataset("image", (header.rows, *header.schema.image.shape), x_type)
         for name in VECTORS.keys() & header.datasets:
             file.create_dataset(name, (header.rows,), VECTORS[name])
         start = 0

@@ -17,6 +17,7 @@ from mpisurv.dataset.partition import even_split, share_of
 from mpisurv.dataset.strata import from_dataset, from_terms, with_strata
 from mpisurv.dataset.validation import check_headers, with_outcomes
 from mpisurv.errors import InputError, listed, writing
+from mpisurv.images import ImageOptions
 from mpisurv.outcomes import Outcomes
 from mpisurv.output import HDF5_SUFFIXES
 from mpisurv.parallel.comm import Comm
@@ -42,21 +43,27 @@ def open_data(
     *,
     blocks: int | None = None,
     outcomes: bool = True,
-    strata: bool = False,
+    uses: Sequence[str] = (),
+    images: ImageOptions | None = None,
     like: Schema | None = None,
 ) -> Iterator[Blocks]:
     """This rank's share of one table, one HDF5 file, or several site files. Collective.
 
     One file is cut into `blocks` ranges, by default one for each rank. Without `outcomes`, no time
     or event is read, and every row stands as censored at zero. `like` is the schema of a model
-    that will read the data: its terms are taken, in its order. `strata` says that the caller can use them.
+    that will read the data: its terms are taken, in its order. `uses` says which of "stratum" and "image" the caller
+    can use, and `images` where a table's are.
     """
+    if like:
+        uses = ["stratum"] * bool(like.strata) + ["image"] * bool(like.image)
     with ExitStack() as stack:
         with progress.stage("reading"):
             sites = _Sites(comm.broadcast(data_files(paths) if comm.is_root else []), stack)
             if comm.broadcast(comm.is_root and is_table(sites.paths[0])):
-                sites.files[0] = stack.enter_context(_converted(sites.paths[0], options, comm, outcomes, like))
+                sites.files[0] = stack.enter_context(_converted(sites.paths[0], options, comm, outcomes, like, images))
                 options = TableOptions()
+            elif images:
+                raise InputError("--images goes with a table. HDF5 files hold their own.")
             elif like:
                 options = replace(
                     options, covariates=tuple(like.names), min_time=options.min_time or like.options.min_time
@@ -72,10 +79,14 @@ def open_data(
                     if name in headers[0].datasets
                 }
                 data = with_outcomes(data, found["time"], found["event"], found.get("entry"), options.min_time)
-            data = _stratified(
-                data, stored, headers[0], options, strata or bool(like and like.strata), str(sites.paths[0])
-            )
+            data = _stratified(data, stored, headers[0], options, "stratum" in uses, str(sites.paths[0]))
+            if data.schema.image and "image" not in uses:
+                data = _noted(replace(data, schema=replace(data.schema, image=None)), "The images are not used here.")
         yield data
+
+
+def _noted(data: Blocks, note: str) -> Blocks:
+    return replace(data, sample=replace(data.sample, notes=(*data.sample.notes, note)))
 
 
 def _stratified(
@@ -84,12 +95,8 @@ def _stratified(
     """Strata come from the terms that --strata names or, if it names none or the file's own, from /stratum."""
     own = (header.schema.options.strata or ("stratum",)) if "stratum" in header.datasets else ()
     if not usable:
-        notes = [f"The file's strata, {listed(own)}, are not used here."] * bool(own)
-        return replace(
-            data,
-            schema=replace(data.schema, strata=None),
-            sample=replace(data.sample, notes=(*data.sample.notes, *notes)),
-        )
+        plain = replace(data, schema=replace(data.schema, strata=None))
+        return _noted(plain, f"The file's strata, {listed(own)}, are not used here.") if own else plain
     if options.strata and [name.casefold() for name in options.strata] != [name.casefold() for name in own]:
         schema, columns = header.schema.keeping(
             [find_column(name, header.schema.names, source) for name in options.strata]
@@ -137,7 +144,9 @@ def data_files(paths: Sequence[Path]) -> list[Path]:
     return files
 
 
-def _converted(table: Path, options: TableOptions, comm: Comm, outcomes: bool, like: Schema | None) -> h5py.File:
+def _converted(
+    table: Path, options: TableOptions, comm: Comm, outcomes: bool, like: Schema | None, images: ImageOptions | None
+) -> h5py.File:
     """The table as an open HDF5 file. Each host converts its own, and it has no name once it is open."""
     with comm.node() as node, ExitStack() as cleanup:
         target = Path()
@@ -146,7 +155,7 @@ def _converted(table: Path, options: TableOptions, comm: Comm, outcomes: bool, l
 
             with writing(f"a converted copy of {table} in {gettempdir()}"):
                 target = Path(cleanup.enter_context(TemporaryDirectory(prefix="mpisurv-")), "table.h5")
-                convert([table], target, options, outcomes=outcomes, like=like)
+                convert([table], target, options, outcomes=outcomes, like=like, images=images)
         file = open_file(node.broadcast(target))
         node.collect(None)  # wait until all have it open
         return file

@@ -1,9 +1,11 @@
 """The passes over x that fits are built from. Each reads a rank's tiles once."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from mpisurv import progress
 from mpisurv.arrays import Array, Bools, Floats
 from mpisurv.dataset.blocks import Blocks
 from mpisurv.errors import InputError
@@ -57,6 +59,27 @@ def weighted_sum(blocks: Blocks, centre: Floats, values: Floats) -> Floats:
     for rows, x in blocks.tiles():
         kernels.add_weighted_rows(x, centre, values[rows], total)
     return blocks.comm.sum(total)
+
+
+def image_tiles(blocks: Blocks) -> Iterator[tuple[slice, Floats]]:
+    """One pass over the flattened images. Collective at its end, where any that is not finite is refused."""
+    start, bad = 0, np.zeros(len(blocks), bool)
+    for part in blocks.parts:
+        for tile in part.rows.images():
+            rows, start = slice(start, start + len(tile)), start + len(tile)
+            bad[rows] = ~(np.abs(tile).max(axis=1) < 1e100)
+            if not bad[rows].any():
+                yield rows, tile
+            progress.advance(start, max(len(blocks), 1))
+    blocks.refuse(bad, "image", "has a missing, infinite or enormous pixel", "Correct the file.")
+
+
+def all_images(blocks: Blocks) -> Floats:
+    """This rank's, each flattened to a row. Collective."""
+    images = np.empty((len(blocks), math.prod(blocks.schema.image_shape)))
+    for rows, tile in image_tiles(blocks):
+        images[rows] = tile
+    return images
 
 
 def groups(blocks: Blocks, name: str, most: int = MAX_GROUPS) -> tuple[list[str], Array]:

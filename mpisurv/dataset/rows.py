@@ -24,6 +24,9 @@ class Rows(Protocol):
     def tiles(self) -> Iterator[Floats]:
         """C-contiguous and not empty. A tile is valid only until the next is asked for."""
 
+    def images(self) -> Iterator[Floats]:
+        """Tiles of flattened images, if the schema says that there are any."""
+
     def numbers(self) -> Ints:
         """What the user calls each row: its number in their table, from 1."""
 
@@ -34,6 +37,7 @@ class Rows(Protocol):
 class ArrayRows:
     x: Floats
     first: int = 1
+    pictures: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.x)
@@ -42,6 +46,10 @@ class ArrayRows:
         step = tile_rows(self.x.shape[1])
         for start in range(0, len(self), step):
             yield np.ascontiguousarray(self.x[start : start + step], dtype=np.float64)
+
+    def images(self) -> Iterator[Floats]:
+        if self.pictures is not None and len(self):
+            yield np.asarray(self.pictures, np.float64).reshape(len(self), -1)
 
     def numbers(self) -> Ints:
         return np.arange(self.first, self.first + len(self))
@@ -75,6 +83,12 @@ class ChosenRows:
         if picked:
             self._kept = np.concatenate(picked)
             yield from self.tiles()
+
+    def images(self) -> Iterator[Floats]:
+        start = 0
+        for tile in self._source.images():
+            yield tile[self._chosen[start : start + len(tile)]]
+            start += len(tile)
 
     def numbers(self) -> Ints:
         return self._source.numbers()[self._chosen]

@@ -36,7 +36,9 @@ def apply_where(table: Table, where: str | None) -> None:
     table.query('CREATE VIEW wanted AS FROM judged WHERE "#wanted" AND NOT "#empty"')
 
 
-def keep_complete(table: Table, roles: Roles, numeric: set[str], options: TableOptions) -> list[str]:
+def keep_complete(
+    table: Table, roles: Roles, numeric: set[str], options: TableOptions, no_image: str | None = None
+) -> list[str]:
     """Make the views `sorted_out`, in which "#reason" indexes the reasons returned, and `kept`, with no reason."""
     missing = {
         name: f"{table.number(name) if name in numeric else table.cell(name)} IS NULL" for name in roles.required
@@ -51,6 +53,7 @@ def keep_complete(table: Table, roles: Roles, numeric: set[str], options: TableO
         table.refuse("wanted", missing[name], name, "is missing or infinite", remedy)
     reasons = {"empty": '"#empty"', f"not meeting --where {options.where}": 'NOT "#wanted"'}
     reasons |= {f"missing {name}": missing[name] for name in incomplete}
+    reasons |= {"missing image": no_image} if no_image else {}
     cases = " ".join(f"WHEN {condition} THEN {index}" for index, condition in enumerate(reasons.values()))
     table.query(f'CREATE VIEW sorted_out AS SELECT *, CASE {cases} END AS "#reason" FROM judged')
     table.query('CREATE VIEW kept AS FROM sorted_out WHERE "#reason" IS NULL')

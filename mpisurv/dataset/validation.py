@@ -73,6 +73,9 @@ def _difference(one: Header, other: Header) -> str | None:
     first_options, second_options = one.schema.options, other.schema.options
     if first_options.event == second_options.event and first_options.event_value != second_options.event_value:
         return f"their --event-value is {first_options.event_value} and {second_options.event_value}"
+    images = one.schema.image, other.schema.image
+    if any(images) and not (images[0] and images[1] and images[0].matches(images[1])):
+        return "their images differ in shape, grid or preparation"
     if one.schema.strata != other.schema.strata or "stratum" in one.datasets ^ other.datasets:
         return "their strata differ"
     return "only one has entry times" if "entry" in one.datasets ^ other.datasets else None

@@ -15,7 +15,6 @@ from mpisurv.metrics.estimate import Estimate, Influenced
 from mpisurv.metrics.scores import Judge, require_follow_up
 from mpisurv.metrics.scoring import judge_model
 from mpisurv.model.model import Model
-from mpisurv.parallel.comm import Comm
 
 Fitter = Callable[[Blocks], tuple[Model, list[str]]]  # a model, and its warnings
 
@@ -124,22 +123,14 @@ def _standing(
         mine, theirs = [fold[name] for fold in record.scores], [fold[name] for fold in reference.scores]
         # A score made of pairs is worth as much as its events.
         sizes = [sample.rows if name.startswith("brier") else sample.events for sample in samples]
-        scores[name], by_fold[name] = _mean(mine, sizes, blocks.comm), [fold.value for fold in mine]
-        differences[name] = _mean([one - other for one, other in zip(mine, theirs, strict=True)], sizes, blocks.comm)
+        scores[name], by_fold[name] = Influenced.mean(mine, sizes).estimate(blocks.comm), [fold.value for fold in mine]
+        differences[name] = Influenced.mean(
+            [one - other for one, other in zip(mine, theirs, strict=True)], sizes
+        ).estimate(blocks.comm)
     groups = {
         label: calibration(blocks.outcomes, record.survival[label], time, blocks.comm) for label, time in at.items()
     }
     return Standing(scores, differences, by_fold, groups, record.converged)
-
-
-def _mean(folds: list[Influenced], sizes: list[int], comm: Comm) -> Estimate:
-    """Over the folds that have something to score. Pairs never span folds, whose models differ."""
-    scored = [(fold, size) for fold, size in zip(folds, sizes, strict=True) if not np.isnan(fold.value)]
-    if not scored:
-        return Estimate(np.nan, np.nan)
-    total = sum(size for _, size in scored)
-    influence = np.concatenate([fold.influence * size / total for fold, size in scored])
-    return Influenced(sum(fold.value * size for fold, size in scored) / total, influence).estimate(comm)
 
 
 def _common_time(blocks: Blocks, reached: float) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """A score with its sampling error."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +24,16 @@ class Influenced:
         if total < 1e-9:
             return cls(np.nan, np.zeros(len(comparable)))
         return cls(float(good / total), (concordant - good / total * comparable) / total)
+
+    @classmethod
+    def mean(cls, folds: Sequence["Influenced"], sizes: Sequence[int]) -> "Influenced":
+        """Over the folds that have something to score. Pairs never span folds, whose models differ."""
+        scored = [(fold, size) for fold, size in zip(folds, sizes, strict=True) if not np.isnan(fold.value)]
+        if not scored:
+            return cls(np.nan, np.zeros(0))
+        total = sum(size for _, size in scored)
+        influence = np.concatenate([fold.influence * size / total for fold, size in scored])
+        return cls(sum(fold.value * size for fold, size in scored) / total, influence)
 
     def __sub__(self, other: "Influenced") -> "Influenced":
         return Influenced(self.value - other.value, self.influence - other.influence)

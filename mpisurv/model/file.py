@@ -28,7 +28,7 @@ def save_model(model: Model, path: Path) -> None:
     with h5py.File(path, "w", locking=False) as file:
         file.attrs.update(model_format_version=FORMAT_VERSION, written_by=f"mpisurv {__version__}")
         file.attrs["schema"] = model.schema.to_json()
-        _store(file, model, MODEL_FIELDS)
+        _store(file, model, MODEL_FIELDS + ("theta",) * (model.theta is not None))
         kind, names = next((kind, names) for kind, (curve, names) in CURVES.items() if isinstance(model.curve, curve))
         file.create_group("curve").attrs["kind"] = kind
         _store(file["curve"], model.curve, names)
@@ -54,7 +54,11 @@ def load_model(path: Path) -> Model:
         try:
             curve, names = CURVES[file["curve"].attrs["kind"]]
             schema = Schema.from_json(file.attrs["schema"])
-            return Model(schema, curve=curve(**_fetch(file["curve"], names)), **_fetch(file, MODEL_FIELDS))
+            return Model(
+                schema,
+                curve=curve(**_fetch(file["curve"], names)),
+                **_fetch(file, MODEL_FIELDS + ("theta",) * ("theta" in file)),
+            )
         except (KeyError, ValueError) as error:
             raise InputError(f"The model file {path} is damaged, or from a later mpisurv: {error}.") from error
 

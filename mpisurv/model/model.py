@@ -25,6 +25,7 @@ class Model:
     curve: Curve
     follow_up: float  # the longest time seen; a prediction past it is an extrapolation
     converged: bool
+    theta: Floats | None = None  # for images, which add the sum of theta * image
 
     @property
     def coefficients(self) -> dict[str, float]:
@@ -66,12 +67,26 @@ class Model:
         fitted_values = passes.linear_predictor(blocks, np.array(centre), np.array(slopes))
         if blocks.comm.any(not np.isfinite(fitted_values).all()):
             passes.refuse_bad_cells(blocks)
+        if self.theta is not None:
+            _require_same_preparation(self.schema, blocks.schema)
+            for rows, tile in passes.image_tiles(blocks):
+                fitted_values[rows] += np.einsum("ij,j", tile, self.theta.ravel())
         return fitted_values + level
 
 
 def named(schema: Schema, centre: Floats, level: float, slopes: Floats) -> dict[str, float]:
     """Coefficients by name, in the user's units."""
     return {INTERCEPT: float(level - centre @ slopes), **dict(zip(schema.columns, slopes.tolist(), strict=True))}
+
+
+def _require_same_preparation(fitted: Schema, given: Schema) -> None:
+    if given.image_shape != fitted.image_shape or not (
+        fitted.image and given.image and fitted.image.matches(given.image)
+    ):
+        raise InputError(
+            "These images differ from the model's in shape, grid or preparation. "
+            "Give the table and --images, and the model will prepare them as it did its own."
+        )
 
 
 def _positions(fitted: Term, given: Term, kind: str = "level") -> list[int]:

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from mpisurv.arrays import Floats
 from mpisurv.dataset.description import Description
 from mpisurv.dataset.hdf5 import Header
 from mpisurv.errors import counted
@@ -23,7 +25,14 @@ def conversion_report(target: Path, files: Mapping[str, Header], by_site: bool) 
     covariates = paragraph(f"Covariates: {', '.join(first.schema.names) or 'none'}.", rest="  ")
     text = sections(
         "\n".join(
-            [opening, *left_out_lines(left_out), *map(paragraph, first.notes), covariates, *baselines(first.schema)]
+            [
+                opening,
+                *left_out_lines(left_out),
+                *map(paragraph, first.notes),
+                covariates,
+                *baselines(first.schema),
+                *image_lines(first.schema),
+            ]
         ),
         table(["File", "Rows"], ([name, f"{count:,}"] for name, count in sites.items())) if sites else "",
     )
@@ -31,14 +40,31 @@ def conversion_report(target: Path, files: Mapping[str, Header], by_site: bool) 
     return Report(text, document | ({"sites": sites} if sites else {}))
 
 
-def simulation_report(target: Path, header: Header, coefficients: Mapping[str, float]) -> Report:
-    columns = header.schema.columns
+def simulation_report(target: Path, header: Header, coefficients: Mapping[str, float], theta: Floats | None) -> Report:
     truth = [[name, number(value)] for name, value in coefficients.items()]
     text = sections(
-        f"Wrote {counted(header.rows, 'row')} of {counted(len(columns), 'column')} to {target}. {header.notes[0]}",
-        table(["Term", "True coefficient"], truth if len(truth) <= 12 else [*truth[:10], ["...", ""], truth[-1]]),
+        "\n".join([f"Wrote {counted(header.rows, 'row')} to {target}. {header.notes[0]}", *image_lines(header.schema)]),
+        table(["Term", "True coefficient"], truth if len(truth) <= 12 else [*truth[:10], ["...", ""], truth[-1]])
+        if truth
+        else "--json gives the true matrix.",
     )
-    return Report(text, {"output": str(target), "rows": header.rows, "columns": columns, "coefficients": coefficients})
+    document = {
+        "output": str(target),
+        "rows": header.rows,
+        "columns": header.schema.columns,
+        "coefficients": coefficients,
+    }
+    return Report(text, document if theta is None else {**document, "theta": theta})
+
+
+def image_lines(schema: Schema) -> list[str]:
+    if schema.image is None:
+        return []
+    steps = asdict(schema.image.preparation)
+    taken = "; ".join(f"{name} {value}" for name, value in steps.items() if value not in (None, "none"))
+    return [
+        paragraph(f"Images: {' x '.join(map(str, schema.image.shape))}" + f" ({taken})" * bool(taken) + ".", rest="  ")
+    ]
 
 
 def info_report(found: Description, stored_bytes: int) -> Report:
@@ -55,7 +81,7 @@ def info_report(found: Description, stored_bytes: int) -> Report:
         lines.append(f"Zero times: {counted(found.zero_times, 'row')}. A model of log time needs --min-time.")
     ranges = zip(columns, found.least, found.mean, found.greatest, strict=True)
     text = sections(
-        "\n".join([heading("Survival data", found.sample), *map(paragraph, lines)]),
+        "\n".join([heading("Survival data", found.sample), *map(paragraph, lines), *image_lines(found.schema)]),
         table(["Column", "Least", "Mean", "Greatest"], ([name, *map(number, rest)] for name, *rest in ranges))
         if columns
         else "",
@@ -67,6 +93,8 @@ def info_report(found: Description, stored_bytes: int) -> Report:
         "levels": {term.name: term.levels for term in found.schema.terms if term.levels},
         "means": dict(zip(columns, found.mean, strict=True)),
         "follow_up": {"shortest": found.shortest, "longest": found.longest, "time_at_risk": found.time_at_risk},
+        "image_shape": found.schema.image and found.schema.image.shape,
+        "strata": found.schema.strata,
         "zero_times": found.zero_times,
         "late_entries": found.late_entries,
         "bytes": stored_bytes,

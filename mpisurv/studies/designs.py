@@ -1,6 +1,7 @@
 """The papers' simulation designs."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
@@ -9,7 +10,8 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from mpisurv.arrays import Floats
-from mpisurv.errors import InputError
+from mpisurv.errors import InputError, require_among
+from mpisurv.images import ImageLayout
 from mpisurv.outcomes import Outcomes
 from mpisurv.schema import INTERCEPT, Schema, Term
 
@@ -20,6 +22,7 @@ class Draw:
     outcomes: Outcomes
     mean: Floats  # the true linear predictor
     history: Any = None  # what an adaptive design needs in order to go on
+    images: Floats | None = None
 
 
 class Design(Protocol):
@@ -33,7 +36,8 @@ class Design(Protocol):
 
 
 def schema_of(design: Design) -> Schema:
-    return Schema(tuple(Term(name) for name in design.coefficients if name != INTERCEPT))
+    image = ImageLayout(design.theta.shape) if isinstance(design, ImageDesign) else None
+    return Schema(tuple(Term(name) for name in design.coefficients if name != INTERCEPT), image=image)
 
 
 @dataclass(frozen=True)
@@ -59,18 +63,14 @@ class NormalDesign:
 
     @cached_property
     def censoring_limit(self) -> float:
-        """The c at which P(log T > uniform(0, c)) is the censored share, by bisection."""
+        """The c at which P(log T > uniform(0, c)) is the censored share."""
         law, unit = self._log_time, NormalDist()
 
         def excess(limit: float) -> float:  # E max(log T - limit, 0)
             z = (limit - law.mean) / law.stdev
             return law.stdev * (unit.pdf(z) - z * unit.cdf(-z))
 
-        low, high = 1e-9, 1e12
-        while high > low * (1 + 1e-12):
-            middle = math.sqrt(low * high)
-            low, high = (middle, high) if (excess(0) - excess(middle)) / middle > self.censored else (low, middle)
-        return high
+        return _falling_root(lambda limit: (excess(0) - excess(limit)) / limit - self.censored)
 
     def draw(self, random: np.random.Generator, rows: int, after: Draw | None = None) -> Draw:
         x = random.standard_normal((rows, len(self.slopes)))
@@ -133,3 +133,61 @@ class AdaptiveDesign:
 def sequential(columns: int = 10) -> AdaptiveDesign:
     """The sequential paper's: slopes of -1.2 and 2, and then zeros."""
     return AdaptiveDesign((-1.2, 2.0, *[0.0] * columns)[:columns])
+
+
+ERROR_LAWS: dict[str, Callable[[np.random.Generator, int], Floats]] = {
+    "normal": lambda random, rows: random.normal(0, 0.5, rows),
+    "lognormal": lambda random, rows: (random.lognormal(0, 2.5, rows) - math.exp(3.125)) / 50,
+    "cauchy": lambda random, rows: np.minimum(np.abs(random.standard_cauchy(rows)), 1000) / 10,
+}
+
+
+@dataclass(frozen=True)
+class ImageDesign:
+    """log T = <image, theta> + error, with standard normal pixels. C is uniform from 0 up, on the scale of time."""
+
+    adaptive: ClassVar[bool] = False
+    theta: Floats
+    errors: str
+    censored: float
+
+    @property
+    def coefficients(self) -> dict[str, float]:
+        return {}
+
+    @cached_property
+    def censoring_limit(self) -> float:
+        """Tuned on a large sample of its own."""
+        random, rows = np.random.default_rng(0), 200_000
+        time = self._times(random.normal(0, np.linalg.norm(self.theta), rows), random)
+        return _falling_root(lambda limit: float(np.minimum(time, limit).mean()) / limit - self.censored)
+
+    def draw(self, random: np.random.Generator, rows: int, after: Draw | None = None) -> Draw:
+        images = random.standard_normal((rows, *self.theta.shape))
+        mean = np.einsum("ijk,jk", images, self.theta)
+        time, limit = self._times(mean, random), random.uniform(0, self.censoring_limit, rows)
+        return Draw(np.empty((rows, 0)), Outcomes(np.minimum(time, limit), time <= limit), mean, images=images)
+
+    def _times(self, mean: Floats, random: np.random.Generator) -> Floats:
+        return np.exp(np.minimum(mean + ERROR_LAWS[self.errors](random, len(mean)), 600))
+
+
+def trace(
+    shape: tuple[int, ...] = (20, 20), errors: str = "normal", censored: float = 0.2, seed: int = 1
+) -> ImageDesign:
+    """The trace paper's: five unit singular values, on eigenvectors of a sample covariance. Symmetric if square."""
+    require_among("--errors", errors, tuple(ERROR_LAWS))
+    if not 0 <= censored <= 0.99:
+        raise InputError("--censored must be from 0 to 0.99.")
+    random, rank = np.random.default_rng([seed, 2**32]), min(5, *ImageLayout(shape).shape)
+    left, right = (np.linalg.svd(random.standard_normal((100, side)), full_matrices=False)[2][:rank] for side in shape)
+    return ImageDesign(left.T @ (left if shape[0] == shape[1] else right), errors, censored)
+
+
+def _falling_root(function: Callable[[float], float]) -> float:
+    """Where a falling function of a positive number crosses zero, by bisection."""
+    low, high = 1e-9, 1e12
+    while high > low * (1 + 1e-12):
+        middle = math.sqrt(low * high)
+        low, high = (middle, high) if function(middle) > 0 else (low, middle)
+    return high

@@ -1,14 +1,16 @@
 """Writing a design at any size, a chunk at a time."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from mpisurv import progress
 from mpisurv.arrays import Array
-from mpisurv.dataset.rows import tile_rows
 from mpisurv.parallel.comm import SERIAL, Comm
-from mpisurv.studies.designs import Design
+from mpisurv.studies.designs import Design, schema_of
+
+CHUNK_CELLS = 2**19
 
 
 def simulated_chunks(design: Design, rows: int, seed: int, comm: Comm) -> Iterator[dict[str, Array]]:
@@ -20,12 +22,14 @@ def simulated_chunks(design: Design, rows: int, seed: int, comm: Comm) -> Iterat
         yield from simulated_chunks(design, rows, seed, SERIAL) if comm.is_root else ()
         return
     drawn = None
-    size = tile_rows(max(len(design.coefficients), 50))
+    image = schema_of(design).image
+    size = max(1, CHUNK_CELLS // (math.prod(image.shape) if image else max(len(design.coefficients), 50)))
     for first in range(0, rows, size * comm.size):
         start, chunk = first + size * comm.rank, None
         if start < rows:
             drawn = design.draw(np.random.default_rng([seed, start // size]), min(size, rows - start), drawn)
             chunk = {"x": drawn.x, "time": drawn.outcomes.time, "event": drawn.outcomes.event}
+            chunk |= {} if drawn.images is None else {"image": drawn.images}
         for rank in range(comm.size):  # one at a time, so that rank 0's memory does not grow with the ranks
             yield from filter(None, comm.to_root(chunk if rank == comm.rank else None))
         progress.advance(min(first + size * comm.size, rows), rows)

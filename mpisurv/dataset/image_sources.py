@@ -1,0 +1,171 @@
+"""Finding each subject's image, by identifier and never by order."""
+
+import glob
+import re
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mpisurv.arrays import Array, Floats
+from mpisurv.errors import InputError, listed
+from mpisurv.images import ImageOptions
+
+NIFTI_SUFFIX = r"\.nii(?:\.gz)?"
+
+
+@dataclass(frozen=True)
+class Image:
+    voxels: Any  # an array, or nibabel's stand-in that reads one when asked
+    shape: tuple[int, ...]
+    affine: Floats | None = None
+    space: int = 0
+
+
+@dataclass(frozen=True)
+class ImageSource:
+    name: str
+    positions: dict[str, int]  # by identifier
+    _open: Callable[[int], Image]
+
+    def image(self, subject: str) -> Image:
+        with _explained(f"the image of subject {subject!r} in {self.name}"):
+            return self._open(self.positions[subject])
+
+    def voxels(self, subject: str) -> Floats:
+        image = self.image(subject)
+        with _explained(f"the image of subject {subject!r} in {self.name}"):
+            return np.asarray(image.voxels, np.float64).reshape(image.shape)
+
+
+def open_images(options: ImageOptions, id_column: str) -> ImageSource:
+    with _explained(options.source):
+        ids, opener = _stack(options, id_column) if options.is_stack else _nifti_files(options)
+    ids = [re.sub(r"^(-?\d+)\.0$", r"\1", name.strip()) for name in ids]  # as in a table
+    if repeated := [name for name, count in Counter(ids).items() if count > 1]:
+        raise InputError(f"{options.source} has more than one image of {listed(repeated)}. Keep one for each subject.")
+    return ImageSource(options.source, {name: position for position, name in enumerate(ids)}, opener)
+
+
+def _stack(options: ImageOptions, id_column: str) -> tuple[list[str], Callable[[int], Image]]:
+    loaded = np.load(options.source, mmap_mode="r")
+    arrays = {"": loaded} if isinstance(loaded, np.ndarray) else loaded
+    named = [options.key] if options.key else [key for key in arrays if arrays[key].ndim > 2]
+    if (
+        len(named) != 1
+        or named[0] not in arrays
+        or (stack := arrays[named[0]]).ndim not in (3, 4)
+        or stack.dtype.kind not in "biuf"
+    ):
+        which = f" Say which of {listed(arrays)} it is with --image-key." if "" not in arrays else ""
+        raise InputError(f"{options.source} must hold one stack of matrices or volumes, with subjects first.{which}")
+    own = next(
+        (
+            key
+            for key in arrays
+            if key.casefold() in ((options.ids or id_column).casefold(), *["id", "ids"] * (not options.ids))
+        ),
+        None,
+    )
+    if own:
+        ids = _labels(arrays[own])
+    elif options.ids and Path(options.ids).is_file():
+        path = Path(options.ids)
+        ids = (
+            _labels(np.load(path))
+            if path.suffix == ".npy"
+            else list(filter(str.strip, path.read_text("utf-8-sig").splitlines()))
+        )
+    else:
+        raise InputError(
+            f"Images are joined by identifier, never by order, and {options.source} has no "
+            f"array {options.ids or id_column!r}. "
+            "Give --image-ids: an array in it, or a text file with one identifier a line."
+        )
+    if len(ids) != len(stack):
+        raise InputError(
+            f"{options.source} has {len(stack):,} images, but there are {len(ids):,} identifiers for them."
+        )
+    return ids, lambda position: Image(stack[position], stack.shape[1:])
+
+
+def _nifti_files(options: ImageOptions) -> tuple[list[str], Callable[[int], Image]]:
+    try:
+        import nibabel
+        from nibabel.filebasedimages import ImageFileError
+    except ImportError as error:
+        raise InputError("Reading NIfTI files needs nibabel: `pip install nibabel`.") from error
+    source = Path(options.source)
+    pieces = str(source).split("{id}") if "{id}" in str(source) else [str(source / "_")[:-1], ""]
+    pattern = (
+        re.escape(pieces[0])
+        + r"(?P<id>[^/]+?)"
+        + "(?P=id)".join(map(re.escape, pieces[1:]))
+        + NIFTI_SUFFIX * (not pieces[-1])
+    )
+    names = sorted(glob.glob("*".join(map(glob.escape, pieces))))  # noqa: PTH207  (the pattern may be absolute)
+    found = [match for name in names if (match := re.fullmatch(pattern, name))]
+    if not found:
+        raise InputError(
+            f"--images {source} matches no file. Give a .npy or .npz stack, "
+            f"a folder of ID.nii.gz files, or a path with {{id}} in it."
+        )
+
+    def opened(position: int) -> Image:
+        try:
+            image: Any = nibabel.load(found[position][0])
+        except ImageFileError as error:
+            raise ValueError(error) from error
+        shape = image.shape[:3] if set(image.shape[3:]) <= {1} else image.shape
+        space = int(image.header.get("sform_code", 0)) or int(image.header.get("qform_code", 0))
+        return Image(image.dataobj, (*shape, 1)[:3] if len(shape) < 3 else shape, image.affine, space)
+
+    return [match["id"] for match in found], opened
+
+
+def require_alike(source: ImageSource, subjects: Sequence[str], standard: Image, whose: str) -> None:
+    """Name the subjects whose images lie on another grid than the standard one."""
+    unlike: dict[str, list[str]] = {}
+    for subject in subjects:
+        if difference := _difference(source.image(subject), standard):
+            unlike.setdefault(difference, []).append(subject)
+    for difference, names in unlike.items():
+        raise InputError(
+            f"The images of {listed(names)} differ from {whose} in {difference}. "
+            "Register and resample them to one grid first."
+        )
+
+
+def _difference(image: Image, standard: Image) -> str | None:
+    if image.shape != standard.shape:
+        return f"shape: {image.shape} against {standard.shape}"
+    if image.affine is None or standard.affine is None:
+        return None
+    sizes, usual = (
+        np.linalg.norm(each.affine[:3, :3], axis=0) for each in (image, standard) if each.affine is not None
+    )
+    if not np.allclose(sizes, usual, rtol=1e-3):
+        return f"voxel size: {sizes.round(3).tolist()} against {usual.round(3).tolist()}"
+    if not np.allclose(image.affine[:3, :3] / sizes, standard.affine[:3, :3] / usual, atol=1e-3):
+        return "orientation"
+    return None if np.allclose(image.affine[:3, 3], standard.affine[:3, 3], atol=0.05 * usual.min()) else "position"
+
+
+def _labels(array: Array) -> list[str]:
+    return [value.decode() if isinstance(value, bytes) else str(value) for value in array.ravel().tolist()]
+
+
+@contextmanager
+def _explained(what: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"Cannot read {what}: {' '.join(str(error).split())}") from error

@@ -1,0 +1,61 @@
+"""The trace paper's experiment: the error of the estimated matrix, against the lasso's."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+
+import numpy as np
+
+from mpisurv.dataset.blocks import Blocks
+from mpisurv.studies import designs
+from mpisurv.studies.charts import draw_lines
+from mpisurv.studies.study import Findings, Plan, Record, Table, summarised, widened
+from mpisurv.trace.regression import trace
+from mpisurv.trace.settings import TraceSettings
+
+METHODS = {
+    "trace": TraceSettings(censoring="ipcw"),
+    "lasso": TraceSettings("lasso", censoring="ipcw"),
+    "Buckley-James": TraceSettings(),
+}
+
+
+def run(plan: Plan) -> Findings:
+    sides, sizes = ((6,), (100, 200)) if plan.quick else ((20, 40, 60), (300, 900, 1500, 2100))
+    found = []
+    for errors, censored, side in product(designs.ERROR_LAWS, (0.2, 0.4), sides):
+        setting = {"errors": errors, "censored": censored, "d": side}
+        found += plan.replicate(
+            f"{errors} errors, {censored:.0%} censored, d = {side}", 2, partial(_errors, setting, sizes)
+        )
+    means = summarised(found, ("errors", "censored", "d", "n", "method"), error=(np.mean, "error"))
+    tables, figures = [], {}
+    for errors in designs.ERROR_LAWS:
+        lines = [line | {"series": f"{line['method']}, d = {line['d']}"} for line in means if line["errors"] == errors]
+        caption = f"Frobenius error with {errors} errors. Estimating zero would score {np.sqrt(5):.2f}"
+        tables.append(Table(errors, caption, widened(lines, ("censored", "d", "n"), "method", "error")))
+        figures[errors] = partial(
+            draw_lines,
+            lines=[line for line in lines if line["method"] != "Buckley-James"],
+            title=f"Frobenius error, with {errors} errors",
+            x="n",
+            y="error",
+            panels=["censored"],
+            series="series",
+            log="xy",
+        )
+    return Findings("AFT trace regression: the paper's simulations", tables, dict(figures))
+
+
+def _errors(setting: Record, sizes: tuple[int, ...], random: np.random.Generator) -> Iterator[Record]:
+    side = setting["d"]
+    design = designs.trace((side, side), setting["errors"], setting["censored"], int(random.integers(2**31)))
+    for rows in sizes:
+        drawn = design.draw(random, rows)
+        blocks = Blocks.from_arrays(drawn.x, drawn.outcomes, images=drawn.images)
+        for method, settings in METHODS.items():
+            yield setting | {
+                "n": rows,
+                "method": method,
+                "error": np.linalg.norm(trace(blocks, settings).theta - design.theta),
+            }

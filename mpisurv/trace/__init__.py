@@ -1,0 +1,1 @@
+"""AFT regression on one matrix per subject, with a nuclear-norm or lasso penalty."""

@@ -1,0 +1,100 @@
+"""Cross-validation of the penalty, and the verdict on whether the images help."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpisurv import progress
+from mpisurv.arrays import Floats
+from mpisurv.dataset.blocks import Blocks
+from mpisurv.dataset.folds import Folds
+from mpisurv.errors import InputError
+from mpisurv.metrics.estimate import Estimate, Influenced
+from mpisurv.metrics.gehan import gehan_loss
+from mpisurv.metrics.scores import Judge
+from mpisurv.parallel.comm import Comm
+from mpisurv.trace.path import Path
+from mpisurv.trace.settings import TraceSettings
+
+EVIDENCE = 2.33  # standard errors by which the images must lower the held-out loss: 1%, one-sided
+
+
+@dataclass(frozen=True)
+class FoldFits:
+    """For each penalty, the first of which is infinite and so leaves the images out."""
+
+    predictions: Floats  # (penalties, this rank's held-out rows)
+    thetas: Floats  # (penalties, pixels)
+    losses: Floats
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Held-out scores, with the images and without, and their paired difference."""
+
+    loss: tuple[float, float, Estimate]
+    concordance: tuple[float, float, Estimate]
+    agreement: float  # the mean correlation between two folds' maps
+    chance_agreement: float  # what their shared training rows would give on noise
+
+    @property
+    def images_help(self) -> bool:
+        gain = self.loss[2]
+        return bool(gain.value < -EVIDENCE * gain.standard_error)
+
+
+def fold_fits(
+    blocks: Blocks, images: Floats, folds: Folds, penalties: Sequence[float], settings: TraceSettings, sharers: Comm
+) -> list[FoldFits]:
+    """Collective. The folds are dealt out to the `sharers`, each of which holds the same rows."""
+    mine = {}
+    for fold in range(sharers.rank, len(folds.names), sharers.size):
+        with progress.stage(folds.names[fold]):
+            mine[fold] = _fit_without(blocks, images, folds, fold, penalties, settings)
+    fits = {fold: found for some in sharers.collect(mine) for fold, found in some.items()}
+    return [fits[fold] for fold in range(len(folds.names))]
+
+
+def _fit_without(
+    blocks: Blocks, images: Floats, folds: Folds, fold: int, penalties: Sequence[float], settings: TraceSettings
+) -> FoldFits:
+    held = folds.membership == fold
+    try:
+        with blocks.comm.together():
+            path = Path(blocks, images, ~held, settings)
+    except InputError as error:
+        raise InputError(f"Cross-validation fails when {folds.names[fold]} is held out. {error}") from error
+    test, test_images, fits = blocks.select(held), images[held], []
+    for done, penalty in enumerate(penalties):
+        path.advance(penalty)
+        fits.append(path.coefficients())
+        progress.advance(done + 1, len(penalties))
+    predictions = np.array([fit.fitted(test, test_images) for fit in fits])
+    losses = [gehan_loss(test.outcomes.logged().minus(fitted), blocks.comm).value for fitted in predictions]
+    return FoldFits(predictions, np.array([fit.theta for fit in fits], np.float32), np.array(losses))
+
+
+def verdict(blocks: Blocks, folds: Folds, fits: list[FoldFits], chosen: int, tuned: bool) -> Verdict:
+    """Collective. If the penalty was `tuned`, each fold is judged at the one that the other folds prefer."""
+    comm, count = blocks.comm, len(fits)
+    losses = np.array([fit.losses for fit in fits])
+    own = comm.broadcast(np.argmin(losses.sum(axis=0) - losses, axis=1)) if tuned else [chosen] * count
+    gehan, concordance = [], []
+    for fold, (fit, index) in enumerate(zip(fits, own, strict=True)):
+        outcomes = blocks.outcomes[folds.membership == fold]
+        judge, pair = Judge.of(outcomes, comm), fit.predictions[[index, 0]]
+        gehan.append([gehan_loss(outcomes.logged().minus(fitted), comm) for fitted in pair])
+        concordance.append([judge.concordance(-fitted).harrell for fitted in pair])
+
+    def compared(pairs: list[list[Influenced]]) -> tuple[float, float, Estimate]:
+        with_images, without, gap = (
+            Influenced.mean(each, [1] * count).estimate(comm)
+            for each in zip(*([a, b, a - b] for a, b in pairs), strict=True)
+        )
+        return with_images.value, without.value, gap
+
+    maps = np.array([fit.thetas[chosen] for fit in fits], float)
+    maps /= np.maximum(np.linalg.norm(maps, axis=1, keepdims=True), 1e-300)
+    agreement = float(np.mean((maps @ maps.T)[np.triu_indices(count, 1)])) if maps.any() else np.nan
+    return Verdict(compared(gehan), compared(concordance), agreement, (count - 2) / (count - 1))
