@@ -3,7 +3,7 @@
 from functools import partial
 
 from mpisurv.aft.regression import NAMES, AftSettings, aft
-from mpisurv.averaging.methods import METHODS, Settings
+from mpisurv.averaging.methods import CANDIDATES, CRITERIA, METHODS, Settings
 from mpisurv.averaging.pipeline import averaged_model
 from mpisurv.cox.regression import CoxSettings, cox
 from mpisurv.dataset.blocks import Blocks
@@ -30,8 +30,11 @@ def fitter(name: str) -> Fitter:
     variants = LIKELIHOODS[method]
     variant = next((word for word in words if word in variants), variants[0])
     rest = [word for word in words if word not in (variant, "average")]
-    if rest and "average" not in words:
-        raise InputError(f"In the method {name!r}, {rest[0]!r} is none of {listed([*variants, 'average'])}.")
+    for word in rest:
+        allowed = (*CANDIDATES, *CRITERIA) if "average" in words else ()
+        if word in variants or not (word in allowed or (allowed and word.startswith("phi="))):
+            options = f"one of {listed(variants)}, and 'average' with any candidates, criterion and phi=X"
+            raise InputError(f"In the method {name!r}, {word!r} has no place. {method} takes {options}.")
     average = Settings.from_name(":".join(["bj", *rest])).for_likelihoods() if "average" in words else None
 
     def fitted(blocks: Blocks) -> tuple[Model, list[str]]:

@@ -56,6 +56,22 @@ def test_a_column_that_follows_the_strata_is_named(ranks, cox, tmp_path):
     assert "'same' is constant within every risk set" in ranks.refusal(*cox, path, "--strata", "g")
 
 
+def test_values_that_enter_no_comparison_change_nothing(one_or_three, cox, tmp_path):
+    x, time, event = simulated(200, [1.0])
+    time[0], event[0], stratum = 1e-9, False, np.arange(200) % 2
+    plain = one_or_three.json(*cox, write_hdf5(tmp_path / "a.h5", x, time, event, stratum=stratum))
+    x[0], x[stratum == 1] = -99999, x[stratum == 1] + 1000
+    found = one_or_three.json(*cox, write_hdf5(tmp_path / "b.h5", x, time, event, stratum=stratum))
+    assert found["coefficients"] == pytest.approx(plain["coefficients"])
+
+
+def test_a_fit_lost_in_rounding_is_not_converged(one_or_three, cox, tmp_path):
+    x, time, event = simulated(200, [-1.0])
+    x, entry, time = np.append(x, x + 26), np.append(0 * time, 0 * time + 1e3), np.append(time, time + 1e3)
+    result = one_or_three.cli(*cox, write_hdf5(tmp_path / "d.h5", x, time, np.tile(event, 2), entry=entry))
+    assert (result.status, "subtract that drift" in result.err) == (3, True)
+
+
 def test_zero_times_and_more_ranks_than_rows(ranks, cox, tmp_path):
     path = write_table(tmp_path / "t.csv", time=[0, 2, 3], event=[1, 1, 1], x=[1, 0, 1])
     assert ranks.json(*cox, path)["coefficients"]["x"] == pytest.approx(-np.log(2) / 2)  # of r / (2r + 1) / (r + 1)

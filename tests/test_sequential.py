@@ -90,6 +90,15 @@ def test_a_fit_that_never_converges_says_so(one_or_three, tmp_path):
     assert one_or_three.cli("sequential", path, "--precision", 1, "-o", tmp_path / "fit").status == 3
 
 
+def test_a_column_that_starts_to_vary_late_leaves_the_ranks_agreed(on, tmp_path):
+    x = np.c_[DRAWN.x[:, :2], (np.arange(600) >= 250) & (np.arange(600) % 2 == 0)]
+    path = write_hdf5(tmp_path / "d.h5", x, DRAWN.outcomes.time, DRAWN.outcomes.event)
+    [size] = {job.json("sequential", path, "--precision", 0.6)["rows"] for job in on.values()}
+    assert size > 250
+    path = write_hdf5(tmp_path / "d.h5", x, DRAWN.outcomes.time, DRAWN.outcomes.event, id=np.arange(600) // 2)
+    assert "one row for each subject" in on[3].refusal("sequential", path, "--precision", 0.6)
+
+
 def test_late_entry_and_strata_are_honoured(one_or_three, tmp_path):
     x, time, event = simulated(120, [1.0])
     path = write_hdf5(
@@ -101,7 +110,7 @@ def test_late_entry_and_strata_are_honoured(one_or_three, tmp_path):
 
 def test_a_precision_past_the_limit_is_refused(serial, path, monkeypatch):
     monkeypatch.setattr(sequential, "MAX_SUBJECTS", 300)
-    assert "the limit here is 300" in serial.refusal("sequential", path, "--precision", 0.1)
+    assert "The limit here is 300" in serial.refusal("sequential", path, "--precision", 0.1)
 
 
 def test_the_design_is_adaptive_across_chunks(on, tmp_path):

@@ -70,7 +70,7 @@ def aft(blocks: Blocks, settings: AftSettings, tests: bool = True) -> Fit:
     ]
     errors, average, ratio = None, None, None
     if not best.converged:
-        not_converged(_blamed(best), [*schema.columns, "1 / scale", INTERCEPT], remarks)
+        _explain(best, schema.columns, remarks)
     else:
         covariance = derivative @ np.linalg.solve(best.information, derivative.T)
         to_intercept = np.append(1.0, -origin[:-1] / scale[:-1])
@@ -131,10 +131,12 @@ def _natural(point: Floats, time_scale: float) -> tuple[Floats, Floats]:
     return np.append(-sigma * point[order], np.log(sigma)), derivative
 
 
-def _blamed(best: Maximum[Evaluation]) -> Maximum[Evaluation]:
-    """Every parameter is divided by the scale, so if that runs to zero the others are not to blame."""
-    only_scale = np.arange(len(best.point)) == len(best.point) - 2
-    return replace(best, unbounded=only_scale) if best.unbounded[-2] else best
+def _explain(best: Maximum[Evaluation], columns: list[str], remarks: Remarks) -> None:
+    """Every parameter is divided by the scale, so if that runs to zero no column is to blame."""
+    if best.unbounded[-2]:
+        remarks.not_converged("The scale runs to zero: the covariates fit the event times exactly. Use fewer of them.")
+    else:
+        not_converged(replace(best, unbounded=best.unbounded[:-2]), columns, remarks)
 
 
 def _against_null(likelihood: Likelihood, best: Maximum[Evaluation], remarks: Remarks) -> ChiSquare | None:

@@ -36,7 +36,7 @@ class Timeline:
         """The same, followed by the value at each local row's entry time if there are any. Collective."""
         return self._route.back(values)
 
-    def while_at_risk(self, terms: Floats) -> Floats:
+    def while_at_risk(self, terms: Array) -> Floats:
         """For each local row, the sum of the terms over the times at which it is at risk. Collective."""
         exits, entries = np.split(self.at_exits_and_entries(self.sum_through(terms)), [self._rows])
         return exits - entries if len(entries) else exits

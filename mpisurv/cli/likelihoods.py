@@ -77,6 +77,7 @@ def sequential(
     start: Annotated[
         int | None, Option(metavar="N0", min=2, help="The first look. Default: 5 for each column.")
     ] = None,
+    strata: Strata = None,
     no_selection: Annotated[bool, Option("--no-selection", help="Estimate every coefficient.")] = False,
     as_published: Annotated[bool, Option("--as-published", help="Follow the paper, without our repairs.")] = False,
     output: Folder = None,
@@ -89,7 +90,7 @@ def sequential(
     from mpisurv.report.sequential import sequential_report
 
     rule, folder = Rule(precision, level, not no_selection, as_published), job.result_folder("fit", output, force, data)
-    with open_data(data, table, job.comm, uses=("stratum",)) as rows:
+    with open_data(data, replace(table, strata=split(strata)), job.comm, uses=("stratum",)) as rows:
         result = sequential(rows, rule, start)
     job.deliver(lambda: sequential_report(result), folder)
     return Exit.OK if result.fit.model.converged else Exit.NOT_CONVERGED

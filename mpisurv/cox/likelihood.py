@@ -1,11 +1,11 @@
 """Maximising the partial likelihood, and what follows from the maximum."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mpisurv.arrays import Floats
+from mpisurv.arrays import Floats, Ints
 from mpisurv.cox.routes import Point, Route
 from mpisurv.model.curves import HazardCurve
 from mpisurv.numerics.chi_square import ChiSquare
@@ -15,6 +15,7 @@ from mpisurv.schema import Schema
 
 EXACT_BASELINE = 20_000  # event times; a longer baseline is thinned
 BASELINE_STEP = 1e-3  # of its own height
+MOST_CANCELLATION = 1e9  # leaves seven digits
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,22 @@ class Scaled:
 def maximum(
     route: Route, scale: Floats, start: Floats, comm: Comm, check: Callable[[Floats], None] | None = None
 ) -> Maximum[Scaled]:
-    """Collective."""
-    return maximise(lambda point: Scaled(route, scale, route.at(point / scale)), start, comm, check)
+    """Collective. A fit whose risk sets were lost in rounding is not converged, whatever its steps looked like."""
+    best = maximise(lambda point: Scaled(route, scale, route.at(point / scale)), start, comm, check)
+    return replace(best, converged=False) if best.converged and is_imprecise(best, comm) else best
+
+
+def is_imprecise(best: Maximum[Scaled], comm: Comm) -> bool:
+    """Under late entry a risk set is those yet to leave less those yet to enter, who may outweigh it. Collective."""
+    point = best.last.point
+    entering = best.last.route.entering(point)
+    with np.errstate(invalid="ignore", over="ignore"):
+        return entering is not None and comm.broadcast(point.sets.cancellation(entering) > MOST_CANCELLATION)
+
+
+def uninformed(information: Floats, events: float) -> Ints:
+    """The columns that vary in no risk set, whose information is only rounding."""
+    return np.flatnonzero(np.diag(information) < 1e-11 * events)
 
 
 def proportionality_tests(best: Maximum[Scaled], schema: Schema, comm: Comm) -> dict[str, ChiSquare]:
@@ -65,7 +80,7 @@ def baseline(point: Point, reference: float) -> HazardCurve:
     keep, comm = groups.deaths > 0, groups.comm
     with np.errstate(divide="ignore", invalid="ignore"):
         cumulative = groups.since_start(hazard)
-        heights = np.log(cumulative) - point.shift
+        heights = np.log(cumulative) - point.shifts[groups.stratum.clip(0, len(point.shifts) - 1)]
         if comm.count(keep.sum()) > EXACT_BASELINE:
             step = BASELINE_STEP * max(1, comm.count(groups.fresh.sum()) / 10)
             keep &= np.floor(np.log(cumulative) / step) != np.floor(np.log(cumulative - hazard) / step)

@@ -22,6 +22,7 @@ class Records:
     row: Ints
     sign: Floats  # 1 for an exit, and -1 for an entry
     event: Bools
+    idle: Bools  # of a row that is at risk at no event
     stratum: Ints
     time: Floats
     failed_before: (
@@ -45,4 +46,5 @@ def records_of(outcomes: Outcomes, strata: Ints | None, comm: Comm) -> Records:
     stratum = np.zeros(len(row), np.int64) if strata is None else strata[row]
     key = -2 * (position + stratum * (times.comm.count(len(times.time)) + 1)) + event
     time = outcomes.time if outcomes.entry is None else np.append(outcomes.time, outcomes.entry[late])
-    return Records(key, row, np.where(wanted < len(rows), 1.0, -1.0), event, stratum, time, 1 - surviving)
+    idle = (times.while_at_risk(times.events) == 0)[row]
+    return Records(key, row, np.where(wanted < len(rows), 1.0, -1.0), event, idle, stratum, time, 1 - surviving)

@@ -11,7 +11,7 @@ from mpisurv.averaging.candidates import require_few_subsets
 from mpisurv.averaging.likelihoods import average_likelihood
 from mpisurv.averaging.methods import Settings
 from mpisurv.censoring.kaplan_meier import sketch
-from mpisurv.cox.likelihood import Scaled, baseline, maximum, proportionality_tests
+from mpisurv.cox.likelihood import Scaled, baseline, is_imprecise, maximum, proportionality_tests, uninformed
 from mpisurv.cox.routes import choose_route
 from mpisurv.dataset import passes
 from mpisurv.dataset.blocks import Blocks
@@ -56,13 +56,18 @@ def cox(blocks: Blocks, settings: CoxSettings, tests: bool = True) -> Fit:
         null = route.at(np.zeros(len(scale))).log_likelihood
         if comm.broadcast(start.any() and route.at(start / scale).log_likelihood < null):
             start = np.zeros(len(scale))
-        best = maximum(route, scale, start, comm, partial(_require_informative, schema, blocks.sample.events))
+        best = maximum(route, scale, start, comm, partial(require_informative, schema, blocks.sample.events))
 
     remarks.details |= {"ties": settings.ties, "route": route.name, "steps": best.steps}
     remarks.assumptions += assumptions(blocks)
     slopes, errors, average, ratio, by_term = best.point / scale, None, None, None, None
     if not best.converged:
         not_converged(best, schema.columns, remarks)
+        if is_imprecise(best, comm):
+            remarks.warnings.append(
+                "Rows that enter late have hazards over a billion times those of earlier risk sets, which is beyond "
+                "the arithmetic. If a covariate drifts with time for everyone, subtract that drift."
+            )
     else:
         errors = dict(
             zip(schema.columns, (np.sqrt(np.diag(np.linalg.inv(best.information))) / scale).tolist(), strict=True)
@@ -97,7 +102,11 @@ def standardisation(blocks: Blocks) -> tuple[Floats, Floats]:
         events, everyone = passes.event_and_all_moments(blocks, np.zeros(len(blocks)), blocks.outcomes.event)
         require_events_at_every_level(events, blocks.schema)
         require_independent(everyone, blocks.schema)
-    return blocks.comm.broadcast((events.mean[:-1].copy(), everyone.spread[:-1].copy()))
+    # From the events where they vary, since a wild value on a censored row may count for nothing.
+    scale = np.where(
+        events.spread > 1e-12 * np.maximum(np.abs(events.mean), everyone.spread), events.spread, everyone.spread
+    )
+    return blocks.comm.broadcast((events.mean[:-1].copy(), scale[:-1]))
 
 
 def assumptions(blocks: Blocks) -> list[str]:
@@ -110,10 +119,10 @@ def assumptions(blocks: Blocks) -> list[str]:
     ]
 
 
-def _require_informative(schema: Schema, events: int, information: Floats) -> None:
+def require_informative(schema: Schema, events: int, information: Floats) -> None:
     """Only differences within risk sets tell a coefficient."""
     columns = schema.columns
-    for column in np.flatnonzero(np.diag(information) < 1e-11 * events)[:1]:
+    for column in uninformed(information, events)[:1]:
         raise InputError(
             f"Column {columns[column]!r} is constant within every risk set, as when it follows the strata. {LEAVE_OUT}"
         )

@@ -38,14 +38,16 @@ class Groups:
     def risk_sets(self, added: Floats, failing: Floats) -> "RiskSets":
         """From the sum of sign * exp(x'b) in each group, and of exp(x'b) over its events. Collective."""
         terms = np.empty((5, len(added)))
-        total = kernels.tie_terms(
-            self._running(added, self.fresh, backward=False), failing, self.deaths, self.efron, terms
-        )
+        total = kernels.tie_terms(self.until_end(added), failing, self.deaths, self.efron, terms)
         return RiskSets(self, terms, float(self.comm.sum(total)))
 
     def since_start(self, terms: Floats) -> Floats:
         """At each group, the sum of the terms of its stratum up to its time. Collective."""
         return self._running(terms[::-1].copy(), self.final[::-1].copy(), backward=True)[::-1]
+
+    def until_end(self, terms: Floats) -> Floats:
+        """At each group, the sum of the terms of its stratum from its time on. Collective."""
+        return self._running(terms, self.fresh, backward=False)
 
     def open_from(self) -> int:
         """The first group of the stratum that runs on to the next rank."""
@@ -67,6 +69,13 @@ class RiskSets:
     groups: Groups
     terms: Floats  # see `tie_terms`
     log_denominators: float
+
+    def cancellation(self, entering: Floats) -> float:
+        """The most by which the rows subtracted from a risk set outweigh those left in it. Collective."""
+        groups = self.groups
+        subtracted = groups.until_end(entering)
+        ratios = np.abs(subtracted * self.terms[0] / np.maximum(groups.deaths, 1))
+        return float(groups.comm.max(np.nan_to_num(ratios, nan=np.inf).max(initial=0)))
 
     def exposure(self, weight: Floats) -> tuple[Floats, Floats]:
         """At each group: the weighted cumulative hazard, and the part of it that the group's events escape."""

@@ -26,6 +26,7 @@ from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.parallel.ranges import RangePartition
 
 SUMS_LIMIT = 500_000  # event times x columns, past which the per-time sums outweigh moving the rows
+NEVER = -1e200  # a linear predictor of no risk at all
 
 
 class Route(Protocol):
@@ -38,6 +39,9 @@ class Route(Protocol):
 
     def derivatives(self, point: "Point", power: int) -> tuple[Floats, Floats]: ...
 
+    def entering(self, point: "Point") -> Floats | None:
+        """The sum of the risks that enter at each group, if any rows enter late."""
+
 
 @dataclass(frozen=True)
 class Point:
@@ -45,7 +49,7 @@ class Point:
 
     log_likelihood: float
     risk: Floats  # exp((x - centre) @ slopes - shift)
-    shift: float  # the greatest linear predictor, so that nothing overflows
+    shifts: Floats  # each stratum's greatest linear predictor, so that nothing overflows
     sets: RiskSets
 
 
@@ -73,6 +77,7 @@ class SummedByTime:
     groups: Groups  # all of them, on every rank
     exits: Ints  # each row's group: the last event time at which it is at risk
     entries: Ints | None  # and the last at which it is not yet
+    idle: Ints  # the rows that are at risk at no event
     name: str = "sums"
 
     @classmethod
@@ -99,16 +104,19 @@ class SummedByTime:
             Groups.of(SERIAL, efron, deaths, stratum.astype(np.int64), time, failed_before),
             group[:rows],
             entries,
+            np.flatnonzero(records.idle[:rows]),
         )
 
     def at(self, slopes: Floats) -> Point:
         comm, event, size = self.blocks.comm, self.blocks.outcomes.event, len(self.groups.time)
-        risk, shift, numerators = _risks(passes.linear_predictor(self.blocks, self.centre, slopes), event, comm)
+        risk, shifts, numerators = _risks(
+            passes.linear_predictor(self.blocks, self.centre, slopes), event, self.idle, self.blocks.strata, comm
+        )
         added = np.bincount(self.exits, risk, size) - (
             0 if self.entries is None else np.bincount(self.entries, risk, size)
         )
         sets = self.groups.risk_sets(*comm.sum([added, np.bincount(self.exits, risk * event, size)]))
-        return Point(_finite(numerators - sets.log_denominators), risk, shift, sets)
+        return Point(_finite(numerators - sets.log_denominators), risk, shifts, sets)
 
     def derivatives(self, point: Point, power: int) -> tuple[Floats, Floats]:
         comm, event, width = self.blocks.comm, self.blocks.outcomes.event, len(self.centre)
@@ -133,6 +141,11 @@ class SummedByTime:
         means = point.sets.mean_products(comm.sum(sums), np.ones(len(sums)), is_event, ends, clock)
         return comm.sum(score), comm.sum(products) - means
 
+    def entering(self, point: Point) -> Floats | None:
+        if self.entries is None:
+            return None
+        return self.blocks.comm.sum(np.bincount(self.entries, point.risk, len(self.groups.time)))
+
 
 @dataclass(frozen=True)
 class SortedRows:
@@ -144,6 +157,8 @@ class SortedRows:
     group: Ints  # of each record
     ends: Ints  # of each group
     groups: Groups
+    idle: Ints
+    strata: Ints | None
     name: str = "rows"
 
     @classmethod
@@ -153,7 +168,16 @@ class SortedRows:
         group, ends = np.cumsum(last) - last, np.flatnonzero(last) + 1
         deaths = np.bincount(group, records.event, len(ends)).astype(float)
         groups = Groups.of(comm, efron, deaths, records.stratum[last], records.time[last], records.failed_before[last])
-        return cls(x, records.sign, records.event, group, ends, groups)
+        return cls(
+            x,
+            records.sign,
+            records.event,
+            group,
+            ends,
+            groups,
+            np.flatnonzero(records.idle),
+            records.stratum if comm.any(records.stratum.any()) else None,
+        )
 
     @classmethod
     def moved(cls, blocks: Blocks, centre: Floats, records: Records, efron: bool) -> Self:
@@ -176,11 +200,11 @@ class SortedRows:
     def at(self, slopes: Floats) -> Point:
         predictor, size = np.empty(len(self.x)), len(self.ends)
         multiply(self.x, np.zeros(len(slopes)), slopes, predictor)
-        risk, shift, numerators = _risks(predictor, self.event, self.groups.comm)
+        risk, shifts, numerators = _risks(predictor, self.event, self.idle, self.strata, self.groups.comm)
         risk *= self.sign
         added = np.bincount(self.group, risk, size).astype(float)
         sets = self.groups.risk_sets(added, added)  # a group with events holds nothing else
-        return Point(_finite(numerators - sets.log_denominators), risk, shift, sets)
+        return Point(_finite(numerators - sets.log_denominators), risk, shifts, sets)
 
     def derivatives(self, point: Point, power: int) -> tuple[Floats, Floats]:
         clock, origin = self.groups.failed_before**power, np.zeros(self.x.shape[1])
@@ -192,13 +216,26 @@ class SortedRows:
         information -= point.sets.mean_products(self.x, point.risk, self.event, self.ends, clock)
         return self.groups.comm.sum(score), self.groups.comm.sum(information)
 
+    def entering(self, point: Point) -> Floats | None:
+        if not self.groups.comm.any(self.sign.min(initial=1) < 0):
+            return None
+        return np.bincount(self.group, np.maximum(-point.risk, 0), len(self.ends)).astype(float)
 
-def _risks(predictor: Floats, event: Bools, comm: Comm) -> tuple[Floats, float, float]:
-    """exp(predictor - shift), the shift, and the events' sum of predictor - shift. Overwrites the predictor."""
-    shift = float(comm.max(predictor.max(initial=-np.inf)))
-    predictor -= shift
+
+def _risks(
+    predictor: Floats, event: Bools, idle: Ints, strata: Ints | None, comm: Comm
+) -> tuple[Floats, Floats, float]:
+    """exp(predictor - shift), the shifts, and the events' sum of predictor - shift. Overwrites the predictor."""
+    predictor[idle] = NEVER
+    if strata is None:
+        shifts = comm.max([predictor.max(initial=NEVER)])
+    else:
+        shifts = np.full(int(comm.max(strata.max(initial=0))) + 1, NEVER)
+        np.maximum.at(shifts, strata, predictor)
+        shifts = comm.max(shifts)
+    predictor -= shifts[0 if strata is None else strata]
     numerators = float(comm.sum(predictor @ event))
-    return np.exp(predictor, out=predictor), shift, numerators
+    return np.exp(predictor, out=predictor), shifts, numerators
 
 
 def _finite(log_likelihood: float) -> float:

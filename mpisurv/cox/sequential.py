@@ -1,17 +1,18 @@
 """Sequential Cox estimation on stored data: take subjects in row order until the rule says stop."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mpisurv import progress
 from mpisurv.censoring.kaplan_meier import sketch
-from mpisurv.cox.likelihood import baseline
-from mpisurv.cox.regression import TARGET, assumptions, standardisation
+from mpisurv.cox.likelihood import Scaled, baseline
+from mpisurv.cox.regression import TARGET, assumptions, require_informative, standardisation
 from mpisurv.cox.stopping import Estimate, Look, Rule, Subjects
 from mpisurv.dataset.blocks import Blocks
-from mpisurv.errors import InputError
+from mpisurv.errors import InputError, listed
 from mpisurv.model.fit import Fit, Remarks
 from mpisurv.model.model import Model
 from mpisurv.parallel.comm import SERIAL
@@ -41,17 +42,27 @@ def sequential(blocks: Blocks, rule: Rule, start: int | None = None) -> Sequenti
     last = min(available, MAX_SUBJECTS, MAX_CELLS // len(columns))
     centre, scale = standardisation(blocks)
     with progress.stage("gathering"):
-        early = blocks.select(np.arange(len(blocks)) + comm.before(len(blocks), "sum") < last).gathered()
+        early = blocks.select(np.arange(len(blocks)) + comm.before(len(blocks), "sum") < last)
+        _require_one_row_each(early)
+        early = early.gathered()
         subjects = Subjects.of(
             np.vstack([tile for _, tile in early.tiles()]), early.outcomes, early.strata, centre, scale
         )
+        everyone = subjects.first(last)
+        at_zero = Scaled(everyone, scale, everyone.at(0 * scale)).derivatives()[1]
+        try:
+            require_informative(blocks.schema, early.sample.events, at_zero)
+        except InputError as error:
+            raise InputError(f"In the first {last:,} subjects: {error}") from error
         final = comm.broadcast(subjects.look(last, subjects.fit(last), rule))
     if last < available and (start > last or not rule.stops(final)):
-        need = f"about {last + more:,}" if (more := _more_needed(final, rule, start)) else "more"
-        raise InputError(
-            f"--precision {rule.precision:g} would take {need} subjects, and the limit here is {last:,}. "
-            "Ask for less precision, or fit all the rows with `mpisurv cox`."
+        more = _more_needed(final, rule, start)
+        why = (
+            f"--precision {rule.precision:g} would take about {last + more:,}"
+            if more
+            else "no variable is selected by then"
         )
+        raise InputError(f"The limit here is {last:,} subjects, and {why}. To fit all the rows, use `mpisurv cox`.")
 
     looks: list[Look] = []
     with progress.stage("looking"):
@@ -68,18 +79,7 @@ def sequential(blocks: Blocks, rule: Rule, start: int | None = None) -> Sequenti
 
     with progress.stage("estimating"):
         taken, remarks = final.subjects, Remarks(assumptions=assumptions(blocks))
-        estimate = comm.broadcast(
-            subjects.estimate(final, rule)
-            if final.fitted
-            else subjects.estimate(final, replace(rule, as_published=False))
-        )
-        status = (
-            "stopped"
-            if rule.stops(final)
-            else "nothing-selected"
-            if final.fitted and not final.selected.any()
-            else "exhausted"
-        )
+        estimate, status = comm.broadcast(subjects.estimate(final, rule)), _status(final, rule)
         needed = _more_needed(final, rule, start) if status == "exhausted" else None
         _remark(remarks, status, final, rule, needed)
         level = float(centre @ estimate.slopes)
@@ -113,6 +113,19 @@ def sequential(blocks: Blocks, rule: Rule, start: int | None = None) -> Sequenti
         dict(zip(columns, errors.tolist(), strict=True)),
     )
     return Sequential(fit, status, rule, available, needed, looks, estimate)
+
+
+def _require_one_row_each(blocks: Blocks) -> None:
+    ids = blocks.ids()
+    counts = Counter(name for some in blocks.comm.collect(() if ids is None else ids) for name in some if name != "")
+    if repeated := [str(name) for name, count in counts.items() if count > 1]:
+        raise InputError(f"Sequential estimation takes one row for each subject, and {listed(repeated, 3)} have more.")
+
+
+def _status(final: Look, rule: Rule) -> str:
+    if rule.stops(final):
+        return "stopped"
+    return "nothing-selected" if final.fitted and not final.selected.any() else "exhausted"
 
 
 def _more_needed(look: Look, rule: Rule, start: int) -> int | None:
@@ -149,5 +162,5 @@ def _remark(remarks: Remarks, status: str, final: Look, rule: Rule, needed: int 
     elif status == "exhausted":
         remarks.warnings.append(
             "The precision is reached, but the data ran out before the first look, or while a variable was still on "
-            f"the edge of being selected. At least {needed:,} more subjects are needed, and perhaps many more."
+            f"the edge of being selected. It may take many more subjects than the least possible, {needed:,}."
         )

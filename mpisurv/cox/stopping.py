@@ -1,18 +1,17 @@
 """Adaptive shrinkage estimation: which variables matter after k subjects, and how well they are known."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
 from scipy.special import chdtri
 
 from mpisurv.arrays import Bools, Floats, Ints
-from mpisurv.cox.likelihood import Scaled, maximum
+from mpisurv.cox.likelihood import Scaled, maximum, uninformed
 from mpisurv.cox.records import Records, records_of
 from mpisurv.cox.routes import SortedRows
 from mpisurv.errors import InputError
 from mpisurv.numerics.newton import Maximum
-from mpisurv.numerics.quadratic import first_dependent
 from mpisurv.outcomes import Outcomes
 from mpisurv.parallel.comm import SERIAL
 
@@ -27,7 +26,7 @@ class Rule:
     as_published: bool = False
 
     def __post_init__(self) -> None:
-        if not 0 < self.precision < np.inf:
+        if not 0 < self.precision < 1e100:
             raise InputError(f"--precision must be a positive number, not {self.precision:g}.")
         if not 0 < self.level < 1:
             raise InputError(f"--level must lie between 0 and 1, such as 0.95, not {self.level:g}.")
@@ -97,12 +96,14 @@ class Subjects:
         best = None if self._warm is None else maximum(rows, self.scale, self._warm, SERIAL)
         if best is None or not best.converged:
             best = maximum(rows, self.scale, np.zeros(len(self.scale)), SERIAL)
+        if len(uninformed(best.information, count)):  # as when a level has yet to appear
+            best = replace(best, converged=False)
         self._warm = best.point if best.converged else None
         return best
 
     def look(self, count: int, best: Maximum[Scaled], rule: Rule) -> Look:
         size = len(self.scale)
-        if not best.converged or first_dependent(best.information):
+        if not best.converged:
             return Look(count, np.zeros(size, bool))
         slopes, covariance = self._in_units(best, self.scale)
         selected, settled = np.ones(size, bool), True
@@ -117,7 +118,7 @@ class Subjects:
     def estimate(self, look: Look, rule: Rule) -> Estimate:
         """Refitted on the selected variables, but only now: a refit inside the rule rewards dropping a true one."""
         chosen, slopes = look.selected, np.zeros(len(self.scale))
-        fitted = np.ones_like(chosen) if rule.as_published else chosen
+        fitted = np.ones_like(chosen) if rule.as_published and look.fitted else chosen
         best = maximum(self.first(look.subjects, fitted), self.scale[fitted], slopes[fitted], SERIAL)
         slopes[fitted], covariance = self._in_units(best, self.scale[fitted])
         covariance = covariance[np.ix_(chosen[fitted], chosen[fitted])]

@@ -98,6 +98,12 @@ def _stratified(
         plain = replace(data, schema=replace(data.schema, strata=None))
         return _noted(plain, f"The file's strata, {listed(own)}, are not used here.") if own else plain
     if options.strata and [name.casefold() for name in options.strata] != [name.casefold() for name in own]:
+        if {name.casefold() for name in options.strata} & {name.casefold() for name in own}:
+            wanted = ",".join(options.strata)
+            raise InputError(
+                f"{source} was converted with --strata {','.join(own)}. Convert it again with --strata {wanted}."
+            )
+        data = _noted(data, f"The file's strata, {listed(own)}, are not used here.") if own else data
         schema, columns = header.schema.keeping(
             [find_column(name, header.schema.names, source) for name in options.strata]
         )

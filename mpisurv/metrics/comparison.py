@@ -112,7 +112,8 @@ def _explained(name: str, fitter: Fitter, blocks: Blocks, fold: str, error: Inpu
         if insist:
             raise InputError(f"{name} cannot be fitted. {everywhere}") from error
         return f"{name} cannot be fitted. {everywhere}"
-    return f"{name} fits the whole data, but fails when {fold} is held out, because of the rows that remain: {error}"
+    hint = " To hold out rows and not whole sites, give --folds." * fold.startswith("site")
+    return f"{name} fits the whole data, but fails when {fold} is held out, and is fitted to the rest: {error}{hint}"
 
 
 def _standing(

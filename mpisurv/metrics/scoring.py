@@ -63,6 +63,8 @@ def score(model: Model, blocks: Blocks, at: Mapping[str, float], horizon: float 
             notes.append(f"Too few had entered to weigh {counted(thin, 'early event')}, which only Harrell's C counts.")
         if isinstance(model.curve, ResidualCurve) and model.curve.stretch < 0:
             notes.append("This model's curves run opposite to its linear predictor, which concordance and AUC judge.")
+        if model.schema.options.entry and blocks.outcomes.entry is None:
+            notes.append("The model was fitted with late entry, but these rows are all at risk from time zero.")
         if blocks.strata is not None:
             notes.append("The concordance compares rows within each stratum.")
         return Scores(

@@ -9,12 +9,15 @@ from scipy.linalg import lapack
 
 from mpisurv import progress
 from mpisurv.arrays import Bools, Floats
+from mpisurv.numerics.quadratic import first_dependent
 from mpisurv.parallel.comm import Comm
 
 MAX_STEPS, MAX_HALVINGS = 60, 40
 SMALL_STEP = 1e-6  # the step after one this small is of the order of its square
-FLAT = 1e-9  # a gain in log-likelihood too small to matter
-FAR = 30  # out here the arithmetic fails before the likelihood levels off
+FLAT = 1e-8  # a gain in log-likelihood too small to matter
+NOISY_STEP = 1e-3  # accepted instead once the gains are flat twice running, when only rounding is left
+LEVELLING, LONG_STEP, PATIENCE = 1e-6, 1e-2, 8  # gains this small, from steps this long, this late: no maximum
+FAR = 10  # a fit that stalls out here, in standard deviations, has run away until the arithmetic failed
 
 
 class Evaluation(Protocol):
@@ -57,9 +60,13 @@ def maximise(
         step, concave, gain = comm.broadcast(_newton_step(score, information))
         relative = np.abs(step) / np.maximum(np.abs(point), 1)
         flat_steps = flat_steps + 1 if gain < FLAT else 0
-        if concave and gain < 10 * FLAT and relative.max(initial=0) < (SMALL_STEP if flat_steps < 2 else 1e-3):
+        running = (
+            (relative > LONG_STEP) & (step * point > 0) & (np.abs(point) > 1) & (gain < LEVELLING and steps > PATIENCE)
+        )
+        small = relative.max(initial=0) < (SMALL_STEP if flat_steps < 2 else NOISY_STEP)
+        if flat_steps and small and concave and not comm.broadcast(first_dependent(information)):
             return Maximum(point + step, current, information, step, steps, True, np.zeros(len(point), bool))
-        if flat_steps == 2 or steps == MAX_STEPS:
+        if running.any() or flat_steps == 3 or steps == MAX_STEPS:
             break
         for halvings in range(MAX_HALVINGS):
             trial = evaluate(point + step / 2**halvings)
@@ -68,7 +75,6 @@ def maximise(
                 break
         else:
             break
-    running = (relative > 1e-3) & (step * point > 0) & (np.abs(point) > 0.5)
     return Maximum(
         point, current, information, 0 * step, steps, False, running if running.any() else np.abs(point) > FAR
     )

@@ -100,14 +100,14 @@ def _draw_validation(result: TraceFit, path: Path) -> None:
             _paired_errors(result)[1:],
             fmt="o-",
             markersize=4,
-            label="With images (standard error against the chosen)",
+            label="With images, and the error of its gap to the chosen",
         )
         axes.axhline(losses[0], color="C1", linestyle="--", label="Without images")
         if result.chosen:
             axes.axvline(penalties[result.chosen], color="black", linewidth=0.8, label="Chosen")
         log_scale(axes, "x")
         axes.set(xlabel="lambda", ylabel="Held-out Gehan loss (lower is better)")
-        axes.legend()
+        axes.figure.legend(loc="outside lower center", ncols=3)
 
 
 def _draw_map(result: TraceFit, overlay: bool, path: Path) -> None:

@@ -13,6 +13,7 @@ from mpisurv.studies.study import Findings, Plan, Record, Table, summarised, wid
 from mpisurv.trace.regression import trace
 from mpisurv.trace.settings import TraceSettings
 
+REPLICATIONS = {20: 10, 40: 2, 60: 1}  # by side; the larger the matrix, the less its error varies
 METHODS = {
     "trace": TraceSettings(censoring="ipcw"),
     "lasso": TraceSettings("lasso", censoring="ipcw"),
@@ -21,12 +22,14 @@ METHODS = {
 
 
 def run(plan: Plan) -> Findings:
-    sides, sizes = ((6,), (100, 200)) if plan.quick else ((20, 40, 60), (300, 900, 1500, 2100))
+    sides, sizes = ((6,), (100, 200)) if plan.quick else (tuple(REPLICATIONS), (300, 900, 2100))
     found = []
     for errors, censored, side in product(designs.ERROR_LAWS, (0.2, 0.4), sides):
         setting = {"errors": errors, "censored": censored, "d": side}
         found += plan.replicate(
-            f"{errors} errors, {censored:.0%} censored, d = {side}", 2, partial(_errors, setting, sizes)
+            f"{errors} errors, {censored:.0%} censored, d = {side}",
+            REPLICATIONS.get(side, 1),
+            partial(_errors, setting, sizes),
         )
     means = summarised(found, ("errors", "censored", "d", "n", "method"), error=(np.mean, "error"))
     tables, figures = [], {}
@@ -54,6 +57,8 @@ def _errors(setting: Record, sizes: tuple[int, ...], random: np.random.Generator
         drawn = design.draw(random, rows)
         blocks = Blocks.from_arrays(drawn.x, drawn.outcomes, images=drawn.images)
         for method, settings in METHODS.items():
+            if method == "Buckley-James" and side > 40:  # not one of the paper's, and slow
+                continue
             yield setting | {
                 "n": rows,
                 "method": method,

@@ -46,7 +46,7 @@ def trace(blocks: Blocks, settings: TraceSettings) -> TraceFit:
             "`mpisurv average`, `cox` and `aft` can, without the images."
         )
     require_positive_times(blocks)
-    settings, remarks = settings.for_shape(sample.rows, shape[0] * shape[1]), Remarks()
+    settings, remarks = settings.with_route(sample.rows, shape[0] * shape[1]), Remarks()
     folds, sharers = seeded_folds(blocks, settings.folds, settings.seed), SERIAL
     with progress.stage("reading images"):
         images = passes.all_images(blocks)
@@ -54,6 +54,7 @@ def trace(blocks: Blocks, settings: TraceSettings) -> TraceFit:
         if settings.route == "gather" and comm.size > 1:
             blocks, images, sharers = blocks.gathered(), comm.concatenate(images), comm
             folds = replace(folds, membership=comm.concatenate(folds.membership))
+        settings = comm.broadcast(settings.with_solver(sample.rows, images.shape[1], lambda: _are_smooth(images)))
 
     with progress.stage("cross-validating"):
         whole = Path(blocks, images, np.ones(len(blocks), bool), settings)
@@ -99,6 +100,14 @@ def trace(blocks: Blocks, settings: TraceSettings) -> TraceFit:
     return comm.broadcast(TraceFit(fit, settings, theta, penalties, losses, chosen, judged, mean_image.reshape(shape)))
 
 
+def _are_smooth(images: Floats) -> bool:
+    """Whether a few patterns carry most of the variation between subjects."""
+    products = images @ images.T
+    products -= products.mean(axis=0)
+    products -= products.mean(axis=1)[:, None]
+    return bool(np.trace(products) ** 2 < np.sum(products**2) * len(images) / 4)
+
+
 def _cross_validated(
     blocks: Blocks, images: Floats, folds: Folds, largest: float, settings: TraceSettings, sharers: Comm
 ) -> tuple[Floats, list[FoldFits], int]:
@@ -112,7 +121,7 @@ def _cross_validated(
         fits = fold_fits(blocks, images, folds, penalties.tolist(), settings, sharers)
         if settings.strength is not None:
             return penalties, fits, len(penalties) - 1
-        losses = blocks.comm.broadcast(sum(fit.losses for fit in fits))
+        losses = blocks.comm.broadcast(np.sum([fit.losses for fit in fits], axis=0))
         chosen = int(np.argmin(losses))
         if chosen < length or losses[-1] > (1 - STILL_FALLING) * losses[-4]:
             break

@@ -1,6 +1,7 @@
 """The options of a trace regression, and how its shape settles those left open."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from mpisurv.errors import InputError, require_among
@@ -37,18 +38,25 @@ class TraceSettings:
     def treatment(self) -> str:
         return self.censoring or ("ipcw" if self.as_published else "buckley-james")
 
-    def for_shape(self, rows: int, pixels: int) -> "TraceSettings":
-        """With the route and the solver chosen."""
+    def with_route(self, rows: int, pixels: int) -> "TraceSettings":
+        few_rows = rows * pixels <= GATHER_CELLS and rows <= 4 * pixels
+        decomposed = pixels <= DECOMPOSABLE or self.solver == "prsm" or self.as_published
+        return (
+            replace(self, route="gather" if few_rows else "gram" if decomposed else "stream")
+            if self.route == "auto"
+            else self
+        )
+
+    def with_solver(self, rows: int, pixels: int, are_smooth: Callable[[], bool]) -> "TraceSettings":
         route, solver = self.route, "prsm" if self.as_published else self.solver
-        if route == "auto":
-            few_rows = rows * pixels <= GATHER_CELLS and rows <= 4 * pixels
-            route = "gather" if few_rows else "gram" if pixels <= DECOMPOSABLE or solver == "prsm" else "stream"
         side = min(rows, pixels) if route == "gather" else pixels
-        if solver == "auto":  # with far more pixels than rows, the splitting is slow to close its gap
-            solver = "prsm" if route != "stream" and side <= DECOMPOSABLE and pixels <= 10 * rows else "fista"
+        if solver == "auto":
+            # With far more pixels than rows, PRSM is the quicker on smooth images, and FISTA on noisy ones.
+            usable = route != "stream" and side <= DECOMPOSABLE
+            solver = "prsm" if usable and (pixels <= 10 * rows or route == "gram" or are_smooth()) else "fista"
         if side > MOST_DECOMPOSED and (solver == "prsm" or route == "gram"):
             raise InputError(
                 f"That would decompose a matrix of side {side:,}, and the limit is {MOST_DECOMPOSED:,}. "
                 "Leave the solver and the route to be chosen, or --resize the images."
             )
-        return replace(self, route=route, solver=solver)
+        return replace(self, solver=solver)
