@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-cluster lint bench clean
 
 demo: $(INSTALLED)
 	$(BIN)/mpisurv convert data/flchain.csv out/flchain.h5 --force --time futime --event death \
@@ -10,7 +10,13 @@ demo: $(INSTALLED)
 	$(BIN)/mpiexec -n 2 $(BIN)/mpisurv average out/flchain.h5 -o out/demo --force
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2
+
+# Needs root, and Debian's slurmctld slurmd slurm-client munge openmpi-bin libpmix-dev iproute2.
+test-cluster: $(INSTALLED)
+	$(BIN)/pytest tests/cluster/*.py
+	MPI4PY_LIBMPI=libmpi.so.40 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
+		$(BIN)/pytest -n 2 -k '3-ranks or mpiexec or failures'
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

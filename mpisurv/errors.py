@@ -1,6 +1,7 @@
 """The one error that a user can fix, and the phrases that messages share."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
@@ -11,11 +12,20 @@ class Exit(IntEnum):
     BAD_INPUT = 2
     NOT_CONVERGED = 3
     BUG = 70
+    PAUSED = 75
     INTERRUPTED = 130
 
 
-class InputError(ValueError):
+class Halt(Exception):
+    """An orderly end, with one message, that all ranks share."""
+
+
+class InputError(Halt, ValueError):
     """Bad data or options. The message names the cause and the remedy."""
+
+
+class Paused(Halt):
+    """Stopped early on a signal, and ready to resume."""
 
 
 def bad_rows(column: str, problem: str, count: int, first: str, remedy: str) -> InputError:
@@ -30,6 +40,10 @@ def writing(what: object) -> Iterator[None]:
     """A full disk or a read-only folder is the user's to fix, and no bug."""
     try:
         yield
+    except RuntimeError as error:  # how HDF5 reports a failure to flush
+        if found := re.search(r"errno = (\d+)", str(error)):
+            raise InputError(f"Cannot write {what}: {os.strerror(int(found[1]))}.") from error
+        raise
     except OSError as error:
         raise InputError(f"Cannot write {what}: {os.strerror(error.errno) if error.errno else error}.") from error
 

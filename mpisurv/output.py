@@ -1,5 +1,8 @@
 """Writing results so that they appear whole or not at all, and nothing else is lost."""
 
+import fcntl
+import hashlib
+import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -55,10 +58,31 @@ class Output:
             if not self.path.is_dir():
                 draft.replace(self.path)
                 return
-            for earlier in self._earlier():
-                earlier.unlink()
-            for written in draft.iterdir():
-                written.replace(self.path / written.name)
+            written = {path.name for path in draft.iterdir()}
+            stale = [path for path in self._earlier() if path.name not in written]
+            for name in written:
+                (draft / name).replace(self.path / name)
+            for path in stale:
+                path.unlink()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Refuse if another job is writing here. The lock ends with its process, however that ends."""
+        key = hashlib.sha256(os.fsencode(self.path.resolve())).hexdigest()[:16]
+        path = self._nearest_folder() / f".mpisurv-{key}.lock"
+        with writing(self.path):
+            lock = path.open("a")
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError as error:
+                raise InputError(f"Another job is already working on {self.path}. Choose another output.") from error
+            except OSError:
+                pass  # some cluster file systems have no locks; the check before the last rename remains
+            try:
+                yield
+            finally:
+                path.unlink(missing_ok=True)
 
     def _earlier(self) -> list[Path]:
         if not self.patterns:

@@ -6,7 +6,6 @@ Each rank waits on its own socket, runs the function that it is sent, and answer
 import contextlib
 import io
 import json
-import os
 import subprocess
 import sys
 import sysconfig
@@ -15,13 +14,13 @@ import warnings
 from dataclasses import dataclass
 from multiprocessing.connection import Client, Listener, wait
 from pathlib import Path
-from shutil import which
 
 from mpisurv.cli.main import run
 from mpisurv.errors import InputError
 from mpisurv.parallel import launch
 
-MPIEXEC = which("mpiexec", path=sysconfig.get_path("scripts")) or "mpiexec"
+MPIEXEC = launch.find_launcher()
+MPISURV = Path(sysconfig.get_path("scripts"), "mpisurv")
 HANG_SECONDS = 120
 
 
@@ -90,8 +89,12 @@ class Ranks:
         self._job, self._links = None, []
 
     def _start(self):
-        with Listener() as listener:
-            self._job = subprocess.Popen([MPIEXEC, "-n", str(self.size), sys.executable, __file__, listener.address])
+        with Listener(backlog=self.size) as listener:
+            self._job = subprocess.Popen(
+                [MPIEXEC, "-n", str(self.size), sys.executable, __file__, listener.address],
+                env=launch.launch_environment(),
+                stdin=subprocess.DEVNULL,
+            )
             links = [listener.accept() for _ in range(self.size)]
         self._links = sorted(links, key=lambda link: link.recv())
 
@@ -99,12 +102,13 @@ class Ranks:
 def mpisurv(*arguments, ranks=None, environment=None):
     """A command in a process of its own, as a user runs it."""
     launcher = [MPIEXEC, "-n", str(ranks)] if ranks else []
+    quiet = {"OMPI_MCA_orte_execute_quiet": "1"}  # or Open MPI adds its own account of a non-zero status
     done = subprocess.run(
-        [*launcher, Path(sysconfig.get_path("scripts"), "mpisurv"), *map(str, arguments)],
+        [*launcher, MPISURV, *map(str, arguments)],
         capture_output=True,
         text=True,
         timeout=HANG_SECONDS,
-        env=os.environ | (environment or {}),
+        env=launch.launch_environment() | quiet | (environment or {}),
     )
     return Run(done.returncode, done.stdout, done.stderr)
 

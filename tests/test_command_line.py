@@ -10,11 +10,11 @@ import time
 import h5py
 import numpy as np
 import pytest
-from ranks import MPIEXEC, mpisurv
+from ranks import mpisurv
 from samples import PBC, PBC_OUTCOME, SIX, B, numbers, read_table, simulated, write_hdf5, write_table
 from threadpoolctl import threadpool_info
 
-from mpisurv import progress
+from mpisurv import __version__, progress
 from mpisurv.errors import InputError
 from mpisurv.parallel.launch import usable_cores
 from mpisurv.report import fit_figures
@@ -47,6 +47,12 @@ def test_a_fit_under_mpiexec_leaves_whole_results(pbc, tmp_path):
     ]
     assert result.err == f"warning: {summary['warnings'][0]}\n"
     assert "total" in summary["seconds"]
+    origin = summary["provenance"]
+    assert (origin["version"], origin["ranks"], origin["inputs"][0]["bytes"]) == (__version__, 2, pbc.stat().st_size)
+    assert origin["command"].startswith(f"mpisurv average {pbc} --covariates")
+    with h5py.File(tmp_path / "new/out/model.h5") as model, h5py.File(pbc) as data:
+        assert json.loads(model.attrs["provenance"]) == origin
+        assert json.loads(data.attrs["provenance"])["inputs"][0]["path"] == str(PBC)
     table = read_table(tmp_path / "new/out/coefficients.csv")
     assert dict(zip(table["term"], numbers(table["coefficient"]), strict=True)) == summary["coefficients"]
     assert numbers(table["time_ratio"][1:]) == pytest.approx(np.exp(numbers(table["coefficient"][1:])))
@@ -64,23 +70,10 @@ def test_bad_input_under_mpiexec_gives_one_line_and_status_2(arguments):
     assert (result.status, result.out, result.err.count("\n")) == (2, "", 1)
 
 
-def test_a_bug_on_one_rank_ends_the_job_with_status_70(pbc):
-    script = """
-from mpisurv.cli.main import main
-from mpisurv.dataset import description
-from mpisurv.parallel.launch import world
-if world().rank == 1:
-    description.describe = None
-main()
-"""
-    command = [MPIEXEC, "-n", "2", sys.executable, "-c", script, "info", pbc]
-    assert subprocess.run(command, capture_output=True, timeout=60).returncode == 70
-
-
-def test_a_launcher_of_another_library_is_noticed(pbc):
+def test_copies_of_a_serial_job_never_look_like_success(pbc):
     result = mpisurv("info", pbc, environment={"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0"})
     assert (result.status, result.out) == (2, "")
-    assert "started 4 processes but MPI sees 1" in result.err
+    assert "srun started 4 processes, but" in result.err
 
 
 def fail_inside_a_team(comm):

@@ -78,8 +78,10 @@ def compare(
             if rows.sample.sites and folds is None
             else seeded_folds(rows, 5 if folds is None else folds, seed)
         )
-        result = comparison.compare(
-            rows, fitters or {name: fitter(name) for name in usual}, held, labelled, insist=bool(fitters)
-        )
+        chosen = fitters or {name: fitter(name) for name in usual}
+        by_block = any(name.startswith(("os", "gei")) for name in chosen)  # only then do the ranks matter
+        options = {"methods": list(chosen), "blocks": rows.sample.blocks if by_block else None}
+        with job.resumable(output, lambda: held.identity(rows) | options) as checkpoint:
+            result = comparison.compare(rows, chosen, held, labelled, bool(fitters), checkpoint)
     job.deliver(lambda: comparison_report(result), folder)
     return Exit.OK if all(each.converged for each in result.standings.values()) else Exit.NOT_CONVERGED

@@ -1,15 +1,17 @@
-"""What every command does around its own work: ranks, threads, progress, and delivering the report."""
+"""What every command does around its own work: ranks, threads, progress, checkpoints, and delivering the report."""
 
 import inspect
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from mpisurv import progress
+from mpisurv import __version__, progress, provenance
+from mpisurv.checkpoint import NO_CHECKPOINT, Checkpoint, open_checkpoint, stopping_on_sigterm
 from mpisurv.cli.images import image_source, image_steps
 from mpisurv.cli.options import table_options
 from mpisurv.errors import InputError
@@ -22,51 +24,62 @@ if TYPE_CHECKING:
 
 # What --force replaces in each kind of result folder. The first file marks the kind.
 RESULT_FILES = {
-    "fit": (
-        "model.h5",
-        "coefficients.csv",
-        "coefficients.png",
-        "weights.png",
-        "kaplan_meier.png",
-        "baseline_hazard.csv",
-        "baseline_hazard.png",
-        "precision.csv",
-        "precision.png",
-        "theta.csv",
-        "theta.nii.gz",
-        "cross_validation.csv",
-        "cross_validation.png",
-        "heat_map.png",
-        "heat_map_overlay.png",
-    ),
-    "Kaplan-Meier estimate": ("kaplan_meier.csv", "kaplan_meier.png"),
-    "scoring": ("scores.csv", "calibration.csv", "calibration.png"),
-    "comparison": ("comparison.csv", "comparison.png", "calibration.csv", "calibration.png"),
-    "study": ("table-*.csv", "figure-*.png"),
+    "fit": "model.h5 coefficients.csv coefficients.png weights.png kaplan_meier.png baseline_hazard.csv "
+    "baseline_hazard.png precision.csv precision.png theta.csv theta.nii.gz cross_validation.csv "
+    "cross_validation.png heat_map.png heat_map_overlay.png",
+    "Kaplan-Meier estimate": "kaplan_meier.csv kaplan_meier.png",
+    "scoring": "scores.csv calibration.csv calibration.png",
+    "comparison": "comparison.csv comparison.png calibration.csv calibration.png",
+    "study": "table-*.csv figure-*.png",
 }
+INPUTS = ("model", "data", "tables")  # the commands' names for them
 
 
-@dataclass(frozen=True)
+@dataclass
 class Job:
     comm: "Comm"
     monitor: progress.Monitor
     as_json: bool
+    arguments: Sequence[str]
+    held: ExitStack = field(default_factory=ExitStack)  # until the command ends
+    spent: Checkpoint = NO_CHECKPOINT  # to discard once the results are safe
 
     def reserve(self, output: Output, inputs: Sequence[Path]) -> Output:
-        """Refuse an output that cannot be written, before the work starts."""
+        """Refuse an output that cannot be written, before the work starts, and keep other jobs off it."""
         if self.comm.is_root:
             output.check(inputs)
+            self.held.enter_context(output.locked())
         return output
 
     def result_folder(self, kind: str, path: Path | None, force: bool, inputs: Sequence[Path]) -> Output | None:
         if path is None:
             return None
-        for other, patterns in RESULT_FILES.items():
-            if self.comm.is_root and other != kind and any(path.glob(patterns[0])):
+        for other, names in RESULT_FILES.items():
+            if self.comm.is_root and other != kind and any(path.glob(names.split()[0])):
                 raise InputError(
                     f"{path} holds the results of a {other}, which this would spoil. Choose another output."
                 )
-        return self.reserve(Output(path, force, ("summary.json", *RESULT_FILES[kind])), inputs)
+        return self.reserve(Output(path, force, ("summary.json", *RESULT_FILES[kind].split())), inputs)
+
+    @contextmanager
+    def resumable(self, output: Path | None, identity: Callable[[], Mapping[str, Any]]) -> Iterator[Checkpoint]:
+        """With an output, finished units are kept beside it. `identity` gives all that they depend on. Collective."""
+        if output is None:
+            yield NO_CHECKPOINT
+            return
+        folder = output / ".checkpoint" if output.is_dir() else output.with_name(f"{output.name}.checkpoint")
+        described = {"version": __version__, **identity()}
+        checkpoint = self.comm.broadcast(open_checkpoint(folder, described) if self.comm.is_root else NO_CHECKPOINT)
+        if checkpoint.done and self.comm.is_root:
+            print(f"[resuming] {len(checkpoint.done):,} finished units are in {checkpoint.folder}", file=sys.stderr)
+        try:
+            with stopping_on_sigterm():
+                yield checkpoint
+        except InputError:
+            if self.comm.is_root and not checkpoint.done:  # the user will change the data or the options
+                checkpoint.discard()
+            raise
+        self.spent = checkpoint
 
     def deliver(self, make_report: Callable[[], "Report"], folder: Output | None = None) -> None:
         """Rank 0 writes and prints, once every rank has come this far."""
@@ -77,6 +90,7 @@ class Job:
         if folder:
             with folder.staged() as draft:
                 report.write(draft, seconds)
+            self.spent.discard()
         self.monitor.erase()
         if self.as_json or not sys.stdout.isatty():  # on a terminal, the summary has just shown them
             for warning in report.warnings:
@@ -95,7 +109,7 @@ def _job_options(
     comm = launch.world()
     if ranks and ranks != comm.size:
         raise InputError(f"-n {ranks} was given, but a launcher has already started {comm.size}. Leave out -n.")
-    return Job(comm, progress.Monitor(sys.stderr if comm.is_root else None, launch.on_terminal()), as_json)
+    return Job(comm, progress.Monitor(sys.stderr if comm.is_root else None, launch.on_terminal()), as_json, context.obj)
 
 
 GROUPS: dict[str, Callable[..., Any]] = {
@@ -113,12 +127,27 @@ def command(body: Callable[..., int | None]) -> Callable[..., int | None]:
 
     def run(**given: Any) -> int | None:
         made = {name: GROUPS[name](**{key: given.pop(key) for key in keys}) for name, keys in groups.items()}
+        job = made["job"]
         from mpisurv.parallel.threads import shared_cores
 
-        with shared_cores(made["job"].comm), progress.watched(made["job"].monitor):
+        named = [given[name] for name in INPUTS if given.get(name)]
+        inputs = [path for each in named for path in (each if isinstance(each, list) else [each])]
+        if job.comm.is_root:
+            provenance.begin(job.arguments, inputs, job.comm.size, given.get("seed", given.get("shuffle")))
+        _load_kernels(job.comm)
+        with shared_cores(job.comm), progress.watched(job.monitor), job.held:
             return body(**made, **given)
 
     parameters = [*own.values(), *(parameter for group in groups.values() for parameter in group.values())]
     run.__name__, run.__doc__ = body.__name__, body.__doc__
     run.__dict__["__signature__"] = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in parameters])
     return run
+
+
+def _load_kernels(comm: "Comm") -> None:
+    """On a cold cache, one rank of each host compiles while the others wait, and they then load its work."""
+    from mpisurv.kernels import compile
+
+    with comm.node() as node:
+        if node.is_root and node.size > 1 and compile.cache_folder():
+            compile.load_all()

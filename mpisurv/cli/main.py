@@ -7,15 +7,19 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Sequence
-from typing import Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from mpisurv import __version__
-from mpisurv.cli import data, evaluation, likelihoods, models, studies, trace
+from mpisurv.checkpoint import request_stop
+from mpisurv.cli import data, doctor, evaluation, likelihoods, models, studies, trace
 from mpisurv.cli.job import command
-from mpisurv.errors import Exit, InputError
+from mpisurv.errors import Exit, InputError, Paused
 from mpisurv.parallel import launch
+
+if TYPE_CHECKING:
+    from mpisurv.parallel.comm import Comm
 
 CLEANUP_SECONDS = 3
 
@@ -34,6 +38,7 @@ COMMANDS: tuple[Callable[..., int | None], ...] = (
     evaluation.compare,
     studies.simulate,
     studies.reproduce,
+    doctor.doctor,
 )
 for body in COMMANDS:
     app.command()(command(body))
@@ -55,7 +60,7 @@ def run(arguments: Sequence[str]) -> int:
     try:
         with contextlib.ExitStack() as stack:
             if launch.launched_rank() is not None:
-                comm = launch.world()
+                comm = _world()
                 speaks = comm.is_root
                 stack.enter_context(comm.together())
             if not speaks:
@@ -64,6 +69,10 @@ def run(arguments: Sequence[str]) -> int:
             if status == Exit.INTERRUPTED:
                 raise KeyboardInterrupt
             return status or Exit.OK
+    except Paused as pause:
+        if speaks:
+            print(pause, file=sys.stderr, flush=True)
+        return Exit.PAUSED
     except (InputError, typer.TyperException) as error:
         if speaks:
             message = error if isinstance(error, InputError) else f"{error.format_message()} See --help."
@@ -71,8 +80,18 @@ def run(arguments: Sequence[str]) -> int:
         return Exit.BAD_INPUT
 
 
+def _world() -> "Comm":
+    try:
+        return launch.world()
+    except InputError:
+        if launch.launched_rank():  # the launcher may end all processes when one exits, before the first has spoken
+            time.sleep(CLEANUP_SECONDS)
+        raise
+
+
 def main() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch files are removed
+    signal.signal(signal.SIGUSR1, request_stop)
     try:
         status = run(sys.argv[1:])
     except KeyboardInterrupt:

@@ -1,5 +1,6 @@
 """Commands for the papers' designs and experiments."""
 
+import hashlib
 import inspect
 import shutil
 from pathlib import Path
@@ -82,18 +83,27 @@ def reproduce(
     quick: Annotated[bool, Option("--quick", help="A few small replications, to see that it runs.")] = False,
     replications: Annotated[int | None, Option(metavar="B", min=1, max=100_000, help="Default: the paper's.")] = None,
     seed: Seed = 1,
+    part: Annotated[str | None, Option(metavar="I/N", help="Run one share, for a job array.")] = None,
     output: Folder = None,
     force: Force = False,
 ) -> None:
     """Run one of the papers' experiments, with its replications spread over the ranks."""
+    from mpisurv.dataset.loading import require_file
+    from mpisurv.report.report import Report
     from mpisurv.studies import distributed, real_data, scalable, sequential, trace
     from mpisurv.studies.study import Plan, study_report
 
     require_among("STUDY", study, STUDIES)
     if (study == "nhanes") != (data is not None):
         raise InputError("The nhanes study, and no other, takes a table. docs/studies.md says how to build it.")
-    plan = Plan(job.comm, seed, quick, replications)
-    folder = job.result_folder("study", output, force, [data] if data else [])
+    place, parts = map(int, images.parsed("--part", part, r"(\d+)/(\d+)", "3/10") or (1, 1))
+    if not 1 <= place <= parts or (part and not output):
+        raise InputError("--part I/N needs I from 1 to N, and -o.")
+    folder = None if part else job.result_folder("study", output, force, [data] if data else [])
+    if data and job.comm.is_root:
+        require_file(data)
+    digest = hashlib.sha256(data.read_bytes()).hexdigest() if data and job.comm.is_root else None
+    identity = {"study": study, "data": digest, "seed": seed, "quick": quick, "replications": replications}
     runs = {
         "distributed": distributed.run,
         "scalable": scalable.run,
@@ -101,5 +111,8 @@ def reproduce(
         "sequential": sequential.run,
         "trace": trace.run,
     }
-    findings = real_data.nhanes(plan, data) if data else runs[study](plan)
-    job.deliver(lambda: study_report(study, findings, plan), folder)
+    with job.resumable(output, lambda: identity) as checkpoint:
+        plan = Plan(job.comm, seed, quick, replications, checkpoint, (place - 1, parts))
+        findings = real_data.nhanes(plan, data) if data else runs[study](plan)
+    finished = f"Part {part} is in {checkpoint.folder}. The same command without --part writes the results."
+    job.deliver(lambda: Report(finished, {"part": part}) if part else study_report(study, findings, plan), folder)

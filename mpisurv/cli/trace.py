@@ -1,5 +1,6 @@
 """The command that regresses on images."""
 
+from dataclasses import asdict
 from typing import Annotated
 
 from typer import Option
@@ -31,13 +32,17 @@ def trace(
     force: Force = False,
 ) -> int:
     """Fit an accelerated failure time regression on one image for each subject, and map its effects."""
+    from mpisurv.dataset.folds import seeded_folds
     from mpisurv.dataset.loading import open_data
     from mpisurv.report.trace import trace_report
     from mpisurv.trace import regression
 
     settings = TraceSettings(penalty, censoring, strength, solver, route, folds, seed, as_published)
     folder = job.result_folder("fit", output, force, data)
-    with open_data(data, table, job.comm, uses=("image",), images=with_steps(pictures, steps)) as rows:
-        result = regression.trace(rows, settings)
+    with (
+        open_data(data, table, job.comm, uses=("image",), images=with_steps(pictures, steps)) as rows,
+        job.resumable(output, lambda: seeded_folds(rows, folds, seed).identity(rows) | asdict(settings)) as checkpoint,
+    ):
+        result = regression.trace(rows, settings, checkpoint)
     job.deliver(lambda: trace_report(result), folder)
     return Exit.OK if result.fit.model.converged else Exit.NOT_CONVERGED

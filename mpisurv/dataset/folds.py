@@ -1,12 +1,15 @@
 """Which rows are held out together. The same on any number of ranks."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
 
+from mpisurv import progress
 from mpisurv.arrays import Array, Bools, Ints
 from mpisurv.dataset.blocks import Blocks
+from mpisurv.dataset.fingerprint import fingerprint, mixed
 from mpisurv.errors import InputError
 from mpisurv.parallel.comm import Comm
 from mpisurv.parallel.ranges import RangePartition
@@ -20,6 +23,12 @@ class Folds:
     names: list[str]
     membership: Ints  # of this rank's rows
     warnings: list[str] = field(default_factory=list)
+
+    def identity(self, blocks: Blocks) -> dict[str, Any]:
+        """What a checkpoint of fits to these folds depends on. Collective."""
+        with progress.stage("checksum"):
+            terms = [asdict(term) for term in blocks.schema.terms]
+            return {"data": fingerprint(blocks, self.membership), "columns": terms, "folds": self.description}
 
 
 def seeded_folds(blocks: Blocks, count: int, seed: int) -> Folds:
@@ -84,10 +93,8 @@ def _by_subject(blocks: Blocks, seed: int) -> RangePartition | None:
 
 
 def _drawn(keys: Array, seed: int, count: int) -> Ints:
-    """A number below `count` that looks random, and depends only on the key and the seed (SplitMix64)."""
-    mixed = keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.random.SeedSequence(seed).generate_state(
+    """A number below `count` that looks random, and depends only on the key and the seed."""
+    salted = keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.random.SeedSequence(seed).generate_state(
         1, np.uint64
     )
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return ((mixed >> np.uint64(33)) % np.uint64(count)).astype(np.int64)
+    return ((mixed(salted) >> np.uint64(33)) % np.uint64(count)).astype(np.int64)

@@ -9,6 +9,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from mpisurv import provenance
 from mpisurv.arrays import Array, Floats, Ints
 from mpisurv.dataset.rows import TILE_BYTES, tile_rows
 from mpisurv.errors import InputError, listed
@@ -138,6 +139,7 @@ def write_file(path: Path, header: Header, batches: Iterable[Mapping[str, Array]
     """Write contiguous, uncompressed datasets from consecutive batches of rows."""
     with h5py.File(path, "w", locking=False, alignment_threshold=4096, alignment_interval=4096) as file:
         file.attrs["format_version"] = FORMAT_VERSION
+        file.attrs["provenance"] = provenance.as_json()
         file.attrs["schema"] = header.schema.to_json()
         file.attrs["conversion"] = json.dumps({"left_out": header.left_out, "notes": header.notes})
         x = file.create_dataset("x", (header.rows, len(header.schema.columns)), x_type)

@@ -1,14 +1,19 @@
-"""How every kernel is compiled: once, for one signature, and cached on disk.
+"""How every kernel is compiled: once, for one signature, and cached on disk where that can be done.
 
 Ranks that compile different signatures at once can collide in the cache. A kernel may call only
 kernels of its own file, because an edit elsewhere does not refresh the cache.
 """
 
+import importlib
+import pkgutil
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar
 
 import numba
 from numba import types
+
+from mpisurv import kernels
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -16,11 +21,26 @@ FLOAT, INT, BOOL = types.float64, types.int64, types.boolean
 VECTOR = types.Array(FLOAT, 1, "C", readonly=True)
 MATRIX = types.Array(FLOAT, 2, "C", readonly=True)
 INDICES = types.Array(INT, 1, "C", readonly=True)
-FLAGS = types.Array(types.boolean, 1, "C", readonly=True)
-FLAG_MATRIX = types.Array(types.boolean, 2, "C", readonly=True)
+FLAGS = types.Array(BOOL, 1, "C", readonly=True)
+FLAG_MATRIX = types.Array(BOOL, 2, "C", readonly=True)
 OUT_VECTOR, OUT_MATRIX, OUT_INDICES = FLOAT[::1], FLOAT[:, ::1], INT[::1]
 
 
 def kernel(*arguments: Any) -> Callable[[F], F]:
     # Sums may be reordered, which lets them vectorise. NaN and infinity keep their meaning.
-    return numba.njit(arguments, cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+    cached = cache_folder() is not None
+    return numba.njit(arguments, cache=cached, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+
+
+@cache
+def cache_folder() -> str | None:
+    """None when neither the installation nor the home folder can be written."""
+    try:
+        return numba.njit(cache=True)(load_all).stats.cache_path
+    except RuntimeError:
+        return None
+
+
+def load_all() -> None:
+    for module in pkgutil.iter_modules(kernels.__path__):
+        importlib.import_module(f"{kernels.__name__}.{module.name}")

@@ -1,12 +1,15 @@
 """Several methods, fitted without each fold in turn and scored on it."""
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from mpisurv import progress
 from mpisurv.arrays import Floats
+from mpisurv.checkpoint import NO_CHECKPOINT, Checkpoint, Codec
 from mpisurv.dataset.blocks import Blocks, Sample
 from mpisurv.dataset.folds import Folds
 from mpisurv.errors import InputError
@@ -14,9 +17,15 @@ from mpisurv.metrics.calibration import CalibrationGroup, calibration
 from mpisurv.metrics.estimate import Estimate, Influenced
 from mpisurv.metrics.scores import Judge, require_follow_up
 from mpisurv.metrics.scoring import judge_model
+from mpisurv.model.file import model_bytes, model_from_bytes
 from mpisurv.model.model import Model
 
 Fitter = Callable[[Blocks], tuple[Model, list[str]]]  # a model, and its warnings
+
+FITTED = Codec[tuple[Model, list[str]]](
+    lambda fitted: json.dumps(fitted[1]).encode() + b"\n" + model_bytes(fitted[0]),
+    lambda content: (model_from_bytes(content.partition(b"\n")[2]), json.loads(content.partition(b"\n")[0])),
+)
 
 
 @dataclass(frozen=True)
@@ -51,7 +60,12 @@ class _Record:
 
 
 def compare(
-    blocks: Blocks, fitters: Mapping[str, Fitter], folds: Folds, at: Mapping[str, float], insist: bool = False
+    blocks: Blocks,
+    fitters: Mapping[str, Fitter],
+    folds: Folds,
+    at: Mapping[str, float],
+    insist: bool = False,
+    checkpoint: Checkpoint = NO_CHECKPOINT,
 ) -> Comparison:
     """Collective. A fitter gets the training rows and nothing else: its weights, scaling and curves are its own.
 
@@ -75,7 +89,9 @@ def compare(
         for name, record in list(records.items()):
             try:
                 with progress.stage(name), progress.stage(f"without {fold}"), comm.together():
-                    model, warnings = fitters[name](training)
+                    model, warnings = checkpoint.unit(
+                        f"{name} {index}", partial(fitters[name], training), FITTED, comm.is_root
+                    )
                     judged = judge_model(model, test, judge, at)
             except InputError as error:
                 failures.append(_explained(name, fitters[name], blocks, fold, error, insist))

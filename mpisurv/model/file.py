@@ -1,12 +1,13 @@
 """The model file: plain HDF5 arrays and attributes, with no rows and no pickle."""
 
+import io
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
-from mpisurv import __version__
+from mpisurv import __version__, provenance
 from mpisurv.dataset.hdf5 import open_file, reading
 from mpisurv.errors import InputError
 from mpisurv.model.curves import HazardCurve, ParametricCurve, ResidualCurve
@@ -25,13 +26,25 @@ CURVES: dict[str, tuple[type, tuple[str, ...]]] = {
 
 
 def save_model(model: Model, path: Path) -> None:
-    with h5py.File(path, "w", locking=False) as file:
+    path.write_bytes(model_bytes(model))
+
+
+def model_bytes(model: Model) -> bytes:
+    content = io.BytesIO()
+    with h5py.File(content, "w") as file:
+        file.attrs["provenance"] = provenance.as_json()
         file.attrs.update(model_format_version=FORMAT_VERSION, written_by=f"mpisurv {__version__}")
         file.attrs["schema"] = model.schema.to_json()
         _store(file, model, MODEL_FIELDS + ("theta",) * (model.theta is not None))
         kind, names = next((kind, names) for kind, (curve, names) in CURVES.items() if isinstance(model.curve, curve))
         file.create_group("curve").attrs["kind"] = kind
         _store(file["curve"], model.curve, names)
+    return content.getvalue()
+
+
+def model_from_bytes(content: bytes) -> Model:
+    with h5py.File(io.BytesIO(content)) as file:
+        return _read(file)
 
 
 def model_path(path: Path) -> Path:
@@ -52,15 +65,15 @@ def load_model(path: Path) -> Model:
                 f"{path} has format version {version}, and this mpisurv reads {FORMAT_VERSION}. Upgrade it."
             )
         try:
-            curve, names = CURVES[file["curve"].attrs["kind"]]
-            schema = Schema.from_json(file.attrs["schema"])
-            return Model(
-                schema,
-                curve=curve(**_fetch(file["curve"], names)),
-                **_fetch(file, MODEL_FIELDS + ("theta",) * ("theta" in file)),
-            )
+            return _read(file)
         except (KeyError, ValueError) as error:
             raise InputError(f"The model file {path} is damaged, or from a later mpisurv: {error}.") from error
+
+
+def _read(file: h5py.File) -> Model:
+    curve, names = CURVES[file["curve"].attrs["kind"]]
+    fields = _fetch(file, MODEL_FIELDS + ("theta",) * ("theta" in file))
+    return Model(Schema.from_json(file.attrs["schema"]), curve=curve(**_fetch(file["curve"], names)), **fields)
 
 
 def _store(group: h5py.Group, source: object, names: tuple[str, ...]) -> None:

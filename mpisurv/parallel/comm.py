@@ -94,7 +94,7 @@ class Comm:
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """An `InputError` raised inside, on any rank, is raised on all of them."""
+        """A `Halt`, such as an `InputError`, raised inside, on any rank, is raised on all of them."""
         yield
 
     def abort(self, status: int) -> NoReturn:

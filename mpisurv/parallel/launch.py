@@ -13,14 +13,15 @@ from mpisurv.errors import InputError
 if TYPE_CHECKING:
     from mpisurv.parallel.comm import Comm
 
-SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+# Each launcher's word for the size of the job. The first that is set counts, since mpiexec may run inside srun.
+LAUNCHERS = {"OMPI_COMM_WORLD_SIZE": "Open MPI's mpirun", "PMI_SIZE": "a PMI launcher", "SLURM_STEP_NUM_TASKS": "srun"}
 RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID", "ALPS_APP_PE")
 TERMINAL_VARIABLE = "MPISURV_TERMINAL"  # under a launcher, standard error is a pipe even on a terminal
 
 
 def launched_size() -> int | None:
     """How many processes the launcher says it started."""
-    return _first_set(SIZE_VARIABLES)
+    return _first_set(list(LAUNCHERS))
 
 
 def launched_rank() -> int | None:
@@ -31,6 +32,19 @@ def launched_rank() -> int | None:
     return _first_set(["SLURM_PROCID"]) if rank is None and launched_size() else rank
 
 
+def launcher_name() -> str | None:
+    return next((name for variable, name in LAUNCHERS.items() if variable in os.environ), None)
+
+
+def library_name() -> str | None:
+    """The MPI library that mpi4py loads, without starting it."""
+    try:
+        from mpisurv.parallel.library import NAME
+    except (RuntimeError, ImportError):
+        return None
+    return NAME
+
+
 def on_terminal() -> bool:
     return sys.stderr.isatty() or TERMINAL_VARIABLE in os.environ
 
@@ -39,16 +53,30 @@ def usable_cores() -> set[int]:
     return os.sched_getaffinity(0) if sys.platform == "linux" else set(range(os.cpu_count() or 1))
 
 
+def find_launcher() -> str | None:
+    """The mpich wheel puts its mpiexec beside the interpreter, and wins unless MPI4PY_LIBMPI names a library."""
+    scripts, path = sysconfig.get_path("scripts"), os.get_exec_path()
+    folders = [folder for folder in path if folder != scripts] if "MPI4PY_LIBMPI" in os.environ else [scripts, *path]
+    return shutil.which("mpiexec", path=os.pathsep.join(folders))
+
+
+def launch_environment() -> dict[str, str]:
+    terminal = {TERMINAL_VARIABLE: "1"} if sys.stderr.isatty() else {}
+    oversubscribe = {
+        "OMPI_MCA_rmaps_base_oversubscribe": "1",
+        "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    }
+    return oversubscribe | terminal | dict(os.environ)
+
+
 def relaunch(ranks: int, arguments: Sequence[str]) -> NoReturn:
     """Replace this process by `mpiexec -n ranks mpisurv arguments`."""
-    # The mpich wheel puts its launcher beside the interpreter, and mpi4py prefers that wheel's library.
-    launcher = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or shutil.which("mpiexec")
+    launcher = find_launcher()
     if launcher is None:
         raise InputError("-n needs MPI, and there is no mpiexec. Load your MPI module, or `pip install mpich`.")
-    if sys.stderr.isatty():
-        os.environ[TERMINAL_VARIABLE] = "1"
-    os.environ.setdefault("OMPI_MCA_rmaps_base_oversubscribe", "1")
-    os.execv(launcher, [launcher, "-n", str(ranks), sys.executable, "-P", "-m", "mpisurv", *arguments])
+    os.execve(
+        launcher, [launcher, "-n", str(ranks), sys.executable, "-P", "-m", "mpisurv", *arguments], launch_environment()
+    )
 
 
 @cache
@@ -58,21 +86,29 @@ def world() -> "Comm":
 
     if launched_rank() is None:
         return SERIAL
-    if (_first_set(["MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"]) or 0) > len(usable_cores()):
+    if (_first_set(["MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"]) or 0) > (os.cpu_count() or 1):
         # With more ranks than cores, one that spins while it waits starves the one it waits for.
         os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
         os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
-    try:
-        from mpisurv.parallel.mpi import MpiComm
-    except RuntimeError as error:
-        raise InputError("No MPI library was found. Load your MPI module, or `pip install mpich`.") from error
-    comm = MpiComm()
+    library = library_name()
+    if library is None:
+        raise InputError("No MPI library was found. Load your MPI module, or `pip install mpich`.")
+    if "OMPI_COMM_WORLD_SIZE" in os.environ and library.startswith("MPICH"):  # starting it would abort
+        raise _mismatch(library, "cannot start them")
+    from mpisurv.parallel.mpi import started_world
+
+    comm = started_world()
     if launched_size() not in (None, comm.size):
-        raise InputError(
-            f"The launcher started {launched_size()} processes but MPI sees {comm.size}, so it does not "
-            "belong to the MPI library in use. Use that library's mpiexec, or give srun its --mpi option."
-        )
+        raise _mismatch(library, f"sees {comm.size}")
     return comm
+
+
+def _mismatch(library: str, symptom: str) -> InputError:
+    return InputError(
+        f"The launcher does not match the MPI library: {launcher_name()} started {launched_size()} processes, but "
+        f"{library} {symptom}. Use that library's own mpiexec, "
+        "or give srun --mpi=pmi2 for MPICH or --mpi=pmix for Open MPI."
+    )
 
 
 def _first_set(variables: Sequence[str]) -> int | None:

@@ -1,4 +1,4 @@
-"""The collectives over MPI. Importing this module starts MPI."""
+"""The collectives over MPI."""
 
 import math
 import sys
@@ -9,37 +9,41 @@ from typing import Any, Literal, NoReturn
 
 import numpy as np
 from mpi4py import MPI
+from mpi4py.util import pkl5
 from numpy.typing import ArrayLike
 
 from mpisurv.arrays import Array, Ints
-from mpisurv.errors import InputError
+from mpisurv.errors import Halt
 from mpisurv.parallel.comm import Comm, Operation, T
 
 OPERATIONS = {"sum": MPI.SUM, "max": MPI.MAX, "product": MPI.PROD}
 PATIENCE = 0.05  # seconds that a waiting rank spins before it lets others have its core
+MAX_COUNT = 2**30  # elements in one call, since many libraries count in 32 bits
 
 
 class MpiComm(Comm):
-    """No rank waits for one that has failed, because every collective starts with a roll call.
+    """No rank waits for one that has stopped, because every collective starts with a roll call.
 
-    A rank that meets bad input answers the next roll call with its error, wherever the others
-    are. All then raise that same error.
+    A rank that must halt, as on bad input, answers the next roll call with its reason, wherever
+    the others are. All then raise that same exception.
     """
 
-    def __init__(self, comm: Any = MPI.COMM_WORLD) -> None:
-        self._comm = comm
-        self._shared_error: InputError | None = None
+    def __init__(self, comm: Any) -> None:
+        self._comm = pkl5.Intracomm(comm)  # whose Python objects may be of any size
+        self._shared_halt: Halt | None = None
         self._reversed: Any = None
         self.rank, self.size = comm.rank, comm.size
 
     def reduce(self, local: ArrayLike, operation: Operation) -> Array:
-        total = np.array(local, float, order="C")
-        self._roll_call().Allreduce(MPI.IN_PLACE, total, OPERATIONS[operation])
+        total, comm = np.array(local, float, order="C"), self._roll_call()
+        for piece in _pieces(total):
+            comm.Allreduce(MPI.IN_PLACE, piece, OPERATIONS[operation])
         return total
 
     def before(self, local: ArrayLike, operation: Literal["sum", "product"]) -> Array:
-        lower = np.array(local, float, order="C")
-        self._roll_call().Exscan(lower.copy(), lower, OPERATIONS[operation])
+        lower, comm = np.array(local, float, order="C"), self._roll_call()
+        for piece in _pieces(lower):
+            comm.Exscan(piece.copy(), piece, OPERATIONS[operation])
         return super().before(local, operation) if self.is_root else lower
 
     def carried(self, local: ArrayLike, closed: bool, backward: bool = False) -> Array:
@@ -56,23 +60,39 @@ class MpiComm(Comm):
         return self._roll_call().bcast(value, root)
 
     def collect(self, local: T) -> list[T]:
-        return self._roll_call().allgather(local)
+        return self.broadcast(self.to_root(local))
 
     def to_root(self, local: T) -> list[T]:
         return self._roll_call().gather(local) or []
 
     def concatenate(self, local: Array) -> Array:
-        counts = np.array(self.collect(len(local)))
+        counts = np.empty(self.size, np.int64)
+        self._roll_call().Allgather(np.array([len(local)], np.int64), counts)
         whole = np.empty((counts.sum(), *local.shape[1:]), local.dtype)
-        self._comm.Allgatherv(np.ascontiguousarray(local), (whole, counts * math.prod(local.shape[1:])))
+        if whole.size <= MAX_COUNT:
+            self._comm.Allgatherv(np.ascontiguousarray(local), (whole, counts * math.prod(local.shape[1:])))
+            return whole
+        shares = _split(whole, counts)
+        shares[self.rank][:] = local
+        for rank, share in enumerate(shares):
+            for piece in _pieces(share):
+                self._comm.Bcast(piece, rank)
         return whole
 
     def exchange(self, local: Array, counts: Ints) -> tuple[Array, Ints]:
-        arriving = np.empty_like(counts)
+        local, arriving = np.ascontiguousarray(local), np.empty_like(counts)
         self._roll_call().Alltoall(counts, arriving)
-        received = np.empty((arriving.sum(), *local.shape[1:]), local.dtype)
-        width = math.prod(local.shape[1:])
-        self._comm.Alltoallv((np.ascontiguousarray(local), counts * width), (received, arriving * width))
+        received, width = np.empty((arriving.sum(), *local.shape[1:]), local.dtype), math.prod(local.shape[1:])
+        if self.max(max(local.size, received.size)) <= MAX_COUNT:
+            self._comm.Alltoallv((local, counts * width), (received, arriving * width))
+            return received, arriving
+        requests = [
+            start(piece, rank)
+            for start, array, sizes in ((self._comm.Irecv, received, arriving), (self._comm.Isend, local, counts))
+            for rank, share in enumerate(_split(array, sizes))
+            for piece in _pieces(share)
+        ]
+        MPI.Request.Waitall(requests)
         return received, arriving
 
     @contextmanager
@@ -88,26 +108,43 @@ class MpiComm(Comm):
         try:
             yield
             self._roll_call()
-        except InputError as error:
-            if error is not self._shared_error:
-                self._roll_call(error)
+        except Halt as halt:
+            if halt is not self._shared_halt:
+                self._roll_call(halt)
             raise
 
     def abort(self, status: int) -> NoReturn:
         self._comm.Abort(status)
         sys.exit(status)
 
-    def _roll_call(self, error: InputError | None = None) -> Any:
-        """Raise the error of the lowest rank that has one, which is the one with the earliest rows."""
-        failed = np.array(self.rank if error else self.size)
-        request = self._comm.Iallreduce(MPI.IN_PLACE, failed, MPI.MIN)
+    def _roll_call(self, halt: Halt | None = None) -> Any:
+        """Raise the halt of the lowest rank that has one, which is the one with the earliest rows."""
+        halted = np.array(self.rank if halt else self.size)
+        request = self._comm.Iallreduce(MPI.IN_PLACE, halted, MPI.MIN)
         restless_until = time.perf_counter() + PATIENCE
         while not request.Test():
             time.sleep(0 if time.perf_counter() < restless_until else 0.001)
-        if failed < self.size:
-            self._shared_error = InputError(self._comm.bcast(str(error), int(failed)))
-            raise self._shared_error from error
+        if halted < self.size:
+            kind, message = self._comm.bcast((type(halt), str(halt)), int(halted))
+            self._shared_halt = shared = kind(message)
+            raise shared from halt
         return self._comm
+
+
+def started_world() -> MpiComm:
+    if not MPI.Is_initialized():
+        MPI.Init_thread(MPI.THREAD_FUNNELED)
+    return MpiComm(MPI.COMM_WORLD)
+
+
+def _pieces(array: Array) -> list[Array]:
+    """Views of a contiguous array, none too long for one call."""
+    flat = array.reshape(-1)
+    return [flat[start : start + MAX_COUNT] for start in range(0, len(flat), MAX_COUNT)]
+
+
+def _split(array: Array, counts: Ints) -> list[Array]:
+    return np.split(array, np.cumsum(counts)[:-1])
 
 
 def _lend(comm: Any) -> Iterator[Comm]:
@@ -115,7 +152,7 @@ def _lend(comm: Any) -> Iterator[Comm]:
     try:
         with team.together():
             yield team
-    except InputError:
+    except Halt:
         comm.Free()
         raise
     comm.Free()

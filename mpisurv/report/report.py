@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from mpisurv import provenance
 from mpisurv.report.formats import to_json
 
 Files = dict[str, Callable[[Path], None]]  # a writer for each name
@@ -18,7 +19,9 @@ class Report:
     files: Files = field(default_factory=dict)
 
     def json(self, seconds: Mapping[str, float]) -> str:
-        return to_json({**self.document, "warnings": self.warnings, "seconds": seconds})
+        return to_json(
+            {**self.document, "warnings": self.warnings, "seconds": seconds, "provenance": provenance.current()}
+        )
 
     def write(self, folder: Path, seconds: Mapping[str, float]) -> None:
         for name, writer in self.files.items():

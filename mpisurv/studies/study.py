@@ -1,7 +1,9 @@
 """What all studies share: replications spread over ranks, and the tables made from them."""
 
+import itertools
+import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -10,12 +12,14 @@ from typing import Any
 import numpy as np
 
 from mpisurv import progress
+from mpisurv.checkpoint import NO_CHECKPOINT, Checkpoint, Codec
 from mpisurv.parallel.comm import Comm
 from mpisurv.report.formats import records, write_csv
 from mpisurv.report.layout import number, paragraph, sections, table
 from mpisurv.report.report import Files, Report
 
 Record = dict[str, Any]
+RECORDS = Codec[list[Record]](lambda found: json.dumps(found, default=lambda value: value.item()).encode(), json.loads)
 
 
 @dataclass(frozen=True)
@@ -24,22 +28,31 @@ class Plan:
     seed: int
     quick: bool  # a few small replications, to see that a study runs
     replications: int | None = None  # in place of the study's own number
+    checkpoint: Checkpoint = NO_CHECKPOINT
+    part: tuple[int, int] = (0, 1)  # this job's place, from 0, among those that share the study
+    _turns: Iterator[int] = field(default_factory=itertools.count)
 
     def replicate(self, name: str, usual: int, run: Callable[[np.random.Generator], Iterable[Record]]) -> list[Record]:
-        """Every replication's records, in order. Collective.
+        """The records of this part's replications, in order. Collective.
 
-        A replication runs whole on one rank, and is seeded by its number, so the ranks do not matter.
+        A replication runs whole on one rank, and is seeded by its number, so ranks and parts do not matter.
         """
-        count, comm = self.replications or (3 if self.quick else usual), self.comm
+        comm, (place, parts) = self.comm, self.part
+        count = self.replications or (min(3, usual) if self.quick else usual)
+        wanted = [index for index in range(count) if next(self._turns) % parts == place]
+
+        def replication(index: int) -> list[Record]:
+            with progress.watched(progress.Monitor()):  # the bar counts replications, not their passes
+                found = run(np.random.default_rng([self.seed, index, *name.encode()]))
+                return RECORDS.decode(RECORDS.encode([{"replication": index + 1, **record} for record in found]))
+
         mine = {}
         with progress.stage(name):
-            for index in range(comm.rank, count, comm.size):
-                with progress.watched(progress.Monitor()):  # the bar counts replications, not their passes
-                    found = run(np.random.default_rng([self.seed, index, *name.encode()]))
-                    mine[index] = [{"replication": index + 1, **record} for record in found]
-                progress.advance(min(index + comm.size, count), count)
+            for turn, index in list(enumerate(wanted))[comm.rank :: comm.size]:
+                mine[index] = self.checkpoint.unit(f"{name} {index}", partial(replication, index), RECORDS)
+                progress.advance(min(turn + comm.size, len(wanted)), len(wanted))
             done = {index: found for some in comm.collect(mine) for index, found in some.items()}
-        return [record for index in range(count) for record in done[index]]
+        return [record for index in wanted for record in done[index]]
 
 
 @dataclass(frozen=True)

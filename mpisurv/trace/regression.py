@@ -8,6 +8,7 @@ from mpisurv import progress
 from mpisurv.arrays import Floats
 from mpisurv.averaging.calibration import residual_curve
 from mpisurv.censoring.kaplan_meier import sketch
+from mpisurv.checkpoint import NO_CHECKPOINT, Checkpoint
 from mpisurv.dataset import passes
 from mpisurv.dataset.blocks import Blocks
 from mpisurv.dataset.folds import Folds, seeded_folds
@@ -37,7 +38,7 @@ class TraceFit:
     mean_image: Floats
 
 
-def trace(blocks: Blocks, settings: TraceSettings) -> TraceFit:
+def trace(blocks: Blocks, settings: TraceSettings, checkpoint: Checkpoint = NO_CHECKPOINT) -> TraceFit:
     """Collective: every rank returns the same."""
     comm, sample, shape = blocks.comm, blocks.sample, blocks.schema.image_shape
     if blocks.outcomes.entry is not None:
@@ -61,7 +62,7 @@ def trace(blocks: Blocks, settings: TraceSettings) -> TraceFit:
         largest = sharers.broadcast(whole.largest_penalty)
         if not largest > 1e-10 * np.abs(mean_image).max():
             raise InputError("The images are the same for every subject, apart from what the covariates explain.")
-        penalties, fits, chosen = _cross_validated(blocks, images, folds, largest, settings, sharers)
+        penalties, fits, chosen = _cross_validated(blocks, images, folds, largest, settings, sharers, checkpoint)
         judged = verdict(blocks, folds, fits, chosen, tuned=settings.strength is None)
 
     with progress.stage("fitting"):
@@ -109,7 +110,13 @@ def _are_smooth(images: Floats) -> bool:
 
 
 def _cross_validated(
-    blocks: Blocks, images: Floats, folds: Folds, largest: float, settings: TraceSettings, sharers: Comm
+    blocks: Blocks,
+    images: Floats,
+    folds: Folds,
+    largest: float,
+    settings: TraceSettings,
+    sharers: Comm,
+    checkpoint: Checkpoint,
 ) -> tuple[Floats, list[FoldFits], int]:
     """The penalties, each fold's fits along them, and the position of the one to use."""
     for length in PATH_LENGTHS:
@@ -118,7 +125,7 @@ def _cross_validated(
         )
         if settings.strength is not None:
             penalties = np.append(penalties[penalties > settings.strength], settings.strength)
-        fits = fold_fits(blocks, images, folds, penalties.tolist(), settings, sharers)
+        fits = fold_fits(blocks, images, folds, penalties.tolist(), settings, sharers, checkpoint)
         if settings.strength is not None:
             return penalties, fits, len(penalties) - 1
         losses = blocks.comm.broadcast(np.sum([fit.losses for fit in fits], axis=0))

@@ -1,12 +1,15 @@
 """Cross-validation of the penalty, and the verdict on whether the images help."""
 
+import io
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from functools import partial
 
 import numpy as np
 
 from mpisurv import progress
-from mpisurv.arrays import Floats
+from mpisurv.arrays import Bools, Floats
+from mpisurv.checkpoint import Checkpoint, Codec
 from mpisurv.dataset.blocks import Blocks
 from mpisurv.dataset.folds import Folds
 from mpisurv.errors import InputError
@@ -14,7 +17,7 @@ from mpisurv.metrics.estimate import Estimate, Influenced
 from mpisurv.metrics.gehan import gehan_loss
 from mpisurv.metrics.scores import Judge
 from mpisurv.parallel.comm import Comm
-from mpisurv.trace.path import Path
+from mpisurv.trace.path import Coefficients, Path
 from mpisurv.trace.settings import TraceSettings
 
 EVIDENCE = 2.33  # standard errors by which the images must lower the held-out loss: 1%, one-sided
@@ -45,34 +48,52 @@ class Verdict:
 
 
 def fold_fits(
-    blocks: Blocks, images: Floats, folds: Folds, penalties: Sequence[float], settings: TraceSettings, sharers: Comm
+    blocks: Blocks,
+    images: Floats,
+    folds: Folds,
+    penalties: Sequence[float],
+    settings: TraceSettings,
+    sharers: Comm,
+    checkpoint: Checkpoint,
 ) -> list[FoldFits]:
     """Collective. The folds are dealt out to the `sharers`, each of which holds the same rows."""
     mine = {}
     for fold in range(sharers.rank, len(folds.names), sharers.size):
-        with progress.stage(folds.names[fold]):
-            mine[fold] = _fit_without(blocks, images, folds, fold, penalties, settings)
-    fits = {fold: found for some in sharers.collect(mine) for fold, found in some.items()}
-    return [fits[fold] for fold in range(len(folds.names))]
+        held = folds.membership == fold
+        work = partial(_path_without, blocks, images, held, folds.names[fold], penalties, settings)
+        fits = checkpoint.unit(f"{fold} {len(penalties)}", work, PATH, blocks.comm.is_root)
+        test, test_images = blocks.select(held), images[held]
+        predictions = np.array([fit.fitted(test, test_images) for fit in fits])
+        losses = [gehan_loss(test.outcomes.logged().minus(fitted), blocks.comm).value for fitted in predictions]
+        mine[fold] = FoldFits(predictions, np.array([fit.theta for fit in fits], np.float32), np.array(losses))
+    done = {fold: found for some in sharers.collect(mine) for fold, found in some.items()}
+    return [done[fold] for fold in range(len(folds.names))]
 
 
-def _fit_without(
-    blocks: Blocks, images: Floats, folds: Folds, fold: int, penalties: Sequence[float], settings: TraceSettings
-) -> FoldFits:
-    held = folds.membership == fold
-    try:
-        with blocks.comm.together():
-            path = Path(blocks, images, ~held, settings)
-    except InputError as error:
-        raise InputError(f"Cross-validation fails when {folds.names[fold]} is held out. {error}") from error
-    test, test_images, fits = blocks.select(held), images[held], []
-    for done, penalty in enumerate(penalties):
-        path.advance(penalty)
-        fits.append(path.coefficients())
-        progress.advance(done + 1, len(penalties))
-    predictions = np.array([fit.fitted(test, test_images) for fit in fits])
-    losses = [gehan_loss(test.outcomes.logged().minus(fitted), blocks.comm).value for fitted in predictions]
-    return FoldFits(predictions, np.array([fit.theta for fit in fits], np.float32), np.array(losses))
+def _path_without(
+    blocks: Blocks, images: Floats, held: Bools, fold: str, penalties: Sequence[float], settings: TraceSettings
+) -> list[Coefficients]:
+    with progress.stage(fold):
+        try:
+            with blocks.comm.together():
+                path = Path(blocks, images, ~held, settings)
+        except InputError as error:
+            raise InputError(f"Cross-validation fails when {fold} is held out. {error}") from error
+        fits = []
+        for done, penalty in enumerate(penalties):
+            path.advance(penalty)
+            fits.append(path.coefficients())
+            progress.advance(done + 1, len(penalties))
+        return fits
+
+
+def _path_bytes(fits: list[Coefficients]) -> bytes:
+    content = io.BytesIO()
+    np.savez(content, *map(np.array, zip(*map(astuple, fits), strict=True)))
+    return content.getvalue()
+
+
+PATH = Codec(_path_bytes, lambda content: list(map(Coefficients, *np.load(io.BytesIO(content)).values())))
 
 
 def verdict(blocks: Blocks, folds: Folds, fits: list[FoldFits], chosen: int, tuned: bool) -> Verdict:

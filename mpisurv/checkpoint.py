@@ -1,0 +1,107 @@
+"""Keeping the finished units of a long run, so that it can stop and go on."""
+
+import hashlib
+import json
+import os
+import signal
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from threading import Event
+from typing import Any, Generic, TypeVar
+
+from mpisurv.errors import InputError, Paused, listed, writing
+
+T = TypeVar("T")
+MANIFEST = "checkpoint.json"
+stop_requested = Event()
+
+
+@dataclass(frozen=True)
+class Codec(Generic[T]):
+    """How a unit is kept. None uses pickle, since a checkpoint may lie in a shared folder."""
+
+    encode: Callable[[T], bytes]
+    decode: Callable[[bytes], T]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A folder with one file for each finished unit. With no folder, nothing is kept."""
+
+    folder: Path | None = None
+    done: frozenset[str] = frozenset()  # the units that were there at the start
+
+    def unit(self, name: str, work: Callable[[], T], codec: Codec[T], writes: bool = True) -> T:
+        """The kept result or else, unless asked to stop, the work's. Where ranks share the work, one `writes`."""
+        if self.folder is None:
+            return work()
+        path = self.folder / f"{hashlib.sha256(name.encode()).hexdigest()[:20]}.unit"
+        if path.name in self.done:
+            try:
+                return codec.decode(path.read_bytes())
+            except Exception as error:
+                raise InputError(
+                    f"Cannot read {path}, which all hosts must see. If it is damaged, delete it."
+                ) from error
+        if stop_requested.is_set():
+            raise Paused(f"Stopped on a signal. Finished work is in {self.folder}: run the same command to go on.")
+        result = work()
+        if writes:
+            _write(path, codec.encode(result))
+        return result
+
+    def discard(self) -> None:
+        """Only what a checkpoint holds, in case the folder is the user's own."""
+        if self.folder:
+            for path in (*self.folder.glob("*.unit"), *self.folder.glob("*.draft"), self.folder / MANIFEST):
+                path.unlink(missing_ok=True)
+            with suppress(OSError):
+                self.folder.rmdir()
+
+
+def open_checkpoint(folder: Path, identity: Mapping[str, Any]) -> Checkpoint:
+    """Start one, or go on from one that was made with the same data and options."""
+    manifest, wanted = folder / MANIFEST, json.loads(json.dumps(identity, default=str))
+    done = frozenset(path.name for path in folder.glob("*.unit"))
+    if not done:
+        _write(manifest, json.dumps(wanted).encode())
+        return Checkpoint(folder)
+    try:
+        found = json.loads(manifest.read_bytes())
+    except (OSError, ValueError):
+        found = {}
+    if differing := [key for key in wanted if found.get(key) != wanted[key]]:
+        raise InputError(
+            f"The checkpoint {folder} is from a run that differs in {listed(differing)}. Delete it to start afresh."
+        )
+    return Checkpoint(folder, done)
+
+
+def request_stop(*_: object) -> None:
+    stop_requested.set()
+
+
+@contextmanager
+def stopping_on_sigterm() -> Iterator[None]:
+    """A scheduler ends a job with SIGTERM. Inside, that stops the run between units, as SIGUSR1 does."""
+    before = signal.signal(signal.SIGTERM, request_stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _write(path: Path, content: bytes) -> None:
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with NamedTemporaryFile(dir=path.parent, suffix=".draft", delete=False) as draft:
+            draft.write(content)
+            draft.flush()
+            os.fsync(draft.fileno())
+        Path(draft.name).replace(path)
+
+
+NO_CHECKPOINT = Checkpoint()
