@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
+PARALLEL_TESTS := $(patsubst %,tests/test_%.py,reference censoring regressions scores command_line failures)
+
 .PHONY: demo test test-cluster lint bench clean
 
 demo: $(INSTALLED)
@@ -16,7 +18,7 @@ test: $(INSTALLED)
 test-cluster: $(INSTALLED)
 	$(BIN)/pytest tests/cluster/*.py
 	MPI4PY_LIBMPI=libmpi.so.40 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
-		$(BIN)/pytest -n 2 -k '3-ranks or mpiexec or failures'
+		$(BIN)/pytest -n 2 -k '3-ranks or mpiexec or failures' $(PARALLEL_TESTS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

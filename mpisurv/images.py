@@ -42,6 +42,7 @@ class ImageLayout:
     source_shape: tuple[int, ...] | None = None
     affine: tuple[float, ...] | None = None  # of NIfTI sources: 16 numbers, from voxel to world
     space: int = 0  # NIfTI's code for what that world is
+    place: int = 0  # the slice on which a map belongs
 
     def __post_init__(self) -> None:
         if not 1 <= math.prod(self.shape) <= MAX_PIXELS:
@@ -54,6 +55,8 @@ class ImageLayout:
         """Whether a pixel means the same in both. Of a matrix that was written directly, only the shape is known."""
         if self.source_shape is None or other.source_shape is None:
             return self.shape == other.shape
+        if (self.affine is None) != (other.affine is None):
+            return False
         same_grid = all(abs(a - b) < 1e-2 for a, b in zip(self.affine or (), other.affine or (), strict=False))
         return same_grid and (self.preparation, self.source_shape) == (other.preparation, other.source_shape)
 

@@ -51,7 +51,7 @@ class Ranks:
             link.send((function, arguments))
         answered = {}
         while waiting := [link for link in self._links if link not in answered]:
-            ready = wait(waiting, HANG_SECONDS)
+            ready = wait(waiting, HANG_SECONDS + 3 * self.size)
             answer = ready[0].recv() if ready else AssertionError("A rank hangs.")
             if isinstance(answer, AssertionError):
                 self._job.terminate()

@@ -84,6 +84,26 @@ def test_a_damaged_image_is_named(serial, table, tmp_path):
         assert "image of subject 'b'" in serial.refusal("convert", table, tmp_path / "x.h5", "--images", damaged.parent)
 
 
+def test_a_stack_cannot_stand_in_for_nifti_files(serial, tmp_path):
+    ids, random = [f"s{at}" for at in range(40)], np.random.default_rng(0)
+    volumes = random.random((40, 3, 4, 5))
+    table = write_table(tmp_path / "t.csv", id=ids, time=range(1, 41), event=[1] * 40)
+    volumes[:, :, 0] += 1
+    serial.json(
+        "trace",
+        table,
+        "--images",
+        save(tmp_path / "scans", volumes, ids),
+        "--slice",
+        "each-brightest",
+        "-o",
+        tmp_path / "fit",
+    )
+    assert nibabel.load(tmp_path / "fit/theta.nii.gz").affine[1, 3] == 0  # the slice that every subject used
+    np.savez(tmp_path / "s.npz", images=volumes, id=ids, notes=np.array({}))
+    assert "which way they face" in serial.refusal("score", tmp_path / "fit", table, "--images", tmp_path / "s.npz")
+
+
 def test_slices(converted, tmp_path):
     volumes = VOLUMES.copy()
     volumes[:, :, 5] += 1

@@ -158,6 +158,7 @@ def test_what_trace_cannot_use_is_refused(one_or_three, tmp_path):
     assert "have no images" in refusal()
     assert "cannot use late entry" in refusal(image=images, entry=time / 2)
     assert "the same for every subject" in refusal(image=0 * images + 7)
+    assert "8 subjects in each fold" in refusal("--folds", 10, image=images)
     assert "--lambda must be" in refusal("--lambda", 0, image=images)
     assert "PRSM needs" in refusal("--route", "stream", "--solver", "prsm", image=images)
     images[58, 1, 1] = np.nan

@@ -16,7 +16,8 @@ def without_image(table: Table, column: str, source: ImageSource, drop_missing: 
     if subjects and not drop_missing:
         raise InputError(
             f"{source.name} has no image for {counted(len(subjects), 'subject')}: {listed(subjects)}. Its identifiers "
-            f"are such as {listed(list(source.positions)[:3])}. Give --drop-missing to leave those rows out."
+            f"are such as {listed(list(source.positions)[:3])}, and must match as text, zeros and all. "
+            "Or give --drop-missing to leave those rows out."
         )
     return lacking
 

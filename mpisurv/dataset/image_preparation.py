@@ -17,22 +17,28 @@ FWHM_PER_SD = 2 * np.sqrt(2 * np.log(2))
 def plan_layout(source: ImageSource, subjects: Sequence[str], steps: Preparation) -> ImageLayout:
     """Check that the images share a grid, and settle the axis and the slice."""
     first = source.image(subjects[0])
-    if len(first.shape) > 3:
+    if len(first.shape) > 3 or 0 in first.shape:
         raise InputError(f"The image of {subjects[0]!r} has shape {first.shape}. It must be one matrix or one volume.")
     require_alike(source, subjects, first, f"that of {subjects[0]!r}")
-    plane = list(first.shape)
+    plane, place = list(first.shape), 0
     if len(plane) == 2 and (steps.axis or steps.slice):
         raise InputError("The images are matrices already, so leave out --slice and --slice-axis.")
     if len(plane) == 3:
         axis = _axis(steps.axis, first)
         depth, index = plane.pop(axis), steps.slice or "brightest"
-        if index == "brightest":  # of all subjects together, so that their pixels line up
-            totals = np.zeros(depth)
+        if depth > 1 and 1 in plane:
+            raise InputError("These images are one slice thick already, so leave out --slice-axis.")
+        if index.isdecimal():
+            place = int(index)
+        else:
+            totals = np.empty((len(subjects), depth))
             for done, subject in enumerate(subjects):
-                totals += _slice_totals(source.voxels(subject), axis)
+                totals[done] = _slice_totals(source.voxels(subject), axis)
                 progress.advance(done + 1, len(subjects))
-            index = str(np.argmax(totals))
-        if index.isdecimal() and int(index) >= depth:
+            # The brightest of all subjects together, so that their pixels line up.
+            place = int(np.argmax(totals.sum(axis=0)) if index == "brightest" else np.median(totals.argmax(axis=1)))
+            index = str(place) if index == "brightest" else index
+        if place >= depth:
             raise InputError(f"--slice {index} is outside the volume, whose slices run from 0 to {depth - 1}.")
         steps = replace(steps, axis=str(axis), slice=index)
     if crop := steps.crop:
@@ -40,7 +46,7 @@ def plan_layout(source: ImageSource, subjects: Sequence[str], steps: Preparation
             raise InputError(f"--crop must lie within the slice, 0:{plane[0]},0:{plane[1]}.")
         plane = [crop[1] - crop[0], crop[3] - crop[2]]
     affine = None if first.affine is None else tuple(first.affine.ravel().tolist())
-    return ImageLayout(steps.resize or tuple(plane), steps, first.shape, affine, first.space)
+    return ImageLayout(steps.resize or tuple(plane), steps, first.shape, affine, first.space, place)
 
 
 def require_layout(source: ImageSource, subjects: Sequence[str], layout: ImageLayout) -> None:
@@ -64,7 +70,9 @@ def prepared(source: ImageSource, subject: str, layout: ImageLayout) -> Floats:
         voxels = np.tensordot(across[across > 0], np.moveaxis(voxels, axis, 0)[across > 0], 1)
     crop = steps.crop or (0, voxels.shape[0], 0, voxels.shape[1])
     if steps.smooth:
-        voxels = _blur(voxels.shape[0], widths[0]) @ voxels @ _blur(voxels.shape[1], widths[1]).T
+        down, along, known = _blur(voxels.shape[0], widths[0]), _blur(voxels.shape[1], widths[1]).T, np.isfinite(voxels)
+        # A missing value spoils only the pixels within its reach, which may yet be cropped away.
+        voxels = np.where(down @ ~known @ along > 0, np.nan, down @ np.where(known, voxels, 0) @ along)
     matrix = voxels[crop[0] : crop[1], crop[2] : crop[3]]
     with np.errstate(invalid="ignore", divide="ignore"):
         if steps.resize:
@@ -84,13 +92,13 @@ def prepared(source: ImageSource, subject: str, layout: ImageLayout) -> Floats:
 
 
 def matrix_affine(layout: ImageLayout) -> Floats:
-    """From the matrix, as a volume one slice thick, to the world. Subjects' own slices are put in the middle."""
+    """From the matrix, as a volume one slice thick, to the world."""
     steps, source = layout.preparation, layout.source_shape or ()
     axis = int(steps.axis or 0)
     plane = [each for each in range(3) if each != axis]
     crop = steps.crop or (0, source[plane[0]], 0, source[plane[1]])
     to_source = np.eye(4)
-    to_source[axis, 3] = int(steps.slice) if steps.slice and steps.slice.isdecimal() else source[axis] // 2
+    to_source[axis, 3] = layout.place
     for each, start, stop, size in zip(plane, crop[::2], crop[1::2], layout.shape, strict=True):
         to_source[each, each] = width = (stop - start) / size
         to_source[each, 3] = start + (width - 1) / 2
@@ -128,4 +136,6 @@ def _overlaps(old: int, new: int) -> Floats:
 def _scaled(matrix: Floats, scale: str) -> Floats:
     if scale == "zscore":
         return (matrix - matrix.mean()) / matrix.std()
-    return np.log1p(matrix) if scale == "log1p" else matrix / matrix.mean() if scale == "mean" else matrix
+    return (
+        np.log1p(matrix) if scale == "log1p" else matrix / max(float(matrix.mean()), 0.0) if scale == "mean" else matrix
+    )

@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,7 +55,10 @@ def open_images(options: ImageOptions, id_column: str) -> ImageSource:
 
 def _stack(options: ImageOptions, id_column: str) -> tuple[list[str], Callable[[int], Image]]:
     loaded = np.load(options.source, mmap_mode="r")
-    arrays = {"": loaded} if isinstance(loaded, np.ndarray) else loaded
+    arrays = {"": loaded} if isinstance(loaded, np.ndarray) else {}
+    for key in () if arrays else loaded:
+        with suppress(ValueError):  # an array of Python objects, which would take pickle to read
+            arrays[key] = loaded[key]
     named = [options.key] if options.key else [key for key in arrays if arrays[key].ndim > 2]
     if (
         len(named) != 1
@@ -86,7 +89,7 @@ def _stack(options: ImageOptions, id_column: str) -> tuple[list[str], Callable[[
         raise InputError(
             f"Images are joined by identifier, never by order, and {options.source} has no "
             f"array {options.ids or id_column!r}. "
-            "Give --image-ids: an array in it, or a text file with one identifier a line."
+            "Give --image-ids: an array of numbers or str in it, or a text file with one identifier a line."
         )
     if len(ids) != len(stack):
         raise InputError(
@@ -99,8 +102,11 @@ def _nifti_files(options: ImageOptions) -> tuple[list[str], Callable[[int], Imag
     try:
         import nibabel
         from nibabel.filebasedimages import ImageFileError
+        from nibabel.spatialimages import HeaderDataError
     except ImportError as error:
         raise InputError("Reading NIfTI files needs nibabel: `pip install nibabel`.") from error
+    if options.ids or options.key:
+        raise InputError("NIfTI files are named by their subjects, so leave out --image-ids and --image-key.")
     source = Path(options.source)
     pieces = str(source).split("{id}") if "{id}" in str(source) else [str(source / "_")[:-1], ""]
     pattern = (
@@ -120,8 +126,10 @@ def _nifti_files(options: ImageOptions) -> tuple[list[str], Callable[[int], Imag
     def opened(position: int) -> Image:
         try:
             image: Any = nibabel.load(found[position][0])
-        except ImageFileError as error:
+        except (ImageFileError, HeaderDataError) as error:
             raise ValueError(error) from error
+        if image.get_data_dtype().kind not in "biuf":
+            raise ValueError("its voxels are not real numbers.")
         shape = image.shape[:3] if set(image.shape[3:]) <= {1} else image.shape
         space = int(image.header.get("sform_code", 0)) or int(image.header.get("qform_code", 0))
         return Image(image.dataobj, (*shape, 1)[:3] if len(shape) < 3 else shape, image.affine, space)
@@ -143,6 +151,8 @@ def require_alike(source: ImageSource, subjects: Sequence[str], standard: Image,
 
 
 def _difference(image: Image, standard: Image) -> str | None:
+    if (image.affine is None) != (standard.affine is None):
+        return "kind: only NIfTI files say which way they face"
     if image.shape != standard.shape:
         return f"shape: {image.shape} against {standard.shape}"
     if image.affine is None or standard.affine is None:

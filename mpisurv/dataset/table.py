@@ -189,6 +189,9 @@ def _explained(what: str) -> Iterator[None]:
     except (
         duckdb.InvalidInputException,
         duckdb.IOException,
+        duckdb.TransactionException,
+        duckdb.FatalException,
+        duckdb.OutOfMemoryException,
         gzip.BadGzipFile,
         zlib.error,
         EOFError,

@@ -46,7 +46,7 @@ def simulation_report(target: Path, header: Header, coefficients: Mapping[str, f
         "\n".join([f"Wrote {counted(header.rows, 'row')} to {target}. {header.notes[0]}", *image_lines(header.schema)]),
         table(["Term", "True coefficient"], truth if len(truth) <= 12 else [*truth[:10], ["...", ""], truth[-1]])
         if truth
-        else "--json gives the true matrix.",
+        else "The true matrix is in the output of --json, and follows from the seed.",
     )
     document = {
         "output": str(target),

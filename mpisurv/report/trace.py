@@ -40,7 +40,7 @@ def trace_report(result: TraceFit) -> Report:
     about_map = (
         f"The map has rank {len(values)}, with singular values {shown}, and {np.count_nonzero(theta):,} of "
         f"its {theta.size:,} pixels are not zero. Two folds' maps correlate at {fixed(verdict.agreement, 2)}. "
-        f"Noise alone gives up to about {verdict.chance_agreement:.2f}, because folds share rows."
+        f"Folds share rows, so noise alone gives about {verdict.chance_agreement:.2f}, and often more."
         if theta.any()
         else "The map is zero."
     )

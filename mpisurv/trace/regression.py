@@ -19,7 +19,7 @@ from mpisurv.model.model import Model
 from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.trace.path import Path
 from mpisurv.trace.settings import TraceSettings
-from mpisurv.trace.validation import FoldFits, Verdict, fold_fits, verdict
+from mpisurv.trace.validation import FEWEST_IN_FOLD, FoldFits, Verdict, fold_fits, verdict
 
 PATH_LENGTHS = (20, 30, 40)  # the path is made longer while its last penalty wins
 STILL_FALLING = 0.01  # by this much over three steps; with more pixels than rows, the loss only levels off
@@ -49,6 +49,11 @@ def trace(blocks: Blocks, settings: TraceSettings, checkpoint: Checkpoint = NO_C
     require_positive_times(blocks)
     settings, remarks = settings.with_route(sample.rows, shape[0] * shape[1]), Remarks()
     folds, sharers = seeded_folds(blocks, settings.folds, settings.seed), SERIAL
+    if sample.rows < FEWEST_IN_FOLD * settings.folds:
+        raise InputError(
+            f"A verdict needs {FEWEST_IN_FOLD} subjects in each fold, and there are {sample.rows:,} for "
+            f"{settings.folds} folds. Give fewer --folds."
+        )
     with progress.stage("reading images"):
         images = passes.all_images(blocks)
         mean_image = comm.sum(images.sum(axis=0, dtype=float)) / sample.rows
@@ -156,11 +161,13 @@ def _remark(
         remarks.assumptions.append(
             "Given the images and covariates, censoring says nothing about the time of the event."
         )
+    if blocks.schema.image and blocks.schema.image.preparation.slice == "each-brightest":
+        remarks.warnings.append(
+            "Each subject has its own slice, so pixels may not line up. The map is put on the median one."
+        )
     if not judged.images_help:
         remarks.warnings.append("The images add nothing that held-out subjects confirm. Do not interpret the map.")
     if not closed:
-        remarks.not_converged(
-            "The solver did not close its duality gap. Look for wild pixels, or try the other --solver."
-        )
+        remarks.not_converged("The solver did not close its duality gap. Try a larger --lambda, or --clip wild pixels.")
     elif not settled:
         remarks.not_converged("The imputation had not settled. Try a larger --lambda, or --censoring ipcw.")

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -21,6 +21,7 @@ from mpisurv.trace.path import Coefficients, Path
 from mpisurv.trace.settings import TraceSettings
 
 EVIDENCE = 2.33  # standard errors by which the images must lower the held-out loss: 1%, one-sided
+FEWEST_IN_FOLD = 8  # rows; with fewer, a held-out score is no evidence
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,9 @@ def verdict(blocks: Blocks, folds: Folds, fits: list[FoldFits], chosen: int, tun
             Influenced.mean(each, [1] * count).estimate(comm)
             for each in zip(*([a, b, a - b] for a, b in pairs), strict=True)
         )
-        return with_images.value, without.value, gap
+        # The rows' influences leave out the chance in the fits, which the spread between folds takes in.
+        between = np.nan_to_num([one.value - other.value for one, other in pairs]).std(ddof=1) / np.sqrt(count)
+        return with_images.value, without.value, replace(gap, standard_error=max(gap.standard_error, between))
 
     maps = np.array([fit.thetas[chosen] for fit in fits], float)
     maps /= np.maximum(np.linalg.norm(maps, axis=1, keepdims=True), 1e-300)
