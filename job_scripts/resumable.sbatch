@@ -17,7 +17,8 @@ export SLURM_MPI_TYPE=${SLURM_MPI_TYPE:-pmi2}
 
 srun --kill-on-bad-exit=1 mpisurv "$1" "$2" -o "$3" "${@:4}"
 status=$?
-if ((status == 75)); then  # stopped early, with its finished work in OUT.checkpoint
+# 75 is an early stop, with the finished work in OUT.checkpoint. On pre-emption, SLURM itself does the requeueing.
+if ((status == 75 && ${SLURM_RESTART_COUNT:-0} < 100)); then
     scontrol requeue "$SLURM_JOB_ID"
 fi
 exit $status

@@ -9,5 +9,6 @@
 #SBATCH --time=01:00:00
 set -euo pipefail
 
+# To run some tasks again, give the first count: PARTS=10 sbatch --array=3,7 ...
 # SITE: activate the environment that has mpisurv. No MPI is needed.
-mpisurv reproduce "$1" -o "$2" --part "$SLURM_ARRAY_TASK_ID/$SLURM_ARRAY_TASK_COUNT" "${@:3}"
+mpisurv reproduce "$1" -o "$2" --part "$SLURM_ARRAY_TASK_ID/${PARTS:-$SLURM_ARRAY_TASK_COUNT}" "${@:3}"

@@ -4,15 +4,15 @@ import hashlib
 import json
 import os
 import signal
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from threading import Event
 from typing import Any, Generic, TypeVar
 
-from mpisurv.errors import InputError, Paused, listed, writing
+from mpisurv.errors import CheckpointError, InputError, Paused, listed
 
 T = TypeVar("T")
 MANIFEST = "checkpoint.json"
@@ -33,17 +33,18 @@ class Checkpoint:
 
     folder: Path | None = None
     done: frozenset[str] = frozenset()  # the units that were there at the start
+    identity: str = ""  # goes into each unit's name, so that no other run can ever take it for its own
 
     def unit(self, name: str, work: Callable[[], T], codec: Codec[T], writes: bool = True) -> T:
         """The kept result or else, unless asked to stop, the work's. Where ranks share the work, one `writes`."""
         if self.folder is None:
             return work()
-        path = self.folder / f"{hashlib.sha256(name.encode()).hexdigest()[:20]}.unit"
+        path = self.folder / f"{hashlib.sha256((self.identity + name).encode()).hexdigest()[:20]}.unit"
         if path.name in self.done:
             try:
                 return codec.decode(path.read_bytes())
             except Exception as error:
-                raise InputError(
+                raise CheckpointError(
                     f"Cannot read {path}, which all hosts must see. If it is damaged, delete it."
                 ) from error
         if stop_requested.is_set():
@@ -68,16 +69,16 @@ def open_checkpoint(folder: Path, identity: Mapping[str, Any]) -> Checkpoint:
     done = frozenset(path.name for path in folder.glob("*.unit"))
     if not done:
         _write(manifest, json.dumps(wanted).encode())
-        return Checkpoint(folder)
+        return Checkpoint(folder, identity=json.dumps(wanted))
     try:
         found = json.loads(manifest.read_bytes())
-    except (OSError, ValueError):
-        found = {}
+    except (OSError, ValueError) as error:
+        raise CheckpointError(f"Cannot read {manifest}. Delete its folder to start afresh.") from error
     if differing := [key for key in wanted if found.get(key) != wanted[key]]:
         raise InputError(
             f"The checkpoint {folder} is from a run that differs in {listed(differing)}. Delete it to start afresh."
         )
-    return Checkpoint(folder, done)
+    return Checkpoint(folder, done, json.dumps(wanted))
 
 
 def request_stop(*_: object) -> None:
@@ -95,13 +96,18 @@ def stopping_on_sigterm() -> Iterator[None]:
 
 
 def _write(path: Path, content: bytes) -> None:
-    with writing(path):
+    draft = path.with_name(f"{uuid.uuid4().hex}.draft")
+    try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with NamedTemporaryFile(dir=path.parent, suffix=".draft", delete=False) as draft:
-            draft.write(content)
-            draft.flush()
-            os.fsync(draft.fileno())
-        Path(draft.name).replace(path)
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
+        raise CheckpointError(f"Cannot write the checkpoint {path.parent}: {error.strerror}.") from error
 
 
 NO_CHECKPOINT = Checkpoint()

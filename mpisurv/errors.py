@@ -24,6 +24,10 @@ class InputError(Halt, ValueError):
     """Bad data or options. The message names the cause and the remedy."""
 
 
+class CheckpointError(Halt):
+    """A checkpoint cannot be read or written. Unlike bad input, it is no fault of the method being fitted."""
+
+
 class Paused(Halt):
     """Stopped early on a signal, and ready to resume."""
 

@@ -24,6 +24,7 @@ class Output:
     path: Path
     force: bool = False
     patterns: tuple[str, ...] = ()
+    prune: bool = True  # whether earlier files that are not replaced are removed
 
     @classmethod
     def hdf5(cls, path: Path, force: bool) -> "Output":
@@ -59,8 +60,8 @@ class Output:
                 draft.replace(self.path)
                 return
             written = {path.name for path in draft.iterdir()}
-            stale = [path for path in self._earlier() if path.name not in written]
-            for name in written:
+            stale = [path for path in self._earlier() if self.prune and path.name not in written]
+            for name in sorted(written, key=lambda name: name == "summary.json"):  # last, as the mark of a whole result
                 (draft / name).replace(self.path / name)
             for path in stale:
                 path.unlink()
@@ -69,8 +70,9 @@ class Output:
     def locked(self) -> Iterator[None]:
         """Refuse if another job is writing here. The lock ends with its process, however that ends."""
         key = hashlib.sha256(os.fsencode(self.path.resolve())).hexdigest()[:16]
-        path = self._nearest_folder() / f".mpisurv-{key}.lock"
         with writing(self.path):
+            self.path.parent.mkdir(parents=True, exist_ok=True)  # first, so that every job locks in one place
+            path = self._nearest_folder() / f".mpisurv-{key}.lock"
             lock = path.open("a")
         with lock:
             try:

@@ -65,6 +65,23 @@ def test_a_checkpoint_suits_other_ranks_but_not_other_data(on, tmp_path):
     assert "differs in 'data'" in on[1].refusal(*arguments)
 
 
+def test_a_damaged_unit_stops_the_run_and_loses_nothing(one_or_three, pbc, tmp_path):
+    arguments = ("compare", pbc, *SIX, "--methods", "cox,aft", "-o", tmp_path / "out")
+    one_or_three.run(signalled_after_one_unit, arguments)
+    [unit] = tmp_path.glob("out.checkpoint/*.unit")
+    unit.write_bytes(b"junk")
+    (tmp_path / "out").mkdir()  # which must not hide the checkpoint
+    assert "If it is damaged, delete it" in one_or_three.refusal(*arguments)
+    assert unit.exists()
+
+
+def test_a_forced_study_spares_the_users_own_figures(serial, tmp_path):
+    (tmp_path / "figure-1.png").write_text("mine")
+    serial.json("reproduce", "pbc", "--replications", 1, "-o", tmp_path, "--force")
+    assert (tmp_path / "figure-1.png").read_text() == "mine"
+    assert "already exists" in serial.refusal("reproduce", "pbc", "--part", "1/2", "-o", tmp_path)
+
+
 def test_parts_merge_into_the_whole_study(serial, tmp_path):
     arguments = ("reproduce", "pbc", "--quick")
     for part in ("1/3", "3/3"):  # the merge makes up for the one that is missing

@@ -14,7 +14,7 @@ from mpisurv import __version__, progress, provenance
 from mpisurv.checkpoint import NO_CHECKPOINT, Checkpoint, open_checkpoint, stopping_on_sigterm
 from mpisurv.cli.images import image_source, image_steps
 from mpisurv.cli.options import table_options
-from mpisurv.errors import InputError
+from mpisurv.errors import Halt, InputError
 from mpisurv.output import Output
 from mpisurv.parallel import launch
 
@@ -51,7 +51,10 @@ class Job:
             self.held.enter_context(output.locked())
         return output
 
-    def result_folder(self, kind: str, path: Path | None, force: bool, inputs: Sequence[Path]) -> Output | None:
+    def result_folder(
+        self, kind: str, path: Path | None, force: bool, inputs: Sequence[Path], shared: bool = False
+    ) -> Output | None:
+        """A `shared` folder is only checked, for the job that will write it later."""
         if path is None:
             return None
         for other, names in RESULT_FILES.items():
@@ -59,15 +62,27 @@ class Job:
                 raise InputError(
                     f"{path} holds the results of a {other}, which this would spoil. Choose another output."
                 )
-        return self.reserve(Output(path, force, ("summary.json", *RESULT_FILES[kind].split())), inputs)
+        # A study's patterns could match the user's own tables and figures, so it removes none.
+        output = Output(path, force, ("summary.json", *RESULT_FILES[kind].split()), prune=kind != "study")
+        if not shared:
+            return self.reserve(output, inputs)
+        if self.comm.is_root:
+            output.check(inputs)
+        return None
 
     @contextmanager
-    def resumable(self, output: Path | None, identity: Callable[[], Mapping[str, Any]]) -> Iterator[Checkpoint]:
-        """With an output, finished units are kept beside it. `identity` gives all that they depend on. Collective."""
+    def resumable(
+        self, output: Path | None, identity: Callable[[], Mapping[str, Any]], shared: bool = False
+    ) -> Iterator[Checkpoint]:
+        """With an output, finished units are kept beside it. `identity` gives all that they depend on. Collective.
+
+        The tasks of a job array have one `shared` checkpoint.
+        """
         if output is None:
             yield NO_CHECKPOINT
             return
-        folder = output / ".checkpoint" if output.is_dir() else output.with_name(f"{output.name}.checkpoint")
+        beside = output.absolute().parent / f"{output.name}.checkpoint"
+        folder = output / ".checkpoint" if output.is_dir() and not beside.exists() else beside
         described = {"version": __version__, **identity()}
         checkpoint = self.comm.broadcast(open_checkpoint(folder, described) if self.comm.is_root else NO_CHECKPOINT)
         if checkpoint.done and self.comm.is_root:
@@ -75,8 +90,8 @@ class Job:
         try:
             with stopping_on_sigterm():
                 yield checkpoint
-        except InputError:
-            if self.comm.is_root and not checkpoint.done:  # the user will change the data or the options
+        except Halt:
+            if self.comm.is_root and not shared and not any(folder.glob("*.unit")):
                 checkpoint.discard()
             raise
         self.spent = checkpoint

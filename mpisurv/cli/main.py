@@ -15,7 +15,7 @@ from mpisurv import __version__
 from mpisurv.checkpoint import request_stop
 from mpisurv.cli import data, doctor, evaluation, likelihoods, models, studies, trace
 from mpisurv.cli.job import command
-from mpisurv.errors import Exit, InputError, Paused
+from mpisurv.errors import Exit, Halt, InputError, Paused
 from mpisurv.parallel import launch
 
 if TYPE_CHECKING:
@@ -73,9 +73,9 @@ def run(arguments: Sequence[str]) -> int:
         if speaks:
             print(pause, file=sys.stderr, flush=True)
         return Exit.PAUSED
-    except (InputError, typer.TyperException) as error:
+    except (Halt, typer.TyperException) as error:
         if speaks:
-            message = error if isinstance(error, InputError) else f"{error.format_message()} See --help."
+            message = error if isinstance(error, Halt) else f"{error.format_message()} See --help."
             print(f"error: {message}", file=sys.stderr, flush=True)
         return Exit.BAD_INPUT
 

@@ -99,7 +99,7 @@ def reproduce(
     place, parts = map(int, images.parsed("--part", part, r"(\d+)/(\d+)", "3/10") or (1, 1))
     if not 1 <= place <= parts or (part and not output):
         raise InputError("--part I/N needs I from 1 to N, and -o.")
-    folder = None if part else job.result_folder("study", output, force, [data] if data else [])
+    folder = job.result_folder("study", output, force, [data] if data else [], shared=bool(part))
     if data and job.comm.is_root:
         require_file(data)
     digest = hashlib.sha256(data.read_bytes()).hexdigest() if data and job.comm.is_root else None
@@ -111,7 +111,7 @@ def reproduce(
         "sequential": sequential.run,
         "trace": trace.run,
     }
-    with job.resumable(output, lambda: identity) as checkpoint:
+    with job.resumable(output, lambda: identity, shared=bool(part)) as checkpoint:
         plan = Plan(job.comm, seed, quick, replications, checkpoint, (place - 1, parts))
         findings = real_data.nhanes(plan, data) if data else runs[study](plan)
     finished = f"Part {part} is in {checkpoint.folder}. The same command without --part writes the results."

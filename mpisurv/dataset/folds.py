@@ -28,7 +28,12 @@ class Folds:
         """What a checkpoint of fits to these folds depends on. Collective."""
         with progress.stage("checksum"):
             terms = [asdict(term) for term in blocks.schema.terms]
-            return {"data": fingerprint(blocks, self.membership), "columns": terms, "folds": self.description}
+            return {
+                "data": fingerprint(blocks, self.membership),
+                "columns": terms,
+                "images": blocks.schema.image and blocks.schema.image.shape,
+                "folds": self.description,
+            }
 
 
 def seeded_folds(blocks: Blocks, count: int, seed: int) -> Folds:
