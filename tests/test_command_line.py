@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import h5py
 import numpy as np
@@ -137,7 +138,8 @@ def test_earlier_results_are_kept_unless_forced(one_or_three, pbc, tmp_path):
 def test_an_interrupted_conversion_leaves_nothing(tmp_path, stop):
     (tmp_path / "t.csv").write_text("time,event,x\n" + "1.5,1,2.5\n" * 3_000_000)
     command = [sys.executable, "-m", "mpisurv", "convert", tmp_path / "t.csv", tmp_path / "out.h5"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job inherits it ignored
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
         while process.poll() is None and not any(tmp_path.glob(".mpisurv-*/*/cells.duckdb")):
             time.sleep(0.01)
         time.sleep(0.2)

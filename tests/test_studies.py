@@ -69,7 +69,11 @@ def test_a_quick_study_writes_its_tables_and_ignores_the_ranks(on, tmp_path, lik
         assert parallel[name] == [pytest.approx(line) for line in serial[name]]
         assert list(read_table(tmp_path / f"out/table-{name}.csv")) == list(serial[name][0])
     assert len(list(tmp_path.glob("out/figure-*.png"))) >= 2
-    assert on[1].json(*arguments, "--seed", 2, "--replications", 1)["tables"] != serial
+
+
+def test_the_seed_changes_a_study(serial):
+    first, second = (serial.json("reproduce", "pbc", "--replications", 1, "--seed", seed)["tables"] for seed in (1, 2))
+    assert first != second
 
 
 @pytest.mark.skipif(not NHANES.exists(), reason="needs a copy of the NHANES table; see docs/studies.md")
