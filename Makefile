@@ -18,7 +18,7 @@ test: $(INSTALLED)
 test-cluster: $(INSTALLED)
 	$(BIN)/pytest tests/cluster/*.py
 	MPI4PY_LIBMPI=libmpi.so.40 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
-		$(BIN)/pytest -n 2 -k '3-ranks or mpiexec or failures' $(PARALLEL_TESTS)
+		$(BIN)/pytest -k '3-ranks or mpiexec or failures' $(PARALLEL_TESTS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
