@@ -6,9 +6,11 @@ Each rank waits on its own socket, runs the function that it is sent, and answer
 import contextlib
 import io
 import json
+import os
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import traceback
 import warnings
 from dataclasses import dataclass
@@ -22,6 +24,8 @@ from mpisurv.parallel import launch
 MPIEXEC = launch.find_launcher()
 MPISURV = Path(sysconfig.get_path("scripts"), "mpisurv")
 HANG_SECONDS = 120
+# Several jobs share the cores, so no rank may spin while it waits.
+os.environ |= {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1", "OMPI_MCA_mpi_yield_when_idle": "1"}
 
 
 @dataclass
@@ -95,29 +99,35 @@ class Ranks:
                 env=launch.launch_environment(),
                 stdin=subprocess.DEVNULL,
             )
+            listener._listener._socket.settimeout(HANG_SECONDS)  # in case the launcher fails
             links = [listener.accept() for _ in range(self.size)]
         self._links = sorted(links, key=lambda link: link.recv())
 
 
 def mpisurv(*arguments, ranks=None, environment=None):
-    """A command in a process of its own, as a user runs it."""
-    launcher = [MPIEXEC, "-n", str(ranks)] if ranks else []
-    quiet = {"OMPI_MCA_orte_execute_quiet": "1"}  # or Open MPI adds its own account of a non-zero status
-    done = subprocess.run(
-        [*launcher, MPISURV, *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        timeout=HANG_SECONDS,
-        env=launch.launch_environment() | quiet | (environment or {}),
-    )
-    return Run(done.returncode, done.stdout, done.stderr)
+    """A command in a process of its own, as a user runs it. What a launcher says of a failed job is left out."""
+    with tempfile.NamedTemporaryFile("r") as errors:
+        launcher = [MPIEXEC, "-n", str(ranks)] if ranks else []
+        done = subprocess.run(
+            [*launcher, "sh", "-c", 'exec "$@" 2>> "$0"', errors.name, MPISURV, *map(str, arguments)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            text=True,
+            timeout=HANG_SECONDS,
+            env=launch.launch_environment() | (environment or {}),
+        )
+        return Run(done.returncode, done.stdout, _messages(errors.read()))
 
 
 def _command(comm, arguments):
     with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()) as err:
         status = run(arguments)
-    lines = [line for line in err.getvalue().splitlines(keepends=True) if not line.startswith("[")]  # no progress
-    return Run(status, out.getvalue(), "".join(lines))
+    return Run(status, out.getvalue(), _messages(err.getvalue()))
+
+
+def _messages(text):
+    """Without progress bars and the MPI library's own log."""
+    return "".join(line for line in text.splitlines(keepends=True) if not line.startswith("["))
 
 
 def _serve(address):

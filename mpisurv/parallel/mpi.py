@@ -1,6 +1,7 @@
 """The collectives over MPI."""
 
 import math
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -133,7 +134,8 @@ class MpiComm(Comm):
 
 def started_world() -> MpiComm:
     if not MPI.Is_initialized():
-        MPI.Init_thread(MPI.THREAD_FUNNELED)
+        # MPICH gives up its core while it waits only at the highest level, which otherwise just costs locks.
+        MPI.Init_thread(MPI.THREAD_MULTIPLE if "MPIR_CVAR_ENABLE_HEAVY_YIELD" in os.environ else MPI.THREAD_FUNNELED)
     return MpiComm(MPI.COMM_WORLD)
 
 
