@@ -31,6 +31,7 @@ def test_a_fit_under_mpiexec_leaves_whole_results(pbc, tmp_path):
     assert set(files) == {
         "model.h5",
         "summary.json",
+        "report.html",
         "coefficients.csv",
         "coefficients.png",
         "weights.png",

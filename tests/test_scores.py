@@ -112,6 +112,7 @@ def test_score_remembers_how_the_table_was_read(one_or_three, pbc, tmp_path):
     assert found["brier_at_2000"] < found["null_brier"]["2000"]
     assert {path.name for path in (tmp_path / "scores").iterdir()} == {
         "summary.json",
+        "report.html",
         "scores.csv",
         "calibration.csv",
         "calibration.png",

@@ -22,7 +22,7 @@ def doctor(job: Job) -> int:
     from threadpoolctl import threadpool_info
 
     from mpisurv.kernels.compile import cache_folder
-    from mpisurv.report.layout import bullets, sections, table
+    from mpisurv.report.layout import NOTHING, line, table, warning_list
     from mpisurv.report.report import Report
 
     comm, library, launcher = job.comm, launch.library_name(), launch.find_launcher()
@@ -66,12 +66,12 @@ def doctor(job: Job) -> int:
         [name.replace("_", " "), value if isinstance(value, str) else json.dumps(value) if value else "none"]
         for name, value in facts.items()
     )
-    text = sections(
+    blocks = (
         table(["Item", "Found"], lines, left=(0, 1)),
-        bullets("Warnings", warnings),
-        "" if problems else "Nothing is mismatched.",
+        warning_list(warnings),
+        NOTHING if problems else line("Nothing is mismatched."),
     )
-    job.deliver(lambda: Report(text, {**facts, "problems": problems}, warnings))
+    job.deliver(lambda: Report(blocks, {**facts, "problems": problems}, warnings))
     if problems:
         raise InputError(" ".join(problems))
     return Exit.OK

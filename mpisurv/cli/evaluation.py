@@ -9,7 +9,7 @@ from typer import Option
 from mpisurv.cli.job import Job
 from mpisurv.cli.models import usable_model
 from mpisurv.cli.options import Data, Folder, Force, ModelPath, Seed, Strata, split, times
-from mpisurv.errors import Exit, InputError
+from mpisurv.errors import InputError
 from mpisurv.images import ImageOptions
 from mpisurv.schema import TableOptions
 
@@ -83,5 +83,4 @@ def compare(
         options = {"methods": list(chosen), "blocks": rows.sample.blocks if by_block else None}
         with job.resumable(output, lambda: held.identity(rows) | options) as checkpoint:
             result = comparison.compare(rows, chosen, held, labelled, bool(fitters), checkpoint)
-    job.deliver(lambda: comparison_report(result), folder)
-    return Exit.OK if all(each.converged for each in result.standings.values()) else Exit.NOT_CONVERGED
+    return job.deliver(lambda: comparison_report(result), folder)

@@ -14,7 +14,7 @@ from mpisurv import __version__, progress, provenance
 from mpisurv.checkpoint import NO_CHECKPOINT, Checkpoint, open_checkpoint, stopping_on_sigterm
 from mpisurv.cli.images import image_source, image_steps
 from mpisurv.cli.options import table_options
-from mpisurv.errors import Halt, InputError
+from mpisurv.errors import Exit, Halt, InputError
 from mpisurv.output import Output
 from mpisurv.parallel import launch
 
@@ -63,7 +63,9 @@ class Job:
                     f"{path} holds the results of a {other}, which this would spoil. Choose another output."
                 )
         # A study's patterns could match the user's own tables and figures, so it removes none.
-        output = Output(path, force, ("summary.json", *RESULT_FILES[kind].split()), prune=kind != "study")
+        output = Output(
+            path, force, ("summary.json", "report.html", *RESULT_FILES[kind].split()), prune=kind != "study"
+        )
         if not shared:
             return self.reserve(output, inputs)
         if self.comm.is_root:
@@ -96,12 +98,13 @@ class Job:
             raise
         self.spent = checkpoint
 
-    def deliver(self, make_report: Callable[[], "Report"], folder: Output | None = None) -> None:
-        """Rank 0 writes and prints, once every rank has come this far."""
-        self.comm.any(False)
-        if not self.comm.is_root:
-            return
-        seconds, report = self.monitor.seconds(), make_report()
+    def deliver(self, make_report: Callable[[], "Report"], folder: Output | None = None) -> Exit:
+        """Rank 0 writes and prints, once every rank has come this far. All get the exit status. Collective."""
+        report = make_report() if self.comm.is_root else None
+        status = Exit.NOT_CONVERGED if self.comm.any(report is not None and not report.converged) else Exit.OK
+        if report is None:
+            return status
+        seconds = self.monitor.seconds()
         if folder:
             with folder.staged() as draft:
                 report.write(draft, seconds)
@@ -112,6 +115,7 @@ class Job:
                 print(f"warning: {warning}", file=sys.stderr, flush=True)
         saved = f"\n\nResults are in {folder.path}" if folder else ""
         print(report.json(seconds) if self.as_json else report.text + saved, flush=True)
+        return status
 
 
 def _job_options(

@@ -9,7 +9,7 @@ from mpisurv.averaging.methods import Settings
 from mpisurv.cli.job import Job
 from mpisurv.cli.models import candidate_rule
 from mpisurv.cli.options import Candidates, Criterion, Data, Folder, Force, Phi, Strata, split
-from mpisurv.errors import Exit, InputError
+from mpisurv.errors import InputError
 from mpisurv.schema import TableOptions
 
 Average = Annotated[bool, Option("--average", help="Average over candidate models.")]
@@ -38,8 +38,7 @@ def cox(
     settings, folder = regression.CoxSettings(ties, route, averaging), job.result_folder("fit", output, force, data)
     with open_data(data, table, job.comm, uses=("stratum",)) as rows:
         fit = regression.cox(rows, settings)
-    job.deliver(lambda: fit_report(fit), folder)
-    return Exit.OK if fit.model.converged else Exit.NOT_CONVERGED
+    return job.deliver(lambda: fit_report(fit), folder)
 
 
 def aft(
@@ -64,8 +63,7 @@ def aft(
     folder = job.result_folder("fit", output, force, data)
     with open_data(data, table, job.comm) as rows:
         fit = regression.aft(rows, settings)
-    job.deliver(lambda: fit_report(fit), folder)
-    return Exit.OK if fit.model.converged else Exit.NOT_CONVERGED
+    return job.deliver(lambda: fit_report(fit), folder)
 
 
 def sequential(
@@ -92,8 +90,7 @@ def sequential(
     rule, folder = Rule(precision, level, not no_selection, as_published), job.result_folder("fit", output, force, data)
     with open_data(data, replace(table, strata=split(strata)), job.comm, uses=("stratum",)) as rows:
         result = sequential(rows, rule, start)
-    job.deliver(lambda: sequential_report(result), folder)
-    return Exit.OK if result.fit.model.converged else Exit.NOT_CONVERGED
+    return job.deliver(lambda: sequential_report(result), folder)
 
 
 def _averaging(

@@ -9,7 +9,7 @@ from typer import Option
 from mpisurv.averaging.methods import CANDIDATES, METHODS, Rule, Settings
 from mpisurv.cli.job import Job
 from mpisurv.cli.options import Candidates, Criterion, Data, Folder, Force, ModelPath, Phi, times
-from mpisurv.errors import Exit, InputError, listed
+from mpisurv.errors import InputError, listed
 from mpisurv.images import ImageOptions
 from mpisurv.output import Output
 from mpisurv.schema import TableOptions
@@ -44,8 +44,7 @@ def average(
     folder = job.result_folder("fit", output, force, data)
     with open_data(data, table, job.comm, blocks=blocks) as rows:
         fit = pipeline.average(rows, settings)
-    job.deliver(lambda: fit_report(fit), folder)
-    return Exit.OK if fit.model.converged else Exit.NOT_CONVERGED
+    return job.deliver(lambda: fit_report(fit), folder)
 
 
 def predict(

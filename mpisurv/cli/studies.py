@@ -89,6 +89,7 @@ def reproduce(
 ) -> None:
     """Run one of the papers' experiments, with its replications spread over the ranks."""
     from mpisurv.dataset.loading import require_file
+    from mpisurv.report.layout import line
     from mpisurv.report.report import Report
     from mpisurv.studies import distributed, real_data, scalable, sequential, trace
     from mpisurv.studies.study import Plan, study_report
@@ -115,4 +116,6 @@ def reproduce(
         plan = Plan(job.comm, seed, quick, replications, checkpoint, (place - 1, parts))
         findings = real_data.nhanes(plan, data) if data else runs[study](plan)
     finished = f"Part {part} is in {checkpoint.folder}. The same command without --part writes the results."
-    job.deliver(lambda: Report(finished, {"part": part}) if part else study_report(study, findings, plan), folder)
+    job.deliver(
+        lambda: Report([line(finished)], {"part": part}) if part else study_report(study, findings, plan), folder
+    )

@@ -8,7 +8,6 @@ from typer import Option
 from mpisurv.cli.images import with_steps
 from mpisurv.cli.job import Job
 from mpisurv.cli.options import Data, Folder, Force, Seed
-from mpisurv.errors import Exit
 from mpisurv.images import ImageOptions, Preparation
 from mpisurv.schema import TableOptions
 from mpisurv.trace.settings import TraceSettings
@@ -44,5 +43,4 @@ def trace(
         job.resumable(output, lambda: seeded_folds(rows, folds, seed).identity(rows) | asdict(settings)) as checkpoint,
     ):
         result = regression.trace(rows, settings, checkpoint)
-    job.deliver(lambda: trace_report(result), folder)
-    return Exit.OK if result.fit.model.converged else Exit.NOT_CONVERGED
+    return job.deliver(lambda: trace_report(result), folder)

@@ -1,1 +1,1 @@
-"""Text, JSON, CSV and figures, made from results alone."""
+"""Text, HTML, JSON, CSV and figures, made from results alone."""

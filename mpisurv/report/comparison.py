@@ -2,17 +2,21 @@
 
 from dataclasses import asdict
 from functools import partial
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mpisurv.metrics.comparison import Comparison
 from mpisurv.model.fit import Z95
-from mpisurv.report.figures import figure, label_rows, panel_grid, rows_height
+from mpisurv.report.figures import Figures, figure, label_rows, panel_grid, rows_height
 from mpisurv.report.formats import records, sample_keys, write_csv
-from mpisurv.report.layout import bullets, fixed, heading, paragraph, sections, table
-from mpisurv.report.report import Report
-from mpisurv.report.scores import READING, calibration_files, estimate_keys, interval, score_title
+from mpisurv.report.layout import NOTHING, heading, lines, opening, paragraph, signpost, table, warning_list
+from mpisurv.report.numbers import fixed
+from mpisurv.report.report import Files, Report
+from mpisurv.report.scores import READING, draw_calibration, estimate_keys, interval, score_title, write_calibration
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 CAVEAT = (
     "The intervals allow for chance in the held-out rows, but not in the fits. With few events they are too "
@@ -44,19 +48,18 @@ def comparison_report(result: Comparison) -> Report:
         [fold, f"{result.fold_events[at]:,}", *(fixed(each.by_fold["concordance"][at]) for each in standings.values())]
         for at, fold in enumerate(result.folds)
     )
-    text = sections(
-        heading(f"Held-out comparison, leaving out {result.held_out}", result.sample),
+    differences = table(["Score", "Method", "Difference", "95% interval", ""], gaps, (0, 1, 4))
+    blocks = (
+        opening(f"Held-out comparison, leaving out {result.held_out}", result.sample),
+        signpost("Scores"),
         table(["Method", *map(score_title, names)], scores),
         paragraph(f"{READING} {_best(result)}"),
-        f"Differences from {reference}\n"
-        + table(["Score", "Method", "Difference", "95% interval", ""], gaps, (0, 1, 4))
-        if gaps
-        else "",
-        paragraph(CAVEAT) if gaps else "",
-        "Harrell's C at each site\n" + table(["Left out", "Events", *standings], by_site)
+        lines(heading(f"Differences from {reference}"), differences) if gaps else NOTHING,
+        paragraph(CAVEAT) if gaps else NOTHING,
+        lines(heading("Harrell's C at each site"), table(["Left out", "Events", *standings], by_site))
         if result.folds[0].startswith("site")
-        else "",
-        bullets("Warnings", result.warnings),
+        else NOTHING,
+        warning_list(result.warnings),
     )
     document = {
         **sample_keys(result.sample),
@@ -76,7 +79,7 @@ def comparison_report(result: Comparison) -> Report:
             for method, each in standings.items()
         },
     }
-    lines = [
+    rows = [
         {
             "method": method,
             "score": name,
@@ -88,12 +91,16 @@ def comparison_report(result: Comparison) -> Report:
         for method, each in standings.items()
         for name, gap in each.differences.items()
     ]
-    files = calibration_files({labels[method]: each.calibration for method, each in standings.items()})
-    files |= {
-        "comparison.csv": lambda path: write_csv(path, [records(lines)]),
-        "comparison.png": partial(_draw, result, labels),
+    calibration = {labels[method]: each.calibration for method, each in standings.items()}
+    files: Files = {
+        "comparison.csv": partial(write_csv, batches=[records(rows)]),
+        "calibration.csv": partial(write_calibration, calibration),
     }
-    return Report(text, document, result.warnings, files)
+    figures: Figures = {
+        "comparison.png": partial(_draw, result, labels),
+        "calibration.png": partial(draw_calibration, calibration),
+    }
+    return Report(blocks, document, result.warnings, files, figures)
 
 
 def _verdict(name: str, lower: float, upper: float) -> str:
@@ -112,11 +119,12 @@ def _best(result: Comparison) -> str:
     return f"The highest concordance is that of {ranks}, and the lowest {score_title(brier)} that of {predicts}."
 
 
-def _draw(result: Comparison, labels: dict[str, str], path: Path) -> None:
+def _draw(result: Comparison, labels: dict[str, str]) -> "Figure":
     reference, first = next(iter(result.standings.items()))
     names, rows = list(first.scores), np.arange(len(labels))
     title = f"Held-out differences from {reference}, with 95% intervals"
-    with figure(path, title, **panel_grid(len(names), rows_height(len(rows)), 4.8)) as panels:
+    caption = "Beside each method is its own score. An interval that crosses zero shows no clear difference."
+    with figure(title, caption, **panel_grid(len(names), rows_height(len(rows)), 4.8)) as (drawing, panels):
         for axes, name in zip(np.ravel(panels), names, strict=True):
             gaps = [each.differences[name] for each in result.standings.values()]
             axes.axvline(0, color="black", linewidth=0.8)
@@ -127,3 +135,4 @@ def _draw(result: Comparison, labels: dict[str, str], path: Path) -> None:
             )
             axes.locator_params(axis="x", nbins=5)
             axes.set_xlabel(f"{score_title(name)} ({'left' if name.startswith('brier') else 'right'} is better)")
+    return drawing

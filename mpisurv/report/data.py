@@ -11,7 +11,8 @@ from mpisurv.dataset.description import Description
 from mpisurv.dataset.hdf5 import Header
 from mpisurv.errors import counted
 from mpisurv.report.formats import sample_keys
-from mpisurv.report.layout import heading, left_out_lines, number, paragraph, sections, table
+from mpisurv.report.layout import NOTHING, Block, left_out_rows, line, lines, opening, paragraph, table
+from mpisurv.report.numbers import number
 from mpisurv.report.report import Report
 from mpisurv.schema import Schema
 
@@ -21,32 +22,30 @@ def conversion_report(target: Path, files: Mapping[str, Header], by_site: bool) 
     rows = sum(header.rows for header in files.values())
     left_out = dict(sum((Counter(header.left_out) for header in files.values()), Counter[str]()))
     sites = {name: header.rows for name, header in files.items()} if by_site else {}
-    opening = f"Wrote {counted(rows, 'row')} to {target}" + f", in {counted(len(sites), 'site file')}" * by_site + "."
+    wrote = f"Wrote {counted(rows, 'row')} to {target}" + f", in {counted(len(sites), 'site file')}" * by_site + "."
     covariates = paragraph(f"Covariates: {', '.join(first.schema.names) or 'none'}.", rest="  ")
-    text = sections(
-        "\n".join(
-            [
-                opening,
-                *left_out_lines(left_out),
-                *map(paragraph, first.notes),
-                covariates,
-                *baselines(first.schema),
-                *image_lines(first.schema),
-            ]
+    blocks = (
+        lines(
+            line(wrote),
+            left_out_rows(left_out),
+            *map(paragraph, first.notes),
+            covariates,
+            baselines(first.schema),
+            _images(first.schema),
         ),
-        table(["File", "Rows"], ([name, f"{count:,}"] for name, count in sites.items())) if sites else "",
+        table(["File", "Rows"], ([name, f"{count:,}"] for name, count in sites.items())) if sites else NOTHING,
     )
     document = {"output": str(target), "rows": rows, "left_out": left_out, "columns": first.schema.columns}
-    return Report(text, document | ({"sites": sites} if sites else {}))
+    return Report(blocks, document | ({"sites": sites} if sites else {}))
 
 
 def simulation_report(target: Path, header: Header, coefficients: Mapping[str, float], theta: Floats | None) -> Report:
     truth = [[name, number(value)] for name, value in coefficients.items()]
-    text = sections(
-        "\n".join([f"Wrote {counted(header.rows, 'row')} to {target}. {header.notes[0]}", *image_lines(header.schema)]),
+    blocks = (
+        lines(line(f"Wrote {counted(header.rows, 'row')} to {target}. {header.notes[0]}"), _images(header.schema)),
         table(["Term", "True coefficient"], truth if len(truth) <= 12 else [*truth[:10], ["...", ""], truth[-1]])
         if truth
-        else "The true matrix is in the output of --json, and follows from the seed.",
+        else line("The true matrix is in the output of --json, and follows from the seed."),
     )
     document = {
         "output": str(target),
@@ -54,38 +53,38 @@ def simulation_report(target: Path, header: Header, coefficients: Mapping[str, f
         "columns": header.schema.columns,
         "coefficients": coefficients,
     }
-    return Report(text, document if theta is None else {**document, "theta": theta})
+    return Report(blocks, document if theta is None else {**document, "theta": theta})
 
 
-def image_lines(schema: Schema) -> list[str]:
+def _images(schema: Schema) -> Block:
     if schema.image is None:
-        return []
+        return NOTHING
     steps = asdict(schema.image.preparation)
     taken = "; ".join(f"{name} {value}" for name, value in steps.items() if value not in (None, "none"))
-    return [
-        paragraph(f"Images: {' x '.join(map(str, schema.image.shape))}" + f" ({taken})" * bool(taken) + ".", rest="  ")
-    ]
+    return paragraph(
+        f"Images: {' x '.join(map(str, schema.image.shape))}" + f" ({taken})" * bool(taken) + ".", rest="  "
+    )
 
 
 def info_report(found: Description, stored_bytes: int) -> Report:
     columns = found.schema.columns
-    lines = [
+    facts = [
         f"Follow-up in {found.schema.options.time_column!r} runs from {number(found.shortest)} to "
         f"{number(found.longest)}; the time at risk is {number(found.time_at_risk)} in all.",
         f"{counted(len(found.schema.terms), 'covariate')} in {counted(len(columns), 'column')}; "
         f"{_size(stored_bytes)} on disk.",
     ]
     if found.late_entries:
-        lines.append(f"Late entry: {counted(found.late_entries, 'row')}.")
+        facts.append(f"Late entry: {counted(found.late_entries, 'row')}.")
     if found.zero_times:
-        lines.append(f"Zero times: {counted(found.zero_times, 'row')}. A model of log time needs --min-time.")
+        facts.append(f"Zero times: {counted(found.zero_times, 'row')}. A model of log time needs --min-time.")
     ranges = zip(columns, found.least, found.mean, found.greatest, strict=True)
-    text = sections(
-        "\n".join([heading("Survival data", found.sample), *map(paragraph, lines), *image_lines(found.schema)]),
+    blocks = (
+        lines(opening("Survival data", found.sample), *map(paragraph, facts), _images(found.schema)),
         table(["Column", "Least", "Mean", "Greatest"], ([name, *map(number, rest)] for name, *rest in ranges))
         if columns
-        else "",
-        "\n".join(baselines(found.schema)),
+        else NOTHING,
+        baselines(found.schema),
     )
     document: dict[str, Any] = {
         **sample_keys(found.sample),
@@ -99,12 +98,12 @@ def info_report(found: Description, stored_bytes: int) -> Report:
         "late_entries": found.late_entries,
         "bytes": stored_bytes,
     }
-    return Report(text, document)
+    return Report(blocks, document)
 
 
-def baselines(schema: Schema) -> list[str]:
+def baselines(schema: Schema) -> Block:
     named = [f"{term.name} = {term.levels[0]}" for term in schema.terms if term.levels]
-    return [paragraph(f"Baseline levels: {'; '.join(named)}.", rest="  ")] if named else []
+    return paragraph(f"Baseline levels: {'; '.join(named)}.", rest="  ") if named else NOTHING
 
 
 def _size(count: int) -> str:

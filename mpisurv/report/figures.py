@@ -1,20 +1,25 @@
 """The one style of figure."""
 
+import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Figures = dict[str, Callable[[], "Figure"]]  # by file name
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+BLUE, RED, AMBER, GREY = (COLOURS[at] for at in (0, 1, 4, 7))
 STYLE: dict[Any, Any] = {
     "axes.prop_cycle": f"cycler(color={list(COLOURS)})",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
     "axes.axisbelow": True,
-    "grid.color": "#E6E6E6",
     "legend.frameon": False,
     "text.parse_math": False,  # a $ in a column's name is just a $
 }
@@ -22,18 +27,32 @@ STYLE: dict[Any, Any] = {
 
 @contextmanager
 def figure(
-    path: Path, title: str, height: float = 4.5, width: float = 7.5, panels: tuple[int, int] = (1, 1)
-) -> Iterator[Any]:
-    """Axes to draw on, saved to `path` at the end of the block."""
+    title: str, caption: str = "", height: float = 4.5, width: float = 7.5, panels: tuple[int, int] = (1, 1)
+) -> Iterator[tuple["Figure", Any]]:
+    """A figure, whose label is the caption, and its axes. The style holds for what is drawn inside the block."""
     import matplotlib  # slow, so only when a figure is wanted
     from matplotlib.figure import Figure
 
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        drawing = Figure(figsize=(width, height), layout="constrained")
+    with matplotlib.rc_context(STYLE):
+        drawing = Figure(figsize=(width, height), layout="constrained", label=caption)
         drawing.suptitle(title)
-        yield drawing.subplots(*panels)
-        drawing.savefig(path, dpi=150)
+        axes = drawing.subplots(*panels)
+        for each in drawing.axes:
+            each.tick_params(grid_color="#E6E6E6")  # ticks are made late, perhaps outside the block
+        yield drawing, axes
+
+
+def to_png(drawing: "Figure") -> bytes:
+    with warnings.catch_warnings(), io.BytesIO() as file:
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        drawing.savefig(file, format="png", dpi=150)
+        return file.getvalue()
+
+
+def alt_text(drawing: "Figure") -> str:
+    first = drawing.axes[0]
+    named = {"Chart": drawing.get_suptitle(), "Across": first.get_xlabel(), "Up": first.get_ylabel()}
+    return " ".join(f"{name}: {'. '.join(words.splitlines())}." for name, words in named.items() if words)
 
 
 def label_rows(axes: Any, labels: list[str]) -> None:

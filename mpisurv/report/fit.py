@@ -13,8 +13,24 @@ from mpisurv.model.fit import Z95, Average, Fit
 from mpisurv.model.model import Model
 from mpisurv.report import fit_figures
 from mpisurv.report.data import baselines
+from mpisurv.report.figures import Figures
 from mpisurv.report.formats import sample_keys, write_csv
-from mpisurv.report.layout import bullets, chi_square, heading, number, p_value, paragraph, ratio, sections, table
+from mpisurv.report.layout import (
+    NOTHING,
+    Block,
+    alert,
+    bullets,
+    heading,
+    line,
+    lines,
+    opening,
+    paragraph,
+    sections,
+    signpost,
+    table,
+    warning_list,
+)
+from mpisurv.report.numbers import chi_square, number, p_value, ratio
 from mpisurv.report.report import Files, Report
 from mpisurv.schema import INTERCEPT
 
@@ -27,35 +43,40 @@ READINGS = {
 }
 
 
-def fit_report(fit: Fit, outcome: str = "") -> Report:
-    """`outcome` is any text to put before the coefficients."""
+def fit_report(fit: Fit, outcome: Block = NOTHING) -> Report:
+    """`outcome` is anything to put before the coefficients."""
     files: Files = {
         "model.h5": partial(save_model, fit.model),
         "coefficients.csv": lambda path: write_csv(path, [_coefficient_columns(fit)]),
+    }
+    figures: Figures = {
         "coefficients.png": partial(fit_figures.draw_coefficients, fit),
         "kaplan_meier.png": partial(fit_figures.draw_kaplan_meier, fit),
     }
     if fit.average:
-        files["weights.png"] = partial(fit_figures.draw_weights, fit.model, fit.average)
+        figures["weights.png"] = partial(fit_figures.draw_weights, fit.model, fit.average)
     if isinstance(curve := fit.model.curve, HazardCurve):
         files["baseline_hazard.csv"] = partial(_write_baseline, fit.model, curve)
-        files["baseline_hazard.png"] = partial(fit_figures.draw_baseline, fit.model, curve)
+        figures["baseline_hazard.png"] = partial(fit_figures.draw_baseline, fit.model, curve)
     model = fit.model
     reading = f"{READINGS[model.curve.ratio]} The linear predictor estimates {model.target}."
     if fit.average and fit.average.largest_model_standard_errors:
         reading += " Standard errors and intervals belong to the largest model, not to the averaged coefficients."
-    text = sections(
-        heading(fit.title, fit.sample),
-        "" if model.converged else "NOT CONVERGED. The numbers below are not estimates; see the warnings.",
+    blocks = (
+        opening(fit.title, fit.sample),
+        NOTHING
+        if model.converged
+        else alert(line("NOT CONVERGED. The numbers below are not estimates; see the warnings.")),
         outcome,
+        signpost("Estimates"),
         _coefficient_table(fit),
-        "\n".join([paragraph(reading), *baselines(model.schema)]),
+        lines(paragraph(reading), baselines(model.schema)),
         _likelihood(fit),
-        _weights(fit.average) if fit.average else "",
+        _weights(fit.average) if fit.average else NOTHING,
         bullets("Assumed", fit.remarks.assumptions),
-        bullets("Warnings", fit.remarks.warnings),
+        warning_list(fit.remarks.warnings),
     )
-    return Report(text, _document(fit), fit.remarks.warnings, files)
+    return Report(blocks, _document(fit), fit.remarks.warnings, files, figures)
 
 
 def _document(fit: Fit) -> dict[str, Any]:
@@ -98,7 +119,7 @@ def _coefficient_columns(fit: Fit) -> dict[str, Any]:
     return columns
 
 
-def _coefficient_table(fit: Fit) -> str:
+def _coefficient_table(fit: Fit) -> Block:
     def ratios(name: str, *values: float) -> str:
         return "" if name == INTERCEPT or np.isnan(values).any() else " to ".join(map(ratio, values))
 
@@ -121,10 +142,12 @@ def _coefficient_table(fit: Fit) -> str:
         if errors := fit.average.largest_model_standard_errors:
             columns["Std. error"] = [number(error, 3) for error in errors.values()]
             columns[f"Its {kind} ratio, 95%"] = [interval(name, value, errors[name]) for name, value in largest.items()]
-    return table(list(columns), zip(*columns.values(), strict=True)) if coefficients else "There are no covariates."
+    return (
+        table(list(columns), zip(*columns.values(), strict=True)) if coefficients else line("There are no covariates.")
+    )
 
 
-def _likelihood(fit: Fit) -> str:
+def _likelihood(fit: Fit) -> Block:
     details, sentences = fit.remarks.details, []
     if "scale" in details:
         error = details.get("log_scale_standard_error")
@@ -138,21 +161,22 @@ def _likelihood(fit: Fit) -> str:
         [name, number(test.statistic, 3), str(test.df), p_value(test.p)]
         for name, test in (fit.proportional_hazards or {}).items()
     ]
-    proportional = "Tests of proportional hazards (a small p: the hazard ratio changes with time)\n"
+    proportional = heading("Tests of proportional hazards (a small p: the hazard ratio changes with time)")
     return sections(
-        paragraph(" ".join(sentences)), proportional + table(["Term", "Chi-square", "df", "p"], tests) if tests else ""
+        paragraph(" ".join(sentences)),
+        lines(proportional, table(["Term", "Chi-square", "df", "p"], tests)) if tests else NOTHING,
     )
 
 
-def _weights(average: Average) -> str:
+def _weights(average: Average) -> Block:
     shown = average.heaviest(MOST_WEIGHTS)
     rows = [[f"{average.weights[at]:.3f}", label] for at, label in zip(shown, average.labels(shown), strict=True)]
     total = average.weights.sum() if average.count == len(average.weights) else 1.0
     rest = total - average.weights[shown].sum()
-    closing = f"\n  The other {average.count - len(shown):,} add up to {rest:.3f}." if rest >= 0.0005 else ""
+    closing = f"The other {average.count - len(shown):,} add up to {rest:.3f}." if rest >= 0.0005 else ""
     header = "Model" + " (+ adds to the line above)" * any(label.startswith("+ ") for _, label in rows)
-    title = paragraph(f"Weights of the {average.description}")
-    return f"{title}\n{table(['Weight', header], rows, left=(1,))}{closing}"
+    title = heading(f"Weights of the {average.description}")
+    return lines(title, table(["Weight", header], rows, left=(1,)), paragraph(closing, "  "))
 
 
 def _write_baseline(model: Model, curve: HazardCurve, path: Path) -> None:

@@ -1,7 +1,6 @@
 """Figures of a fitted regression."""
 
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,12 +8,15 @@ from mpisurv.arrays import Floats
 from mpisurv.model.curves import HazardCurve
 from mpisurv.model.fit import Z95, Average, Fit
 from mpisurv.model.model import Model
-from mpisurv.report.figures import figure, label_rows, rows_height
+from mpisurv.report.figures import BLUE, GREY, figure, label_rows, rows_height
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 MOST_ROWS, MOST_STRATA = 40, 8
 
 
-def draw_coefficients(fit: Fit, path: Path) -> None:
+def draw_coefficients(fit: Fit) -> "Figure":
     """Ratios for a typical step in each covariate, so that their sizes can be compared."""
     steps, labels = _steps(fit)
     effects, kind, average = fit.model.slopes * steps, fit.model.curve.ratio, fit.average
@@ -25,39 +27,44 @@ def draw_coefficients(fit: Fit, path: Path) -> None:
         return (np.array([named[column] for column in fit.model.schema.columns]) * steps)[shown]
 
     title = f"{kind.title()} ratios" + f": the {MOST_ROWS} strongest of {len(steps):,}" * (len(steps) > MOST_ROWS)
-    with figure(path, _titled(fit.model, title), rows_height(len(shown)) + 0.3) as axes:
+    caption = "A numeric covariate's ratio is for a step of about one standard deviation, so sizes can be compared."
+    with figure(_titled(fit.model, title), caption, rows_height(len(shown)) + 0.3) as (drawing, axes):
         axes.axvline(0, color="black", linewidth=0.8)
         middle = stepped(average.largest_model) if average else effects[shown]
         if errors := average.largest_model_standard_errors if average else fit.standard_errors:
             reach, label = Z95 * stepped(errors), "Largest model's " * bool(average) + "95% interval"
-            axes.hlines(rows, middle - reach, middle + reach, color="C7" if average else "C0", linewidth=1, label=label)
+            axes.hlines(rows, middle - reach, middle + reach, color=GREY if average else BLUE, linewidth=1, label=label)
         if average:
-            axes.plot(middle, rows, "o", color="C7", markerfacecolor="white", markersize=8, label="Largest model")
-        axes.plot(effects[shown], rows, "o", color="C0", markersize=5, label="Averaged" if average else "Estimate")
+            axes.plot(middle, rows, "o", color=GREY, markerfacecolor="white", markersize=8, label="Largest model")
+        axes.plot(effects[shown], rows, "o", color=BLUE, markersize=5, label="Averaged" if average else "Estimate")
         label_rows(axes, [labels[at] for at in shown])
         _ratio_ticks(axes)
         axes.set_xlabel(f"{kind.title()} ratio ({'below' if kind == 'time' else 'above'} 1: the event comes sooner)")
-        axes.figure.legend(loc="outside lower center", ncols=3)
+        drawing.legend(loc="outside lower center", ncols=3)
+    return drawing
 
 
-def draw_weights(model: Model, average: Average, path: Path) -> None:
+def draw_weights(model: Model, average: Average) -> "Figure":
     total = average.count
     shown = np.arange(total) if total <= MOST_ROWS else average.heaviest(MOST_ROWS)
     title = "Weights of the candidates" + f": the {len(shown)} heaviest of {total:,}" * (total > MOST_ROWS)
-    with figure(path, _titled(model, title), rows_height(len(shown))) as axes:
+    caption = "The share of each candidate model in the average."
+    with figure(_titled(model, title), caption, rows_height(len(shown))) as (drawing, axes):
         weights = average.weights[shown]
         bars = axes.barh(np.arange(len(shown)), weights)
         axes.bar_label(bars, [f"{weight:.3f}" if weight >= 0.0005 else "" for weight in weights], padding=3)
         label_rows(axes, average.labels(shown))
         axes.set(xlabel="Weight", xlim=(0, 1.15 * max(weights, default=1.0) or 1.0))
+    return drawing
 
 
-def draw_baseline(model: Model, curve: HazardCurve, path: Path) -> None:
+def draw_baseline(model: Model, curve: HazardCurve) -> "Figure":
     strata = model.schema.strata or ("",)
     title = "Cumulative hazard at the events' mean covariates" + f": the first {MOST_STRATA} strata" * (
         len(strata) > MOST_STRATA
     )
-    with figure(path, _titled(model, title)) as axes:
+    caption = "The steeper the curve, the higher the rate of the event at that time."
+    with figure(_titled(model, title), caption) as (drawing, axes):
         lines = []
         for index in range(min(len(strata), MOST_STRATA)):
             steps = curve.stratum == index
@@ -69,13 +76,16 @@ def draw_baseline(model: Model, curve: HazardCurve, path: Path) -> None:
         axes.set(xlabel=model.schema.options.time_column, ylabel="Cumulative hazard", xlim=(0, None), ylim=(0, None))
         if model.schema.strata:
             axes.legend(lines, strata[:MOST_STRATA], title=", ".join(model.schema.options.strata), loc="upper left")
+    return drawing
 
 
-def draw_kaplan_meier(fit: Fit, path: Path) -> None:
+def draw_kaplan_meier(fit: Fit) -> "Figure":
     time, survival = fit.kaplan_meier
-    with figure(path, f"Kaplan-Meier survival of all {fit.sample.rows:,} rows") as axes:
+    caption = "The share still free of the event, with no model and no covariates."
+    with figure(f"Kaplan-Meier survival of all {fit.sample.rows:,} rows", caption) as (drawing, axes):
         axes.step(np.append(0, time), np.append(1, survival), where="post")
         axes.set(xlabel=fit.model.schema.options.time_column, ylabel="Survival", ylim=(0, 1.02), xlim=(0, None))
+    return drawing
 
 
 def _titled(model: Model, title: str) -> str:

@@ -1,16 +1,21 @@
 """The report on Kaplan-Meier curves."""
 
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mpisurv.model.kaplan_meier import Group, SurvivalCurves
-from mpisurv.report.figures import figure
+from mpisurv.report.figures import COLOURS, Figures, figure
 from mpisurv.report.formats import sample_keys, write_csv
-from mpisurv.report.layout import bullets, chi_square, heading, number, sections, table
-from mpisurv.report.report import Report
+from mpisurv.report.layout import NOTHING, Block, heading, lines, opening, paragraph, signpost, table, warning_list
+from mpisurv.report.numbers import chi_square, number
+from mpisurv.report.report import Files, Report
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def kaplan_meier_report(result: SurvivalCurves) -> Report:
@@ -34,17 +39,19 @@ def kaplan_meier_report(result: SurvivalCurves) -> Report:
     ]
     first = 0 if result.by else 1  # without groups, no column for them
     label, left = result.by or "", (0,) if result.by else ()
-    text = sections(
-        heading("Kaplan-Meier estimate of survival", result.sample),
+    blocks = (
+        opening("Kaplan-Meier estimate of survival", result.sample),
+        signpost("Median survival"),
         table([label, "Rows", "Events", "Median", interval][first:], (row[first:] for row in medians), left),
+        signpost("Survival over time"),
         table(
             [label, "Time", "At risk", "Survival", "Std. error", interval][first:],
             (row[first:] for row in readings),
             left,
         ),
-        "Greenwood's standard errors, with intervals on the log scale. A dash: not reached in follow-up.",
+        paragraph("Greenwood's standard errors, with intervals on the log scale. A dash: not reached in follow-up."),
         _log_rank(result),
-        bullets("Warnings", result.warnings),
+        warning_list(result.warnings),
     )
     document = {
         "method": "kaplan-meier",
@@ -55,22 +62,22 @@ def kaplan_meier_report(result: SurvivalCurves) -> Report:
     }
     if result.log_rank:
         document["log_rank"] = {**result.log_rank.test.to_dict(), "expected": result.log_rank.expected}
-    batches = ({"group": [group.label] * len(group.curve.time), **asdict(group.curve)} for group in result.groups)
-    files = {
-        "kaplan_meier.csv": lambda path: write_csv(path, batches),
-        "kaplan_meier.png": lambda path: _draw(result, path),
-    }
-    return Report(text, document, result.warnings, files)
+    files: Files = {"kaplan_meier.csv": partial(_write, result)}
+    figures: Figures = {"kaplan_meier.png": partial(_draw, result)}
+    return Report(blocks, document, result.warnings, files, figures)
 
 
-def _log_rank(result: SurvivalCurves) -> str:
+def _write(result: SurvivalCurves, path: Path) -> None:
+    write_csv(path, ({"group": [each.label] * len(each.curve.time), **asdict(each.curve)} for each in result.groups))
+
+
+def _log_rank(result: SurvivalCurves) -> Block:
     if result.log_rank is None:
-        return ""
+        return NOTHING
     pairs = zip(result.groups, result.log_rank.expected, strict=True)
     rows = ([group.label, f"{group.curve.events.sum():,}", number(expected)] for group, expected in pairs)
-    return f"Log-rank test of equal survival: {chi_square(result.log_rank.test)}\n" + table(
-        [result.by or "", "Events", "Expected"], rows
-    )
+    title = heading(f"Log-rank test of equal survival: {chi_square(result.log_rank.test)}")
+    return lines(title, table([result.by or "", "Events", "Expected"], rows))
 
 
 def _keys(result: SurvivalCurves, group: Group) -> dict[str, Any]:
@@ -98,19 +105,21 @@ def _between(lower: float, upper: float) -> str:
     return "-" if np.isnan(lower) else f"{number(lower)} to {number(upper)}"
 
 
-def _draw(result: SurvivalCurves, path: Path) -> None:
-    with figure(path, f"Kaplan-Meier survival, with {result.level * 100:g}% band") as axes:
-        lines = []
+def _draw(result: SurvivalCurves) -> "Figure":
+    caption = "The share still free of the event. The band holds at each time, not for the whole curve at once."
+    with figure(f"Kaplan-Meier survival, with {result.level * 100:g}% band", caption) as (drawing, axes):
+        steps = []
         for index, group in enumerate(result.groups):
-            curve = group.curve
+            curve, colour = group.curve, COLOURS[index % len(COLOURS)]
             time, survival, lower, upper = np.c_[[0, 1, 1, 1], [curve.time, curve.survival, curve.lower, curve.upper]]
-            lines += axes.step(
-                time, survival, where="post", color=f"C{index}", linestyle=("-", "--", ":", "-.")[index // 8 % 4]
+            steps += axes.step(
+                time, survival, where="post", color=colour, linestyle=("-", "--", ":", "-.")[index // 8 % 4]
             )
-            axes.fill_between(time, lower, upper, step="post", color=f"C{index}", alpha=0.15, linewidth=0)
+            axes.fill_between(time, lower, upper, step="post", color=colour, alpha=0.15, linewidth=0)
         axes.set(xlabel=result.time_column, ylabel="Survival", ylim=(0, 1.02), xlim=(0, None))
         if result.by:
             labels = [f"{group.label} (n = {group.rows:,})" for group in result.groups]
             axes.legend(
-                lines, labels, title=result.by, loc="upper left", bbox_to_anchor=(1, 1), ncols=1 + len(lines) // 18
+                steps, labels, title=result.by, loc="upper left", bbox_to_anchor=(1, 1), ncols=1 + len(steps) // 18
             )
+    return drawing

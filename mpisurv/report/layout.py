@@ -1,86 +1,121 @@
-"""Plain text: numbers, aligned tables and wrapped lists. It reads the same on a terminal and in a batch log."""
+"""The blocks that reports are made of. Each is laid out twice: as plain text, and as HTML.
 
-import math
+Only this module puts words into HTML, and it escapes them all, so a name from a table is never markup.
+"""
+
+import html
 import textwrap
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from mpisurv.dataset.blocks import Sample
 from mpisurv.errors import counted
-from mpisurv.numerics.chi_square import ChiSquare
 
 WIDTH = 100
 
 
-def number(value: float, digits: int = 4) -> str:
-    """Significant digits, but never 1e+04 for a plain large number. A dash for no value."""
-    if math.isnan(value):
-        return "-"
-    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value + 0.0:.{digits}g}"
+@dataclass(frozen=True)
+class Block:
+    text: str = ""
+    html: str = ""
+    urgent: bool = False  # a page shows it straight after the opening
 
 
-def fixed(value: float, decimals: int = 4, sign: str = "") -> str:
-    return "-" if math.isnan(value) else f"{value:{sign}.{decimals}f}"
+NOTHING = Block()
 
 
-def p_value(p: float) -> str:
-    return "<1e-15" if p < 1e-15 else number(p, 2)
+def line(words: str, tag: str = "p") -> Block:
+    """Never wrapped, so that a path in it can be copied."""
+    return Block(printable(words), _element(tag, words))
 
 
-def chi_square(test: ChiSquare) -> str:
-    return f"chi-square {number(test.statistic)} on {test.df} df, p {'' if test.p < 1e-15 else '= '}{p_value(test.p)}"
+def paragraph(words: str, first: str = "", rest: str = "", tag: str = "p") -> Block:
+    text = textwrap.fill(printable(words), WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
+    return Block(text, _element(tag, words)) if words else NOTHING
 
 
-def ratio(log_ratio: float) -> str:
-    """exp(log_ratio), with the decimals that it takes to tell it from 1."""
-    if not abs(log_ratio) <= 6:
-        return number(math.exp(min(log_ratio, 700)))
-    decimals = min(max(3, 1 - math.floor(math.log10(abs(log_ratio)))), 8) if log_ratio else 3
-    return f"{math.exp(log_ratio):.{decimals}f}"
+def heading(words: str) -> Block:
+    return paragraph(words, tag="h2")
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[int] = (0,)) -> str:
+def signpost(words: str) -> Block:
+    """A heading that only a page needs."""
+    return Block(html=heading(words).html)
+
+
+def bullets(title: str, sentences: Sequence[str]) -> Block:
+    items = lines(*(paragraph(sentence, "  - ", "    ", "li") for sentence in sentences))
+    return lines(heading(title), Block(items.text, f"<ul>{items.html}</ul>")) if sentences else NOTHING
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[int] = (0,)) -> Block:
     """Columns are aligned right, but for those in `left`."""
-    lines = [[printable(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    aligned = [
-        [
-            cell.ljust(width) if at in left else cell.rjust(width)
-            for at, (cell, width) in enumerate(zip(line, widths, strict=True))
-        ]
-        for line in lines
-    ]
-    return "\n".join(("  " + "  ".join(line)).rstrip() for line in aligned)
+    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    aligned = (
+        (cell.ljust(widths[at]) if at in left else cell.rjust(widths[at]) for at, cell in enumerate(row))
+        for row in cells
+    )
 
+    def marked(row: Sequence[str], tag: str) -> str:
+        elements = (_element(tag, cell, ' class="words"' * (at in left)) for at, cell in enumerate(row))
+        return f"<tr>{''.join(elements)}</tr>\n"
 
-def paragraph(text: str, first: str = "", rest: str = "") -> str:
-    return textwrap.fill(printable(text), WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
-
-
-def bullets(title: str, sentences: Sequence[str]) -> str:
-    return "\n".join([title, *(paragraph(sentence, "  - ", "    ") for sentence in sentences)]) if sentences else ""
-
-
-def sections(*texts: str) -> str:
-    return "\n\n".join(filter(None, texts))
-
-
-def printable(text: str) -> str:
-    """A name from a file must not move the cursor or break a line."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
-
-
-def left_out_lines(left_out: dict[str, int]) -> list[str]:
-    reasons = "; ".join(f"{rows:,} {reason}" for reason, rows in left_out.items())
-    return (
-        [paragraph(f"Left out: {counted(sum(left_out.values()), 'row')} ({reasons}).", rest="  ")] if left_out else []
+    head, body = marked(cells[0], "th"), "".join(marked(row, "td") for row in cells[1:])
+    return Block(
+        "\n".join(("  " + "  ".join(row)).rstrip() for row in aligned),
+        f'<div class="scrolls"><table>\n<thead>{head}</thead>\n<tbody>{body}</tbody></table></div>',
     )
 
 
-def heading(title: str, sample: Sample) -> str:
+def picture(source: str, alt: str, caption: str) -> Block:
+    image = f'<img src="{escaped(source)}" alt="{escaped(alt)}">'
+    return Block(html=f"<figure>{image}{_element('figcaption', caption)}</figure>")
+
+
+def alert(block: Block) -> Block:
+    return Block(block.text, f'<div class="alert">{block.html}</div>', urgent=True) if block.text else NOTHING
+
+
+def warning_list(warnings: Sequence[str]) -> Block:
+    return alert(bullets("Warnings", warnings))
+
+
+def lines(*blocks: Block, between: str = "\n") -> Block:
+    return Block(
+        between.join(block.text for block in blocks if block.text),
+        "\n".join(block.html for block in blocks if block.html),
+    )
+
+
+def sections(*blocks: Block) -> Block:
+    return lines(*blocks, between="\n\n")
+
+
+def left_out_rows(left_out: dict[str, int]) -> Block:
+    reasons = "; ".join(f"{rows:,} {reason}" for reason, rows in left_out.items())
+    total = counted(sum(left_out.values()), "row")
+    return paragraph(f"Left out: {total} ({reasons}).", rest="  ") if left_out else NOTHING
+
+
+def opening(title: str, sample: Sample) -> Block:
     counts = (
         f"{counted(sample.rows, 'row')}, {counted(sample.events, 'event')} "
         f"({1 - sample.events / sample.rows:.1%} censored), "
         + f"from {counted(sample.blocks, 'site')}, " * sample.sites
         + f"on {counted(sample.ranks, 'rank')}."
     )
-    return "\n".join([printable(title), counts, *left_out_lines(sample.left_out), *map(paragraph, sample.notes)])
+    return lines(line(title, "h1"), line(counts), left_out_rows(sample.left_out), *map(paragraph, sample.notes))
+
+
+def printable(words: str) -> str:
+    """A name from a file must not move the cursor or break a line."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in words)
+
+
+def escaped(words: str) -> str:
+    return html.escape(words if words.isprintable() else printable(words))
+
+
+def _element(tag: str, words: str, attributes: str = "") -> str:
+    return f"<{tag}{attributes}>{escaped(words)}</{tag}>"

@@ -6,7 +6,8 @@ from pathlib import Path
 from mpisurv.dataset.blocks import Sample
 from mpisurv.errors import counted
 from mpisurv.model.model import Model
-from mpisurv.report.layout import bullets, left_out_lines, number, paragraph, sections
+from mpisurv.report.layout import left_out_rows, line, lines, paragraph, warning_list
+from mpisurv.report.numbers import number
 from mpisurv.report.report import Report
 
 
@@ -21,10 +22,8 @@ def prediction_report(model: Model, sample: Sample, output: Path, at: Mapping[st
         )
     late = [label for label, time in at.items() if time > model.follow_up]
     warnings = [f"Survival at {', '.join(late)} is an extrapolation past {follow_up}."] if late else []
-    opening = f"Wrote predictions for {counted(sample.rows, 'row')} to {output}."
-    text = sections(
-        "\n".join([opening, *left_out_lines(sample.left_out), *map(paragraph, notes)]), bullets("Warnings", warnings)
-    )
+    wrote = line(f"Wrote predictions for {counted(sample.rows, 'row')} to {output}.")
+    blocks = (lines(wrote, left_out_rows(sample.left_out), *map(paragraph, notes)), warning_list(warnings))
     document = {
         "method": model.method,
         "output": str(output),
@@ -32,4 +31,4 @@ def prediction_report(model: Model, sample: Sample, output: Path, at: Mapping[st
         "left_out": sample.left_out,
         "ranks": sample.ranks,
     }
-    return Report(text, document, warnings)
+    return Report(blocks, document, warnings)

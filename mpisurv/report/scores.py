@@ -4,18 +4,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mpisurv.metrics.calibration import CalibrationGroup
 from mpisurv.metrics.estimate import Estimate
 from mpisurv.metrics.scoring import Scores
-from mpisurv.report.figures import figure, panel_grid
+from mpisurv.report.figures import Figures, figure, panel_grid
 from mpisurv.report.formats import records, sample_keys, write_csv
-from mpisurv.report.layout import fixed, heading, paragraph, sections, table
+from mpisurv.report.layout import Block, heading, lines, opening, paragraph, signpost, table
+from mpisurv.report.numbers import fixed
 from mpisurv.report.report import Files, Report
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Calibrations = Mapping[str, Mapping[str, Sequence[CalibrationGroup]]]  # by method, then by time
 READING = (
     "Concordance and AUC run from 0.5 for a coin toss to 1 for a perfect ranking. The Brier score is the mean "
     "squared error of the predicted survival, so lower is better."
@@ -44,8 +49,9 @@ def scores_report(result: Scores) -> Report:
     baselines = "".join(
         f" At {label}, ignoring the covariates would score {fixed(null)}." for label, null in result.null_brier.items()
     )
-    text = sections(
-        heading(f"Scores of the {result.method} model", result.sample),
+    blocks = (
+        opening(f"Scores of the {result.method} model", result.sample),
+        signpost("Scores"),
         table(["Score", "Value", "95% interval"], rows),
         paragraph(f"Pairs: {pairs} in risk. {READING}{baselines}"),
         paragraph(
@@ -54,7 +60,7 @@ def scores_report(result: Scores) -> Report:
             )
         ),
         *(_calibration_table(label, groups) for label, groups in result.calibration.items()),
-        "On the rows that a model was fitted to, scores flatter it. `mpisurv compare` holds rows out.",
+        paragraph("On the rows that a model was fitted to, scores flatter it. `mpisurv compare` holds rows out."),
     )
     document = {
         "method": result.method,
@@ -66,25 +72,26 @@ def scores_report(result: Scores) -> Report:
         "null_brier": result.null_brier,
         "calibration": {label: list(map(asdict, groups)) for label, groups in result.calibration.items()},
     }
-    files = calibration_files({result.method: result.calibration}) if result.calibration else {}
-    lines = [{"score": name, **asdict(each)} for name, each in result.estimates.items()]
-    return Report(text, document, files=files | {"scores.csv": lambda path: write_csv(path, [records(lines)])})
+    estimates = records([{"score": name, **asdict(each)} for name, each in result.estimates.items()])
+    files: Files = {"scores.csv": partial(write_csv, batches=[estimates])}
+    figures: Figures = {}
+    if result.calibration:
+        files["calibration.csv"] = partial(write_calibration, {result.method: result.calibration})
+        figures["calibration.png"] = partial(draw_calibration, {result.method: result.calibration})
+    return Report(blocks, document, files=files, figures=figures)
 
 
-def calibration_files(methods: Mapping[str, Mapping[str, Sequence[CalibrationGroup]]]) -> Files:
-    lines = [
+def write_calibration(methods: Calibrations, path: Path) -> None:
+    rows = [
         {"method": method, "time": float(label), **asdict(group)}
         for method, times in methods.items()
         for label, groups in times.items()
         for group in groups
     ]
-    return {
-        "calibration.csv": lambda path: write_csv(path, [records(lines)]),
-        "calibration.png": partial(_draw, methods),
-    }
+    write_csv(path, [records(rows)])
 
 
-def _calibration_table(label: str, groups: Sequence[CalibrationGroup]) -> str:
+def _calibration_table(label: str, groups: Sequence[CalibrationGroup]) -> Block:
     rows = (
         [
             f"{group.rows:,}",
@@ -94,16 +101,17 @@ def _calibration_table(label: str, groups: Sequence[CalibrationGroup]) -> str:
         ]
         for group in groups
     )
-    return f"Calibration: survival at {label}\n" + table(
-        ["Rows", "Predicted", "Observed", "95% interval"], rows, left=()
+    return lines(
+        heading(f"Calibration: survival at {label}"),
+        table(["Rows", "Predicted", "Observed", "95% interval"], rows, left=()),
     )
 
 
-def _draw(methods: Mapping[str, Mapping[str, Sequence[CalibrationGroup]]], path: Path) -> None:
+def draw_calibration(methods: Calibrations) -> "Figure":
     labels = list(next(iter(methods.values())))
-    with figure(
-        path, "Calibration: Kaplan-Meier against predicted survival", **panel_grid(len(labels), 4.8, 5.2)
-    ) as panels:
+    title = "Calibration: Kaplan-Meier against predicted survival"
+    caption = "Rows are grouped by their prediction. The groups of a well calibrated model lie on the dashed line."
+    with figure(title, caption, **panel_grid(len(labels), 4.8, 5.2)) as (drawing, panels):
         for axes in np.ravel(panels)[len(labels) :]:
             axes.set_visible(False)
         for axes, label in zip(np.ravel(panels), labels, strict=False):
@@ -124,3 +132,4 @@ def _draw(methods: Mapping[str, Mapping[str, Sequence[CalibrationGroup]]], path:
                 xlabel=f"Predicted survival at {label}", ylabel="Observed, with 95% interval", xlim=limits, ylim=limits
             )
         np.ravel(panels)[0].legend(loc="upper left")
+    return drawing

@@ -2,16 +2,20 @@
 
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mpisurv.cox.sequential import Sequential
-from mpisurv.report.figures import figure, log_scale
+from mpisurv.report.figures import AMBER, RED, Figures, figure, log_scale
 from mpisurv.report.fit import fit_report
 from mpisurv.report.formats import Columns, write_csv
-from mpisurv.report.layout import number, paragraph, sections, table
-from mpisurv.report.report import Report
+from mpisurv.report.layout import NOTHING, paragraph, sections, signpost, table
+from mpisurv.report.numbers import number
+from mpisurv.report.report import Files, Report
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def sequential_report(result: Sequential) -> Report:
@@ -33,7 +37,9 @@ def sequential_report(result: Sequential) -> Report:
         for name, value, half in zip(selected, centre, reach, strict=True)
     )
     outcome = sections(
-        paragraph(ending + about_set * bool(selected)), table(["Selected", "From", "To"], spans) if selected else ""
+        signpost("Stopping"),
+        paragraph(ending + about_set * bool(selected)),
+        table(["Selected", "From", "To"], spans) if selected else NOTHING,
     )
     report = fit_report(result.fit, outcome)
     document = {
@@ -57,20 +63,22 @@ def sequential_report(result: Sequential) -> Report:
         "selected": [int(look.selected.sum()) for look in result.looks],
         "settled": [int(look.settled) for look in result.looks],
     }
-    files = {"precision.csv": partial(write_csv, batches=[path]), "precision.png": partial(_draw, result)}
-    return replace(report, document=document, files={**report.files, **files})
+    files: Files = {**report.files, "precision.csv": partial(write_csv, batches=[path])}
+    figures: Figures = {"precision.png": partial(_draw, result), **report.figures}
+    return replace(report, document=document, files=files, figures=figures)
 
 
-def _draw(result: Sequential, path: Path) -> None:
+def _draw(result: Sequential) -> "Figure":
     looks, precision = result.looks, result.rule.precision
     subjects, axis = np.array([look.subjects for look in looks]), np.array([look.semi_axis for look in looks])
     unsettled = np.array([not look.settled for look in looks], bool)
-    with figure(path, "Precision against sample size", height=5.5, panels=(2, 1)) as (upper, lower):
+    caption = "Above, the size of the confidence set at each look. Below, how many coefficients were selected."
+    with figure("Precision against sample size", caption, height=5.5, panels=(2, 1)) as (drawing, (upper, lower)):
         upper.get_gridspec().set_height_ratios([3, 1])
         lower.sharex(upper)
         upper.plot(subjects, axis, label="Longest semi-axis")
-        upper.plot(subjects[unsettled], axis[unsettled], ".", color="C4", markersize=3, label="Selection not yet firm")
-        upper.axhline(precision, color="C1", linestyle="--", label=f"Wanted: {precision:g}")
+        upper.plot(subjects[unsettled], axis[unsettled], ".", color=AMBER, markersize=3, label="Selection not yet firm")
+        upper.axhline(precision, color=RED, linestyle="--", label=f"Wanted: {precision:g}")
         if result.status == "stopped":
             upper.plot(subjects[-1], axis[-1], "o", color="black", label=f"Stopped at {subjects[-1]:,}")
         log_scale(upper, "y")
@@ -79,3 +87,4 @@ def _draw(result: Sequential, path: Path) -> None:
         lower.step(subjects, [look.selected.sum() for look in looks], where="post")
         lower.locator_params(axis="y", integer=True)
         lower.set(xlabel="Subjects", ylabel="Selected", ylim=(-0.3, len(result.estimate.selected) + 0.3))
+    return drawing

@@ -3,20 +3,24 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mpisurv.arrays import Floats
 from mpisurv.dataset.image_preparation import matrix_affine
 from mpisurv.images import ImageLayout
-from mpisurv.report.figures import figure, log_scale
+from mpisurv.report.figures import RED, Figures, figure, log_scale
 from mpisurv.report.fit import fit_report
 from mpisurv.report.formats import write_csv
-from mpisurv.report.layout import fixed, number, paragraph, sections, table
+from mpisurv.report.layout import heading, paragraph, sections, table
+from mpisurv.report.numbers import fixed, number
 from mpisurv.report.report import Files, Report
 from mpisurv.report.scores import interval
 from mpisurv.trace.regression import TraceFit
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 ENDS = (("left", "right"), ("posterior", "anterior"), ("inferior", "superior"))
 
@@ -45,9 +49,11 @@ def trace_report(result: TraceFit) -> Report:
         else "The map is zero."
     )
     outcome = sections(
-        "VERDICT: the images improve the prediction of held-out subjects."
-        if verdict.images_help
-        else "VERDICT: the images add nothing that held-out subjects confirm.",
+        heading(
+            "VERDICT: the images improve the prediction of held-out subjects."
+            if verdict.images_help
+            else "VERDICT: the images add nothing that held-out subjects confirm."
+        ),
         table(["Held-out score", "With images", "Without", "Difference", "95% interval"], rows),
         paragraph(f"lambda is {number(strength)}, {how}. {about_map}"),
     )
@@ -72,18 +78,18 @@ def trace_report(result: TraceFit) -> Report:
     files: Files = {
         "theta.csv": partial(np.savetxt, X=theta, delimiter=",", fmt="%.17g"),
         "cross_validation.csv": partial(write_csv, batches=[curve]),
-        "cross_validation.png": partial(_draw_validation, result),
-        "heat_map.png": partial(_draw_map, result, False),
-        "heat_map_overlay.png": partial(_draw_map, result, True),
     }
     if layout and layout.affine:
         files["theta.nii.gz"] = partial(_write_nifti, theta, layout)
-    files |= {
-        name: writer
-        for name, writer in report.files.items()
-        if name != "coefficients.png" or result.fit.model.schema.terms
+    figures: Figures = {
+        "heat_map.png": partial(_draw_map, result, False),
+        "heat_map_overlay.png": partial(_draw_map, result, True),
+        "cross_validation.png": partial(_draw_validation, result),
+        **report.figures,
     }
-    return replace(report, document=document, files=files)
+    if not result.fit.model.schema.terms:
+        del figures["coefficients.png"]
+    return replace(report, document=document, files=report.files | files, figures=figures)
 
 
 def _paired_errors(result: TraceFit) -> Floats:
@@ -91,9 +97,10 @@ def _paired_errors(result: TraceFit) -> Floats:
     return np.std(result.losses - result.losses[:, [result.chosen]], axis=0, ddof=1) / np.sqrt(len(result.losses))
 
 
-def _draw_validation(result: TraceFit, path: Path) -> None:
+def _draw_validation(result: TraceFit) -> "Figure":
     losses, penalties = result.losses.mean(axis=0), result.penalties
-    with figure(path, "Cross-validation") as axes:
+    caption = "A larger lambda gives a simpler map. The images help where the curve lies below the dashed line."
+    with figure("Cross-validation", caption) as (drawing, axes):
         axes.errorbar(
             penalties[1:],
             losses[1:],
@@ -102,15 +109,16 @@ def _draw_validation(result: TraceFit, path: Path) -> None:
             markersize=4,
             label="With images, and the error of its gap to the chosen",
         )
-        axes.axhline(losses[0], color="C1", linestyle="--", label="Without images")
+        axes.axhline(losses[0], color=RED, linestyle="--", label="Without images")
         if result.chosen:
             axes.axvline(penalties[result.chosen], color="black", linewidth=0.8, label="Chosen")
         log_scale(axes, "x")
         axes.set(xlabel="lambda", ylabel="Held-out Gehan loss (lower is better)")
-        axes.figure.legend(loc="outside lower center", ncols=3)
+        drawing.legend(loc="outside lower center", ncols=3)
+    return drawing
 
 
-def _draw_map(result: TraceFit, overlay: bool, path: Path) -> None:
+def _draw_map(result: TraceFit, overlay: bool) -> "Figure":
     layout = result.fit.model.schema.image
     (theta, background), view, labels = _oriented(np.array([result.theta, result.mean_image]), layout)
     limit = np.abs(theta).max() or 1.0
@@ -118,10 +126,10 @@ def _draw_map(result: TraceFit, overlay: bool, path: Path) -> None:
     caution = "" if result.verdict.images_help else "\nNot confirmed by held-out subjects: do not interpret"
     shape = theta.shape[0] / theta.shape[1] * view.pop("aspect")
     with figure(
-        path,
         title + caution + "\nNOT CONVERGED" * (not result.fit.model.converged),
+        "A brighter pixel goes with a sooner event where the map is red, and a later one where it is blue.",
         height=1.6 + 5 * min(max(shape, 0.35), 1.2),
-    ) as axes:
+    ) as (drawing, axes):
         axes.grid(visible=False)
         axes.set_box_aspect(min(max(shape, 0.1), 10))
         if overlay:
@@ -130,8 +138,9 @@ def _draw_map(result: TraceFit, overlay: bool, path: Path) -> None:
         image = axes.imshow(
             theta, cmap="RdBu", vmin=-limit, vmax=limit, alpha=opacity, aspect="auto", interpolation="nearest", **view
         )
-        axes.figure.colorbar(image, label="Red: brighter means sooner. Blue: later.", shrink=0.9)
+        drawing.colorbar(image, label="Red: brighter means sooner. Blue: later.", shrink=0.9)
         axes.set(xlabel=labels[0], ylabel=labels[1])
+    return drawing
 
 
 def _oriented(matrices: Floats, layout: ImageLayout | None) -> tuple[Floats, dict[str, Any], list[str]]:

@@ -1,16 +1,18 @@
 """The two kinds of figure that studies draw, each with a panel for every setting."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mpisurv.report.figures import figure, label_rows, log_scale, panel_grid, rows_height
 from mpisurv.studies.study import Record, grouped
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 
 def draw_lines(
-    path: Path,
     lines: Sequence[Record],
     title: str,
     x: str,
@@ -18,10 +20,10 @@ def draw_lines(
     panels: Sequence[str] = (),
     series: str = "method",
     log: str = "",
-) -> None:
+) -> "Figure":
     """`y` against `x`, a line for each of the series. `log` names the axes with a log scale, such as "xy"."""
     groups = grouped(lines, *panels)
-    with figure(path, title, **panel_grid(len(groups), 4.2, 5.0 if len(groups) > 1 else 7.5)) as charts:
+    with figure(title, **panel_grid(len(groups), 4.2, 5.0 if len(groups) > 1 else 7.5)) as (drawing, charts):
         for axes, (setting, group) in zip(np.ravel(charts), groups.items(), strict=False):
             for index, ((name,), points) in enumerate(grouped(group, series).items()):
                 style = {"marker": "os^vD<>p"[index % 8], "linestyle": ("-", "--")[index // 8 % 2], "markersize": 4}
@@ -32,17 +34,17 @@ def draw_lines(
             if len(ticks := sorted({line[x] for line in group})) <= 10:
                 axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
                 axes.set_xticks([], minor=True)
-        axes.figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+        drawing.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    return drawing
 
 
-def draw_boxes(
-    path: Path, found: Sequence[Record], title: str, value: str, panels: Sequence[str], log: bool = False
-) -> None:
+def draw_boxes(found: Sequence[Record], title: str, value: str, panels: Sequence[str], log: bool = False) -> "Figure":
     """The spread of `value` over replications, a box for each method."""
     groups = grouped(found, *panels)
-    with figure(
-        path, title, **panel_grid(len(groups), rows_height(len(grouped(found, "method"))) - 0.4, 5.2)
-    ) as charts:
+    with figure(title, **panel_grid(len(groups), rows_height(len(grouped(found, "method"))) - 0.4, 5.2)) as (
+        drawing,
+        charts,
+    ):
         for axes, (setting, group) in zip(np.ravel(charts), groups.items(), strict=False):
             methods = grouped(group, "method")
             values = [[record[value] for record in records] for records in methods.values()]
@@ -51,6 +53,7 @@ def draw_boxes(
             axes.set(title=_named(panels, setting), xlabel=value)
             if log:
                 log_scale(axes, "x")
+    return drawing
 
 
 def _named(keys: Sequence[str], values: Sequence[object]) -> str:

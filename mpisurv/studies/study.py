@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,11 @@ import numpy as np
 from mpisurv import progress
 from mpisurv.checkpoint import NO_CHECKPOINT, Checkpoint, Codec
 from mpisurv.parallel.comm import Comm
+from mpisurv.report import layout
+from mpisurv.report.figures import Figures
 from mpisurv.report.formats import records, write_csv
-from mpisurv.report.layout import number, paragraph, sections, table
+from mpisurv.report.layout import Block
+from mpisurv.report.numbers import number
 from mpisurv.report.report import Files, Report
 
 Record = dict[str, Any]
@@ -66,7 +68,7 @@ class Table:
 class Findings:
     title: str
     tables: list[Table]
-    figures: dict[str, Callable[[Path], None]] = field(default_factory=dict)
+    figures: Figures = field(default_factory=dict)
 
 
 def grouped(found: Sequence[Record], *keys: str) -> dict[tuple[Any, ...], list[Record]]:
@@ -102,19 +104,23 @@ def study_report(study: str, findings: Findings, plan: Plan) -> Report:
     def cell(value: Any) -> str:
         return number(value, 3) if isinstance(value, float) else str(value)
 
-    def shown(each: Table) -> str:
+    def shown(each: Table) -> Block:
         columns = records(each.lines)
         left = [at for at, values in enumerate(columns.values()) if isinstance(values[0], str)]
         lines = ([cell(value) for value in line] for line in zip(*columns.values(), strict=True))
-        return f"{paragraph(each.caption)}\n{table(list(columns), lines, left)}"
+        return layout.lines(layout.heading(each.caption), layout.table(list(columns), lines, left))
 
     warnings = ["This was a --quick run. It shows that the study works, and its numbers mean little."] * plan.quick
-    files: Files = {f"figure-{name}.png": draw for name, draw in findings.figures.items()}
-    files |= {f"table-{each.name}.csv": partial(write_csv, batches=[records(each.lines)]) for each in findings.tables}
+    figures = {f"figure-{name}.png": draw for name, draw in findings.figures.items()}
+    files: Files = {
+        f"table-{each.name}.csv": partial(write_csv, batches=[records(each.lines)]) for each in findings.tables
+    }
     document = {
         "study": study,
         "seed": plan.seed,
         "ranks": plan.comm.size,
         "tables": {each.name: each.lines for each in findings.tables},
     }
-    return Report(sections(findings.title, *map(shown, findings.tables), *warnings), document, warnings, files)
+    alerts = (layout.alert(layout.paragraph(warning)) for warning in warnings)
+    blocks = (layout.line(findings.title, "h1"), *map(shown, findings.tables), *alerts)
+    return Report(blocks, document, warnings, files, figures)
