@@ -22,6 +22,10 @@ MAX_CELLS = 5_000_000
 LOOKS_PER_ROUND = 32  # on each rank
 
 
+class TooEarly(InputError):
+    """Nothing can be estimated from these subjects, though more of them may change that."""
+
+
 @dataclass(frozen=True)
 class Sequential:
     fit: Fit  # on the subjects taken
@@ -33,17 +37,24 @@ class Sequential:
     estimate: Estimate
 
 
-def sequential(blocks: Blocks, rule: Rule, start: int | None = None) -> Sequential:
-    """Collective. The rule is not monotone, so no size is skipped: ranks take turns, and the least that stops wins."""
+def sequential(blocks: Blocks, rule: Rule, start: int | None = None, earlier: Sequential | None = None) -> Sequential:
+    """Collective. The rule is not monotone, so no size is skipped: ranks take turns, and the least that stops wins.
+
+    `earlier` is a result on the first of these rows that did not stop. Its looks need not be taken again.
+    """
     comm, columns, available = blocks.comm, blocks.schema.columns, blocks.sample.rows
     if not columns:
         raise InputError("Sequential estimation needs at least one covariate.")
     start = 5 * len(columns) if start is None else start
     last = min(available, MAX_SUBJECTS, MAX_CELLS // len(columns))
-    centre, scale = standardisation(blocks)
     with progress.stage("gathering"):
         early = blocks.select(np.arange(len(blocks)) + comm.before(len(blocks), "sum") < last)
         _require_one_row_each(early)
+    try:
+        centre, scale = standardisation(blocks)
+    except InputError as error:
+        raise TooEarly(str(error)) from error
+    with progress.stage("gathering"):
         early = early.gathered()
         subjects = Subjects.of(
             np.vstack([tile for _, tile in early.tiles()]), early.outcomes, early.strata, centre, scale
@@ -53,7 +64,7 @@ def sequential(blocks: Blocks, rule: Rule, start: int | None = None) -> Sequenti
         try:
             require_informative(blocks.schema, early.sample.events, at_zero)
         except InputError as error:
-            raise InputError(f"In the first {last:,} subjects: {error}") from error
+            raise TooEarly(f"In the first {last:,} subjects: {error}") from error
         final = comm.broadcast(subjects.look(last, subjects.fit(last), rule))
     if last < available and (start > last or not rule.stops(final)):
         more = _more_needed(final, rule, start)
@@ -64,9 +75,10 @@ def sequential(blocks: Blocks, rule: Rule, start: int | None = None) -> Sequenti
         )
         raise InputError(f"The limit here is {last:,} subjects, and {why}. To fit all the rows, use `mpisurv cox`.")
 
-    looks: list[Look] = []
+    same = earlier and (earlier.rule, earlier.fit.model.schema.terms) == (rule, blocks.schema.terms)
+    looks = list(earlier.looks) if same and earlier and earlier.looks and earlier.looks[0].subjects == start else []
     with progress.stage("looking"):
-        for first in range(start, last + 1, LOOKS_PER_ROUND * comm.size):
+        for first in range(start + len(looks), last + 1, LOOKS_PER_ROUND * comm.size):
             counts = range(first + comm.rank, min(first + LOOKS_PER_ROUND * comm.size, last + 1), comm.size)
             found = comm.collect([subjects.look(count, subjects.fit(count), rule) for count in counts])
             looks += sorted((look for some in found for look in some), key=lambda look: look.subjects)

@@ -77,7 +77,6 @@ class Subjects:
     x: Floats  # centred, in the order of the records
     records: Records
     scale: Floats
-    efron: bool = True
     _warm: Floats | None = field(default=None, repr=False)
 
     @classmethod
@@ -88,7 +87,7 @@ class Subjects:
 
     def first(self, count: int, columns: Bools | slice = slice(None)) -> SortedRows:
         arrived = np.flatnonzero(self.records.row < count)
-        return SortedRows.of(np.ascontiguousarray(self.x[arrived][:, columns]), self.records[arrived], self.efron)
+        return SortedRows.of(np.ascontiguousarray(self.x[arrived][:, columns]), self.records[arrived], efron=True)
 
     def fit(self, count: int) -> Maximum[Scaled]:
         """Of all variables: from the last fit that converged or, failing that, from zero."""

@@ -1,0 +1,226 @@
+"""What every class shares: the table options, the ranks, scikit-learn's protocols, and showing a result."""
+
+import sys
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, clone
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+
+from mpisurv import progress
+from mpisurv.arrays import Floats
+from mpisurv.dataset.blocks import Blocks
+from mpisurv.errors import InputError, listed
+from mpisurv.estimators import reading, saving
+from mpisurv.estimators.columns import label
+from mpisurv.estimators.frames import Frame
+from mpisurv.estimators.wording import rewording
+from mpisurv.parallel.comm import SERIAL, Comm
+from mpisurv.report.figures import to_png
+from mpisurv.report.report import Report
+from mpisurv.schema import TableOptions
+
+if TYPE_CHECKING:
+    from mpisurv.report.figures import Figure  # type: ignore[attr-defined]
+
+Names = Sequence[str | int] | str | int  # of columns, or their positions from 0
+LEFT_BEHIND = "left behind"  # stands for the communicator in a pickle
+
+
+class FitWarning(UserWarning):
+    """A fit's own doubt about its result, as in its summary."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Estimator(BaseEstimator):  # type: ignore[misc]
+    """The fields are the parameters. All that a fit learns is kept under names that start with an underscore."""
+
+    time: str | None = None
+    event: str | None = None
+    event_value: Any = None
+    entry: str | None = None
+    categorical: Names = ()
+    baseline: Mapping[str, Any] | None = None
+    missing_level: Names = ()
+    drop_missing: bool = False
+    min_time: float | None = None
+    comm: Any = None
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit to the covariates X and the outcomes y. With `comm`, every rank calls it with its own rows."""
+        self._forget()
+        with self._working() as comm, progress.watched(progress.Monitor()) as monitor:
+            x, outcomes = self._frames(X, y)
+            self._learn(x, outcomes, comm)
+            self._note_input(x.agreed(comm), monitor.seconds())
+        self._warn()
+        return self
+
+    def summary(self) -> Report:
+        """What the command line prints. Its `document` holds the numbers of summary.json."""
+        self._require_fitted()
+        return self._report()
+
+    def plot(self, figure: str | None = None) -> "Figure":
+        """One of the figures of the result folder, by its name without .png. The default is the first."""
+        figures = {Path(name).stem: draw for name, draw in self.summary().figures.items()}
+        if not figures:
+            raise InputError("A model file holds no figures. They are in the result folder of its fit.")
+        if figure is not None and figure not in figures:
+            raise InputError(f"This fit has the figures {listed(figures)}, and not {figure!r}.")
+        return showable(figures[figure or next(iter(figures))]())
+
+    def save(self, path: str | PathLike[str], force: bool = False) -> None:
+        """Write the model file if `path` ends in .h5, and otherwise the result folder, with report.html."""
+        self._require_fitted()
+        with rewording():
+            writes_folder = self.comm in (None, LEFT_BEHIND) or self.comm.rank == 0
+            saving.save(self._report(), self._seconds, Path(path).expanduser(), force, writes_folder)
+
+    # What a class fills in.
+
+    def _fit(self, rows: Blocks) -> Any:
+        """The result, as the command line gets it. Collective."""
+        raise NotImplementedError
+
+    def _report(self) -> Report:
+        raise NotImplementedError
+
+    def _frames(self, X: Any, y: Any) -> tuple[Frame, Frame]:
+        return Frame.of(X, "X"), Frame.of(y, "y")
+
+    def _learn(self, x: Frame, y: Frame, comm: Comm) -> None:
+        self._result = self._fit(self._read(x, y, comm))
+
+    def _options(self) -> dict[str, Any]:
+        """Table options beyond those that every class has."""
+        return {}
+
+    # Reading.
+
+    def _read(self, x: Frame, y: Frame, comm: Comm, images: bool = False) -> Blocks:
+        options = TableOptions(
+            time=self.time,
+            event=self.event,
+            event_value=None if self.event_value is None else label(self.event_value),
+            entry=self.entry,
+            baseline=tuple(f"{name}={label(level)}" for name, level in (self.baseline or {}).items()),
+            missing_level=as_tuple(self.missing_level),
+            drop_missing=bool(self.drop_missing),
+            min_time=None if self.min_time is None else float(self.min_time),
+            **{"categorical": as_tuple(self.categorical), **self._options()},
+        )
+        with progress.stage("reading"):
+            return reading.for_fitting(x, y, options, comm, images)
+
+    def _note_input(self, x: Frame, seconds: dict[str, float]) -> None:
+        self._inputs, self._seconds = x.names, seconds
+        self.n_features_in_ = len(x.names)
+        if not x.unnamed:
+            self.feature_names_in_ = np.array(x.names, object)
+
+    def _as_fitted(self, x: Frame) -> Frame:
+        """Columns go by name. Only where either side has no names do they go by position."""
+        inputs, named = self._inputs, hasattr(self, "feature_names_in_")
+        if not (x.rows and x.names and inputs) or (not x.unnamed and (named or set(inputs) <= set(x.names))):
+            return x
+        if len(x.names) != len(inputs):
+            raise InputError(f"X must have {len(inputs)} columns, {listed(inputs)}, and it has {len(x.names)}.")
+        if x.names != inputs:
+            warnings.warn(f"The columns of X are taken by position, as {listed(inputs)}.", FitWarning, stacklevel=4)
+        return replace(x, cells=dict(zip(inputs, x.cells.values(), strict=True)))
+
+    # Ranks.
+
+    @contextmanager
+    def _working(self, fitting: bool = True) -> Iterator[Comm]:
+        """The ranks, once they are shown to be doing the same thing. Collective."""
+        if fitting and self.comm == LEFT_BEHIND:
+            raise InputError(
+                "A pickle cannot carry `comm`, so other processes, as with n_jobs, cannot use it. Call "
+                "set_params(comm=...) with a communicator, or with None to fit this process's rows alone."
+            )
+        with rewording(), _ranks(self.comm) as comm:
+            mine = {"class": type(self).__name__} | {name: repr(value) for name, value in self._settings().items()}
+            first = comm.broadcast(mine)
+            if differing := [name for name in mine if mine[name] != first.get(name)]:
+                raise InputError(f"Ranks 0 and {comm.rank} differ in {listed(differing)}. All must fit the same model.")
+            yield comm
+
+    def _settings(self) -> dict[str, Any]:
+        return {name: value for name, value in self.get_params(deep=False).items() if name != "comm"}
+
+    # The state of being fitted.
+
+    def _forget(self) -> None:
+        """So that a fit that fails leaves no earlier result to be taken for its own."""
+        for name in ("_result", "_arrived", "n_features_in_", "feature_names_in_"):
+            self.__dict__.pop(name, None)
+
+    def _require_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call `fit` first.")
+
+    def _warn(self) -> None:
+        report = self._report()
+        for index, warning in enumerate(report.warnings):
+            warnings.warn(warning, FitWarning if index or report.converged else ConvergenceWarning, stacklevel=3)
+
+    # The protocols of scikit-learn, pickle and Jupyter.
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_result" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = tags.input_tags.categorical = tags.input_tags.string = True
+        return tags
+
+    def __sklearn_clone__(self) -> Self:
+        """A clone works on the same ranks."""
+        return type(self)(**clone(self._settings(), safe=False), comm=self.comm)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle opens where there is no MPI."""
+        return {**super().__getstate__(), "comm": None if self.comm is None else LEFT_BEHIND}
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        if not self.__sklearn_is_fitted__():
+            return super()._repr_mimebundle_(**options)
+        report = self._report()
+        return {"text/plain": report.text, "text/html": report._repr_html_()}
+
+
+def _ranks(given: Any) -> AbstractContextManager[Comm]:
+    if given in (None, LEFT_BEHIND):
+        return nullcontext(SERIAL)
+    if "mpi4py.MPI" not in sys.modules:  # importing it would start MPI
+        raise InputError(f"`comm` must be a communicator of mpi4py, such as MPI.COMM_WORLD, not {given!r}.")
+    from mpisurv.parallel.borrowed import borrowed
+
+    return borrowed(given)
+
+
+def as_times(given: ArrayLike) -> Floats:
+    times = np.atleast_1d(given)
+    if times.ndim > 1 or times.dtype.kind not in "fiu" or not ((times >= 0) & (times < np.inf)).all():
+        raise InputError("The times must be a number or a list of them: finite, not negative, and in the unit of y.")
+    return times.astype(float)
+
+
+def as_tuple(names: Names | None) -> tuple[Any, ...]:
+    return () if names is None else (names,) if isinstance(names, str | int | np.integer) else tuple(names)
+
+
+def showable(drawing: "Figure") -> "Figure":
+    """Jupyter draws a figure by itself only once pyplot has been used, and ours never use it."""
+    vars(drawing)["_repr_png_"] = partial(to_png, drawing)
+    return drawing

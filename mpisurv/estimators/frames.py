@@ -1,0 +1,165 @@
+"""One rank's X or y as named columns, from whichever library made it. Knows nothing of survival."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from scipy.sparse import issparse
+
+from mpisurv.arrays import Floats
+from mpisurv.errors import InputError, listed
+from mpisurv.estimators.columns import Column, filled
+from mpisurv.parallel.comm import Comm
+from mpisurv.schema import MAX_COLUMNS, find_column, too_many_columns
+
+IMAGE = "image"
+
+
+@dataclass
+class Frame:
+    """A column is read only when it is asked for, so one that is not in use may hold anything."""
+
+    source: str  # "X" or "y"
+    rows: int = 0
+    cells: dict[str, Any] = field(default_factory=dict)
+    unnamed: bool = False  # whether the names are ours: x1, x2, ...
+    index: Any = None  # pandas' row labels
+    structured: bool = False
+    matrix: Floats | None = None  # all the columns at once, if they came so and every cell is finite
+
+    @classmethod
+    def of(cls, data: Any, source: str) -> "Frame":
+        if data is None:
+            return cls(source)
+        names = Counter(map(str, data.columns if nw.dependencies.is_pandas_like_dataframe(data) else ()))
+        if repeated := [name for name, count in names.items() if count > 1]:
+            raise InputError(f"{source} has more than one column named {listed(repeated)}. Rename them.")
+        native = nw.from_native(data, allow_series=True, pass_through=True)
+        if isinstance(native, nw.LazyFrame):
+            raise InputError(f"{source} is a lazy frame. Collect it first.")
+        if isinstance(native, nw.DataFrame):
+            columns = {str(column.name): column for column in native.iter_columns()}
+            return cls(source, len(native), columns, index=nw.maybe_get_index(native))
+        if isinstance(native, nw.Series):
+            name = "" if native.name is None else str(native.name)
+            return cls(source, len(native), {name or "x1": native}, not name, nw.maybe_get_index(native))
+        if isinstance(data, Mapping):
+            return cls._of_mapping(data, source)
+        return cls._of_array(data, source)
+
+    @classmethod
+    def joined(cls, frames: Sequence["Frame"]) -> "Frame":
+        """End to end. The result shares no memory with the user's data, and can be pickled."""
+        first, *others = [frame for frame in frames if frame.rows] or frames[:1]
+        for frame in others:
+            if unshared := set(frame.names) ^ set(first.names):
+                raise InputError(f"Only some of the rows of {first.source} have {listed(sorted(unshared))}.")
+        columns = {name: Column.joined([frame[name] for frame in (first, *others)]) for name in first.names}
+        return cls(
+            first.source, sum(frame.rows for frame in frames), columns, first.unnamed, structured=first.structured
+        )
+
+    def agreed(self, comm: Comm) -> "Frame":
+        """With the columns of the first rank that has rows, in its order. Collective."""
+        mine = (self.names, self.unnamed, self.structured)
+        found = [(rank, some) for rank, some in enumerate(comm.collect(mine if self.rows else None)) if some]
+        if not found:
+            return self
+        first, (names, unnamed, structured) = found[0]
+        for rank, (theirs, *_) in found:
+            if unshared := sorted(set(theirs) ^ set(names)):
+                raise InputError(f"Of ranks {first} and {rank}, only one has {listed(unshared)} in {self.source}.")
+        cells = {name: self.cells[name] if self.rows else np.empty(0) for name in names}
+        matrix = self.matrix if self.rows else None
+        return replace(self, cells=cells, unnamed=unnamed, structured=structured, matrix=matrix)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.cells)
+
+    def find(self, name: str | int) -> str:
+        """A column by name, or by position from 0."""
+        if isinstance(name, str) or str(name) in self.cells:
+            return find_column(str(name), self.names, self.source)
+        if not 0 <= name < len(self.cells):
+            raise InputError(f"There is no column {name} in {self.source}, which has {len(self.cells)}, from 0.")
+        return self.names[name]
+
+    def __getitem__(self, name: str) -> Column:
+        if not isinstance(self.cells[name], Column):
+            self.cells[name] = Column.of(name, self.cells[name])
+        return self.cells[name]
+
+    def count_missing(self, name: str) -> int:
+        return 0 if self.matrix is not None else int(np.count_nonzero(self[name].missing))
+
+    def images(self) -> Floats:
+        """The column that holds a matrix, or a volume, in each row."""
+        if not any(name.casefold() == IMAGE for name in self.names):
+            raise InputError(f"X must be an array of rows x height x width, or have a column {IMAGE!r} of matrices.")
+        if not self.rows:
+            return np.empty((0, 0, 0))
+        cells = self.cells[self.find(IMAGE)]
+        cells = cells.to_numpy() if isinstance(cells, nw.Series) else cells
+        try:
+            images = np.array([filled(each) for each in cells]) if cells.dtype == object else filled(cells)
+            images = images if images.dtype.kind in "fiu" else images.astype(float)
+        except (TypeError, ValueError) as error:
+            raise InputError("Every row needs an image of numbers, and all must have the same shape.") from error
+        if images.ndim < 3:
+            raise InputError(f"Column {IMAGE!r} must hold a matrix in each row. Its shape is {images.shape}.")
+        return images
+
+    def require_aligned(self, other: "Frame") -> None:
+        """Rows are paired by position. Row labels that say otherwise are refused, and never followed."""
+        if self.rows != other.rows:
+            raise InputError(f"{self.source} has {self.rows:,} rows, and {other.source} has {other.rows:,}.")
+        if self.rows and self.index is not None and other.index is not None and not self.index.equals(other.index):
+            raise InputError(
+                f"{self.source} and {other.source} have different indexes, so their rows may not match. "
+                "Align them with .loc or, if they are in the same order, call .reset_index(drop=True) on both."
+            )
+
+    @classmethod
+    def _of_mapping(cls, data: Mapping[Any, Any], source: str) -> "Frame":
+        frame, parts = cls(source), []
+        for name, cells in data.items():
+            series = nw.from_native(cells, series_only=True, pass_through=True)
+            if isinstance(series, nw.Series):
+                parts.append(cls(f"{source}[{name!r}]", len(series), index=nw.maybe_get_index(series)))
+            else:
+                series = np.atleast_1d(_as_array(cells))
+                parts.append(cls(f"{source}[{name!r}]", len(series)))
+            frame.cells[str(name)] = series
+        parts.sort(key=lambda part: part.index is None)
+        for part in parts:
+            parts[0].require_aligned(part)
+            frame.rows, frame.index = parts[0].rows, parts[0].index
+        return frame
+
+    @classmethod
+    def _of_array(cls, data: Any, source: str) -> "Frame":
+        array = data if issparse(data) else _as_array(data)
+        if array.ndim == 0:
+            raise InputError(f"{source} must be an array or a data frame, not {type(data).__name__}.")
+        if array.dtype.names:
+            return cls(source, len(array), {name: array[name] for name in array.dtype.names}, structured=True)
+        if array.ndim > 2:
+            return cls(source, len(array), {IMAGE: array})
+        if array.ndim == 2 and array.shape[1] > MAX_COLUMNS:
+            raise too_many_columns(array.shape[1])
+        array = array.toarray() if issparse(array) else filled(array)
+        array = array[:, None] if array.ndim == 1 else array
+        array = array.astype(float) if array.dtype == bool else array
+        with np.errstate(over="ignore", invalid="ignore"):
+            finite = array.dtype.kind in "fiu" and np.isfinite(array.sum())
+        columns = {f"x{at + 1}": cells for at, cells in enumerate(array.T)}
+        return cls(source, len(array), columns, unnamed=True, matrix=array if finite else None)
+
+
+def _as_array(data: Any) -> Any:
+    """A list keeps each cell's own type, where NumPy would turn numbers beside words into text."""
+    return np.array(data, object) if isinstance(data, list | tuple) else np.asanyarray(data)

@@ -1,0 +1,125 @@
+"""The class for `mpisurv km`."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mpisurv.arrays import Floats, Ints
+from mpisurv.censoring.kaplan_meier import Curve
+from mpisurv.dataset import passes
+from mpisurv.dataset.blocks import Blocks
+from mpisurv.errors import InputError, listed
+from mpisurv.estimators import reading
+from mpisurv.estimators.base import Estimator, as_times, as_tuple
+from mpisurv.estimators.frames import Frame
+from mpisurv.estimators.wording import reworded, reworded_sample, rewording
+from mpisurv.metrics.scores import Judge
+from mpisurv.model.kaplan_meier import SurvivalCurves, survival_curves
+from mpisurv.numerics.chi_square import ChiSquare
+from mpisurv.parallel.comm import SERIAL
+from mpisurv.report.kaplan_meier import kaplan_meier_report
+from mpisurv.report.report import Report
+
+
+@dataclass(eq=False, repr=False)
+class KaplanMeier(Estimator):
+    """The Kaplan-Meier curve, or one for each value of the column `by`. `predict` gives a time: higher is later."""
+
+    by: str | int | None = None
+    _: KW_ONLY
+    at: ArrayLike = ()
+    level: float = 0.95
+
+    def fit(self, X: Any = None, y: Any = None) -> Self:
+        """X is needed only with `by`, and so `fit(y)` will do."""
+        return super().fit(*((None, X) if y is None else (X, y)))
+
+    def predict(self, X: Any = None) -> Floats:
+        """The mean survival time of each row's group, restricted to the time for which all curves are known."""
+        return self._restricted_means()[self._groups_of(X)]
+
+    def predict_risk(self, X: Any = None) -> Floats:
+        return -self.predict(X)
+
+    def predict_median(self, X: Any = None) -> Floats:
+        """NaN where the curve never falls to one half."""
+        return np.array(list(self.medians_.values()))[self._groups_of(X)]
+
+    def predict_survival(self, X: Any = None, times: ArrayLike | None = None) -> Floats:
+        """Rows x times, or one row with no X. NaN past the end of a group's follow-up."""
+        if times is None:
+            raise InputError("Give the times, as in predict_survival(times=[365, 730]).")
+        wanted = as_times(times)
+        return np.array([curve.read(curve.survival, wanted) for curve in self.curves_.values()])[self._groups_of(X)]
+
+    def score(self, X: Any, y: Any) -> float:
+        """Harrell's concordance of `predict`. With `comm`, every rank calls it, and it covers all their rows."""
+        self._require_fitted()
+        with self._working(fitting=False) as comm:
+            x, outcomes = self._frames(X, y)
+            rows = reading.for_model(self._schema, self._as_fitted(x), outcomes, comm, bool(self.drop_missing))
+            risk = -self._restricted_means()[self._positions(rows)]
+            return Judge.of(rows.outcomes, comm).concordance(risk).harrell.value
+
+    @property
+    def curves_(self) -> dict[str, Curve]:
+        """By group, or under "all"."""
+        self._require_fitted()
+        return {group.label: group.curve for group in self._result.groups}
+
+    @property
+    def medians_(self) -> dict[str, float]:
+        return {name: curve.median(curve.survival) for name, curve in self.curves_.items()}
+
+    @property
+    def log_rank_(self) -> ChiSquare | None:
+        """The test of equal survival, when there are several groups."""
+        self._require_fitted()
+        return self._result.log_rank and self._result.log_rank.test
+
+    def _frames(self, X: Any, y: Any) -> tuple[Frame, Frame]:
+        outcomes = Frame.of(y, "y")
+        return Frame("X", outcomes.rows) if X is None else Frame.of(X, "X"), outcomes
+
+    def _options(self) -> dict[str, Any]:
+        return {"covariates": as_tuple(self.by), "categorical": as_tuple(self.by)}
+
+    def _fit(self, rows: Blocks) -> SurvivalCurves:
+        if len(rows.schema.terms) > 1:
+            raise InputError("`by` takes one column. Join several into one first.")
+        result = survival_curves(rows, next(iter(rows.schema.names), None), as_times(self.at).tolist(), self.level)
+        self._schema = rows.schema
+        return replace(result, sample=reworded_sample(result.sample), warnings=list(map(reworded, result.warnings)))
+
+    def _report(self) -> Report:
+        return kaplan_meier_report(self._result)
+
+    def _restricted_means(self) -> Floats:
+        curves = self.curves_.values()
+        end = min((curve.time[-1] for curve in curves if curve.survival[-1] > 0), default=np.inf)
+        widths = (np.diff(np.minimum(curve.time, end), prepend=0) for curve in curves)
+        return np.array(
+            [width @ np.append(1, curve.survival[:-1]) for width, curve in zip(widths, curves, strict=True)]
+        )
+
+    def _groups_of(self, X: Any) -> Ints:
+        self._require_fitted()
+        x = Frame("X", 1) if X is None else Frame.of(X, "X")
+        with rewording():
+            return (
+                self._positions(reading.for_model(self._schema, self._as_fitted(x), None, SERIAL))
+                if x.rows
+                else np.zeros(0, np.int64)
+            )
+
+    def _positions(self, rows: Blocks) -> Ints:
+        """Of each row's group among the curves. Collective."""
+        if not self._result.by:
+            return np.zeros(len(rows), np.int64)
+        (given, positions), labels = passes.groups(rows, rows.schema.names[0]), list(self.curves_)
+        known = {name.casefold(): at for at, name in enumerate(labels)} | {name: at for at, name in enumerate(labels)}
+        if unseen := [name for name in given if name not in known and name.casefold() not in known]:
+            raise InputError(f"Column {self._result.by!r} has {listed(unseen)}. The curves are of {listed(labels)}.")
+        return np.array([known[name if name in known else name.casefold()] for name in given])[positions]

@@ -1,0 +1,39 @@
+"""From a model file, whoever wrote it, to a fitted object of the right class."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from mpisurv.estimators.frames import IMAGE, Frame
+from mpisurv.estimators.regressions import AFTRegression, CoxRegression, ModelAveraging, TraceRegression
+from mpisurv.estimators.regressor import Regressor
+from mpisurv.estimators.sequential import SequentialCox
+from mpisurv.estimators.wording import rewording
+from mpisurv.model.curves import ParametricCurve
+from mpisurv.model.file import load_model
+from mpisurv.model.model import Model
+
+
+def load(path: str | PathLike[str], comm: Any = None) -> Regressor:
+    """The model in a result folder or a model file. Each rank reads it alone; `comm` is for its `score`."""
+    with rewording():
+        model = load_model(Path(path).expanduser())
+    schema, options = model.schema, model.schema.options
+    remembered = ("time", "event", "event_value", "entry", "categorical", "missing_level", "min_time")
+    shared = {name: getattr(options, name) for name in remembered}
+    estimator = _of_its_class(model, comm=comm, baseline=options.baselines or None, **shared)
+    names = [*schema.names, *(options.strata if schema.strata else ()), *[IMAGE] * bool(schema.image)]
+    numbered = [f"x{at + 1}" for at in range(len(names))]
+    unnamed = set(names) == set(numbered)  # as from an array
+    estimator._result = model
+    estimator._note_input(Frame("X", cells=dict.fromkeys(numbered if unnamed else names), unnamed=unnamed), {})
+    return estimator
+
+
+def _of_its_class(model: Model, **shared: Any) -> Regressor:
+    if model.method in ("cox", "sequential"):
+        kind = CoxRegression if model.method == "cox" else SequentialCox
+        return kind(strata=model.schema.options.strata if model.schema.strata else (), **shared)
+    if isinstance(model.curve, ParametricCurve):
+        return AFTRegression(model.curve.distribution, **shared)
+    return TraceRegression(**shared) if model.method == "trace" else ModelAveraging(model.method, **shared)

@@ -1,0 +1,46 @@
+"""Writing a model file or a result folder, which is the same as the command line's."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from mpisurv.errors import InputError
+from mpisurv.model.file import FILE_NAME
+from mpisurv.output import HDF5_SUFFIXES, Output
+from mpisurv.report.report import Report
+
+# All that an earlier fit may have left in the folder, and that would be stale beside a new one.
+OF_SOME_FITS = (
+    "coefficients.png weights.png baseline_hazard.csv baseline_hazard.png precision.csv precision.png theta.csv "
+    "theta.nii.gz cross_validation.csv cross_validation.png heat_map.png heat_map_overlay.png"
+)
+
+
+def save(report: Report, seconds: Mapping[str, float], path: Path, force: bool, writes_folder: bool) -> None:
+    """Never collective, so that it does no harm to call it on one rank, or on all."""
+    if path.suffix.lower() in HDF5_SUFFIXES:
+        _save_model(report, Output(path, force))
+    elif not report.figures:
+        raise InputError("A loaded model has no report. Save it to a path that ends in .h5.")
+    elif writes_folder:
+        marker, others = (FILE_NAME, OF_SOME_FITS.split()) if FILE_NAME in report.files else (min(report.files), [])
+        if (path / "summary.json").exists() and not (path / marker).exists():
+            raise InputError(f"{path} holds another kind of result, which this would spoil. Choose another output.")
+        names = {"summary.json", "report.html", *report.files, *report.figures, *others}
+        output = Output(path, force, tuple(sorted(names)))
+        output.check()
+        with output.staged() as draft:
+            report.write(draft, seconds)
+
+
+def _save_model(report: Report, output: Output) -> None:
+    """The very same model may be there already, as when another rank was quicker."""
+    if FILE_NAME not in report.files:
+        raise InputError("A Kaplan-Meier estimate has no model file. Save it to a folder.")
+    content = None
+    try:
+        with output.staged() as draft:
+            report.files[FILE_NAME](draft)
+            content = draft.read_bytes()
+    except InputError:
+        if not (output.path.is_file() and output.path.read_bytes() == content):
+            raise

@@ -1,0 +1,139 @@
+"""The class for `mpisurv sequential`, which can also take its subjects as they arrive."""
+
+import warnings
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+
+from mpisurv import progress
+from mpisurv.arrays import Bools
+from mpisurv.cox.sequential import Sequential, TooEarly, sequential
+from mpisurv.cox.stopping import Rule
+from mpisurv.errors import InputError
+from mpisurv.estimators.base import FitWarning, Names, as_tuple
+from mpisurv.estimators.frames import Frame
+from mpisurv.estimators.regressor import Regressor
+from mpisurv.estimators.wording import reworded, reworded_fit
+from mpisurv.parallel.comm import Comm
+from mpisurv.report.report import Report
+from mpisurv.report.sequential import sequential_report
+
+PATIENCE = 20  # subjects for each column of X, after which having no estimate deserves a warning
+
+
+@dataclass(frozen=True)
+class _Arrived:
+    """All ranks' subjects so far, kept only until the rule stops."""
+
+    x: Frame
+    y: Frame
+    looked: Sequential | None = None  # the last result
+    waiting: str = ""  # why there is none now
+
+    def with_batch(self, x: Frame, y: Frame, comm: Comm) -> "_Arrived":
+        """Collective."""
+        x.require_aligned(y)
+        batches = comm.collect((Frame.joined([x]), Frame.joined([y])))
+        x, y = (Frame.joined(frames) for frames in zip((self.x, self.y), *batches, strict=True))
+        return _Arrived(x, y, self.looked)
+
+
+NOBODY = _Arrived(Frame("X"), Frame("y"))
+
+
+@dataclass(eq=False, repr=False)
+class SequentialCox(Regressor):
+    """Takes subjects in row order until the Cox coefficients that matter are known to `precision`.
+
+    `predict` gives a log hazard ratio: higher is sooner.
+    """
+
+    precision: float | None = None
+    _: KW_ONLY
+    level: float = 0.95
+    start: int | None = None
+    strata: Names = ()
+    select: bool = True
+    as_published: bool = False
+
+    def partial_fit(self, X: Any, y: Any) -> Self:
+        """Add the next subjects. The rule looks after each one, so the batches' sizes do not change where it stops.
+
+        With `comm`, every rank calls it, and the batch is their rows in the order of the ranks.
+        """
+        if self.__sklearn_is_fitted__() and "_arrived" not in vars(self):
+            if not self._whole:
+                raise InputError("A model file holds no subjects, so a loaded model cannot take more. Use a pickle.")
+            warnings.warn("The rule has already stopped, so these subjects are not used.", FitWarning, stacklevel=2)
+            return self
+        with self._working() as comm, progress.watched(progress.Monitor()) as monitor:
+            arrived = vars(self).get("_arrived", NOBODY).with_batch(*self._frames(X, y), comm)
+            mine = arrived if comm.is_root else NOBODY
+            try:
+                arrived = replace(arrived, looked=self._look(mine.x, mine.y, comm, arrived.looked))
+            except TooEarly as error:
+                arrived = replace(arrived, waiting=reworded(str(error)))
+        self._forget()  # only now, so that a batch that is refused changes nothing
+        self._note_input(arrived.x, monitor.seconds())
+        if not arrived.waiting:
+            self._result = arrived.looked
+        if self.stopped_:
+            self._warn()
+            return self
+        self._arrived = arrived
+        if arrived.waiting and arrived.x.rows > PATIENCE * len(arrived.x.names):
+            warnings.warn(f"There is still no estimate. {arrived.waiting}", FitWarning, stacklevel=2)
+        return self
+
+    @property
+    def stopped_(self) -> bool:
+        return self.__sklearn_is_fitted__() and self.status_ == "stopped"
+
+    @property
+    def status_(self) -> str | None:
+        """stopped, exhausted or nothing-selected; or waiting, while `partial_fit` has too few subjects to estimate."""
+        if vars(self).get("_arrived", NOBODY).waiting:
+            return "waiting"
+        return self._result.status if self._whole else None
+
+    @property
+    def subjects_(self) -> int | None:
+        """How many the estimate rests on."""
+        return self._whole.sample.rows if self._whole else None
+
+    @property
+    def subjects_needed_(self) -> int | None:
+        """About how many more the precision would take, when the status is exhausted."""
+        return self._result.needed if self._whole else None
+
+    @property
+    def selected_(self) -> Bools:
+        """Which of `coef_` are estimated. The rest are zero."""
+        return np.asarray(self.coef_ != 0)
+
+    def _options(self) -> dict[str, Any]:
+        return {"strata": as_tuple(self.strata)}
+
+    def _learn(self, x: Frame, y: Frame, comm: Comm) -> None:
+        self._result = self._look(x, y, comm, None)
+        if not self.stopped_:  # so there are not very many, and `partial_fit` can go on from here
+            self._arrived = replace(NOBODY.with_batch(x, y, comm), looked=self._result)
+
+    def _look(self, x: Frame, y: Frame, comm: Comm, earlier: Sequential | None) -> Sequential:
+        if self.precision is None:
+            raise InputError("Give `precision`: the longest semi-axis wanted, in the covariates' units.")
+        if self.start is not None and self.start < 2:
+            raise InputError(f"`start` must be at least 2, not {self.start}.")
+        rule = Rule(self.precision, self.level, self.select, self.as_published)
+        result = sequential(self._read(x, y, comm), rule, self.start, earlier)
+        return replace(result, fit=reworded_fit(result.fit))
+
+    def _fit_report(self) -> Report:
+        return sequential_report(self._result)
+
+    def _require_fitted(self) -> None:
+        if waiting := vars(self).get("_arrived", NOBODY).waiting:
+            raise NotFittedError(f"There is no estimate yet. {waiting}")
+        super()._require_fitted()
