@@ -43,9 +43,13 @@ def figure(
 
 
 def to_png(drawing: "Figure") -> bytes:
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    drawing.set_dpi(150)
+    canvas: Any = FigureCanvasAgg(drawing)
     with warnings.catch_warnings(), io.BytesIO() as file:
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        drawing.savefig(file, format="png", dpi=150)
+        canvas.print_png(file)  # savefig would go through the figure twice
         return file.getvalue()
 
 

@@ -14,7 +14,8 @@ from mpisurv.arrays import Array
 from mpisurv.dataset.blocks import Sample
 
 Columns = Mapping[str, Array | Sequence[Any]]
-FORMULA = re.compile(r"\s*(?!-\d+(\.\d+)?$)[-=+@\t\r]")  # what a spreadsheet would run; a negative number is safe
+# Where a formula could start. Some spreadsheets also end a cell at ; or a tab. A negative number is safe.
+FORMULA = re.compile(r"(^|(?<=[;\t]))(?=\s*(?!-\d+(\.\d+)?$)[-=+@\t])")
 
 
 def sample_keys(sample: Sample) -> dict[str, Any]:
@@ -55,7 +56,10 @@ def _cells(column: Array | Sequence[Any]) -> list[Any]:
 
 
 def _cell(value: Any) -> Any:
-    return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
+    if not isinstance(value, str):
+        return value
+    # The csv module may leave a lone carriage return unquoted, and it would then start a new row.
+    return FORMULA.sub("'", value.replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def _plain(value: Any) -> Any:

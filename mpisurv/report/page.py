@@ -26,19 +26,23 @@ PAGE_STYLE = """
 body { max-width: 56rem; margin: 0 auto; padding: 2.5rem 1rem; font-family: system-ui, sans-serif;
   color: #1c2128; background: white; }
 figure { margin: 1.5em 0 2.5em; }
-img { display: block; max-width: 100%; max-height: 60rem; }
+img { display: block; max-width: min(100%, 48rem); max-height: 56rem; }
 figcaption { max-width: 48em; margin-top: .4em; }
 figcaption, footer { font-size: .9em; color: #4b5561; }
 footer td + td { overflow-wrap: anywhere; }
 @media screen and (max-width: 40rem) {
   body { padding-top: 1rem; font-size: .95rem; }
-  .mpisurv th, .mpisurv td { padding-inline: .45em; }
+  .mpisurv table { font-size: .85em; }
+  .mpisurv th, .mpisurv td { padding-inline: .4em; }
+  /* A shadow at the right edge says that the table goes on. */
+  .scrolls { background: linear-gradient(white, white) right / 1em 100% no-repeat local,
+    linear-gradient(to left, #0004, #0000) right / 1em 100% no-repeat; }
 }
 @page { margin: 18mm 15mm; }
 @media print {
   body { max-width: none; padding: 0; font-size: 10pt; }
   figure, footer, tr, .alert { break-inside: avoid; }
-  img { max-height: 105mm; }
+  img { max-width: min(100%, 150mm); max-height: 150mm; }
   .mpisurv .scrolls { overflow: visible; }
   .mpisurv th, .mpisurv td { padding: .15em .5em; }
 }

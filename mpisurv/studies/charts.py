@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mpisurv.report.figures import figure, label_rows, log_scale, panel_grid, rows_height
+from mpisurv.report.figures import RED, figure, label_rows, log_scale, panel_grid, rows_height
 from mpisurv.studies.study import Record, grouped
 
 if TYPE_CHECKING:
@@ -48,7 +48,8 @@ def draw_boxes(found: Sequence[Record], title: str, value: str, panels: Sequence
         for axes, (setting, group) in zip(np.ravel(charts), groups.items(), strict=False):
             methods = grouped(group, "method")
             values = [[record[value] for record in records] for records in methods.values()]
-            axes.boxplot(values, positions=range(len(values)), orientation="horizontal", flierprops={"markersize": 2})
+            style = {"flierprops": {"markersize": 2}, "medianprops": {"color": RED}}
+            axes.boxplot(values, positions=range(len(values)), orientation="horizontal", **style)
             label_rows(axes, [name for (name,) in methods])
             axes.set(title=_named(panels, setting), xlabel=value)
             if log:
