@@ -24,6 +24,10 @@ class InputError(Halt, ValueError):
     """Bad data or options. The message names the cause and the remedy."""
 
 
+class LimitError(InputError):
+    """Input past a stated limit. If a table's first rows are, so is the whole of it."""
+
+
 class CheckpointError(Halt):
     """A checkpoint cannot be read or written. Unlike bad input, it is no fault of the method being fitted."""
 

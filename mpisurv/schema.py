@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Self
 
-from mpisurv.errors import InputError, listed
+from mpisurv.errors import InputError, LimitError, listed, require_among
 from mpisurv.images import ImageLayout, Preparation
 
 INTERCEPT = "intercept"
 MAX_COLUMNS = 2000
+MISSING_LEVEL = "(missing)"
+DAYS_IN = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
 
 
 @dataclass(frozen=True)
@@ -30,14 +32,39 @@ class TableOptions:
     drop_missing: bool = False
     min_time: float | None = None
     strata: tuple[str, ...] = ()
+    start_date: str | None = None
+    end_date: str | None = None
+    time_unit: str | None = None
+    baseline: tuple[str, ...] = ()  # each as COLUMN=LEVEL
+    missing_level: tuple[str, ...] = ()
+    sheet: str | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    date_order: str | None = None
 
     def __post_init__(self) -> None:
         if self.min_time is not None and not 0 < self.min_time < math.inf:
             raise InputError(f"--min-time must be a positive number, not {self.min_time:g}.")
+        if bool(self.start_date) != bool(self.end_date) or (self.end_date and self.time):
+            raise InputError("Give the follow-up either as --time, or as both --start-date and --end-date.")
+        if bare := [choice for choice in self.baseline if "=" not in choice]:
+            raise InputError(f"--baseline takes COLUMN=LEVEL, such as sex=m, not {listed(bare)}.")
+        require_among("--time-unit", self.time_unit or "days", tuple(DAYS_IN))
+        require_among("--decimal", self.decimal or "point", ("point", "comma"))
+        require_among("--date-order", self.date_order or "dmy", ("dmy", "mdy"))
 
     @property
     def time_column(self) -> str:
-        return self.time or "time"
+        return self.span_to(self.end_date) if self.end_date else self.time or "time"
+
+    def span_to(self, date_column: str) -> str:
+        """The name of the time from the start date to this one."""
+        return f"{self.time_unit or 'days'} to {date_column}"
+
+    @property
+    def baselines(self) -> dict[str, str]:
+        """The chosen level, by column."""
+        return {name.strip(): level.strip() for name, _, level in (each.partition("=") for each in self.baseline)}
 
     @property
     def event_column(self) -> str:
@@ -117,13 +144,24 @@ class Schema:
     def completing(self, given: TableOptions, offered: Sequence[str]) -> TableOptions:
         """The options that read a new table, with the `offered` columns, as this schema's own was read.
 
-        Filters are not remembered: new rows are never left out unasked.
+        Filters are not remembered: new rows are never left out unasked. Nor is how the file was saved, which may
+        differ. The baselines are in the terms, and a model matches levels by name.
         """
         mine = self.options
         has_id = mine.id is not None and mine.id.casefold() in map(str.casefold, offered)
+        follow_up = given if given.time or given.end_date else mine
+        if given.time_unit and mine.end_date and given.time_unit != (mine.time_unit or "days"):
+            raise InputError(f"The model counts time in {mine.time_unit or 'days'}, so leave out --time-unit.")
+        if given.end_date and not mine.end_date and not given.time_unit:
+            raise InputError(f"Say with --time-unit what unit the model's {mine.time_column!r} is in.")
         return replace(
             given,
-            time=given.time or mine.time,
+            time=follow_up.time,
+            start_date=follow_up.start_date,
+            end_date=follow_up.end_date,
+            time_unit=given.time_unit or (mine.time_unit if follow_up.end_date else None),
+            baseline=(),
+            missing_level=tuple(term.name for term in self.terms if MISSING_LEVEL in (term.levels or ())),
             event=given.event or mine.event,
             event_value=given.event_value or (mine.event_value if given.event in (None, mine.event) else None),
             entry=given.entry or mine.entry,
@@ -160,13 +198,14 @@ def find_column(name: str, offered: Sequence[str], source: str) -> str:
     alike = [other for other in offered if other.casefold() == name.casefold()]
     if len(alike) == 1:
         return alike[0]
-    close = alike or difflib.get_close_matches(name, offered, n=1)
+    folded = {other.casefold(): other for other in offered}
+    close = alike or [folded[match] for match in difflib.get_close_matches(name.casefold(), folded, n=1)]
     hint = f"Did you mean {listed(close)}?" if close else f"It has {listed(offered, 25) or 'none'}."
     raise InputError(f"There is no column {name!r} in {source}. {hint}")
 
 
-def too_many_columns(count: int) -> InputError:
-    return InputError(
+def too_many_columns(count: int) -> LimitError:
+    return LimitError(
         f"The covariates make {count:,} columns, and the limit is {MAX_COLUMNS:,}. "
         "Choose fewer with --covariates or --exclude."
     )

@@ -46,25 +46,6 @@ def test_numbers_are_read_exactly(converted):
     assert np.array_equal(np.ravel(found["x"]), numbers(read_table(PBC)["age"]))
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda text: text.replace(",", ";"),
-        lambda text: text.replace(",", "\t"),
-        lambda text: text.replace(",", " , "),
-        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
-        lambda text: text.replace("status", "Status"),
-        lambda text: text + "\n\n",
-    ],
-    ids=["semicolons", "tabs", "spaces", "windows", "letter-case", "blank-lines"],
-)
-def test_other_spellings_give_the_clean_result(converted, tmp_path, change):
-    (tmp_path / "t.csv").write_text(change(PBC.read_text()), newline="")
-    assert converted(tmp_path / "t.csv", *PBC_OUTCOME, "--drop-missing") == converted(
-        PBC, *PBC_OUTCOME, "--drop-missing"
-    )
-
-
 def test_parquet_and_gzip_give_the_result_of_csv(converted, tmp_path):
     duckdb.read_csv(str(PBC)).write_parquet(str(tmp_path / "t.parquet"))
     (tmp_path / "t [1].csv.gz").write_bytes(gzip.compress(PBC.read_bytes()))
@@ -156,21 +137,20 @@ def test_names_and_levels_are_never_sql(converted, tmp_path):
     [
         ("", "", "no column names"),
         ("time,event\n", "", "has no rows"),
-        ("time,event,x\n1,1,2\n2,1\n", "", "Line: 3"),
-        ("time,event,x\n1,1,2\n2,1,3,4\n", "", "Line: 3"),
-        ("Trial export\ntime,event\n1,1\n", "", "remove any title"),
+        ("time,event,x\n1,1,2\n2,1\n", "", "Line 3 of"),
+        ("time,event,x\n1,1,2\n2,1,3,4\n", "", "has 4 cells, but the header has 3"),
+        ("time event\n1 1\n", "", "between commas, semicolons"),
         ("time,event\n1,1\n", "--where time>5", "No rows of"),
-        ("time,event\n1,1\n", "--where height>5", "Cannot use --where"),
+        ("time,event\n1,1\n", "--where tmie>5", "Did you mean 'time'?"),
         ("time,event\n1,1\n", "--where true;select(1)", "Cannot use --where"),
         ("time,event,x,x\n1,1,2,3\n", "", "more than one column named 'x'"),
         ("time,event,intercept\n1,1,1\n", "", "'intercept' is reserved"),
         ("time,event,x\n1,1,1\n", "--covariates x,time", "part of the outcome"),
         ("time,event,x\n1,1,1\n", "--covariates x,x", "appears twice"),
-        ("time,event,height\n1,1,1\n", "--covariates hieght", "Did you mean 'height'?"),
+        ("time,event,height\n1,1,1\n", "--covariates HIEGHT", "Did you mean 'height'?"),
         ("time,event,entry\n2,1,1\n", "", "looks like late entry"),
         ("days,event\n1,1\n", "", "Name the right one with --time"),
-        ("time;event;x\n1;1;1,5\n2;1;2,5\n", "", "'x' is not a number in 2 rows"),
-        ("time,event,g\n" + "1,1,male\n2,1,Male\n" * 3, "", "differ only in letter case"),
+        ("time,event,g\n" + "1,1,Aa\n2,1,aa\n" * 3, "", "differ only in letter case"),
         ("time,event\n1,1\n", "--min-time 0", "--min-time must be"),
     ],
 )

@@ -20,7 +20,7 @@ def convert(
     table: TableOptions,
     pictures: ImageOptions | None,
     steps: Preparation,
-    tables: Annotated[list[Path], Argument(metavar="TABLE", help="CSV or Parquet files with the same columns.")],
+    tables: Annotated[list[Path], Argument(metavar="TABLE", help="Text, Parquet, Excel, SAS or Stata files.")],
     out: Annotated[Path, Argument(metavar="OUT.h5", help="The file to write; with --site, a folder.")],
     site: Annotated[str | None, Option(metavar="COL", help="Write one file for each value of this column.")] = None,
     shuffle: Annotated[int | None, Option(metavar="SEED", help="Mix the rows.")] = None,
@@ -39,7 +39,7 @@ def convert(
     for path in tables:
         require_file(path)
         if not is_table(path):
-            raise InputError(f"{path} is HDF5 already. convert takes CSV and Parquet tables.")
+            raise InputError(f"{path} is HDF5 already. convert takes tables.")
     with job.reserve(target, tables).staged() as draft:
         written = convert(
             tables,

@@ -2,7 +2,7 @@
 
 The work is a chain of SQL views, each made from the one before:
 
-    cells        the columns in use, as the files have them      (table.py)
+    cells        the columns in use, spelled plainly             (table.py, numbers.py, dates.py)
     wanted       the rows that meet --where                      (selection.py)
     kept         those of them with no missing cell              (selection.py)
     encoded      numbers and level codes, in the order to write  (here)
@@ -13,7 +13,7 @@ The work is a chain of SQL views, each made from the one before:
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -23,18 +23,35 @@ import numpy as np
 from mpisurv import progress
 from mpisurv.arrays import Array
 from mpisurv.dataset import encoding, image_join, selection
+from mpisurv.dataset.grids import Grid
 from mpisurv.dataset.hdf5 import Header, write_file
 from mpisurv.dataset.image_preparation import plan_layout, prepared, require_layout
-from mpisurv.dataset.image_sources import ImageSource, open_images
+from mpisurv.dataset.image_sources import ImageSource, open_images, require_few_pixels
+from mpisurv.dataset.readers import open_grid
+from mpisurv.dataset.roles import Roles, assign_roles
 from mpisurv.dataset.strata import JOINER, MAX_STRATA, require_few_strata
 from mpisurv.dataset.table import Table, open_table
 from mpisurv.dataset.validation import raised_note
-from mpisurv.errors import InputError, counted, listed
+from mpisurv.errors import InputError, LimitError, counted, listed
 from mpisurv.images import ImageLayout, ImageOptions
 from mpisurv.schema import Schema, TableOptions, Term
 
 MAX_SITES = 1000
-BATCH_CELLS = 4_000_000
+BATCH_CELLS = 1_000_000
+TRIAL_ROWS, TRIAL_BYTES = 5000, 5_000_000  # files larger than this are first tried on so many rows
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """What is known of a table once the view `kept` is made."""
+
+    roles: Roles
+    schema: Schema
+    codings: dict[str, encoding.Coding]  # of the categorical terms
+    strata: encoding.Coding | None
+    sites: list[str]
+    tallies: list[tuple[int, dict[str, int]]]
+    notes: list[str]
 
 
 def convert(
@@ -53,33 +70,22 @@ def convert(
     Scratch files go beside `target`. Without `outcomes`, the table needs no time or event.
     `like` is the schema of a model that will read the result.
     """
-    with open_table(tables, target.parent) as table:
+    expected = _expected_names(options, like)
+    grids = [open_grid(path, options, expected) for path in tables]
+    with open_table(grids, target.parent) as table:
         options = like.completing(options, table.names) if like else options
-        roles = encoding.assign_roles(table, options, site, outcomes)
-        used = [*roles.required, *filter(None, [roles.id]), *selection.mentioned(table, options.where)]
-        with progress.stage("loading the table"):
-            table.load(list(dict.fromkeys(used)))
-        selection.apply_where(table, options.where)
-        numeric = encoding.numeric_columns(table, "wanted", roles)
+        roles = assign_roles(table, options, site, outcomes)
         if images and not roles.id:
             raise InputError("Images are joined to rows by identifier, so give --id.")
         source = open_images(images, roles.id) if images and roles.id else None
-        no_image = (
-            image_join.without_image(table, roles.id, source, options.drop_missing) if source and roles.id else None
-        )
-        reasons = selection.keep_complete(table, roles, numeric, options, no_image)
-        selection.refuse_impossible_times(table, roles, options.min_time)
-        sites = _sites(table, roles.site)
-        tallies = _tallies(table, roles.site, sites, reasons)
-        terms = tuple(
-            Term(name) if name in numeric else encoding.categorical_term(table, "kept", name, name in roles.categorical)
-            for name in roles.covariates
-        )
-        options = replace(
-            options, time=roles.time, event=roles.event, entry=roles.entry, id=roles.id, strata=tuple(roles.strata)
-        )
-        schema = Schema(terms, options, _strata(table, roles.strata))
-        vectors, notes = _encode(table, roles, schema, sites, shuffle)
+        if images and source and not like:
+            require_few_pixels(source, images.preparation)
+        with progress.stage("loading the table"):
+            if sum(path.stat().st_size for path in tables) > TRIAL_BYTES:
+                _refuse_past_limits(grids[0], target.parent, roles, options, source)
+            survey = _survey(table, roles, options, source)
+        schema, sites = survey.schema, survey.sites
+        vectors, notes = _encode(table, survey, shuffle)
 
         if images and source and roles.id:
             with progress.stage("checking images"):
@@ -87,7 +93,7 @@ def convert(
             notes += tuple(image_join.unmatched_note(table, roles.id))
 
         written, start = {}, 0
-        for label, (rows, left_out) in zip(sites, tallies, strict=True):
+        for label, (rows, left_out) in zip(sites, survey.tallies, strict=True):
             path = target / f"site-{quote(label, safe='')}.h5" if site else target
             written[path.name] = Header(rows, schema, frozenset(["x", *vectors]), left_out, notes)
             with progress.stage("writing HDF5"):
@@ -96,6 +102,54 @@ def convert(
                 )
             start += rows
         return written
+
+
+def _expected_names(options: TableOptions, like: Schema | None) -> set[str]:
+    named = {options.time_column, options.event_column, options.start_date, options.end_date, options.entry, options.id}
+    return {name for name in (*named, *(like.names if like else options.covariates or ())) if name}
+
+
+def _refuse_past_limits(
+    grid: Grid, scratch: Path, roles: Roles, options: TableOptions, source: ImageSource | None
+) -> None:
+    """Spare the wait for a table whose first rows already have too many levels. Other faults need all rows to judge."""
+    try:
+        with open_table([grid], scratch) as table:
+            _survey(table, roles, options, source, TRIAL_ROWS)
+    except LimitError:
+        raise
+    except InputError:
+        return
+
+
+def _survey(
+    table: Table, roles: Roles, options: TableOptions, source: ImageSource | None, most_rows: int | None = None
+) -> _Survey:
+    notes = [note for grid in table.grids for note in grid.notes]
+    notes += selection.load_wanted(table, roles, options, most_rows)
+    numeric = encoding.numeric_columns(table, "wanted", roles)
+    no_image = image_join.without_image(table, roles.id, source, options.drop_missing) if source and roles.id else None
+    reasons = selection.keep_complete(table, roles, numeric, options, no_image)
+    selection.refuse_impossible_times(table, roles, options.min_time)
+    sites = _sites(table, roles.site)
+    tallies = _tallies(table, roles.site, sites, reasons)
+    codings = {
+        name: encoding.categorical_coding(table, name, roles) for name in roles.covariates if name not in numeric
+    }
+    strata = _strata(table, roles.strata)
+    notes += [note for name, coding in codings.items() for note in coding.notes(name)]
+    notes += strata.notes(", ".join(roles.strata)) if strata else []
+
+    if roles.dates:
+        start, end, entry = [*roles.dates, None][:3]
+        options = replace(options, start_date=start, end_date=end, entry=entry)
+        notes.append(f"Time is in {options.time_unit or 'days'} from {start} to {end}.")
+    else:
+        options = replace(options, time=roles.time, entry=roles.entry)
+    options = replace(options, event=roles.event, id=roles.id, strata=tuple(roles.strata))
+    terms = tuple(Term(name, codings[name].levels if name in codings else None) for name in roles.covariates)
+    schema = Schema(terms, options, strata.levels if strata else None)
+    return _Survey(roles, schema, codings, strata, sites, tallies, notes)
 
 
 def _layout(source: ImageSource, subjects: list[str], images: ImageOptions, like: Schema | None) -> ImageLayout:
@@ -110,7 +164,7 @@ def _sites(table: Table, column: str | None) -> list[str]:
         return [""]
     sites = encoding.distinct_labels(table, "kept", column, MAX_SITES + 1)
     if len(sites) > MAX_SITES:
-        raise InputError(f"Column {column!r} has more than {MAX_SITES:,} values, which is the limit on sites.")
+        raise LimitError(f"Column {column!r} has more than {MAX_SITES:,} values, which is the limit on sites.")
     if len({site.casefold() for site in sites}) < len(sites):
         raise InputError(f"Column {column!r} has sites that differ only in letter case: {listed(sites)}.")
     return sites or [""]
@@ -120,12 +174,15 @@ def _stratum_label(table: Table, columns: list[str]) -> str:
     return f"concat_ws('{JOINER}', {', '.join(map(table.text, columns))})"
 
 
-def _strata(table: Table, columns: list[str]) -> tuple[str, ...] | None:
+def _strata(table: Table, columns: list[str]) -> encoding.Coding | None:
     if not columns:
         return None
-    found = table.query(f"SELECT DISTINCT {_stratum_label(table, columns)} FROM kept LIMIT {MAX_STRATA + 1}")
-    require_few_strata(len(found))
-    return tuple(encoding.in_order(label for (label,) in found))
+    counts = encoding.label_counts(table, _stratum_label(table, columns), MAX_STRATA + 1)
+    try:
+        require_few_strata(len(counts))
+    except InputError as error:
+        raise LimitError(error) from error
+    return encoding.coding_of(counts)
 
 
 def _tallies(
@@ -144,27 +201,30 @@ def _tallies(
     return [(count.pop("kept"), dict(count)) for count in counts.values()]
 
 
-def _encode(
-    table: Table, roles: encoding.Roles, schema: Schema, sites: list[str], shuffle: int | None
-) -> tuple[list[str], tuple[str, ...]]:
+def _encode(table: Table, survey: _Survey, shuffle: int | None) -> tuple[list[str], tuple[str, ...]]:
     """Make the SQL table `encoded`: numbers and level codes, in the order to write. Returns its vectors, and notes."""
-    options, notes = schema.options, []
+    roles, options, notes = survey.roles, survey.schema.options, list(survey.notes)
     vectors = {"row": '"#row"'}
     parameters: dict[str, Any] = {}
+
+    def code(label: str, coding: encoding.Coding) -> str:
+        key, codes = len(parameters), {level: code for code, level in enumerate(coding.levels)}
+        parameters[f"labels{key}"] = list(coding.level_of)
+        parameters[f"codes{key}"] = [codes[level] for level in coding.level_of.values()]
+        return f"list_extract($codes{key}, list_position($labels{key}, {label}))"
+
     if roles.time and roles.event:
         parameters["events"], censored = encoding.event_labels(table, "kept", roles.event, options.event_value)
         parameters["least"] = options.min_time or 0.0
         vectors["time"] = f"greatest({table.number(roles.time)}, $least::DOUBLE)"
         vectors["event"] = f"list_contains($events::VARCHAR[], {table.text(roles.event)})"
-        if options.event_value is not None and censored:
-            notes.append(f"The event is {roles.event} = {options.event_value}; censored rows have {listed(censored)}.")
+        notes += encoding.event_notes(roles.event, options.event_value, censored)
     if options.covariates is None:
-        notes += [f"Column {at} has no name, and is not used." for at in table.unnamed]
+        notes += [f"Column {at} has no name, and is not used." for at in table.grids[0].unnamed]
     if roles.entry:
         vectors["entry"] = table.number(roles.entry)
-    if schema.strata:
-        parameters["strata"] = list(schema.strata)
-        vectors["stratum"] = f"list_position($strata, {_stratum_label(table, roles.strata)}) - 1"
+    if survey.strata:
+        vectors["stratum"] = code(_stratum_label(table, roles.strata), survey.strata)
     if roles.id:
         vectors["id"] = f"coalesce({table.text(roles.id)}, '')"
     if roles.time and options.min_time:
@@ -172,15 +232,14 @@ def _encode(
         notes += [raised_note(raised, options.min_time, " of the whole table" * bool(roles.site))] if raised else []
 
     columns = [f'{sql} AS "{name}"' for name, sql in vectors.items()]
-    for index, term in enumerate(schema.terms):
-        if term.levels is None:
-            columns.append(f"{table.number(term.name)} AS term{index}")
-        else:
-            parameters[f"levels{index}"] = list(term.levels)
-            columns.append(f"list_position($levels{index}, {table.text(term.name)}) - 1 AS term{index}")
+    for index, name in enumerate(roles.covariates):
+        coding = survey.codings.get(name)
+        columns.append(
+            f"{code(encoding.level_label(table, name), coding) if coding else table.number(name)} AS term{index}"
+        )
     order = []
     if roles.site:
-        parameters["sites"] = sites
+        parameters["sites"] = survey.sites
         order.append(f"list_position($sites, {table.text(roles.site)})")
     if shuffle is not None:  # MD5, unlike DuckDB's own hash, is the same in every version
         order.append(f"md5_number('{shuffle:d}:' || \"#row\")")

@@ -1,74 +1,22 @@
-"""What a table's columns are: their roles, their levels, and how the event is coded."""
+"""What a table's columns are: numbers or labels, their levels, and how the event is coded."""
 
 import math
-from collections.abc import Iterable
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from mpisurv.dataset.roles import Roles
 from mpisurv.dataset.table import Table
-from mpisurv.errors import InputError, listed
-from mpisurv.schema import MAX_COLUMNS, TableOptions, Term, too_many_columns
+from mpisurv.errors import InputError, LimitError, listed
+from mpisurv.schema import MISSING_LEVEL
 
 MAX_LEVELS = 1000
 MAX_UNASKED_LEVELS = 100
-PLAIN_NUMBERS = "Correct the table (numbers take a decimal point, and no commas)"
-EVENT_CODINGS = (("0", "1"), ("false", "true"), ("no", "yes"))  # (censored, event)
-ALMOST_A_NUMBER = r"[-+<>=~$€£ ]*[0-9][0-9.,'' ]*%?"  # such as <0.1, 3,5 or 12%
-
-
-@dataclass(frozen=True)
-class Roles:
-    """The columns in use, by the names that the table gives them."""
-
-    time: str | None
-    event: str | None
-    entry: str | None
-    id: str | None
-    site: str | None
-    covariates: list[str]
-    categorical: set[str]
-    strata: list[str]
-
-    @property
-    def required(self) -> list[str]:
-        """Those in which a missing cell matters."""
-        named = [self.time, self.event, self.entry, self.site, *self.strata, *self.covariates]
-        return list(dict.fromkeys(name for name in named if name))
-
-
-def assign_roles(table: Table, options: TableOptions, site: str | None, outcomes: bool) -> Roles:
-    def find(name: str | None, flag: str) -> str | None:
-        try:
-            return table.find(name) if name else None
-        except InputError as error:
-            raise InputError(f"{error} Name the right one with {flag}.") from error
-
-    time = find(options.time_column if outcomes else None, "--time")
-    event = find(options.event_column if outcomes else None, "--event")
-    entry = find(options.entry if outcomes else None, "--entry")
-    identifier, site = find(options.id, "--id"), find(site, "--site")
-    covariates = options.choose(table.names, table.source)
-    if options.covariates is None:
-        covariates = [name for name in covariates if name not in (time, event, entry, identifier, site)]
-        unclaimed = {name.casefold(): name for name in covariates if name not in options.categorical}
-        if "entry" in unclaimed:
-            raise InputError(
-                f"Column {unclaimed['entry']!r} looks like late entry, but would be a covariate. "
-                "Give it as --entry, or name it in --covariates or --exclude."
-            )
-        if identifier is None and (identifier := unclaimed.get("id")):
-            covariates.remove(identifier)
-    if time and time in (event, entry):
-        raise InputError(f"Column {time!r} cannot be both the time and the {'event' if time == event else 'entry'}.")
-    strata = [table.find(name) for name in options.strata]
-    if leaked := {time, event} & {*covariates, *strata}:
-        raise InputError(
-            f"Column {leaked.pop()!r} is part of the outcome, so it cannot be a covariate or a stratum too."
-        )
-    if len(covariates) > MAX_COLUMNS:
-        raise too_many_columns(len(covariates))
-    return Roles(
-        time, event, entry, identifier, site, covariates, {table.find(name) for name in options.categorical}, strata
-    )
+PLAIN_NUMBERS = "Correct the table (a number has no unit, and the same decimal mark as the rest)"
+EVENT_CODINGS = (("0", "1"), ("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"))  # (censored, event)
+ALMOST_A_NUMBER = r"[-+<>=~$€£ ]*[0-9][0-9.,'' ]*[%$€£]?|[0-9]+[.,][0-9]+ ?\pL+"  # such as <0.1, 12% or 3.5 kg
+GENOTYPE = re.compile(r"[a-z]|(([a-z])\2)+", re.IGNORECASE)  # such as Aa or AaBb, where letter case has a meaning
 
 
 def numeric_columns(table: Table, view: str, roles: Roles) -> set[str]:
@@ -84,17 +32,61 @@ def numeric_columns(table: Table, view: str, roles: Roles) -> set[str]:
         if table.count(view, [numberlike])[0]:
             remedy = f"{PLAIN_NUMBERS}, or give --categorical if the column's values are labels."
             table.refuse(view, table.is_word(name), name, "is not a number", remedy)
-    return {name for name in names if not words[name]}
+    numeric = {name for name in names if not words[name]}
+    for name in sorted(numeric & roles.missing_level):
+        if table.count(view, [f"{table.cell(name)} IS NOT NULL"])[0]:
+            raise InputError(
+                f"--missing-level is for categorical columns, and {name!r} holds numbers. "
+                "Give --categorical too if they are labels."
+            )
+    return numeric - roles.missing_level
 
 
-def categorical_term(table: Table, view: str, name: str, asked: bool) -> Term:
-    levels = distinct_labels(table, view, name, MAX_LEVELS + 1)
-    [rows] = table.count(view, ["true"])
-    if len(levels) > MAX_LEVELS:
-        raise InputError(
+@dataclass(frozen=True)
+class Coding:
+    """The levels of a column, and which of them each label in the table stands for."""
+
+    levels: tuple[str, ...]
+    level_of: dict[str, str]
+
+    def notes(self, name: str) -> list[str]:
+        merged = [f"{label!r} as {level!r}" for label, level in self.level_of.items() if label != level]
+        return (
+            [f"In {name!r}, other spellings are read alike: {', '.join(merged[:5])}{', ...' * (len(merged) > 5)}."]
+            if merged
+            else []
+        )
+
+
+def coding_of(counts: Mapping[str, int]) -> Coding:
+    """Labels that differ only as `_folded` allows are one level, in its most common spelling."""
+    usual: dict[str, str] = {}
+    level_of = {
+        label: usual.setdefault(label if GENOTYPE.fullmatch(label) else _folded(label), label)
+        for label in sorted(counts, key=lambda label: (-counts[label], label))
+    }
+    return Coding(tuple(in_order(usual.values())), level_of)
+
+
+def label_counts(table: Table, label: str, most: int) -> dict[str, int]:
+    """The kept rows with each value of this SQL, for up to `most` values."""
+    return dict(table.query(f"SELECT {label}, count(*) FROM kept GROUP BY 1 LIMIT {most}"))
+
+
+def level_label(table: Table, name: str) -> str:
+    """SQL for a kept row's label. Only under --missing-level is a row with none kept."""
+    return f"coalesce({table.text(name)}, '{MISSING_LEVEL}')"
+
+
+def categorical_coding(table: Table, name: str, roles: Roles) -> Coding:
+    counts, asked = label_counts(table, level_label(table, name), MAX_LEVELS + 1), name in roles.categorical
+    if len(counts) > MAX_LEVELS:
+        raise LimitError(
             f"Column {name!r} has more than {MAX_LEVELS:,} different values, too many for a categorical "
             "covariate. Give it as --id, or leave it out with --exclude."
         )
+    coding, rows = coding_of(counts), sum(counts.values())
+    levels = sorted(coding.levels, key=lambda level: level == MISSING_LEVEL)
     if not asked and len(levels) > min(MAX_UNASKED_LEVELS, max(2, rows / 2)):
         raise InputError(
             f"Column {name!r} has {len(levels):,} different values in {rows:,} rows, like an identifier or a date. "
@@ -107,7 +99,12 @@ def categorical_term(table: Table, view: str, name: str, asked: bool) -> Term:
             f"Column {name!r} has levels that differ only in letter case: {listed(alike)}. "
             "Correct the table, or confirm that they differ with --categorical."
         )
-    return Term(name, tuple(levels))
+    if (chosen := roles.baselines.get(name)) is not None:
+        matches = [chosen] if chosen in levels else [each for each in levels if _meaning(each) == _meaning(chosen)]
+        if len(matches) != 1:
+            raise InputError(f"--baseline {name}={chosen} names no level in use. The column has {listed(levels)}.")
+        levels.sort(key=lambda level: level != matches[0])
+    return Coding(tuple(levels), coding.level_of)
 
 
 def distinct_labels(table: Table, view: str, name: str, most: int) -> list[str]:
@@ -126,7 +123,7 @@ def event_labels(table: Table, view: str, name: str, event_value: str | None) ->
     """The labels that mean an event, and those that mean censored. The coding is never guessed."""
     labels = distinct_labels(table, view, name, MAX_LEVELS + 1)
     if len(labels) > MAX_LEVELS:
-        raise InputError(f"Column {name!r} has more than {MAX_LEVELS:,} values. Is it the right --event?")
+        raise LimitError(f"Column {name!r} has more than {MAX_LEVELS:,} values. Is it the right --event?")
     if event_value is None:
         meanings = {_meaning(label) for label in labels}
         event_value = next((coding[1] for coding in EVENT_CODINGS if meanings <= set(map(_meaning, coding))), None)
@@ -143,9 +140,25 @@ def event_labels(table: Table, view: str, name: str, event_value: str | None) ->
     return events, [label for label in labels if label not in events]
 
 
+def event_notes(name: str, event_value: str | None, censored: list[str]) -> list[str]:
+    if event_value is None or not censored:
+        return []
+    opening = f"The event is {name} = {event_value}; rows with {listed(censored)} count as censored."
+    competing = (
+        " If one of those is a competing event, such as death from another cause, the results are cause-specific: "
+        "hazard ratios keep their meaning, but 1 - survival overstates the absolute risk of this event."
+    )
+    return [opening + competing * (len(set(map(_meaning, censored))) > 1)]
+
+
 def _meaning(label: str) -> str | float:
     number = _as_number(label)
-    return number if number < math.inf else label.strip().casefold()
+    return number if number < math.inf else _folded(label)
+
+
+def _folded(label: str) -> str:
+    """Without letter case, the width of its letters, or a closing full stop."""
+    return unicodedata.normalize("NFKC", label).strip().removesuffix(".").casefold()
 
 
 def _as_number(label: str) -> float:

@@ -1,28 +1,31 @@
 """Finding each subject's image, by identifier and never by order."""
 
 import glob
+import math
 import re
 import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mpisurv.arrays import Array, Floats
-from mpisurv.errors import InputError, listed
-from mpisurv.images import ImageOptions
+from mpisurv.errors import InputError, LimitError, listed
+from mpisurv.images import ImageLayout, ImageOptions, Preparation
 
 NIFTI_SUFFIX = r"\.nii(?:\.gz)?"
+MAX_VOXELS = 2**28  # of one source image, which is read whole: 2 GB as float64
 
 
 @dataclass(frozen=True)
 class Image:
-    voxels: Any  # an array, or nibabel's stand-in that reads one when asked
+    read: Any  # a function that gives the voxels, so that the shape can be checked first
     shape: tuple[int, ...]
     affine: Floats | None = None
     space: int = 0
@@ -36,12 +39,18 @@ class ImageSource:
 
     def image(self, subject: str) -> Image:
         with _explained(f"the image of subject {subject!r} in {self.name}"):
-            return self._open(self.positions[subject])
+            image = self._open(self.positions[subject])
+        if math.prod(image.shape) > MAX_VOXELS:
+            raise LimitError(
+                f"The image of {subject!r} has shape {image.shape}, and the limit is {MAX_VOXELS:,} voxels. "
+                "Resample the images first."
+            )
+        return image
 
     def voxels(self, subject: str) -> Floats:
         image = self.image(subject)
         with _explained(f"the image of subject {subject!r} in {self.name}"):
-            return np.asarray(image.voxels, np.float64).reshape(image.shape)
+            return np.asarray(image.read(), np.float64).reshape(image.shape)
 
 
 def open_images(options: ImageOptions, id_column: str) -> ImageSource:
@@ -53,19 +62,21 @@ def open_images(options: ImageOptions, id_column: str) -> ImageSource:
     return ImageSource(options.source, {name: position for position, name in enumerate(ids)}, opener)
 
 
+def require_few_pixels(source: ImageSource, steps: Preparation) -> None:
+    """Refuse, from one image's header, matrices that would be too large whichever way it is sliced."""
+    for subject in list(source.positions)[:1]:
+        shape = source.image(subject).shape
+        if steps.resize or (len(shape) in (2, 3) and all(shape) and not steps.crop):
+            ImageLayout(steps.resize or (shape if len(shape) == 2 else tuple(sorted(shape)[:2])))
+
+
 def _stack(options: ImageOptions, id_column: str) -> tuple[list[str], Callable[[int], Image]]:
     loaded = np.load(options.source, mmap_mode="r")
-    arrays = {"": loaded} if isinstance(loaded, np.ndarray) else {}
-    for key in () if arrays else loaded:
-        with suppress(ValueError):  # an array of Python objects, which would take pickle to read
-            arrays[key] = loaded[key]
-    named = [options.key] if options.key else [key for key in arrays if arrays[key].ndim > 2]
-    if (
-        len(named) != 1
-        or named[0] not in arrays
-        or (stack := arrays[named[0]]).ndim not in (3, 4)
-        or stack.dtype.kind not in "biuf"
-    ):
+    arrays = {"": (loaded.shape, loaded.dtype)} if isinstance(loaded, np.ndarray) else _headers(loaded.zip)
+    array = cache(lambda key: loaded[key] if key else loaded)
+    named = [options.key] if options.key else [key for key, (shape, _) in arrays.items() if len(shape) > 2]
+    shape, kind = arrays.get(named[0], ((), None)) if len(named) == 1 else ((), None)
+    if len(shape) not in (3, 4) or kind is None or kind.kind not in "biuf":
         which = f" Say which of {listed(arrays)} it is with --image-key." if "" not in arrays else ""
         raise InputError(f"{options.source} must hold one stack of matrices or volumes, with subjects first.{which}")
     own = next(
@@ -77,7 +88,7 @@ def _stack(options: ImageOptions, id_column: str) -> tuple[list[str], Callable[[
         None,
     )
     if own:
-        ids = _labels(arrays[own])
+        ids = _labels(array(own))
     elif options.ids and Path(options.ids).is_file():
         path = Path(options.ids)
         ids = (
@@ -91,11 +102,24 @@ def _stack(options: ImageOptions, id_column: str) -> tuple[list[str], Callable[[
             f"array {options.ids or id_column!r}. "
             "Give --image-ids: an array of numbers or str in it, or a text file with one identifier a line."
         )
-    if len(ids) != len(stack):
-        raise InputError(
-            f"{options.source} has {len(stack):,} images, but there are {len(ids):,} identifiers for them."
-        )
-    return ids, lambda position: Image(stack[position], stack.shape[1:])
+    if len(ids) != shape[0]:
+        raise InputError(f"{options.source} has {shape[0]:,} images, but there are {len(ids):,} identifiers for them.")
+    return ids, lambda position: Image(lambda: array(named[0])[position], shape[1:])
+
+
+def _headers(archive: zipfile.ZipFile) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]]:
+    """The shape and type of each array in a .npz file, but for those that would take pickle to read."""
+    found = {}
+    for name in archive.namelist():
+        if name.endswith(".npy"):
+            with archive.open(name) as file:
+                old = np.lib.format.read_magic(file) == (1, 0)
+                shape, _, kind = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(
+                    file
+                )
+            if not kind.hasobject:
+                found[name.removesuffix(".npy")] = shape, kind
+    return found
 
 
 def _nifti_files(options: ImageOptions) -> tuple[list[str], Callable[[int], Image]]:
@@ -132,7 +156,7 @@ def _nifti_files(options: ImageOptions) -> tuple[list[str], Callable[[int], Imag
             raise ValueError("its voxels are not real numbers.")
         shape = image.shape[:3] if set(image.shape[3:]) <= {1} else image.shape
         space = int(image.header.get("sform_code", 0)) or int(image.header.get("qform_code", 0))
-        return Image(image.dataobj, (*shape, 1)[:3] if len(shape) < 3 else shape, image.affine, space)
+        return Image(lambda: image.dataobj, (*shape, 1)[:3] if len(shape) < 3 else shape, image.affine, space)
 
     return [match["id"] for match in found], opened
 

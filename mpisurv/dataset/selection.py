@@ -1,12 +1,32 @@
 """Which rows of a table are used. Every other row is either counted, by reason, or refused."""
 
+import re
+
 import duckdb
 
-from mpisurv.dataset.encoding import Roles
+from mpisurv.dataset import dates, numbers
+from mpisurv.dataset.roles import Roles
 from mpisurv.dataset.table import Table
-from mpisurv.dataset.validation import LATE_ENTRY, NEGATIVE
+from mpisurv.dataset.validation import FILTER, LATE_ENTRY, NEGATIVE
 from mpisurv.errors import InputError, listed
 from mpisurv.schema import TableOptions
+
+QUOTING = """It is SQL: put text in 'single quotes', and a name with a dot or a space in "double quotes"."""
+
+
+def load_wanted(table: Table, roles: Roles, options: TableOptions, most_rows: int | None) -> list[str]:
+    """Load the columns in use, with numbers and dates spelled plainly, and apply --where. Returns notes."""
+    used = [*roles.required, *roles.covariates, *filter(None, [roles.id]), *mentioned(table, options.where)]
+    used = list(dict.fromkeys(used))
+    table.load(used, most_rows)
+    quantities = [name for name in used if name not in (roles.id, *roles.dates, *roles.labels)]
+    notes = numbers.respell(table, quantities, roles.labels, options.decimal)
+    if roles.dates:
+        dates.add_spans(table, roles.dates[0], roles.dates[1:], options)
+    apply_where(table, options.where)
+    for name in roles.dates:
+        table.refuse("wanted", dates.not_a_date(table, name), name, *dates.NOT_A_DATE)
+    return notes
 
 
 def mentioned(table: Table, where: str | None) -> list[str]:
@@ -27,11 +47,15 @@ def apply_where(table: Table, where: str | None) -> None:
         flag = duckdb.CoalesceOperator(condition, duckdb.ConstantExpression(False)).alias("#wanted")
         with_names = table.database.view("cells").select(duckdb.StarExpression(), *typed)
         with_names.select(duckdb.SQLExpression("COLUMNS('^#([0-9]+|row|empty)$')"), flag).create_view("judged")
-        table.count("judged", ['"#wanted"'])
+        table.count("judged", ['"#wanted"'] * bool(where))
     except duckdb.Error as error:
+        if unknown := re.search(r'Referenced column "(.+?)" (was )?not found', str(error)):
+            try:
+                table.find(unknown[1])
+            except InputError as suggestion:
+                raise InputError(f"Cannot use --where {where!r}. {suggestion} {QUOTING}") from error
         raise InputError(
-            f"Cannot use --where {where!r}. {str(error).splitlines()[0].rstrip('.!')}. It is SQL: put text in "
-            """'single quotes', and a name with a dot or a space in "double quotes"."""
+            f"Cannot use --where {where!r}. {str(error).splitlines()[0].rstrip('.!')}. {QUOTING}"
         ) from error
     table.query('CREATE VIEW wanted AS FROM judged WHERE "#wanted" AND NOT "#empty"')
 
@@ -49,6 +73,7 @@ def keep_complete(
         name, others = incomplete[0], len(incomplete) - 1
         remedy = "Give --drop-missing to leave such rows out"
         remedy += ", or --exclude the column." if name in roles.covariates and options.covariates is None else "."
+        remedy += " With --missing-level they are a category." * (name in roles.covariates and name not in numeric)
         remedy += f" Cells are also missing in {listed(incomplete[1:])}." if others else ""
         table.refuse("wanted", missing[name], name, "is missing or infinite", remedy)
     reasons = {"empty": '"#empty"', f"not meeting --where {options.where}": 'NOT "#wanted"'}
@@ -61,8 +86,11 @@ def keep_complete(
 
 
 def refuse_impossible_times(table: Table, roles: Roles, min_time: float | None) -> None:
-    for name in filter(None, (roles.time, roles.entry)):
-        table.refuse("kept", f"{table.number(name)} < 0", name, *NEGATIVE)
+    for at, name in enumerate(filter(None, (roles.time, roles.entry)), 1):
+        shown, problem = (
+            (roles.dates[at], (f"is before {roles.dates[0]!r}", FILTER)) if roles.dates else (name, NEGATIVE)
+        )
+        table.refuse("kept", f"{table.number(name)} < 0", shown, *problem)
     if roles.time and roles.entry:
         too_late = f"{table.number(roles.entry)} >= greatest({table.number(roles.time)}, '{min_time or 0!r}'::DOUBLE)"
-        table.refuse("kept", too_late, roles.entry, *LATE_ENTRY)
+        table.refuse("kept", too_late, roles.dates[2] if roles.dates else roles.entry, *LATE_ENTRY)

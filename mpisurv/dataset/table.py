@@ -1,15 +1,13 @@
-"""The cells of CSV and Parquet files, held by DuckDB on disk. Knows nothing of survival."""
+"""The cells of one or more files, held by DuckDB. Knows nothing of survival."""
 
-import csv
-import glob
-import gzip
+import os
 import re
-import zlib
+import unicodedata
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,69 +15,73 @@ from typing import Any
 import duckdb
 
 from mpisurv import progress
+from mpisurv.dataset.grids import Grid
+from mpisurv.dataset.readers import READ_PARQUET, literal_path
 from mpisurv.errors import InputError, bad_rows, listed
 from mpisurv.schema import find_column
 
-MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null")
-SEPARATORS = ",;\t|"
-# Nothing is left to DuckDB's sniffer, which guesses at comments and lines to skip, and so loses rows.
-READ_CSV = """read_csv($path, auto_detect = false, delim = $separator, columns = $columns, header = true,
-    quote = '"', escape = '"', strict_mode = true, hive_partitioning = false)"""
-READ_PARQUET = "read_parquet($path, hive_partitioning = false)"
-
-
-@dataclass(frozen=True)
-class _File:
-    path: Path
-    names: list[str]  # "" for a column with no name
-    types: list[str]
-    scan: str  # the SQL that reads it
-    parameters: dict[str, Any]
+MISSING = r"NA|N/A|n/a|#N/A|NaN|nan|NULL|null|\."
+# Rows reach DuckDB already split and checked. Its sniffer guesses at comments and lines to skip, and so loses some.
+UNIT = "\x1f"
+READ_ROWS = f"""read_csv($path, auto_detect = false, delim = '{UNIT}', columns = $columns, header = false,
+    quote = '', escape = '', strict_mode = true, hive_partitioning = false, buffer_size = 4194304)"""
+THREADS = 4  # each takes its share of the memory
+SMALL_BYTES = 200_000  # below this, threads and query planning cost more than they save
 
 
 class Table:
-    """One or more files, end to end, in the SQL table `cells`.
+    """One or more files, end to end, in the SQL view `cells`.
 
     Its columns are `"#row"`, from 1; `"#empty"`, for a row with no cells; and `"#0"`, `"#1"`, ... by
     position in `names`. No text from the files ever becomes SQL.
     """
 
-    def __init__(self, database: duckdb.DuckDBPyConnection, paths: Sequence[Path]) -> None:
-        self.database, self.paths = database, paths
-        self.source = str(paths[0])
-        self._files = [self._open(path) for path in paths]
-        self.names = [name for name in self._files[0].names if name]  # R and pandas leave row labels unnamed
-        self.unnamed = [at + 1 for at, name in enumerate(self._files[0].names) if not name]
+    def __init__(self, database: duckdb.DuckDBPyConnection, grids: Sequence[Grid], scratch: Path) -> None:
+        self.database, self.grids, self._scratch = database, grids, scratch
+        self.source = str(grids[0].path)
+        self.names = list(filter(None, _names(grids[0])))  # R and pandas leave row labels unnamed
+        self.has_locale = any(grid.has_locale for grid in grids)
         self._positions = {name: position for position, name in enumerate(self.names)}
-        self._stored_as_numbers: set[str] = set()
+        self._types: dict[str, str] = {}
+        self._stored: list[str] = []  # the SQL tables behind `cells`
         self._last_rows: list[int] = []
 
     def find(self, name: str) -> str:
         try:
             return find_column(name, self.names, self.source)
         except InputError as error:
-            if len(self.names) > max(1, len(self._files[0].names) // 2):
+            if len(self.names) > 1:
                 raise
-            raise InputError(
-                f"{error} The first line must name the columns, between commas, semicolons or tabs: "
-                "remove any title above it."
-            ) from error
+            raise InputError(f"{error} Names must stand between commas, semicolons, tabs or bars.") from error
 
-    def load(self, names: Sequence[str]) -> None:
+    def load(self, names: Sequence[str], most_rows: int | None = None) -> None:
         """Copy these columns in. After this the database can reach no other file."""
-        self.query(f"SET memory_limit = '{500 + 8 * len(names)}MB'")  # past that it works from disk
-        for index, file in enumerate(self._files):
-            if extra := {name.casefold() for name in file.names if name} - {name.casefold() for name in self.names}:
-                raise InputError(f"{file.path} has columns that {self.source} lacks: {listed(sorted(extra))}.")
-            self._load_file(index, file, names)
-        self.query("CREATE VIEW cells AS " + " UNION ALL ".join(f"FROM file{i}" for i in range(len(self.paths))))
+        self.query(f"SET memory_limit = '{200 + 8 * len(names)}MB'")  # past that it works from disk
+        for index, grid in enumerate(self.grids):
+            known = {"", *(name.casefold() for name in self.names)}
+            if extra := {name.casefold() for name in _names(grid)} - known:
+                raise InputError(f"{grid.path} has columns that {self.source} lacks: {listed(sorted(extra))}.")
+            self._load_file(f"file{index}", grid, names, most_rows)
+            progress.advance(index + 1, len(self.grids))
         self.query("SET enable_external_access = false")
-        numeric = {row[0] for row in self.query("DESCRIBE cells") if row[1] != "VARCHAR"}
-        self._stored_as_numbers = {name for name in names if self.cell(name).strip('"') in numeric}
+        self._show([f"file{index}" for index in range(len(self.grids))])
+
+    def rewrite(self, columns: Mapping[str, str]) -> None:
+        """Replace or add columns, given as SQL."""
+        for name in columns:
+            self._positions.setdefault(name, len(self._positions))
+        cells = {cell: cell for cell in self._types} | {self.cell(name): sql for name, sql in columns.items()}
+        old, new = self._stored, f"{self._stored[0]}_"
+        self.query(f"CREATE TABLE {new} AS SELECT {', '.join(f'{sql} AS {c}' for c, sql in cells.items())} FROM cells")
+        self._show([new])
+        self.query("; ".join(f"DROP TABLE {stored}" for stored in old))
 
     def cell(self, name: str) -> str:
         """SQL for a column as it was stored, NULL where missing."""
         return f'"#{self._positions[name]}"'
+
+    def is_text(self, name: str) -> bool:
+        return self._types[self.cell(name)] == "VARCHAR"
 
     def number(self, name: str) -> str:
         """SQL for a column as a finite number, or else NULL."""
@@ -92,7 +94,7 @@ class Table:
 
     def is_word(self, name: str) -> str:
         """SQL for whether a cell holds something that is not a number."""
-        if name in self._stored_as_numbers:
+        if not self.is_text(name):
             return "false"
         return f"({self.cell(name)} IS NOT NULL AND {self._as_double(name)} IS NULL)"
 
@@ -109,69 +111,63 @@ class Table:
         first_cell = f'arg_min_null(CAST({self.cell(name)} AS VARCHAR), "#row")'
         [(count, row, cell)] = self.query(f'SELECT count(*), min("#row"), {first_cell} FROM {view} WHERE {condition}')
         if count:
-            raise bad_rows(name, problem, count, self.row_name(row) + (f" ({cell[:40]!r})" if cell else ""), remedy)
+            raise bad_rows(name, problem, count, self._row_name(row, cell), remedy)
 
-    def row_name(self, row: int) -> str:
-        if len(self.paths) == 1:
-            return f"row {row}"
+    def _row_name(self, row: int, cell: str | None) -> str:
+        """For example: row 8 (line 11: '<0.1')."""
         index = bisect_left(self._last_rows, row)
-        return f"row {row - [0, *self._last_rows][index]} of {self.paths[index]}"
+        grid, row = self.grids[index], row - [0, *self._last_rows][index]
+        details = [f"line {grid.header_line + row}" if grid.header_line else "", repr(cell[:40]) if cell else ""]
+        name = f"row {row}" + f" of {grid.path}" * (len(self.grids) > 1)
+        return name + f" ({': '.join(filter(None, details))})" * any(details)
 
     def _as_double(self, name: str) -> str:
         cast = f"TRY_CAST({self.cell(name)} AS DOUBLE)"
         # DuckDB would read the label 1_2 as twelve.
-        return (
-            cast
-            if name in self._stored_as_numbers
-            else f"(CASE WHEN NOT contains({self.cell(name)}, '_') THEN {cast} END)"
-        )
+        return f"(CASE WHEN NOT contains({self.cell(name)}, '_') THEN {cast} END)" if self.is_text(name) else cast
 
-    def _open(self, path: Path) -> _File:
-        parameters: dict[str, Any] = {"path": glob.escape(str(path.absolute()))}
-        with _explained(f"Cannot read {path} as a table"):
-            if path.suffix.lower() in (".parquet", ".pq"):
-                described = self.query(f"DESCRIBE FROM {READ_PARQUET}", parameters)
-                names, types, scan = [row[0] for row in described], [row[1] for row in described], READ_PARQUET
+    def _show(self, stored: list[str]) -> None:
+        self._stored = stored
+        self.query("CREATE OR REPLACE VIEW cells AS " + " UNION ALL ".join(f"FROM {each}" for each in stored))
+        self._types = {f'"{name}"': kind for name, kind, *_ in self.query("DESCRIBE cells")}
+
+    def _load_file(self, stored: str, grid: Grid, names: Sequence[str], most_rows: int | None) -> None:
+        own, before = _names(grid), self._last_rows[-1] if self._last_rows else 0
+        positions = [own.index(find_column(name, own, str(grid.path))) for name in names]
+        copy = self._scratch / "rows.txt"
+        with _explained(f"Cannot read {grid.path} as a table"):
+            if grid.rows:
+                _write_rows(copy, islice(grid.rows(positions), most_rows), len(names))
+                columns = {f"column{at}": "VARCHAR" for at in range(len(names) + 1)}
+                scan, parameters, empty = READ_ROWS, {**literal_path(copy), "columns": columns}, "#1 = 'empty'"
+                cells = [_cleaned(f"#{at + 2}", "VARCHAR") for at in range(len(names))]
             else:
-                parameters["separator"], names = _csv_header(path)
-                parameters["columns"] = {f"column{at}": "VARCHAR" for at in range(len(names))}
-                types, scan = ["VARCHAR"] * len(names), READ_CSV
-        names = ["" if name.startswith("__index_level_") else name.strip() for name in names]
-        if not any(names):
-            raise InputError(f"{path} has no column names in its first line.")
-        if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-            raise InputError(f"{path} has more than one column named {listed(repeated)}. Rename them.")
-        return _File(path, names, types, scan, parameters)
-
-    def _load_file(self, index: int, file: _File, names: Sequence[str]) -> None:
-        positions = [file.names.index(find_column(name, file.names, str(file.path))) for name in names]
-        cells = [
-            f"{_cleaned(f'#{at + 1}', file.types[at])} AS {self.cell(name)}"
-            for name, at in zip(names, positions, strict=True)
-        ]
-        before = self._last_rows[-1] if index else 0
-        empty = (
-            " AND ".join(f"#{at + 1} IS NULL" for at in range(len(file.names)))
-            if file.scan == READ_CSV and len(file.names) > 1
-            else "false"
-        )
-        cells += [f'{before} + row_number() OVER () AS "#row"', f'{empty} AS "#empty"']
-        with _explained(f"Cannot read {file.path} as a table"):
-            [(rows,)] = self.query(
-                f"CREATE TABLE file{index} AS SELECT {', '.join(cells)} FROM {file.scan}", file.parameters
-            )
+                scan, parameters, empty = READ_PARQUET, {**literal_path(grid.path)}, "false"
+                types = [row[1] for row in self.query(f"DESCRIBE FROM {scan}", parameters)]
+                cells = [_cleaned(f"#{at + 1}", types[at]) for at in positions]
+                scan = f"(FROM {scan} LIMIT {most_rows})" if most_rows else scan
+            if not grid.rows or copy.stat().st_size > SMALL_BYTES:
+                self.query(f"SET threads = {min(THREADS, os.cpu_count() or 1)}; PRAGMA enable_optimizer")
+            cells = [f"{sql} AS {self.cell(name)}" for name, sql in zip(names, cells, strict=True)]
+            cells += [f'{before} + row_number() OVER () AS "#row"', f'{empty} AS "#empty"']
+            [(rows,)] = self.query(f"CREATE TABLE {stored} AS SELECT {', '.join(cells)} FROM {scan}", parameters)
+        copy.unlink(missing_ok=True)
         self._last_rows.append(before + rows)
-        progress.advance(index + 1, len(self.paths))
 
 
 @contextmanager
-def open_table(paths: Sequence[Path], scratch: Path) -> Iterator[Table]:
-    """The database lives in `scratch` until the end of the block."""
+def open_table(grids: Sequence[Grid], scratch: Path) -> Iterator[Table]:
+    """What does not fit in memory lives in `scratch` until the end of the block."""
     with TemporaryDirectory(dir=scratch) as folder, _explained("Cannot convert the table"):
-        settings: dict[str, Any] = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
-        with duckdb.connect(Path(folder, "cells.duckdb"), config=settings) as database:
-            database.execute("SET enable_progress_bar = false")
-            yield Table(database, paths)
+        settings: dict[str, Any] = {
+            "autoinstall_known_extensions": False,
+            "python_enable_replacements": False,
+            "temp_directory": folder,
+            "threads": 1,
+        }
+        with duckdb.connect(config=settings) as database:
+            database.execute("SET enable_progress_bar = false; PRAGMA disable_optimizer")
+            yield Table(database, grids, Path(folder))
 
 
 @contextmanager
@@ -182,35 +178,33 @@ def _explained(what: str) -> Iterator[None]:
         if "interrupted" in str(error):  # how DuckDB passes on Ctrl-C
             raise KeyboardInterrupt from error
         raise
-    except UnicodeError as error:
-        raise InputError(
-            f"{what}: it is neither Parquet nor UTF-8 text. From Excel, save it as 'CSV UTF-8'."
-        ) from error
     except (
         duckdb.InvalidInputException,
         duckdb.IOException,
         duckdb.TransactionException,
         duckdb.FatalException,
         duckdb.OutOfMemoryException,
-        gzip.BadGzipFile,
-        zlib.error,
-        EOFError,
-        PermissionError,
-        csv.Error,
     ) as error:
         cause = re.split(r"Possible fix|Possible Solution|The search space|\nLINE \d", str(error))[0]
-        if "state machine" in cause:
-            cause = "Its lines end in different ways, or a quote is out of place. Save it again as CSV."
         raise InputError(f"{what}. {' '.join(cause.split())[:400]}") from error
 
 
-def _csv_header(path: Path) -> tuple[str, list[str]]:
-    """The separator that splits the first two lines alike, and into the most cells; and the names."""
-    with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
-        lines = [file.readline(1_000_000) for _ in range(2)]
-    splits = {mark: [next(csv.reader([line], delimiter=mark)) for line in lines] for mark in SEPARATORS}
-    best = max(splits, key=lambda mark: (len(splits[mark][0]) == len(splits[mark][1]) > 1, len(splits[mark][0])))
-    return best, splits[best][0]
+def _names(grid: Grid) -> list[str]:
+    names = [unicodedata.normalize("NFC", name.strip()) for name in grid.names]
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise InputError(f"{grid.path} has more than one column named {listed(repeated)}. Rename them.")
+    return names
+
+
+def _write_rows(path: Path, rows: Iterator[Sequence[str] | None], width: int) -> None:
+    """One line for each, with no quoting, which would take several times as long. A line break becomes a space."""
+    with path.open("w", encoding="utf-8", newline="") as file:
+        file.writelines(
+            f"empty{UNIT * width}\n"
+            if cells is None
+            else UNIT.join(["row", *cells]).replace("\r", "").replace("\n", " ") + "\n"
+            for cells in rows
+        )
 
 
 def _cleaned(column: str, sql_type: str) -> str:
@@ -219,5 +213,5 @@ def _cleaned(column: str, sql_type: str) -> str:
         return f"nullif({column}, 'NaN'::{sql_type})"
     if re.fullmatch(r"U?(TINY|SMALL|BIG)?INT(EGER)?", sql_type):
         return column
-    text = f"trim(CAST({column} AS VARCHAR))"
-    return f"CASE WHEN {text} NOT IN {MISSING} THEN {text} END"
+    text = f"trim(nfc_normalize(CAST({column} AS VARCHAR)), ' \t\xa0' || chr(0))"
+    return f"nullif(regexp_replace({text}, '^({MISSING})$', ''), '')"

@@ -73,6 +73,9 @@ def _difference(one: Header, other: Header) -> str | None:
     first_options, second_options = one.schema.options, other.schema.options
     if first_options.event == second_options.event and first_options.event_value != second_options.event_value:
         return f"their --event-value is {first_options.event_value} and {second_options.event_value}"
+    units = [(each.time_unit or "days") if each.end_date else None for each in (first_options, second_options)]
+    if all(units) and units[0] != units[1]:
+        return f"their times are in {units[0]} and {units[1]}"
     images = one.schema.image, other.schema.image
     if any(images) and not (images[0] and images[1] and images[0].matches(images[1])):
         return "their images differ in shape, grid or preparation"
@@ -89,6 +92,8 @@ def _refuse_late_options(name: str, header: Header, options: TableOptions) -> No
         if option.name in ANY_DATA_OPTIONS or not given or str(given).casefold() == str(applied).casefold():
             continue
         if given == option.name and option.name in header.datasets:
+            continue
+        if isinstance(given, tuple) and set(map(str.casefold, given)) <= set(map(str.casefold, applied)):
             continue
         if option.name == "categorical" and set(given) <= {term.name for term in header.schema.terms if term.levels}:
             continue
