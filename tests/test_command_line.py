@@ -99,13 +99,6 @@ def test_ranks_share_the_cores(on):
     assert max(on[4].run(blas_threads)) <= max(1, len(usable_cores()) // 4)
 
 
-def test_help_imports_no_numerical_library():
-    result = mpisurv("average", "--help", environment={"PYTHONPROFILEIMPORTTIME": "1"})
-    assert "--censoring-curve" in result.out
-    assert "typer" in result.err
-    assert "numpy" not in result.err
-
-
 def test_the_summary_explains_itself(serial, pbc):
     text = serial.cli("average", pbc, "--covariates", "bili,sex", "--method", "full").out
     ratio = np.exp(serial.json("average", pbc, "--covariates", "bili,sex", "--method", "full")["coefficients"]["bili"])

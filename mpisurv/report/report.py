@@ -52,6 +52,6 @@ class Report:
             png = to_png(drawing)
             (folder / name).write_bytes(png)
             source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
-            blocks.append(picture(source, alt_text(drawing), f"{drawing.get_label()} ({name})".lstrip()))
+            blocks.append(picture(source, alt_text(drawing), f"{drawing.get_label()} ({name})"))
         (folder / "report.html").write_text(page(blocks, provenance.current(), seconds), encoding="utf-8")
         (folder / "summary.json").write_text(self.json(seconds) + "\n")

@@ -23,7 +23,8 @@ def draw_lines(
 ) -> "Figure":
     """`y` against `x`, a line for each of the series. `log` names the axes with a log scale, such as "xy"."""
     groups = grouped(lines, *panels)
-    with figure(title, **panel_grid(len(groups), 4.2, 5.0 if len(groups) > 1 else 7.5)) as (drawing, charts):
+    caption = "Each point sums up the replications of one setting."
+    with figure(title, caption, **panel_grid(len(groups), 4.2, 5.0 if len(groups) > 1 else 7.5)) as (drawing, charts):
         for axes, (setting, group) in zip(np.ravel(charts), groups.items(), strict=False):
             for index, ((name,), points) in enumerate(grouped(group, series).items()):
                 style = {"marker": "os^vD<>p"[index % 8], "linestyle": ("-", "--")[index // 8 % 2], "markersize": 4}
@@ -40,11 +41,9 @@ def draw_lines(
 
 def draw_boxes(found: Sequence[Record], title: str, value: str, panels: Sequence[str], log: bool = False) -> "Figure":
     """The spread of `value` over replications, a box for each method."""
-    groups = grouped(found, *panels)
-    with figure(title, **panel_grid(len(groups), rows_height(len(grouped(found, "method"))) - 0.4, 5.2)) as (
-        drawing,
-        charts,
-    ):
+    groups, height = grouped(found, *panels), rows_height(len(grouped(found, "method"))) - 0.4
+    caption = "Each box holds the middle half of the replications, with a line at their median."
+    with figure(title, caption, **panel_grid(len(groups), height, 5.2)) as (drawing, charts):
         for axes, (setting, group) in zip(np.ravel(charts), groups.items(), strict=False):
             methods = grouped(group, "method")
             values = [[record[value] for record in records] for records in methods.values()]
