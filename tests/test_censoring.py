@@ -29,7 +29,7 @@ ROUTES = pytest.mark.parametrize("limit", [10**9, 0], ids=["gathered", "partitio
 
 def local_weights(comm, time, event, limit):
     outcomes = Outcomes(*share(comm, np.array(time, float), np.array(event, bool)))
-    return ipc_weights(outcomes, timeline(outcomes, comm, limit))
+    return ipc_weights(outcomes, comm, limit)
 
 
 def curve_of(comm, time, event, entry, limit):

@@ -7,6 +7,7 @@ from samples import ROOT, B, fit, numbers, read_table, simulated, write_hdf5
 
 from mpisurv.dataset.loading import open_data
 from mpisurv.dataset.partition import share_of
+from mpisurv.parallel.comm import SERIAL
 from mpisurv.schema import TableOptions
 
 X, TIME, EVENT = simulated(900, [1.0, 0.5, 0.0])
@@ -117,3 +118,14 @@ def test_files_of_format_1_still_open(serial, tmp_path):
         assert numbers(found[name]) == pytest.approx(numbers(cells), rel=1e-12)
     info = serial.json("info", stored / "data-1.h5")
     assert (info["rows"], info["events"], info["levels"]) == (40, 27, {"sex": ["f", "m"]})
+
+
+@pytest.mark.parametrize(("dtype", "user_block"), [("<f8", 0), ("<f8", 512), ("<f4", 1024), (">f8", 0), ("<i2", 0)])
+def test_rows_read_alike_whether_or_not_they_can_be_mapped(tmp_path, monkeypatch, dtype, user_block):
+    monkeypatch.setattr("mpisurv.dataset.hdf5.tile_rows", lambda _: 37)  # several windows, which straddle pages
+    x = (100 * X).astype(dtype)
+    with h5py.File(tmp_path / "d.h5", "w", userblock_size=user_block) as file:
+        file.create_dataset("x", data=x).attrs["columns"] = ["a", "b", "c"]
+        file.update(time=TIME, event=EVENT)
+    with open_data([tmp_path / "d.h5"], TableOptions(), SERIAL, blocks=2) as blocks:
+        assert np.array_equal(blocks.matrix(), x)

@@ -10,10 +10,13 @@ from scipy.optimize import isotonic_regression
 
 from mpisurv.averaging.candidates import Candidates, forward_order, nested
 from mpisurv.averaging.criteria import mallows
+from mpisurv.kernels.risk_sets import _tie_sums
 from mpisurv.numerics.fixed_point import Anderson
 from mpisurv.numerics.moments import Moments
 from mpisurv.numerics.programs import simplex_minimum
 from mpisurv.numerics.quadratic import ALWAYS, Quadratic, first_dependent
+from mpisurv.numerics.sorting import distinct, sort_in_place
+from mpisurv.parallel.ranges import union
 
 
 def moments_across(comm, x, y, weight):
@@ -97,3 +100,35 @@ def test_anderson_solves_a_slow_linear_iteration_in_few_capped_moves():
         points.append(anderson.next_point(points[-1], rates * (target - points[-1])))
     assert points[-1] == pytest.approx(target, abs=1e-6)
     assert np.linalg.norm(np.diff(points, axis=0), axis=1).max() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("size", [0, 1, 33, 50_000])
+def test_sorting_is_that_of_numpy_however_the_values_crowd(size):
+    random = np.random.default_rng(size)
+    normal = random.standard_normal(size)
+    for values in (normal, normal.round(1), np.sinh(100 * normal), 1 + 1e-14 * normal, np.append(normal, np.inf)):
+        assert all(map(np.array_equal, distinct(values), np.unique(values, return_inverse=True)))
+    keys = random.choice(np.append(random.integers(-(2**63), 2**63, 100), [-(2**63), 2**63 - 1]), size)
+    assert np.array_equal(np.argsort(keys, kind="stable"), sort_in_place(keys))
+
+
+@pytest.mark.parametrize("count", [2, 3, 1001, 200_000])
+@pytest.mark.parametrize("share", [1e-7, 1e-3, 0.2, 1.0])
+def test_efrons_sums_are_the_literal_ones(count, share):
+    gone = np.arange(count) / count
+    inverse = 1 / (1 - gone * share)
+    terms = -np.log1p(-gone * share), inverse, gone * inverse, inverse**2, gone * inverse**2, (gone * inverse) ** 2
+    weights = np.array([1, 1, share, 1, share, share**2])  # as the likelihood uses them
+    assert weights * _tie_sums(count, share, True) == pytest.approx(
+        weights * np.sum(terms, axis=1), rel=1e-10, abs=1e-12 * count
+    )
+
+
+def union_of(comm, values, most):
+    return union(*share(comm, values), comm, most)
+
+
+def test_a_union_drops_repeats_and_gives_up_past_its_limit(one_or_three):
+    values = np.repeat(np.arange(30.0), 7)[::-1]
+    assert all(np.array_equal(found, np.arange(30)) for found in one_or_three.run(union_of, values, 30))
+    assert all(found is None for found in one_or_three.run(union_of, values, 29))

@@ -10,8 +10,13 @@ from scipy import stats
 
 from mpisurv.censoring import log_rank, timeline
 from mpisurv.cox import likelihood
+from mpisurv.cox.regression import CoxSettings, cox
+from mpisurv.cox.sorted_rows import SortedRows
+from mpisurv.dataset.blocks import Blocks
+from mpisurv.dataset.loading import open_data
 from mpisurv.model import likelihood_fits
 from mpisurv.outcomes import Outcomes
+from mpisurv.schema import TableOptions
 
 R = json.loads((ROOT / "tests/expected/regressions.json").read_text())
 FRENCH = ROOT.parent / "shared/data/french_disability.csv.gz"
@@ -169,6 +174,35 @@ def test_large_data_start_from_a_subsample_and_end_at_the_same_fit(on, tmp_path,
     for found in (quick, spread):
         assert found["coefficients"] == pytest.approx(plain["coefficients"], abs=1e-9)
         assert found["standard_errors"] == pytest.approx(plain["standard_errors"], rel=1e-5)
+
+
+def held_by_cox(comm, x, time, event):
+    x, time, event = share(comm, x, time, event)
+    return SortedRows.of(Blocks.from_arrays(x, Outcomes(time, event), comm), np.zeros(2), efron=True).x
+
+
+def test_cox_keeps_float32_as_it_is_and_spreads_rows_censored_on_one_day(on, tmp_path):
+    x, time, event = simulated(3000, [0.5, -0.5])
+    x, end = x.astype(np.float32) + 1000, np.quantile(time, 0.1)
+    time, event = np.minimum(time, end), event & (time < end)
+    for held in on[3].run(held_by_cox, x, time, event):
+        assert (held.dtype, 500 < len(held) < 1500) == (np.float32, True)
+    single = on[3].json("cox", write_hdf5(tmp_path / "a.h5", x, time, event), "--route", "rows")
+    double = on[1].json("cox", write_hdf5(tmp_path / "b.h5", x.astype(float), time, event), "--route", "sums")
+    for key in ("coefficients", "standard_errors", "log_likelihood"):
+        assert single[key] == pytest.approx(double[key], rel=1e-9)
+
+
+def test_a_thinned_baseline_is_the_same_on_any_ranks(on, tmp_path):
+    path = write_hdf5(tmp_path / "d.h5", *simulated(40_000, [0.5]), stratum=np.arange(40_000) % 3)
+    one, three = (on[size].run(baseline_of, path)[0] for size in (1, 3))
+    assert np.array_equal(one.time, three.time)
+    assert one.log_hazard == pytest.approx(three.log_hazard)
+
+
+def baseline_of(comm, path):
+    with open_data([path], TableOptions(), comm, uses=["stratum"]) as blocks:
+        return cox(blocks, CoxSettings(route="rows"), tests=False).model.curve
 
 
 def test_a_long_baseline_is_thinned_but_stays_close(serial, tmp_path, monkeypatch):

@@ -1,5 +1,7 @@
 """Sequential estimation."""
 
+from dataclasses import replace
+
 import h5py
 import numpy as np
 import pytest
@@ -7,9 +9,10 @@ from samples import read_table, simulated, write_hdf5
 from scipy.stats import chi2
 
 from mpisurv.cox import sequential
-from mpisurv.cox.regression import CoxSettings, cox
-from mpisurv.cox.routes import choose_route
+from mpisurv.cox.regression import CoxSettings, choose_route, cox
+from mpisurv.cox.subjects import Subjects
 from mpisurv.dataset.blocks import Blocks
+from mpisurv.outcomes import Outcomes
 from mpisurv.studies.designs import AdaptiveDesign
 
 DRAWN = AdaptiveDesign((-1.2, 2.0, 0.0, 0.0)).draw(np.random.default_rng(3), 600)
@@ -53,6 +56,17 @@ def test_the_stopping_size_is_the_literal_one_on_any_ranks(on, path, mode):
         found = job.json("sequential", path, "--precision", 0.6, *mode.split())
         assert (found["status"], found["rows"], found["selected"]) == ("stopped", *expected)
         assert found["confidence_set"]["longest_semi_axis"] == pytest.approx(0.6)
+
+
+def test_compiled_fits_are_those_of_cox_with_ties_and_strata():
+    outcomes = Outcomes(np.ceil(4 * DRAWN.outcomes.time), DRAWN.outcomes.event)
+    blocks = Blocks.from_arrays(DRAWN.x, outcomes)
+    blocks = replace(blocks, strata=np.arange(600) % 3, schema=replace(blocks.schema, strata=("a", "b", "c")))
+    fits = Subjects.of(blocks, np.ones(4), np.full(4, 2.0)).fits(range(100, 140))
+    for at in (0, 1, 2, 39):
+        fit = cox(blocks.select(np.arange(600) < 100 + at), CoxSettings(), tests=False)
+        assert fits.slopes[at] == pytest.approx(fit.model.slopes, abs=1e-9)
+        assert np.diag(fits.covariances[at]) ** 0.5 == pytest.approx(list(fit.standard_errors.values()), rel=1e-5)
 
 
 def test_the_estimate_is_the_refit_on_the_selected(one_or_three, path, tmp_path):

@@ -11,6 +11,7 @@ from mpisurv.censoring.imputation import ResidualLaw, residual_law
 from mpisurv.dataset import passes
 from mpisurv.dataset.blocks import Blocks
 from mpisurv.dataset.identifiability import require_estimable, require_varied_times
+from mpisurv.kernels.tiles import add_weighted_rows
 from mpisurv.numerics.fixed_point import Anderson
 from mpisurv.numerics.moments import Moments
 from mpisurv.outcomes import Outcomes
@@ -26,7 +27,6 @@ class Iterate:
 
     slopes: Floats
     law: ResidualLaw
-    lift: Floats  # for this rank's rows: the imputed residual, about what was expected, less the observed one
     imputed_mean: float
     imputed_variance: float
     score: Floats  # the sum of (x - xbar) * imputed
@@ -37,6 +37,7 @@ class BuckleyJames:
     moments: Moments  # of [x, log time], over all rows
     events: Moments
     last: Iterate
+    response: Floats  # this rank's log times, with the censored ones imputed
     steps: int
     converged: bool
 
@@ -60,7 +61,7 @@ def buckley_james(blocks: Blocks, logged: Outcomes) -> BuckleyJames:
     longest_move = LONGEST_MOVE * spread * np.sqrt(everyone.rows)
 
     anderson, smooth = Anderson(longest_move), False
-    best_point, least, stalled = point, np.inf, 0
+    best_point, least, stalled, response = point, np.inf, 0, np.empty(len(blocks))
     for steps in range(1, MAX_STEPS + 1):
         # Ties and few events make the score chatter. Chatter magnifies rounding, until the order of
         # the rows shows in the answer, so go on with a smoothed score as soon as progress stalls.
@@ -68,7 +69,7 @@ def buckley_james(blocks: Blocks, logged: Outcomes) -> BuckleyJames:
             anderson, point, smooth = Anderson(longest_move), best_point, True
         with progress.stage(f"step {steps}"):
             slopes = solve_triangular(factor, point, lower=True, trans="T")
-            last = _iterate(blocks, logged, everyone.mean, slopes, smooth)
+            last = _iterate(blocks, logged, everyone.mean, slopes, smooth, response)
         step = solve_triangular(factor, last.score, lower=True)
         statistic = step @ step / max(last.imputed_variance, 1e-16 * spread**2)
         statistic, next_point = blocks.comm.broadcast((statistic, anderson.next_point(point, step)))
@@ -78,14 +79,22 @@ def buckley_james(blocks: Blocks, logged: Outcomes) -> BuckleyJames:
         if statistic < least:
             best_point, least = point, statistic
         point = next_point
-    return BuckleyJames(everyone, events, last, steps, converged=bool(statistic < TOLERANCE))
+    return BuckleyJames(everyone, events, last, response, steps, converged=bool(statistic < TOLERANCE))
 
 
-def _iterate(blocks: Blocks, logged: Outcomes, means: Floats, slopes: Floats, smooth: bool) -> Iterate:
-    centre = means[:-1]
-    residuals = logged.minus(passes.linear_predictor(blocks, centre, slopes) + means[-1])
+def _iterate(
+    blocks: Blocks, logged: Outcomes, means: Floats, slopes: Floats, smooth: bool, response: Floats
+) -> Iterate:
+    """Fills in `response`. Each tile is imputed while it is in cache, so that little is as long as the data."""
+    centre, score, sums = means[:-1], np.zeros(len(slopes)), np.zeros(2)
+    fitted = passes.linear_predictor(blocks, centre, slopes)
+    fitted += means[-1]
+    residuals = logged.minus(fitted)
     law = residual_law(residuals, blocks.comm, smooth)
-    imputed = law.imputed(residuals)
-    mean, square = blocks.comm.sum([imputed.sum(), imputed @ imputed]) / blocks.sample.rows
-    score = passes.weighted_sum(blocks, centre, imputed)
-    return Iterate(slopes, law, np.subtract(imputed, residuals.time, out=imputed), mean, square - mean**2, score)
+    for rows, x in blocks.tiles():
+        imputed = law.imputed(residuals[rows])
+        add_weighted_rows(x, centre, imputed, score)
+        sums += imputed.sum(), imputed @ imputed
+        response[rows] = fitted[rows] + law.mean + imputed
+    totals = blocks.comm.sum(np.append(score, sums / blocks.sample.rows))
+    return Iterate(slopes, law, totals[-2], totals[-1] - totals[-2] ** 2, totals[:-2])

@@ -9,7 +9,6 @@ from mpisurv.arrays import Floats, Ints
 from mpisurv.averaging.buckley_james import MAX_STEPS, BuckleyJames, buckley_james
 from mpisurv.averaging.methods import Settings
 from mpisurv.censoring.ipcw import capped, ipc_weights
-from mpisurv.censoring.timeline import timeline
 from mpisurv.dataset import passes
 from mpisurv.dataset.blocks import Blocks
 from mpisurv.dataset.identifiability import (
@@ -84,9 +83,8 @@ def imputed(blocks: Blocks, logged: Outcomes, settings: Settings, remarks: Remar
         remarks.not_converged(
             f"The Buckley-James iteration did not converge in {MAX_STEPS} steps. Try fewer covariates."
         )
-    response = logged.time + last.lift + last.law.mean
     return Problem(
-        "the mean of log time", response, np.ones(len(blocks)), scaling, loss.with_variance(variance), imputation=fit
+        "the mean of log time", fit.response, _ones(blocks), scaling, loss.with_variance(variance), imputation=fit
     )
 
 
@@ -156,7 +154,7 @@ def synthetic(blocks: Blocks, logged: Outcomes, settings: Settings, remarks: Rem
             "of the capped time, and so nearer 1 than those of the full time."
         )
     return Problem(
-        target, response, np.ones(len(blocks)), scaling, loss.with_residual_variance(loss.minimiser(), moments.rows)
+        target, response, _ones(blocks), scaling, loss.with_residual_variance(loss.minimiser(), moments.rows)
     )
 
 
@@ -183,11 +181,11 @@ def _ipc_weights(blocks: Blocks, settings: Settings) -> tuple[Outcomes, Floats]:
         outcomes = capped(outcomes, settings.horizon)
     with progress.stage("censoring"):
         if settings.censoring_curve == "global":
-            return outcomes, ipc_weights(outcomes, timeline(outcomes, blocks.comm))
+            return outcomes, ipc_weights(outcomes, blocks.comm)
         weight = np.empty(len(blocks))
         with blocks.team() as team:
             for _, rows in blocks.spans():
-                weight[rows] = ipc_weights(outcomes[rows], timeline(outcomes[rows], team))
+                weight[rows] = ipc_weights(outcomes[rows], team)
         return outcomes, weight
 
 
@@ -203,6 +201,11 @@ def _whole_blocks(blocks: Blocks, weighted_parts: list[Moments], event_parts: li
             for part, moments, events in zip(blocks.parts, weighted_parts, event_parts, strict=True)
         )
         return tuple(block for block in whole if team.is_root and (block.share or not blocks.sample.sites))
+
+
+def _ones(blocks: Blocks) -> Floats:
+    """A weight for each row, that takes no memory."""
+    return np.broadcast_to(1.0, len(blocks))
 
 
 def _terms(blocks: Blocks) -> Ints:

@@ -3,20 +3,23 @@
 import numpy as np
 
 from mpisurv.arrays import Floats
-from mpisurv.censoring.timeline import Timeline
+from mpisurv.censoring.timeline import GATHER_LIMIT, timeline
+from mpisurv.kernels.times import censoring_curve
 from mpisurv.outcomes import Outcomes
+from mpisurv.parallel.comm import Comm
 
 
-def ipc_weights(outcomes: Outcomes, times: Timeline) -> Floats:
-    """event / K(time-), where K is the Kaplan-Meier curve of the censoring times on `times`. Collective.
+def ipc_weights(outcomes: Outcomes, comm: Comm, gather_limit: int = GATHER_LIMIT) -> Floats:
+    """event / K(time-), where K is the Kaplan-Meier curve of the censoring times. Collective.
 
     At a tied time the events leave first, as in R's `rttright`. The running sum of weight / N is
     then exactly one minus the Kaplan-Meier curve of the events.
     """
-    curve = np.subtract(times.at_risk, times.events, dtype=float)  # then in place: it may be as long as the data
-    np.divide(times.censored, np.maximum(curve, 1, out=curve), out=curve)
-    curve = times.product_before(np.subtract(1, curve, out=curve))
-    weights = times.at_rows(curve)
+    times = timeline(outcomes, comm, gather_limit)
+    curve, route = times.count_at_risk(), times.route
+    curve *= times.comm.before(censoring_curve(curve, times.events, times.censored, curve), "product")
+    del times  # its tables may be as long as the data
+    weights = route.back(curve)
     return np.divide(outcomes.event, weights, out=weights)
 
 

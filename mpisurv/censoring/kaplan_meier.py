@@ -8,6 +8,7 @@ import numpy as np
 
 from mpisurv.arrays import Bools, Floats, Ints
 from mpisurv.censoring.timeline import Timeline, timeline
+from mpisurv.kernels.times import count_in_bins
 from mpisurv.outcomes import Outcomes
 from mpisurv.parallel.comm import Comm
 
@@ -93,18 +94,16 @@ def sketch(logged: Outcomes, comm: Comm) -> tuple[Floats, Floats]:
 
     It needs no sort, and what crosses ranks does not grow with the rows.
     """
-    least, greatest = np.clip(comm.extent(logged.time[np.isfinite(logged.time)]), -700, 700)
+    shortest = np.min(logged.time, where=logged.time > -np.inf, initial=np.inf)  # a time of zero has no log
+    least, greatest = np.clip(comm.max([-shortest, logged.time.max(initial=-np.inf)]) * [-1, 1], -700, 700)
     width = max(greatest - least, 1e-9) / (SKETCH_BINS - 1)
-
-    def bins(values: Floats) -> Ints:
-        return np.ceil(np.clip((values - least) / width, 0, SKETCH_BINS - 1)).astype(np.int64)
-
-    exits = comm.sum(np.bincount(2 * bins(logged.time) + logged.event, minlength=2 * SKETCH_BINS)).reshape(-1, 2)
-    at_risk = np.cumsum(exits.sum(axis=1)[::-1])[::-1]
+    counts = np.zeros((2, 2, SKETCH_BINS))
+    count_in_bins(logged.time, np.ascontiguousarray(logged.event), least, width, counts[0])
     if logged.entry is not None:
-        entering = comm.sum(np.bincount(bins(logged.entry[logged.entry >= least]), minlength=SKETCH_BINS))
-        at_risk = at_risk - np.cumsum(entering[::-1])[::-1]
-    survival = np.cumprod(1 - exits[:, 1] / np.maximum(at_risk, np.maximum(exits[:, 1], 1)))
+        count_in_bins(logged.entry, logged.entry >= least, least, width, counts[1])
+    (censored, events), (_, entering) = comm.sum(counts)
+    at_risk = np.cumsum((censored + events - entering)[::-1])[::-1]
+    survival = np.cumprod(1 - events / np.maximum(at_risk, np.maximum(events, 1)))
     return np.exp(least + width * np.arange(SKETCH_BINS)), survival
 
 

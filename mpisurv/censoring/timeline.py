@@ -1,11 +1,13 @@
 """Events, censorings and numbers at risk at each distinct time, over all ranks. Ties are exact equality."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from mpisurv.arrays import Array, Bools, Floats, Ints
-from mpisurv.kernels.times import number_distinct
+from mpisurv.kernels import times as kernels
+from mpisurv.numerics.sorting import distinct
 from mpisurv.outcomes import Outcomes
 from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.parallel.ranges import splitters
@@ -24,9 +26,23 @@ class Timeline:
     time: Floats
     events: Ints
     censored: Ints
-    at_risk: Ints
-    _route: "_Route"
+    _entered: Ints | None
+    route: "Route"
     _rows: int
+
+    @cached_property
+    def at_risk(self) -> Ints:
+        """Collective."""
+        return self.count_at_risk().astype(np.int64)
+
+    def count_at_risk(self) -> Floats:
+        """A new array, built in place: with continuous times it is as long as the data. Collective."""
+        leaving = np.add(self.events, self.censored, dtype=float)
+        if self._entered is not None:  # a row that enters at zero is not at risk at zero
+            leaving -= self._entered
+        later = self.comm.after(leaving.sum(), "sum")
+        kernels.sum_from_end(leaving, float(later))
+        return leaving
 
     def at_rows(self, values: Floats) -> Floats:
         """From one value per distinct time, the value at each local row's own time. Collective."""
@@ -34,7 +50,7 @@ class Timeline:
 
     def at_exits_and_entries(self, values: Floats) -> Floats:
         """The same, followed by the value at each local row's entry time if there are any. Collective."""
-        return self._route.back(values)
+        return self.route.back(values)
 
     def while_at_risk(self, terms: Array) -> Floats:
         """For each local row, the sum of the terms over the times at which it is at risk. Collective."""
@@ -43,8 +59,8 @@ class Timeline:
 
     def at_risk_among(self, chosen: Bools) -> Floats:
         """At each time, how many of the chosen local rows, of all ranks, are at risk. Collective."""
-        signs = np.append(chosen, -1.0 * chosen)[: len(self._route.row_slots)]
-        leaving = self._route.forward(signs, len(self.time))
+        signs = np.append(chosen, -1.0 * chosen)[: len(self.route.row_slots)]
+        leaving = self.route.merged(np.bincount(self.route.row_slots, signs).astype(float), len(self.time))
         return self.comm.sum(leaving.sum()) - self.sum_through(leaving) + leaving
 
     def product_before(self, factors: Floats) -> Floats:
@@ -57,11 +73,13 @@ class Timeline:
 
     def sum_through(self, terms: Array) -> Array:
         """At each time, the sum of the terms up to and including it. Collective."""
-        return _sum_through(terms, self.comm)
+        running = np.cumsum(terms)
+        running += self.comm.before(terms.sum(), "sum").astype(running.dtype)
+        return running
 
 
 @dataclass(frozen=True)
-class _Route:
+class Route:
     """How a rank's rows reached the timeline, so that values can come back the same way."""
 
     comm: Comm
@@ -70,14 +88,15 @@ class _Route:
     arrived: Ints | None = None  # how many came from each rank, when the timeline is partitioned
     sent: Ints | None = None
 
-    def forward(self, values: Floats, size: int) -> Floats:
-        """The sum of all ranks' rows' values at each time."""
-        sums = np.bincount(self.row_slots, values).astype(float)
+    def merged(self, local: Array, size: int) -> Array:
+        """From a value at each local distinct time, the sum over all ranks at each time of the timeline."""
         if self.merged_slots is None:
-            return sums
-        if self.sent is None:
-            return self.comm.sum(np.bincount(self.merged_slots, sums, size))
-        return np.bincount(self.merged_slots, self.comm.exchange(sums, self.sent)[0], size).astype(float)
+            return local
+        if self.sent is not None:
+            local, _ = self.comm.exchange(local, self.sent)
+        totals = np.zeros(size, local.dtype)
+        np.add.at(totals, self.merged_slots, local)
+        return totals if self.sent is not None else self.comm.sum(totals).astype(local.dtype)
 
     def back(self, values: Floats) -> Floats:
         if self.merged_slots is not None:
@@ -89,48 +108,28 @@ class _Route:
 
 def timeline(outcomes: Outcomes, comm: Comm, gather_limit: int = GATHER_LIMIT) -> Timeline:
     """Collective. Only tables of (distinct time, counts) cross ranks, by Allgather or, when large, Alltoallv."""
-    rows, late = len(outcomes), outcomes.entry is not None
+    rows = len(outcomes)
     time, slots = distinct(outcomes.time if outcomes.entry is None else np.append(outcomes.time, outcomes.entry))
-    # Events, censorings and, if there are any, entries. A row that enters at zero is not at risk at zero.
-    counts = [np.bincount(slots[:rows][kind], minlength=len(time)) for kind in (outcomes.event, ~outcomes.event)]
-    counts += [np.bincount(slots[rows:], minlength=len(time))] if late else []
-    route, holders = _Route(comm, slots), SERIAL
-    if comm.size > 1:
-        local_size = len(time)
-        if comm.sum(local_size) <= gather_limit:
-            first = int(comm.before(local_size, "sum"))
-            time, merged = distinct(comm.concatenate(time))
-            counts = [_totals(merged, comm.concatenate(count), len(time)) for count in counts]
-            route = _Route(comm, slots, merged[first : first + local_size])
-        else:
-            sent = np.diff(np.searchsorted(time, splitters(time, comm)), prepend=0, append=local_size)
-            time, arrived = comm.exchange(time, sent)
-            time, merged = distinct(time)
-            counts = [_totals(merged, comm.exchange(count, sent)[0], len(time)) for count in counts]
-            route, holders = _Route(comm, slots, merged, arrived, sent), comm
-    events, censored, *entered = counts
-    leaving = events + censored - entered[0] if late else events + censored
-    at_risk = leaving  # in place, because with continuous times these are as long as the data
-    at_risk -= _sum_through(leaving, holders)
-    at_risk += 0 if late else comm.count(rows)
-    return Timeline(holders, time, events, censored, at_risk, route, rows)
+    route, holders, local_size = Route(comm, slots), SERIAL, len(time)
+    if comm.size > 1 and comm.sum(local_size) <= gather_limit:
+        first = int(comm.before(local_size, "sum"))
+        time, merged = distinct(comm.concatenate(time))
+        route = replace(route, merged_slots=merged[first : first + local_size])
+    elif comm.size > 1:
+        sent = np.diff(np.searchsorted(time, splitters(time, comm)), prepend=0, append=local_size)
+        time, arrived = comm.exchange(time, sent)
+        time, merged = distinct(time)
+        route, holders = replace(route, merged_slots=merged, arrived=arrived, sent=sent), comm
+
+    def counted(chosen: Bools, among: slice) -> Ints:
+        return route.merged(_counts(slots[among], chosen, local_size), len(time))
+
+    events, censored = counted(outcomes.event, slice(rows)), counted(~outcomes.event, slice(rows))
+    entered = None if outcomes.entry is None else counted(np.ones(rows, bool), slice(rows, None))
+    return Timeline(holders, time, events, censored, entered, route, rows)
 
 
-def distinct(values: Floats) -> tuple[Floats, Ints]:
-    """The sorted distinct values, and the slot of each value among them."""
-    order = np.argsort(values)
-    ordered, slots = values[order], np.empty_like(order)
-    count = number_distinct(ordered, order, slots)
-    return (ordered if count == len(ordered) else ordered[:count].copy()), slots
-
-
-def _totals(slots: Ints, counts: Ints, size: int) -> Ints:
-    totals = np.zeros(size, np.int64)
-    np.add.at(totals, slots, counts)
-    return totals
-
-
-def _sum_through(terms: Array, comm: Comm) -> Array:
-    running = np.cumsum(terms)
-    running += comm.before(terms.sum(), "sum").astype(running.dtype)
-    return running
+def _counts(slots: Ints, chosen: Bools, size: int) -> Ints:
+    counts = np.zeros(size, np.int64)
+    kernels.count_at(slots, np.ascontiguousarray(chosen), counts)
+    return counts

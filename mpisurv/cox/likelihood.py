@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
 
 import numpy as np
 
-from mpisurv.arrays import Floats, Ints
+from mpisurv.arrays import Bools, Floats, Ints
+from mpisurv.cox.risk_sets import RiskSets
 from mpisurv.cox.routes import Point, Route
 from mpisurv.model.curves import HazardCurve
 from mpisurv.numerics.chi_square import ChiSquare
@@ -26,9 +29,16 @@ class Scaled:
     scale: Floats
     point: Point
 
+    @classmethod
+    def at(cls, route: Route, scale: Floats, point: Floats) -> Self:
+        return cls(route, scale, route.at(point / scale))
+
     @property
     def log_likelihood(self) -> float:
         return self.point.log_likelihood
+
+    def score(self) -> Floats:
+        return self.route.score(self.point) / self.scale
 
     def derivatives(self, power: int = 0) -> tuple[Floats, Floats]:
         score, information = self.route.derivatives(self.point, power)
@@ -39,16 +49,17 @@ def maximum(
     route: Route, scale: Floats, start: Floats, comm: Comm, check: Callable[[Floats], None] | None = None
 ) -> Maximum[Scaled]:
     """Collective. A fit whose risk sets were lost in rounding is not converged, whatever its steps looked like."""
-    best = maximise(lambda point: Scaled(route, scale, route.at(point / scale)), start, comm, check)
+    best = maximise(partial(Scaled.at, route, scale), start, comm, check)
     return replace(best, converged=False) if best.converged and is_imprecise(best, comm) else best
 
 
 def is_imprecise(best: Maximum[Scaled], comm: Comm) -> bool:
     """Under late entry a risk set is those yet to leave less those yet to enter, who may outweigh it. Collective."""
-    point = best.last.point
-    entering = best.last.route.entering(point)
-    with np.errstate(invalid="ignore", over="ignore"):
-        return entering is not None and comm.broadcast(point.sets.cancellation(entering) > MOST_CANCELLATION)
+    route, point = best.last.route, best.last.point
+    if (entering := route.entering(point)) is None:
+        return False
+    with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
+        return comm.broadcast(route.sets.cancellation(point.record_risk, entering) > MOST_CANCELLATION)
 
 
 def uninformed(information: Floats, events: float) -> Ints:
@@ -74,17 +85,30 @@ def proportionality_tests(best: Maximum[Scaled], schema: Schema, comm: Comm) -> 
     return comm.broadcast(tests)
 
 
-def baseline(point: Point, reference: float) -> HazardCurve:
+def baseline(route: Route, slopes: Floats, reference: float) -> HazardCurve:
     """The cumulative hazard of each stratum at the centre of x, whose linear predictor is `reference`. Collective."""
-    groups, hazard = point.sets.groups, point.sets.terms[0]
-    keep, comm = groups.deaths > 0, groups.comm
+    sets, point = route.sets, route.at(slopes)
+    comm, shifts, keep = sets.comm, point.shifts, sets.deaths > 0
     with np.errstate(divide="ignore", invalid="ignore"):
-        cumulative = groups.since_start(hazard)
-        heights = np.log(cumulative) - point.shifts[groups.stratum.clip(0, len(point.shifts) - 1)]
+        heights = sets.cumulative_hazards(point.record_risk, own=False)
+        del point  # which is as long as the data
+        np.log(heights, out=heights)
         if comm.count(keep.sum()) > EXACT_BASELINE:
-            step = BASELINE_STEP * max(1, comm.count(groups.fresh.sum()) / 10)
-            keep &= np.floor(np.log(cumulative) / step) != np.floor(np.log(cumulative - hazard) / step)
-    stratum, time, log_hazard = (
-        comm.concatenate(column[keep])[::-1].copy() for column in (groups.stratum, groups.time, heights)
-    )
-    return HazardCurve(reference, stratum, time, log_hazard)
+            keep &= _rises(sets, heights / (BASELINE_STEP * max(1, sets.strata / 10)))
+    kept = np.flatnonzero(keep)
+    stratum = np.searchsorted(sets.edges, kept, side="right") - 1
+    stratum, time, log_hazard = map(comm.concatenate, (stratum, sets.time[kept], heights[kept] - shifts[stratum]))
+    order = np.lexsort((time, stratum))
+    return HazardCurve(reference, stratum[order], time[order], log_hazard[order])
+
+
+def _rises(sets: RiskSets, heights: Floats) -> Bools:
+    """Where the heights pass a whole number, coming from the earlier time. Overwrites them. Collective."""
+    levels, highest = np.floor(heights, out=heights), np.full(sets.strata, -np.inf)
+    rises = np.append(levels[:-1] != levels[1:], True)[: len(levels)]
+    for stratum, span in sets.spans():
+        highest[stratum] = levels[span.start]
+    below = sets.comm.after(highest, "max")
+    for stratum, span in sets.spans():
+        rises[span.stop - 1] = levels[span.stop - 1] != below[stratum]
+    return rises

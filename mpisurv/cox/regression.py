@@ -12,7 +12,9 @@ from mpisurv.averaging.likelihoods import average_likelihood
 from mpisurv.averaging.methods import Settings
 from mpisurv.censoring.kaplan_meier import sketch
 from mpisurv.cox.likelihood import Scaled, baseline, is_imprecise, maximum, proportionality_tests, uninformed
-from mpisurv.cox.routes import choose_route
+from mpisurv.cox.routes import Route
+from mpisurv.cox.sorted_rows import SortedRows
+from mpisurv.cox.summed import SummedByTime
 from mpisurv.dataset import passes
 from mpisurv.dataset.blocks import Blocks
 from mpisurv.dataset.identifiability import LEAVE_OUT, require_events_at_every_level, require_independent
@@ -21,11 +23,12 @@ from mpisurv.model.fit import Fit, Remarks
 from mpisurv.model.likelihood_fits import not_converged, warm_start_sample
 from mpisurv.model.model import Model
 from mpisurv.numerics.chi_square import ChiSquare
-from mpisurv.numerics.newton import Maximum
+from mpisurv.numerics.newton import Maximum, approach
 from mpisurv.numerics.quadratic import first_dependent
 from mpisurv.schema import Schema
 
 TARGET = "the log hazard ratio against a row of zeros"
+SUMS_LIMIT = 500_000  # event times x columns, past which the per-time sums outweigh moving the rows
 UNPROPORTIONAL = 0.01  # a p-value below which the user is warned
 
 
@@ -49,13 +52,8 @@ def cox(blocks: Blocks, settings: CoxSettings, tests: bool = True) -> Fit:
     with progress.stage("arranging"):
         route = choose_route(blocks, centre, efron, settings.route)
     with progress.stage("fitting"):
-        start: Floats = np.zeros(len(scale))
-        if sample := warm_start_sample(blocks):
-            rough = maximum(choose_route(sample, centre, efron), scale, start, comm)
-            start = rough.point if rough.converged else start
         null = route.at(np.zeros(len(scale))).log_likelihood
-        if comm.broadcast(start.any() and route.at(start / scale).log_likelihood < null):
-            start = np.zeros(len(scale))
+        start = _start(blocks, route, centre, scale, null)
         best = maximum(route, scale, start, comm, partial(require_informative, schema, blocks.sample.events))
 
     remarks.details |= {"ties": settings.ties, "route": route.name, "steps": best.steps}
@@ -84,14 +82,22 @@ def cox(blocks: Blocks, settings: CoxSettings, tests: bool = True) -> Fit:
             )
             slopes, errors = averaged / scale, None
 
+    del best  # it holds a risk for each row
     with progress.stage("curves"):
         slopes = comm.broadcast(slopes)
         level = float(centre @ slopes)
-        curve = baseline(route.at(slopes), level)
+        curve = baseline(route, slopes, level)
         model = Model(schema, "cox", TARGET, centre, level, slopes, curve, blocks.longest_time(), remarks.converged)
         kaplan_meier = sketch(blocks.outcomes.logged(), comm)
     title = f"{'Model-averaged ' * bool(settings.average)}Cox regression, with {settings.ties.title()}'s ties"
     return Fit(title, model, blocks.sample, remarks, scale, kaplan_meier, average, errors, ratio, by_term)
+
+
+def choose_route(blocks: Blocks, centre: Floats, efron: bool, route: str = "auto") -> Route:
+    """Collective."""
+    most = SUMS_LIMIT // (len(centre) + 1) if route == "auto" else np.inf
+    summed = None if route == "rows" else SummedByTime.of(blocks, centre, efron, most)
+    return summed or SortedRows.of(blocks, centre, efron)
 
 
 def standardisation(blocks: Blocks) -> tuple[Floats, Floats]:
@@ -131,6 +137,19 @@ def require_informative(schema: Schema, events: int, information: Floats) -> Non
         raise InputError(
             f"Column {columns[dependent[0]]!r} is collinear with {others} within the risk sets. {LEAVE_OUT}"
         )
+
+
+def _start(blocks: Blocks, route: Route, centre: Floats, scale: Floats, null: float) -> Floats:
+    """On large data, a subsample's fit and information bring Newton's method to within one step. Collective."""
+    zero, comm = np.zeros(len(scale)), blocks.comm
+    if not (sample := warm_start_sample(blocks)):
+        return zero
+    rough = maximum(choose_route(sample, centre, route.sets.efron), scale, zero, comm)
+    if not rough.converged:
+        return zero
+    information = rough.information * (blocks.sample.events / sample.sample.events)
+    start = approach(partial(Scaled.at, route, scale), rough.point, information, null, comm)
+    return zero if start is None else start
 
 
 def _proportionality(best: Maximum[Scaled], blocks: Blocks, remarks: Remarks) -> dict[str, ChiSquare]:

@@ -1,10 +1,12 @@
-"""The part of the partial likelihood that both routes share: running sums over groups of tied records."""
+"""The part of the partial likelihood that both routes share: running sums over records in order of time."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from mpisurv.arrays import Bools, Floats, Ints
+from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.kernels import risk_sets as kernels
 from mpisurv.kernels.tiles import add_weighted_rows
 from mpisurv.numerics.moments import PACKED_ROWS
@@ -12,87 +14,93 @@ from mpisurv.parallel.comm import Comm
 
 
 @dataclass(frozen=True)
-class Groups:
-    """This rank's stretch of times, latest first. Later ranks of `comm` hold earlier times."""
+class RiskSets:
+    """This rank's records, by stratum and then from the latest time back. Later ranks hold earlier times.
+
+    A record is an exit from the risk set or a late entry into it, or the sum of several. At each time
+    the events come last. `risk` is a record's exp(x'b), negative for an entry, so its running sum is the
+    risk set's. Every method but `spans` is collective.
+    """
 
     comm: Comm
     efron: bool
-    deaths: Floats
-    stratum: Ints
+    edges: Ints  # stratum s has the records from edges[s] up to edges[s + 1]
     time: Floats
-    failed_before: Floats
-    fresh: Bools  # the first group of a stratum
-    final: Bools  # the last group of a stratum
+    event: Bools
+    deaths: Floats  # a time's number of events, at its last record
+    clock: Floats  # one minus the Kaplan-Meier curve just before the time, for the test of proportionality
 
     @classmethod
-    def of(
-        cls, comm: Comm, efron: bool, deaths: Floats, stratum: Ints, time: Floats, failed_before: Floats
-    ) -> "Groups":
-        """Collective."""
-        ends = comm.collect(stratum[:1].tolist() + stratum[-1:].tolist())
-        above = [strata[-1] for strata in ends[: comm.rank] if strata][-1:] or [-1]
-        below = [strata[0] for strata in ends[comm.rank + 1 :] if strata][:1] or [-1]
-        changes = np.diff(np.concatenate([above, stratum, below])) != 0
-        return cls(comm, efron, deaths, stratum, time, failed_before, changes[:-1], changes[1:])
+    def of(cls, comm: Comm, efron: bool, edges: Ints, time: Floats, event: Bools, clock: Floats) -> Self:
+        """From records that are one row each."""
+        sets = cls(comm, efron, edges, time, event, np.empty(len(time)), clock)
+        for _, span in sets.spans():
+            kernels.count_deaths(time[span], event[span], sets.deaths[span])
+        return sets
 
-    def risk_sets(self, added: Floats, failing: Floats) -> "RiskSets":
-        """From the sum of sign * exp(x'b) in each group, and of exp(x'b) over its events. Collective."""
-        terms = np.empty((5, len(added)))
-        total = kernels.tie_terms(self.until_end(added), failing, self.deaths, self.efron, terms)
-        return RiskSets(self, terms, float(self.comm.sum(total)))
+    @property
+    def strata(self) -> int:
+        return len(self.edges) - 1
 
-    def since_start(self, terms: Floats) -> Floats:
-        """At each group, the sum of the terms of its stratum up to its time. Collective."""
-        return self._running(terms[::-1].copy(), self.final[::-1].copy(), backward=True)[::-1]
+    def spans(self) -> Iterator[tuple[int, slice]]:
+        """Each stratum that has records here, and where they lie."""
+        for stratum in np.flatnonzero(np.diff(self.edges)).tolist():
+            yield stratum, slice(self.edges[stratum], self.edges[stratum + 1])
 
-    def until_end(self, terms: Floats) -> Floats:
-        """At each group, the sum of the terms of its stratum from its time on. Collective."""
-        return self._running(terms, self.fresh, backward=False)
+    def log_denominators(self, risk: Floats) -> float:
+        """This rank's part of the sum over events of the log of their risk set's risk."""
+        later = self._later(risk)
+        return sum(
+            kernels.log_denominators(risk[span], self.event[span], self.deaths[span], self.efron, later[stratum])
+            for stratum, span in self.spans()
+        )
 
-    def open_from(self) -> int:
-        """The first group of the stratum that runs on to the next rank."""
-        return int(np.flatnonzero(self.fresh).max(initial=0))
+    def cumulative_hazards(self, risk: Floats, power: int = 0, own: bool = True) -> Floats:
+        """At each record, the sum of clock^power x hazard up to its time: its `own`, or its stratum's."""
+        later, totals, hazards = self._later(risk), np.zeros(self.strata), np.zeros(len(risk))
+        for stratum, span in self.spans():
+            records = risk[span], self.event[span], self.deaths[span], self.efron, later[stratum]
+            totals[stratum] = kernels.cumulative_hazards(*records, self.clock[span], power, own, hazards[span])
+        earlier = self.comm.after(totals, "sum")
+        for stratum, span in self.spans():
+            hazards[span] += earlier[stratum]
+        return hazards
 
-    def _running(self, terms: Floats, fresh: Bools, backward: bool) -> Floats:
-        carried = 0.0
-        if self.comm.size > 1:
-            carried = float(
-                self.comm.carried(terms[np.flatnonzero(fresh).max(initial=0) :].sum(), bool(fresh.any()), backward)
-            )
-        sums = np.empty(len(terms))
-        kernels.running_sums(terms, fresh, carried, sums)
-        return sums
-
-
-@dataclass(frozen=True)
-class RiskSets:
-    groups: Groups
-    terms: Floats  # see `tie_terms`
-    log_denominators: float
-
-    def cancellation(self, entering: Floats) -> float:
-        """The most by which the rows subtracted from a risk set outweigh those left in it. Collective."""
-        groups = self.groups
-        subtracted = groups.until_end(entering)
-        ratios = np.abs(subtracted * self.terms[0] / np.maximum(groups.deaths, 1))
-        return float(groups.comm.max(np.nan_to_num(ratios, nan=np.inf).max(initial=0)))
-
-    def exposure(self, weight: Floats) -> tuple[Floats, Floats]:
-        """At each group: the weighted cumulative hazard, and the part of it that the group's events escape."""
-        return self.groups.since_start(weight * self.terms[0]), weight * self.terms[1]
-
-    def mean_products(self, x: Floats, risk: Floats, event: Bools, ends: Ints, weight: Floats) -> Floats:
-        """This stretch's sum over events of weight * mean * mean', with x's mean over the risk set. Collective."""
-        groups, width = self.groups, x.shape[1]
-        carried = np.zeros(width)
-        if groups.comm.size > 1:
-            first = ends[groups.open_from() - 1] if groups.open_from() else 0
-            add_weighted_rows(x[first:], np.zeros(width), risk[first:], carried)
-            carried = groups.comm.carried(carried, bool(groups.fresh.any()))
-        products, packed, group = np.zeros((width, width)), np.empty((PACKED_ROWS, width)), 0
-        while group < len(ends):
-            group, filled = kernels.pack_means(
-                x, risk, event, ends, groups.fresh, self.terms, weight, group, carried, packed
-            )
+    def mean_products(self, x: Array, centre: Floats, factor: Floats, risk: Floats, power: int) -> Floats:
+        """This rank's sum over events of clock^power x mean x mean'. A record adds factor (x - centre) to the mean."""
+        width = len(centre)
+        totals, products = np.zeros((self.strata, width)), np.zeros((width, width))
+        if self.comm.rank + 1 < self.comm.size:
+            for stratum, rows, tile in self._tiles(x):
+                add_weighted_rows(tile, centre, factor[rows], totals[stratum])
+        sums = np.zeros((self.strata, 2, width + 1))
+        sums[:, 0] = np.c_[self.comm.before(totals, "sum"), self._later(risk)]
+        packed = np.empty((2 * min(PACKED_ROWS, len(x)), width))
+        for stratum, rows, tile in self._tiles(x):
+            records = factor[rows], risk[rows], self.event[rows], self.deaths[rows], self.efron
+            filled = kernels.pack_means(tile, centre, *records, self.clock[rows] ** power, sums[stratum], packed)
             products += packed[:filled].T @ packed[:filled]
         return products
+
+    def cancellation(self, risk: Floats, entering: Floats) -> float:
+        """The most by which the risk that has been subtracted from a risk set outweighs what is left in it."""
+        later, later_entering, worst = self._later(risk), self._later(entering), 0.0
+        for stratum, span in self.spans():
+            ratios = (later_entering[stratum] + entering[span].cumsum()) / (later[stratum] + risk[span].cumsum())
+            worst = max(worst, np.nan_to_num(np.abs(ratios[self.deaths[span] > 0]), nan=np.inf).max(initial=0))
+        return float(self.comm.max(worst))
+
+    def _tiles(self, x: Array) -> Iterator[tuple[int, slice, Floats]]:
+        """One row of x for each record, in float64 tiles that each lie within a stratum."""
+        for stratum, span in self.spans():
+            for start in range(span.start, span.stop, PACKED_ROWS):
+                rows = slice(start, min(start + PACKED_ROWS, span.stop))
+                yield stratum, rows, x[rows].astype(np.float64, copy=False)
+
+    def _later(self, values: Floats) -> Floats:
+        """For each stratum, the sum over the ranks that hold later times."""
+        totals = np.zeros(self.strata)
+        if self.comm.rank + 1 < self.comm.size:
+            for stratum, span in self.spans():
+                totals[stratum] = values[span].sum()
+        return self.comm.before(totals, "sum")

@@ -10,7 +10,8 @@ from mpisurv import progress
 from mpisurv.censoring.kaplan_meier import sketch
 from mpisurv.cox.likelihood import Scaled, baseline
 from mpisurv.cox.regression import TARGET, assumptions, require_informative, standardisation
-from mpisurv.cox.stopping import Estimate, Look, Rule, Subjects
+from mpisurv.cox.stopping import Estimate, Look, Rule, estimate_at, looks_at
+from mpisurv.cox.subjects import Subjects
 from mpisurv.dataset.blocks import Blocks
 from mpisurv.errors import InputError, listed
 from mpisurv.model.fit import Fit, Remarks
@@ -19,7 +20,7 @@ from mpisurv.parallel.comm import SERIAL
 
 MAX_SUBJECTS = 50_000  # every size is fitted, so the time grows with the square of this
 MAX_CELLS = 5_000_000
-LOOKS_PER_ROUND = 32  # on each rank
+LOOKS_PER_ROUND, CELLS_PER_ROUND = 64, 1_000_000  # on each rank; a look holds a p x p matrix
 
 
 class TooEarly(InputError):
@@ -56,16 +57,13 @@ def sequential(blocks: Blocks, rule: Rule, start: int | None = None, earlier: Se
         raise TooEarly(str(error)) from error
     with progress.stage("gathering"):
         early = early.gathered()
-        subjects = Subjects.of(
-            np.vstack([tile for _, tile in early.tiles()]), early.outcomes, early.strata, centre, scale
-        )
-        everyone = subjects.first(last)
-        at_zero = Scaled(everyone, scale, everyone.at(0 * scale)).derivatives()[1]
+        subjects = Subjects.of(early, centre, scale)
+        at_zero = Scaled.at(subjects.rows, scale, 0 * scale).derivatives()[1]
         try:
             require_informative(blocks.schema, early.sample.events, at_zero)
         except InputError as error:
             raise TooEarly(f"In the first {last:,} subjects: {error}") from error
-        final = comm.broadcast(subjects.look(last, subjects.fit(last), rule))
+        [final] = comm.broadcast(looks_at(subjects, subjects.fits(range(last, last + 1)), rule))
     if last < available and (start > last or not rule.stops(final)):
         more = _more_needed(final, rule, start)
         why = (
@@ -78,10 +76,11 @@ def sequential(blocks: Blocks, rule: Rule, start: int | None = None, earlier: Se
     same = earlier and (earlier.rule, earlier.fit.model.schema.terms) == (rule, blocks.schema.terms)
     looks = list(earlier.looks) if same and earlier and earlier.looks and earlier.looks[0].subjects == start else []
     with progress.stage("looking"):
-        for first in range(start + len(looks), last + 1, LOOKS_PER_ROUND * comm.size):
-            counts = range(first + comm.rank, min(first + LOOKS_PER_ROUND * comm.size, last + 1), comm.size)
-            found = comm.collect([subjects.look(count, subjects.fit(count), rule) for count in counts])
-            looks += sorted((look for some in found for look in some), key=lambda look: look.subjects)
+        each = max(1, min(LOOKS_PER_ROUND, CELLS_PER_ROUND // len(columns) ** 2))
+        for first in range(start + len(looks), last + 1, each * comm.size):
+            counts = range(first, last + 1)[each * comm.rank :][:each]
+            found = comm.collect(looks_at(subjects, subjects.fits(counts), rule) if counts else [])
+            looks += [look for some in found for look in some]
             if stop := next((look for look in looks[first - start :] if rule.stops(look)), None):
                 final, looks = stop, looks[: stop.subjects - start + 1]
                 break
@@ -91,11 +90,11 @@ def sequential(blocks: Blocks, rule: Rule, start: int | None = None, earlier: Se
 
     with progress.stage("estimating"):
         taken, remarks = final.subjects, Remarks(assumptions=assumptions(blocks))
-        estimate, status = comm.broadcast(subjects.estimate(final, rule)), _status(final, rule)
+        estimate, status = comm.broadcast(estimate_at(subjects, final, rule)), _status(final, rule)
         needed = _more_needed(final, rule, start) if status == "exhausted" else None
         _remark(remarks, status, final, rule, needed)
         level = float(centre @ estimate.slopes)
-        curve = baseline(subjects.first(taken).at(estimate.slopes), level)
+        curve = baseline(subjects.first(taken), estimate.slopes, level)
         used = early.outcomes[:taken]
     model = Model(
         early.schema,

@@ -1,19 +1,13 @@
 """Adaptive shrinkage estimation: which variables matter after k subjects, and how well they are known."""
 
-from dataclasses import dataclass, field, replace
-from functools import cache
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import chdtri
 
 from mpisurv.arrays import Bools, Floats, Ints
-from mpisurv.cox.likelihood import Scaled, maximum, uninformed
-from mpisurv.cox.records import Records, records_of
-from mpisurv.cox.routes import SortedRows
+from mpisurv.cox.subjects import Fits, Subjects
 from mpisurv.errors import InputError
-from mpisurv.numerics.newton import Maximum
-from mpisurv.outcomes import Outcomes
-from mpisurv.parallel.comm import SERIAL
 
 
 @dataclass(frozen=True)
@@ -35,11 +29,9 @@ class Rule:
                 "--as-published changes how variables are selected, so it has no meaning with --no-selection."
             )
 
-    def semi_axis(self, covariance: Floats) -> float:
-        """The longest of the ellipsoid at this level; NaN with no variables."""
-        if not len(covariance):
-            return np.nan
-        return float(np.sqrt(_quantile(len(covariance), self.level) * np.linalg.eigvalsh(covariance)[-1]))
+    def quantile(self, degrees: int | Ints) -> Floats:
+        """Of chi-square, at this level; NaN with no variables."""
+        return np.where(degrees, chdtri(np.maximum(degrees, 1), 1 - self.level), np.nan)
 
     def stops(self, look: "Look") -> bool:
         return look.settled and look.semi_axis <= self.precision
@@ -70,85 +62,50 @@ class Estimate:
         return not slopes[~self.selected].any() and bool(gap @ np.linalg.solve(self.covariance, gap) <= self.bound)
 
 
-@dataclass
-class Subjects:
-    """Subjects in order of arrival, sorted by time once so that any first k of them are quick to fit."""
-
-    x: Floats  # centred, in the order of the records
-    records: Records
-    scale: Floats
-    _warm: Floats | None = field(default=None, repr=False)
-
-    @classmethod
-    def of(cls, x: Floats, outcomes: Outcomes, strata: Ints | None, centre: Floats, scale: Floats) -> "Subjects":
-        records = records_of(outcomes, strata, SERIAL)
-        records = records[np.argsort(records.key)]
-        return cls(x[records.row] - centre, records, scale)
-
-    def first(self, count: int, columns: Bools | slice = slice(None)) -> SortedRows:
-        arrived = np.flatnonzero(self.records.row < count)
-        return SortedRows.of(np.ascontiguousarray(self.x[arrived][:, columns]), self.records[arrived], efron=True)
-
-    def fit(self, count: int) -> Maximum[Scaled]:
-        """Of all variables: from the last fit that converged or, failing that, from zero."""
-        rows = self.first(count)
-        best = None if self._warm is None else maximum(rows, self.scale, self._warm, SERIAL)
-        if best is None or not best.converged:
-            best = maximum(rows, self.scale, np.zeros(len(self.scale)), SERIAL)
-        if len(uninformed(best.information, count)):  # as when a level has yet to appear
-            best = replace(best, converged=False)
-        self._warm = best.point if best.converged else None
-        return best
-
-    def look(self, count: int, best: Maximum[Scaled], rule: Rule) -> Look:
-        size = len(self.scale)
-        if not best.converged:
-            return Look(count, np.zeros(size, bool))
-        slopes, covariance = self._in_units(best, self.scale)
-        selected, settled = np.ones(size, bool), True
-        if rule.select:
-            order, deviances = _by_size(best, slopes) if rule.as_published else _by_evidence(slopes, covariance)
-            kept, stricter = (
-                int(np.argmin(deviances + times * np.log(count) * np.arange(size + 1))) for times in (1, 2)
-            )
-            selected[order[kept:]], settled = False, rule.as_published or kept == stricter
-        return Look(count, selected, rule.semi_axis(covariance[np.ix_(selected, selected)]), settled, fitted=True)
-
-    def estimate(self, look: Look, rule: Rule) -> Estimate:
-        """Refitted on the selected variables, but only now: a refit inside the rule rewards dropping a true one."""
-        chosen, slopes = look.selected, np.zeros(len(self.scale))
-        fitted = np.ones_like(chosen) if rule.as_published and look.fitted else chosen
-        best = maximum(self.first(look.subjects, fitted), self.scale[fitted], slopes[fitted], SERIAL)
-        slopes[fitted], covariance = self._in_units(best, self.scale[fitted])
-        covariance = covariance[np.ix_(chosen[fitted], chosen[fitted])]
-        bound = _quantile(len(covariance), rule.level)
-        if rule.stops(look):  # stretched until its longest semi-axis is just the precision
-            bound = rule.precision**2 / np.linalg.eigvalsh(covariance)[-1]
-        return Estimate(slopes * chosen, covariance, chosen, bound)
-
-    @staticmethod
-    def _in_units(best: Maximum[Scaled], scale: Floats) -> tuple[Floats, Floats]:
-        return best.point / scale, np.linalg.inv(best.information) / np.outer(scale, scale)
-
-
-def _by_evidence(slopes: Floats, covariance: Floats) -> tuple[Ints, Floats]:
-    """The variables by falling z, and Wald's statistic for dropping all but the first 0, 1, ... Free of units."""
-    errors = np.sqrt(np.diag(covariance))
-    weakest = np.argsort(np.abs(slopes) / errors)
-    correlation = (covariance / np.outer(errors, errors))[np.ix_(weakest, weakest)]
-    whitened = np.linalg.solve(np.linalg.cholesky(correlation), (slopes / errors)[weakest])
-    return weakest[::-1], np.append(np.cumsum(whitened**2)[::-1], 0.0)
-
-
-def _by_size(best: Maximum[Scaled], slopes: Floats) -> tuple[Ints, Floats]:
-    """The paper's: by falling size, and the deviance with all but the first 0, 1, ... set to zero."""
-    order = np.argsort(-np.abs(slopes))
-    turn = np.argsort(order)
-    return order, np.array(
-        [-2 * best.last.route.at(slopes * (turn < kept)).log_likelihood for kept in range(len(order) + 1)]
+def looks_at(subjects: Subjects, fits: Fits, rule: Rule) -> list[Look]:
+    """One for each fit. They are worked out together, since each alone is less work than a NumPy call."""
+    width = fits.slopes.shape[1]
+    selected, settled = np.ones(fits.slopes.shape, bool), np.ones(len(fits.counts), bool)
+    if rule.select:
+        turn, deviances = _by_size(subjects, fits) if rule.as_published else _by_evidence(fits)
+        penalties = np.outer(np.log(fits.counts), np.arange(width + 1))
+        kept, stricter = (np.argmin(deviances + times * penalties, axis=1) for times in (1, 2))
+        selected, settled = turn < kept[:, None], rule.as_published | (kept == stricter)
+    selected, settled = selected & fits.converged[:, None], settled & fits.converged
+    widest = np.linalg.eigvalsh(fits.covariances * selected[:, None] * selected[:, :, None])[:, -1]
+    semi_axes = np.sqrt(rule.quantile(selected.sum(axis=1)) * widest)
+    return list(
+        map(Look, fits.counts.tolist(), selected, semi_axes.tolist(), settled.tolist(), fits.converged.tolist())
     )
 
 
-@cache
-def _quantile(degrees: int, level: float) -> float:
-    return float(chdtri(degrees, 1 - level))
+def estimate_at(subjects: Subjects, look: Look, rule: Rule) -> Estimate:
+    """Refitted on the selected variables, but only now: a refit inside the rule rewards dropping a true one."""
+    chosen, slopes = look.selected, np.zeros(len(look.selected))
+    fitted = np.ones_like(chosen) if rule.as_published and look.fitted else chosen
+    slopes[fitted], covariance = subjects.refit(look.subjects, fitted)
+    covariance = covariance[np.ix_(chosen[fitted], chosen[fitted])]
+    bound = float(rule.quantile(len(covariance)))
+    if rule.stops(look):  # stretched until its longest semi-axis is just the precision
+        bound = rule.precision**2 / np.linalg.eigvalsh(covariance)[-1]
+    return Estimate(slopes * chosen, covariance, chosen, bound)
+
+
+def _by_evidence(fits: Fits) -> tuple[Ints, Floats]:
+    """Each variable's turn by falling z, and Wald's statistic for dropping all but the first 0, 1, ..."""
+    errors, each = np.sqrt(np.diagonal(fits.covariances, 0, 1, 2)), np.arange(len(fits.counts))[:, None]
+    weakest = np.argsort(np.abs(fits.slopes) / errors)
+    correlations = fits.covariances / errors[:, None] / errors[:, :, None]
+    roots = np.linalg.cholesky(correlations[each[:, None], weakest[:, None], weakest[:, :, None]])
+    whitened = np.linalg.solve(roots, (fits.slopes / errors)[each, weakest, None])[..., 0]
+    return np.argsort(weakest[:, ::-1]), np.c_[np.cumsum(whitened**2, axis=1)[:, ::-1], np.zeros(len(errors))]
+
+
+def _by_size(subjects: Subjects, fits: Fits) -> tuple[Ints, Floats]:
+    """The paper's: turns by falling size, and the deviance with all but the first 0, 1, ... set to zero."""
+    turn = np.argsort(np.argsort(-np.abs(fits.slopes)))
+    deviances = np.zeros((len(turn), turn.shape[1] + 1))
+    for at in np.flatnonzero(fits.converged):
+        rows, slopes = subjects.first(fits.counts[at]), fits.slopes[at]
+        deviances[at] = [-2 * rows.at(slopes * (turn[at] < kept)).log_likelihood for kept in range(len(slopes) + 1)]
+    return turn, deviances

@@ -102,6 +102,13 @@ class Blocks:
                     start += len(tile)
                     progress.advance(start, len(self))
 
+    def matrix(self) -> Floats:
+        """All of this rank's x at once."""
+        x = np.empty((len(self), len(self.schema.columns)))
+        for rows, tile in self.tiles():
+            x[rows] = tile
+        return x
+
     def select(self, chosen: Bools) -> Self:
         """The chosen rows alone, each in the block and on the rank where it was. Collective."""
         parts = [replace(part, rows=ChosenRows(part.rows, chosen[span])) for part, span in self.spans()]
@@ -117,10 +124,9 @@ class Blocks:
     def gathered(self) -> "Blocks":
         """All ranks' covariates and outcomes, on each, as the data of one process. Collective."""
         comm, mine = self.comm, self.outcomes
-        x = np.vstack([np.empty((0, len(self.schema.columns))), *(tile.copy() for _, tile in self.tiles())])
         entry, strata = (None if column is None else comm.concatenate(column) for column in (mine.entry, self.strata))
         outcomes = Outcomes(comm.concatenate(mine.time), comm.concatenate(mine.event), entry)
-        return replace(Blocks.from_arrays(comm.concatenate(x), outcomes, schema=self.schema), strata=strata)
+        return replace(Blocks.from_arrays(comm.concatenate(self.matrix()), outcomes, schema=self.schema), strata=strata)
 
     def every(self, stride: int) -> Bools:
         """An evenly spaced sample. No pattern in the file can starve it of events. Collective."""

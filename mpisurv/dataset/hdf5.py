@@ -1,6 +1,7 @@
 """The HDF5 layout of a data file: checking it, reading ranges of it, and writing it."""
 
 import json
+import mmap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,12 +12,13 @@ import numpy as np
 
 from mpisurv import provenance
 from mpisurv.arrays import Array, Floats, Ints
-from mpisurv.dataset.rows import TILE_BYTES, tile_rows
+from mpisurv.dataset.rows import TILE_BYTES, ArrayRows, tile_rows
 from mpisurv.errors import InputError, listed
 from mpisurv.images import ImageLayout
 from mpisurv.schema import Schema, Term
 
 FORMAT_VERSION = 1
+WINDOW_TILES = 8
 VECTORS = {"time": "f8", "event": "u1", "entry": "f8", "id": h5py.string_dtype(), "row": "i8", "stratum": "i4"}
 
 
@@ -98,20 +100,22 @@ class StoredRows:
     def __len__(self) -> int:
         return len(self.span)
 
+    @property
+    def is_float32(self) -> bool:
+        return bool(self.file["x"].dtype == np.float32)
+
     def tiles(self) -> Iterator[Floats]:
         x = self.file["x"]
         step = tile_rows(x.shape[1])
-        if x.chunks:  # whole chunks, or a compressed one would be unpacked once for each tile in it
-            step = -(-step // x.chunks[0]) * x.chunks[0]
-        # Reading every column and choosing here is three times faster than choosing in HDF5.
-        whole = list(self.columns) == list(range(x.shape[1]))
-        buffer = np.empty((min(step, len(self)), x.shape[1]), x.dtype)
-        for start in self.span[::step]:
-            tile = buffer[: min(step, self.span.stop - start)]
-            if self.columns:
-                with reading(self.file.filename):
-                    x.read_direct(tile, np.s_[start : start + len(tile)])
-            yield (tile if whole else tile.take(self.columns, axis=1)).astype(np.float64, copy=False)
+        if not self.columns:
+            yield from ArrayRows(np.empty((len(self), 0))).tiles()
+            return
+        # Taking every column and choosing here is three times faster than choosing in HDF5.
+        whole, offset = list(self.columns) == list(range(x.shape[1])), x.id.get_offset()
+        mappable = offset is not None and x.dtype in (np.float32, np.float64) and offset % x.dtype.itemsize == 0
+        with reading(self.file.filename):
+            for tile in _mapped(x, self.span, step) if mappable else _read(x, self.span, step):
+                yield (tile if whole else tile.take(self.columns, axis=1)).astype(np.float64, copy=False)
 
     def images(self) -> Iterator[Floats]:
         stored = self.file["image"]
@@ -154,6 +158,27 @@ def write_file(path: Path, header: Header, batches: Iterable[Mapping[str, Array]
             for name, values in batch.items():
                 file[name][start:stop] = values
             start = stop
+
+
+def _mapped(x: h5py.Dataset, span: range, step: int) -> Iterator[Array]:
+    """Tiles of contiguous data, straight from the page cache. Only a window is mapped, so memory stays small."""
+    width, dtype, handle, offset = x.shape[1], x.dtype, x.file.id.get_vfd_handle(), x.id.get_offset()
+    for first in span[:: WINDOW_TILES * step]:
+        rows, start = min(WINDOW_TILES * step, span.stop - first), offset + first * width * dtype.itemsize
+        spare = start % mmap.ALLOCATIONGRANULARITY
+        size = spare + rows * width * dtype.itemsize
+        window = mmap.mmap(handle, size, mmap.MAP_PRIVATE, mmap.PROT_READ, offset=start - spare)
+        yield from np.split(np.frombuffer(window, dtype, offset=spare).reshape(rows, width), range(step, rows, step))
+
+
+def _read(x: h5py.Dataset, span: range, step: int) -> Iterator[Array]:
+    if x.chunks:  # whole chunks, or a compressed one would be unpacked once for each tile in it
+        step = -(-step // x.chunks[0]) * x.chunks[0]
+    buffer = np.empty((min(step, len(span)), x.shape[1]), x.dtype)
+    for start in span[::step]:
+        tile = buffer[: min(step, span.stop - start)]
+        x.read_direct(tile, np.s_[start : start + len(tile)])
+        yield tile
 
 
 def _wholly_written(dataset: h5py.Dataset) -> bool:

@@ -21,6 +21,10 @@ class Rows(Protocol):
 
     def __len__(self) -> int: ...
 
+    @property
+    def is_float32(self) -> bool:
+        """Whether they are stored so, and a copy needs no more."""
+
     def tiles(self) -> Iterator[Floats]:
         """C-contiguous and not empty. A tile is valid only until the next is asked for."""
 
@@ -41,6 +45,10 @@ class ArrayRows:
 
     def __len__(self) -> int:
         return len(self.x)
+
+    @property
+    def is_float32(self) -> bool:
+        return self.x.dtype == np.float32
 
     def tiles(self) -> Iterator[Floats]:
         step = tile_rows(self.x.shape[1])
@@ -64,6 +72,7 @@ class ChosenRows:
     def __init__(self, source: Rows, chosen: Bools) -> None:
         self._source, self._chosen, self._count = source, chosen, int(np.count_nonzero(chosen))
         self._kept: Floats | None = None
+        self.is_float32 = source.is_float32
 
     def __len__(self) -> int:
         return self._count

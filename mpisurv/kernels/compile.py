@@ -23,7 +23,8 @@ MATRIX = types.Array(FLOAT, 2, "C", readonly=True)
 INDICES = types.Array(INT, 1, "C", readonly=True)
 FLAGS = types.Array(BOOL, 1, "C", readonly=True)
 FLAG_MATRIX = types.Array(BOOL, 2, "C", readonly=True)
-OUT_VECTOR, OUT_MATRIX, OUT_INDICES = FLOAT[::1], FLOAT[:, ::1], INT[::1]
+SIGNS = types.Array(types.int8, 1, "C", readonly=True)
+OUT_VECTOR, OUT_MATRIX, OUT_MATRICES, OUT_INDICES = FLOAT[::1], FLOAT[:, ::1], FLOAT[:, :, ::1], INT[::1]
 
 
 def kernel(*arguments: Any) -> Callable[[F], F]:

@@ -1,97 +1,175 @@
-"""Scans for the Cox partial likelihood, from the latest time back to the earliest.
+"""Scans of one stratum's records for the Cox partial likelihood. They run from the latest time to the earliest.
 
-Records with the same time form a group, and group k ends before record `ends[k]`. A `fresh` group
-starts a stratum, so nothing is carried into it.
+At each time the events come last, and `deaths` holds their number at the very last, and zero elsewhere.
+`risk` is exp(x'b), and is negative for a late entry. Its running sum is the risk set's, and starts from `at_risk`.
 """
 
 import numpy as np
 
-from mpisurv.arrays import Bools, Floats, Ints
-from mpisurv.kernels.compile import BOOL, FLAGS, FLOAT, INDICES, INT, MATRIX, OUT_MATRIX, OUT_VECTOR, VECTOR, kernel
+from mpisurv.arrays import Array, Bools, Floats, Ints
+from mpisurv.kernels.compile import (
+    BOOL,
+    FLAGS,
+    FLOAT,
+    INDICES,
+    INT,
+    MATRIX,
+    OUT_MATRICES,
+    OUT_MATRIX,
+    OUT_VECTOR,
+    SIGNS,
+    VECTOR,
+    kernel,
+)
+
+RUN_SPREAD = 1e-3  # how far the denominators of one run of ties may differ; the error is its fourth power / 30
+REUSED_STEPS, FOLLOWING_STEPS, NEARLY_THERE, LEAST_PIVOT = 4, 10, 5e-5, 1e-6
 
 
-@kernel(VECTOR, FLAGS, FLOAT, OUT_VECTOR)
-def running_sums(terms: Floats, fresh: Bools, carried: float, out: Floats) -> None:
-    for k in range(len(terms)):
-        carried = out[k] = terms[k] if fresh[k] else carried + terms[k]
-
-
-@kernel(VECTOR, VECTOR, VECTOR, BOOL, OUT_MATRIX)
-def tie_terms(at_risk: Floats, failing: Floats, deaths: Floats, efron: bool, out: Floats) -> float:
-    """From each time's sums of exp(x'b), over its risk set and over its events. Returns the sum of log denominators.
-
-    Under Efron, event j of d sees the risk set less j / d of the events. With s1 and e1 the same two sums
-    of exp(x'b) x, out[:, k] is: the hazard; the part of it that the events themselves escape; and a, b, c
-    such that the sum of mean * mean' is (a s1 - b e1)(a s1 - b e1)' + (c e1)(c e1)'.
-    """
-    total = 0.0
-    for k in range(len(deaths)):
-        count, whole = deaths[k], at_risk[k]
-        if count == 0:
-            out[:, k] = 0.0
-        elif count == 1 or not efron:
-            total += count * np.log(whole)
-            out[0, k], out[1, k], out[2, k], out[3, k], out[4, k] = count / whole, 0, np.sqrt(count) / whole, 0, 0
+@kernel(VECTOR, FLAGS, OUT_VECTOR)
+def count_deaths(time: Floats, event: Bools, out: Floats) -> None:
+    count = 0.0
+    for i in range(len(time)):
+        count += event[i]
+        if i + 1 < len(time) and time[i + 1] == time[i]:
+            out[i] = 0.0
         else:
-            hazard = escaped = square = mixed = tied = 0.0
-            for j in range(int(count)):
-                gone = j / count
-                inverse = 1 / (1 - gone * failing[k] / whole)
-                total += np.log(whole / inverse)
-                hazard, escaped = hazard + inverse, escaped + gone * inverse
-                square, mixed, tied = square + inverse**2, mixed + gone * inverse**2, tied + (gone * inverse) ** 2
-            out[0, k], out[1, k], out[2, k] = hazard / whole, escaped / whole, np.sqrt(square) / whole
-            out[3, k], out[4, k] = mixed / np.sqrt(square) / whole, np.sqrt(max(tied - mixed**2 / square, 0)) / whole
+            out[i], count = count, 0.0
+
+
+@kernel(VECTOR, FLAGS, SIGNS, FLOAT, OUT_VECTOR)
+def survival_before(time: Floats, event: Bools, sign: Array, at_risk: float, out: Floats) -> float:
+    """The Kaplan-Meier curve just before each record's time. Returns its final value.
+
+    This scan alone runs from the earliest record, and `at_risk` counts the rows at risk there.
+    """
+    surviving = 1.0
+    for i in range(len(time) - 1, -1, -1):
+        out[i] = out[i + 1] if i + 1 < len(time) and time[i + 1] == time[i] else surviving
+        if event[i]:
+            surviving *= 1 - 1 / at_risk
+        at_risk -= sign[i]
+    return surviving
+
+
+@kernel(FLOAT, FLOAT, BOOL)
+def _tie_sums(count: float, share: float, efron: bool) -> tuple[float, float, float, float, float, float]:
+    """With g = j / count and v = 1 / (1 - g share), the sums over j < count of log v, v, g v, v^2, g v^2, (g v)^2.
+
+    Under Efron, event j sees the risk set less g of the events, who hold `share` of its risk. A run of
+    like terms is summed by Gauss's two-point rule, so the time does not grow with the count.
+    """
+    if count == 1 or not efron:
+        return 0.0, count, 0.0, count, 0.0, 0.0
+    logs = hazard = escaped = square = mixed = tied = done = 0.0
+    while done < count:
+        reach = RUN_SPREAD * (count / abs(share) - done)
+        run = min(np.floor(reach), count - done) if reach > 2 else min(2.0, count - done)
+        for side in (-1.0, 1.0):
+            gone = (done + (run - 1) / 2 + side * np.sqrt((run * run - 1) / 12)) / count
+            inverse, weight = 1 / (1 - gone * share), run / 2
+            logs -= weight * np.log1p(-gone * share)
+            hazard, escaped = hazard + weight * inverse, escaped + weight * gone * inverse
+            square, mixed = square + weight * inverse**2, mixed + weight * gone * inverse**2
+            tied += weight * (gone * inverse) ** 2
+        done += run
+    return logs, hazard, escaped, square, mixed, tied
+
+
+@kernel(VECTOR, FLAGS, VECTOR, BOOL, FLOAT)
+def log_denominators(risk: Floats, event: Bools, deaths: Floats, efron: bool, at_risk: float) -> float:
+    total = failing = 0.0
+    for i in range(len(risk)):
+        at_risk, failing = at_risk + risk[i], failing + risk[i] * event[i]
+        if deaths[i]:
+            total += deaths[i] * np.log(at_risk)
+            if deaths[i] > 1:
+                total -= _tie_sums(deaths[i], failing / at_risk, efron)[0]
+            failing = 0.0
     return total
 
 
-@kernel(MATRIX, VECTOR, FLAGS, INDICES, FLAGS, MATRIX, VECTOR, INT, OUT_VECTOR, OUT_MATRIX)
-def pack_means(
-    x: Floats,
+@kernel(VECTOR, FLAGS, VECTOR, BOOL, FLOAT, VECTOR, INT, BOOL, OUT_VECTOR)
+def cumulative_hazards(
     risk: Floats,
     event: Bools,
-    ends: Ints,
-    fresh: Bools,
-    terms: Floats,
-    weight: Floats,
-    start: int,
-    carried: Floats,
+    deaths: Floats,
+    efron: bool,
+    at_risk: float,
+    clock: Floats,
+    power: int,
+    own: bool,
     out: Floats,
-) -> tuple[int, int]:
-    """From group `start`, fill `out` with rows whose cross-product is the sum of weight * mean * mean'.
+) -> float:
+    """out = the sum of clock^power x hazard, up to each record's time. Returns the sum over all times.
 
-    `carried` is s1, the running sum of risk * x. Returns the group to go on from, and the rows filled.
+    For a record's `own` hazard, tied events leave out the part of their time's that they escape.
     """
-    width = x.shape[1]
-    failing = np.zeros(width)
-    group, filled = start, 0
-    while group < len(ends) and filled + 2 <= len(out):
-        if fresh[group]:
-            carried[:] = 0.0
-        tied = terms[3, group] != 0
-        for record in range(ends[group - 1] if group else 0, ends[group]):
-            row, value = x[record], risk[record]
+    failing = total = 0.0
+    first = 0  # of the present run of events
+    for i in range(len(risk)):
+        at_risk, failing, out[i] = at_risk + risk[i], failing + risk[i] * event[i], 0.0
+        if deaths[i]:
+            weight = (1.0 if power == 0 else clock[i] if power == 1 else clock[i] ** 2) / at_risk
+            hazard, escaped = _tie_sums(deaths[i], failing / at_risk, efron)[1:3] if deaths[i] > 1 else (1.0, 0.0)
+            out[i], total, failing = weight * (hazard - own * escaped), total + weight * hazard, 0.0
+            if first:
+                out[first - 1] += weight * own * escaped
+        if deaths[i] or not event[i]:
+            first = i + 1
+    for i in range(len(risk) - 2, -1, -1):
+        out[i] += out[i + 1]
+    return total
+
+
+@kernel(MATRIX, VECTOR, VECTOR, VECTOR, FLAGS, VECTOR, BOOL, VECTOR, OUT_MATRIX, OUT_MATRIX)
+def pack_means(
+    x: Floats,
+    centre: Floats,
+    factor: Floats,
+    risk: Floats,
+    event: Bools,
+    deaths: Floats,
+    efron: bool,
+    weight: Floats,
+    sums: Floats,
+    out: Floats,
+) -> int:
+    """Fill `out` with rows whose cross-product is the sum over events of weight x mean x mean'. Returns how many.
+
+    The mean is x's over the risk set. `sums` carries [factor (x - centre), risk] from one call to the next,
+    summed over the risk set and over the present time's events. `out` needs two rows for each record.
+    """
+    width, filled = x.shape[1], 0
+    running, failing = sums[0], sums[1]
+    for i in range(len(x)):
+        row, value, tied = x[i], factor[i], efron and event[i] and deaths[i] != 1
+        for j in range(width):
+            running[j] += value * (row[j] - centre[j])
+        running[width] += risk[i]
+        if tied:
             for j in range(width):
-                carried[j] += value * row[j]
-            if tied and event[record]:
-                for j in range(width):
-                    failing[j] += value * row[j]
-        if terms[2, group] != 0:
-            root, target = np.sqrt(weight[group]), out[filled]
-            a, b, c = root * terms[2, group], root * terms[3, group], root * terms[4, group]
+                failing[j] += value * (row[j] - centre[j])
+            failing[width] += risk[i]
+        if deaths[i] and not tied:
+            a, target = np.sqrt(weight[i] * deaths[i]) / running[width], out[filled]
             for j in range(width):
-                target[j] = a * carried[j] - b * failing[j]
+                target[j] = a * running[j]
             filled += 1
-            if tied:
-                for j in range(width):
-                    out[filled, j], failing[j] = c * failing[j], 0.0
-                filled += 1
-        group += 1
-    return group, filled
+        elif deaths[i]:  # the sum is (a running - b failing)(a running - b failing)' + (c failing)(c failing)'
+            square, mixed, both = _tie_sums(deaths[i], failing[width] / running[width], efron)[3:]
+            unit = np.sqrt(weight[i]) / running[width]
+            a, b = unit * np.sqrt(square), unit * mixed / np.sqrt(square)
+            c = unit * np.sqrt(max(both - mixed**2 / square, 0.0))
+            for j in range(width):
+                out[filled, j], out[filled + 1, j] = a * running[j] - b * failing[j], c * failing[j]
+            failing[:] = 0.0
+            filled += 2
+    return filled
 
 
 @kernel(MATRIX, VECTOR, VECTOR, INDICES, OUT_MATRIX)
-def add_to_groups(x: Floats, centre: Floats, risk: Floats, slots: Ints, sums: Floats) -> None:
+def add_to_slots(x: Floats, centre: Floats, risk: Floats, slots: Ints, sums: Floats) -> None:
     """sums[slots[i]] += risk[i] * (x[i] - centre)"""
     for i in range(len(x)):
         row, total, value = x[i], sums[slots[i]], risk[i]
@@ -99,10 +177,96 @@ def add_to_groups(x: Floats, centre: Floats, risk: Floats, slots: Ints, sums: Fl
             total[j] += value * (row[j] - centre[j])
 
 
-@kernel(MATRIX, VECTOR, INDICES, OUT_MATRIX)
-def place_rows(x: Floats, centre: Floats, places: Ints, out: Floats) -> None:
-    """out[places[i]] = x[i] - centre"""
-    for i in range(len(x)):
-        row, target = x[i], out[places[i]]
-        for j in range(len(row)):
-            target[j] = row[j] - centre[j]
+@kernel(MATRIX, FLAGS, VECTOR, INDICES, VECTOR, BOOL, OUT_MATRIX)
+def _derivatives(
+    x: Floats, event: Bools, deaths: Floats, edges: Ints, point: Floats, informed: bool, information: Floats
+) -> Floats:
+    """Efron's score, for rows in strata with no late entry. If `informed`, also the information."""
+    width, ones = len(point), np.ones(len(x))
+    risk, expected, packed = x @ point, np.empty(len(x)), np.empty((2 * len(x), width))
+    filled = 0
+    for stratum in range(len(edges) - 1):
+        span = slice(edges[stratum], edges[stratum + 1])
+        shift = risk[span].max() if span.stop > span.start else 0.0
+        for i in range(span.start, span.stop):
+            risk[i] = np.exp(risk[i] - shift)
+        cumulative_hazards(risk[span], event[span], deaths[span], True, 0.0, ones, 0, True, expected[span])
+        if informed:
+            origin, sums, mine = np.zeros(width), np.zeros((2, width + 1)), risk[span]
+            filled += pack_means(
+                x[span], origin, mine, mine, event[span], deaths[span], True, ones, sums, packed[filled:]
+            )
+    expected *= risk
+    if informed:
+        information[:] = -(packed[:filled].T @ packed[:filled])
+        for i in range(len(x)):
+            for j in range(width):
+                packed[i, j] = expected[i] * x[i, j]
+        information += packed[: len(x)].T @ x
+    return (event - expected) @ x
+
+
+@kernel(MATRIX, FLOAT, OUT_MATRIX)
+def _invert(matrix: Floats, least_pivot: float, out: Floats) -> bool:
+    """By sweeping each column in turn. False unless the matrix is safely positive definite."""
+    out[:] = matrix
+    for k in range(len(out)):
+        pivot, out[k, k] = out[k, k], 1.0
+        if not pivot > max(least_pivot, LEAST_PIVOT * matrix[k, k]):
+            return False
+        for j in range(len(out)):
+            out[k, j] /= pivot
+        for i in range(len(out)):
+            if i != k:
+                multiple, out[i, k] = out[i, k], 0.0
+                for j in range(len(out)):
+                    out[i, j] -= multiple * out[k, j]
+    return True
+
+
+@kernel(MATRIX, VECTOR, FLAGS, INDICES, INDICES, INDICES, FLOAT, FLOAT, VECTOR, OUT_MATRIX, OUT_MATRICES)
+def follow_maximum(
+    x: Floats,
+    time: Floats,
+    event: Bools,
+    edges: Ints,
+    arrival: Ints,
+    counts: Ints,
+    small_step: float,
+    flat: float,
+    start: Floats,
+    points: Floats,
+    informations: Floats,
+) -> int:
+    """For each count, the maximum and the information among the records whose arrival is below it.
+
+    Each fit starts from the last, and takes its first steps with the last's information. Returns how
+    many were done: it gives up at the first that is slow to converge or nearly singular.
+    """
+    width = len(start)
+    point, information, inverse = start.copy(), np.empty((width, width)), np.zeros((width, width))
+    some_x, deaths = np.empty(x.shape), np.empty(len(x))
+    for done in range(len(counts)):
+        chosen = np.flatnonzero(arrival < counts[done])
+        some_time, some_event, some_edges = time[chosen], event[chosen], np.searchsorted(chosen, edges)
+        for i in range(len(chosen)):
+            for j in range(width):
+                some_x[i, j] = x[chosen[i], j]
+        for stratum in range(len(edges) - 1):
+            span = slice(some_edges[stratum], some_edges[stratum + 1])
+            count_deaths(some_time[span], some_event[span], deaths[span])
+        size = np.inf
+        for steps in range(FOLLOWING_STEPS + 1):
+            informed = done == 0 or size < NEARLY_THERE or steps >= REUSED_STEPS
+            if steps == FOLLOWING_STEPS or not len(chosen):
+                return done
+            score = _derivatives(some_x[: len(chosen)], some_event, deaths, some_edges, point, informed, information)
+            if informed and not _invert(information, LEAST_PIVOT * len(chosen), inverse):
+                return done
+            step = inverse @ score
+            point += step
+            size = np.sqrt((step * step).sum())
+            if informed and size < small_step and step @ score < flat:
+                break
+        points[done], informations[done] = point, information
+    return len(counts)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mpisurv.arrays import Floats, Ints
-from mpisurv.kernels.compile import INDICES, INT, MATRIX, OUT_MATRIX, OUT_VECTOR, VECTOR, kernel
+from mpisurv.arrays import Bools, Floats, Ints
+from mpisurv.kernels.compile import FLAGS, INDICES, INT, MATRIX, OUT_MATRIX, OUT_VECTOR, VECTOR, kernel
 
 
 @kernel(MATRIX)
@@ -13,6 +13,14 @@ def all_finite(x: Floats) -> bool:
     for i in range(cells.size):
         total += cells[i] * 0.0  # NaN for an infinite or NaN cell
     return total == 0.0
+
+
+@kernel(VECTOR, FLAGS)
+def sum_where(values: Floats, chosen: Bools) -> float:
+    total = 0.0
+    for i in range(len(values)):
+        total += values[i] if chosen[i] else 0.0
+    return total
 
 
 @kernel(MATRIX, VECTOR, VECTOR, VECTOR, INT, OUT_MATRIX)

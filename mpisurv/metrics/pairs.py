@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpisurv.arrays import Floats, Ints
-from mpisurv.censoring.timeline import distinct
 from mpisurv.kernels.pairs import sum_later
+from mpisurv.numerics.sorting import distinct
 from mpisurv.parallel.comm import Comm
 from mpisurv.parallel.ranges import RangePartition
 
@@ -35,7 +35,7 @@ def later_rows(stage: Ints, risk: Floats, weights: Floats, comm: Comm) -> Later:
         return Later(*np.hsplit(_local(stage, risk, weights), 3))
     by_stage = RangePartition(stage, comm)
     within = by_stage.bring_back(_local(by_stage.keys, by_stage.send(risk), by_stage.send(weights)))
-    return Later(*np.hsplit(within + _across(by_stage.destination, comm.size, risk, weights, comm), 3))
+    return Later(*np.hsplit(within + _across(by_stage.destination.astype(np.int64), comm.size, risk, weights, comm), 3))
 
 
 def later_groups(group: Ints, groups: int, risk: Floats, weights: Floats, comm: Comm) -> Later:

@@ -12,7 +12,7 @@ from mpisurv.arrays import Bools, Floats
 from mpisurv.numerics.quadratic import first_dependent
 from mpisurv.parallel.comm import Comm
 
-MAX_STEPS, MAX_HALVINGS = 60, 40
+MAX_STEPS, MAX_HALVINGS, MAX_APPROACH = 60, 40, 12
 SMALL_STEP = 1e-6  # the step after one this small is of the order of its square
 FLAT = 1e-8  # a gain in log-likelihood too small to matter
 NOISY_STEP = 1e-3  # accepted instead once the gains are flat twice running, when only rounding is left
@@ -26,6 +26,13 @@ class Evaluation(Protocol):
 
     def derivatives(self) -> tuple[Floats, Floats]:
         """The score and the information. Asked for only at points that are accepted."""
+
+
+class Scored(Protocol):
+    @property
+    def log_likelihood(self) -> float: ...
+
+    def score(self) -> Floats: ...
 
 
 E = TypeVar("E", bound=Evaluation)
@@ -78,6 +85,34 @@ def maximise(
     return Maximum(
         point, current, information, 0 * step, steps, False, running if running.any() else np.abs(point) > FAR
     )
+
+
+@np.errstate(over="ignore", invalid="ignore", divide="ignore")
+def approach(
+    evaluate: Callable[[Floats], Scored], point: Floats, information: Floats, least: float, comm: Comm
+) -> Floats | None:
+    """A start for `maximise`, by quasi-Newton (BFGS) steps from a rough information matrix. Collective.
+
+    They need only the score, which costs p a row where the information costs p^2. They end once they stop
+    paying. None if the log-likelihood at the first point is below `least`.
+    """
+    best, step, last_score, last_gain = None, 0 * point, 0 * point, np.inf
+    for steps in range(MAX_APPROACH):
+        current = evaluate(point)
+        if not comm.broadcast(current.log_likelihood >= least - 1e-12 * abs(least)):
+            break
+        best, least, score = point, current.log_likelihood, current.score()
+        del current  # which may be as long as the data
+        if steps and (fall := last_score - score) @ step > 0:
+            information = information + np.outer(fall, fall) / (fall @ step)
+            information -= np.outer(last_score, last_score) / (last_score @ step)
+        step, _, gain = comm.broadcast(_newton_step(score, information))
+        if gain * (gain / last_gain if steps else 1) < FLAT / 3:  # the next gain, at the present rate
+            return point + step
+        if not gain < last_gain / 2:
+            break
+        point, last_score, last_gain = point + step, score, gain
+    return best
 
 
 def _newton_step(score: Floats, information: Floats) -> tuple[Floats, bool, float]:

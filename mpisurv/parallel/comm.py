@@ -48,13 +48,13 @@ class Comm:
         """
         return np.array(local, float)
 
-    def before(self, local: ArrayLike, operation: Literal["sum", "product"]) -> Array:
-        """Exscan: the sum or product over the lower ranks."""
-        return np.full_like(local, 0 if operation == "sum" else 1, float)
+    def before(self, local: ArrayLike, operation: Operation) -> Array:
+        """Exscan: the reduction over the lower ranks."""
+        return np.full_like(local, {"sum": 0, "product": 1, "max": -np.inf}[operation], float)
 
-    def carried(self, local: ArrayLike, closed: bool, backward: bool = False) -> Array:
-        """Segmented Exscan: the sum over the lower ranks (or higher), back to the nearest one that is `closed`."""
-        return np.zeros_like(local, float)
+    def after(self, local: ArrayLike, operation: Operation) -> Array:
+        """The same over the higher ranks."""
+        return self.before(local, operation)
 
     def broadcast(self, value: T, root: int = 0) -> T:
         return value
@@ -74,13 +74,6 @@ class Comm:
     def exchange(self, local: Array, counts: Ints) -> tuple[Array, Ints]:
         """Alltoallv: send the next counts[r] rows to rank r. Returns the rows received, and their counts."""
         return local, counts
-
-    def deliver(self, destination: Ints, *arrays: Array) -> list[Array]:
-        """Send each row of these arrays to the rank that `destination` gives."""
-        if self.size == 1:
-            return list(arrays)
-        order, counts = np.argsort(destination, kind="stable"), np.bincount(destination, minlength=self.size)
-        return [self.exchange(array[order], counts)[0] for array in arrays]
 
     @contextmanager
     def team(self, colour: int) -> Iterator["Comm"]:

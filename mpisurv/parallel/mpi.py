@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Literal, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from mpi4py import MPI
@@ -41,21 +41,13 @@ class MpiComm(Comm):
             comm.Allreduce(MPI.IN_PLACE, piece, OPERATIONS[operation])
         return total
 
-    def before(self, local: ArrayLike, operation: Literal["sum", "product"]) -> Array:
-        lower, comm = np.array(local, float, order="C"), self._roll_call()
-        for piece in _pieces(lower):
-            comm.Exscan(piece.copy(), piece, OPERATIONS[operation])
-        return super().before(local, operation) if self.is_root else lower
+    def before(self, local: ArrayLike, operation: Operation) -> Array:
+        return self._exscan(self._roll_call(), local, operation)
 
-    def carried(self, local: ArrayLike, closed: bool, backward: bool = False) -> Array:
-        def joined(earlier: tuple[Array, bool], later: tuple[Array, bool]) -> tuple[Array, bool]:
-            return later if later[1] else (earlier[0] + later[0], earlier[1])
-
+    def after(self, local: ArrayLike, operation: Operation) -> Array:
         comm = self._roll_call()
-        if backward:
-            comm = self._reversed = self._reversed or comm.Split(0, self.size - self.rank)
-        found = comm.exscan((np.array(local, float), closed), joined)
-        return np.asarray(found[0]) if found else super().carried(local, closed)
+        self._reversed = self._reversed or comm.Split(0, self.size - self.rank)
+        return self._exscan(self._reversed, local, operation)
 
     def broadcast(self, value: T, root: int = 0) -> T:
         return self._roll_call().bcast(value, root)
@@ -117,6 +109,12 @@ class MpiComm(Comm):
     def abort(self, status: int) -> NoReturn:
         self._comm.Abort(status)
         sys.exit(status)
+
+    def _exscan(self, comm: Any, local: ArrayLike, operation: Operation) -> Array:
+        lower = np.array(local, float, order="C")
+        for piece in _pieces(lower):
+            comm.Exscan(piece.copy(), piece, OPERATIONS[operation])
+        return lower if comm.rank else super().before(local, operation)
 
     def _roll_call(self, halt: Halt | None = None) -> Any:
         """Raise the halt of the lowest rank that has one, which is the one with the earliest rows."""

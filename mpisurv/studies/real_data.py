@@ -9,7 +9,6 @@ import numpy as np
 from mpisurv.averaging.methods import Settings
 from mpisurv.averaging.pipeline import averaged_model
 from mpisurv.censoring.ipcw import ipc_weights
-from mpisurv.censoring.timeline import timeline
 from mpisurv.dataset.blocks import Blocks
 from mpisurv.errors import InputError
 from mpisurv.metrics.scores import Judge
@@ -35,7 +34,7 @@ def pbc(plan: Plan) -> Findings:
         PBC, TableOptions(event="status", event_value="2", id="id", drop_missing=True), plan.comm
     )
     schema, columns = schema.keeping(PBC_TERMS)
-    x, response = x[:, columns], ipc_weights(outcomes, timeline(outcomes, SERIAL)) * np.log(outcomes.time)
+    x, response = x[:, columns], ipc_weights(outcomes, SERIAL) * np.log(outcomes.time)
 
     def split(random: np.random.Generator) -> Iterator[Record]:
         for size in (150, 200):

@@ -5,12 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from mpisurv.cox.stopping import Rule, Subjects
+from mpisurv.cox.stopping import Rule, estimate_at, looks_at
+from mpisurv.cox.subjects import Subjects
+from mpisurv.dataset.blocks import Blocks
 from mpisurv.studies.charts import draw_lines
 from mpisurv.studies.designs import AdaptiveDesign
 from mpisurv.studies.study import Findings, Plan, Record, Table, summarised
 
-ROWS, FIRST_LOOK_PER_COLUMN = 20_000, 5
+ROWS, FIRST_LOOK_PER_COLUMN, LOOKS_PER_ROUND = 20_000, 5, 32
 RULES = {"ASE as published": {"as_published": True}, "ASE": {}, "all ten": {"select": False}}
 
 
@@ -50,24 +52,21 @@ def _replicate(precisions: tuple[float, ...], random: np.random.Generator) -> It
         waiting = {(method, d): Rule(d, **options) for method, options in methods.items() for d in precisions}
         count, held = FIRST_LOOK_PER_COLUMN * width, 0
         while waiting:
-            if count > held:
-                held = 2 * count
-                subjects = Subjects.of(
-                    drawn.x[:held, :width], drawn.outcomes[:held], None, np.zeros(width), np.ones(width)
-                )
-            best = subjects.fit(count)
-            looks = {
-                method: subjects.look(count, best, rule)
-                for method, rule in {key[0]: rule for key, rule in waiting.items()}.items()
-            }
+            if count + LOOKS_PER_ROUND > held:
+                held = 2 * (count + LOOKS_PER_ROUND)
+                blocks = Blocks.from_arrays(drawn.x[:held, :width], drawn.outcomes[:held])
+                subjects = Subjects.of(blocks, np.zeros(width), np.ones(width))
+            fits = subjects.fits(range(count, count := count + LOOKS_PER_ROUND))
+            rules = {method: rule for (method, _), rule in waiting.items()}
+            looks = {method: looks_at(subjects, fits, rule) for method, rule in rules.items()}
             for (method, d), rule in list(waiting.items()):
-                if rule.stops(look := looks[method]):
+                if look := next(filter(rule.stops, looks[method]), None):
                     del waiting[method, d]
-                    estimate, dropped = subjects.estimate(look, rule), ~look.selected
+                    estimate, dropped = estimate_at(subjects, look, rule), ~look.selected
                     yield {
                         "method": method,
                         "d": d,
-                        "N": count,
+                        "N": look.subjects,
                         "kappa": (d / look.semi_axis) ** 2,
                         "covered": estimate.covers(truth[:width]),
                         "right_zeros": dropped[2:].sum() if rule.select else np.nan,
@@ -75,4 +74,3 @@ def _replicate(precisions: tuple[float, ...], random: np.random.Generator) -> It
                         "x1": estimate.slopes[0],
                         "x2": estimate.slopes[1],
                     }
-            count += 1

@@ -8,7 +8,6 @@ from mpisurv.arrays import Bools, Floats
 from mpisurv.averaging.buckley_james import buckley_james
 from mpisurv.censoring.imputation import residual_law
 from mpisurv.censoring.ipcw import ipc_weights
-from mpisurv.censoring.timeline import timeline
 from mpisurv.dataset import passes
 from mpisurv.dataset.blocks import Blocks
 from mpisurv.dataset.identifiability import require_estimable, require_varied_times
@@ -49,12 +48,7 @@ class Path:
         self.scaling = Scaling.of(moments, np.array(blocks.schema.column_terms, np.int64))
         used = weight > 0
         root = np.sqrt(weight[used] / moments.weight)[:, None]
-        covariates = (
-            np.vstack(
-                [np.empty((0, len(self.scaling.centre) + 1)), *(self.scaling.design(x) for _, x in blocks.tiles())]
-            )[used]
-            * root
-        )
+        covariates = self.scaling.design(blocks.matrix()[used]) * root
         self._whitener = np.linalg.inv(np.linalg.cholesky(comm.sum(covariates.T @ covariates))).T
         self._basis, self._root = covariates @ self._whitener, root[:, 0]  # orthonormal over all ranks
         self._design = images[np.flatnonzero(chosen)[used]].astype(np.float64, copy=False)
@@ -95,8 +89,8 @@ class Path:
         logged = self._logged
         if self._settings.treatment == "buckley-james":
             fit = buckley_james(blocks, logged)
-            return np.ones(len(blocks)), logged.time + fit.last.lift + fit.last.law.mean, fit.moments
-        weight = ipc_weights(blocks.outcomes, timeline(blocks.outcomes, blocks.comm))
+            return np.ones(len(blocks)), fit.response, fit.moments
+        weight = ipc_weights(blocks.outcomes, blocks.comm)
         moments, events = (
             passes.pooled(blocks, parts) for parts in passes.part_moments(blocks, logged.time, [weight, logged.event])
         )
