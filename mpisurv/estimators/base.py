@@ -107,6 +107,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     # Reading.
 
     def _read(self, x: Frame, y: Frame, comm: Comm, images: bool = False) -> Blocks:
+        if not isinstance(self.baseline, Mapping | None):
+            raise InputError("`baseline` takes a level for each column, such as {'sex': 'm'}.")
         options = TableOptions(
             time=self.time,
             event=self.event,

@@ -15,6 +15,7 @@ from mpisurv.dataset.table import MISSING
 from mpisurv.errors import InputError
 
 FLAGS = ("False", "True")
+NOTHINGS = ("NoneType", "NAType", "NaTType")  # by name, since pandas may not be installed
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,9 @@ class Column:
         if cells.dtype.kind in "fiu":
             return cls(cells)
         return (
-            cls(cells.astype(float), FLAGS) if cells.dtype == bool else replace(_of_objects(name, cells), order=order)
+            cls(cells.astype(float), FLAGS)
+            if cells.dtype == bool
+            else replace(_of_objects(name, cells.tolist(), order is not None), order=order)
         )
 
     @classmethod
@@ -46,7 +49,7 @@ class Column:
         order = next((piece.order for piece in pieces if piece.order is not None), None)
         if all(piece.labels is None for piece in pieces):
             return cls(np.concatenate([piece.values for piece in pieces]), order=order)
-        return replace(_of_labels(np.concatenate([piece.texts() for piece in pieces]).tolist()), order=order)
+        return replace(_of_objects("", [text for piece in pieces for text in piece.texts()]), order=order)
 
     def __getitem__(self, rows: Bools | slice) -> "Column":
         return replace(self, values=self.values[rows])
@@ -109,23 +112,20 @@ def filled(cells: Any) -> Array:
     return np.where(cells.mask, np.nan, cells.data if cells.dtype.kind in "fiu" else cells.data.astype(object))
 
 
-def _of_objects(name: str, cells: Array) -> Column:
-    objects = cells.tolist()
-    kinds = set(map(type, objects)) - {type(None)}
-    kinds = {kind for kind in kinds if kind.__name__ not in ("NAType", "NaTType", "MaskedConstant")}
+def _of_objects(name: str, objects: list[Any], categories: bool = False) -> Column:
+    """Numbers, if they all are. Only `categories` may be of any type, such as the intervals of `pandas.cut`."""
+    kinds = {kind for kind in set(map(type, objects)) if kind.__name__ not in NOTHINGS}
     numeric = {kind for kind in kinds if issubclass(kind, Real | Decimal)} - {bool, np.timedelta64}
-    if others := [kind.__name__ for kind in kinds - numeric if not issubclass(kind, str | bytes | bool | np.bool_)]:
+    others = [kind.__name__ for kind in kinds - numeric if not issubclass(kind, str | bytes | bool | np.bool_)]
+    if others and not categories:
         raise _not_a_number(name, f"objects of type {min(others)}")
     if kinds == numeric:
         return Column(np.array([cell if type(cell) in kinds else np.nan for cell in objects], float))
-    texts = {cell: label(cell) for cell in set(objects)} if kinds == {str} else {}
-    return _of_labels([(texts.get(cell) or label(cell)) if type(cell) in kinds else "" for cell in objects])
-
-
-def _of_labels(texts: list[str]) -> Column:
-    labels = tuple(text for text in dict.fromkeys(texts) if text and not re.fullmatch(MISSING, text))
+    texts = {cell: label(cell) if type(cell) in kinds else "" for cell in dict.fromkeys(objects)}
+    labels = tuple(text for text in dict.fromkeys(texts.values()) if text and not re.fullmatch(MISSING, text))
     positions = {text: at for at, text in enumerate(labels)}
-    return Column(np.array([positions.get(text, np.nan) for text in texts], float), labels)
+    codes = {cell: positions.get(text, np.nan) for cell, text in texts.items()}
+    return Column(np.fromiter(map(codes.get, objects), float, len(objects)), labels)
 
 
 def _chosen_order(series: "nw.Series[Any]") -> tuple[str, ...]:

@@ -21,7 +21,7 @@ from mpisurv.errors import InputError, listed
 from mpisurv.estimators import terms
 from mpisurv.estimators.columns import Column
 from mpisurv.estimators.frames import Frame
-from mpisurv.estimators.outcomes import event_flags, outcome_roles, remembered
+from mpisurv.estimators.outcomes import FORMS, event_flags, outcome_roles, remembered
 from mpisurv.images import ImageLayout
 from mpisurv.outcomes import Outcomes
 from mpisurv.parallel.comm import Comm
@@ -96,6 +96,8 @@ def cut(rows: Blocks, count: int) -> Blocks:
 
 
 def _paired(x: Frame, y: Frame, comm: Comm) -> tuple[Frame, Frame]:
+    if x.rows and (y.unnamed or not y.names):
+        raise InputError(FORMS)
     x.require_aligned(y)
     if not comm.count(y.rows):
         raise TooEarly("X and y have no rows.")
@@ -190,7 +192,7 @@ def _with_images(rows: Blocks, images: Floats, layout: ImageLayout | None) -> Bl
         raise InputError(f"These images have shape {shapes[0]}, and the model takes {wanted}.")
     if layout.source_shape:
         subjects = {str(row): row for row in range(len(images))}
-        source = ImageSource("X", subjects, lambda row: Image(images[row], images.shape[1:], None))
+        source = ImageSource("X", subjects, lambda row: Image(lambda: images[row], images.shape[1:], None))
         images = np.array([prepared(source, subject, layout) for subject in subjects])
     images.flags.writeable = False
     return _holding(replace(rows, schema=replace(rows.schema, image=layout)), pictures=images)

@@ -13,12 +13,15 @@ OF_SOME_FITS = (
     "coefficients.png weights.png baseline_hazard.csv baseline_hazard.png precision.csv precision.png theta.csv "
     "theta.nii.gz cross_validation.csv cross_validation.png heat_map.png heat_map_overlay.png"
 )
+OTHER_FILES = (".pkl", ".pickle", ".joblib", ".json", ".csv", ".html")
 
 
 def save(report: Report, seconds: Mapping[str, float], path: Path, force: bool, writes_folder: bool) -> None:
     """Never collective, so that it does no harm to call it on one rank, or on all."""
     if path.suffix.lower() in HDF5_SUFFIXES:
         _save_model(report, Output(path, force))
+    elif path.suffix.lower() in OTHER_FILES:
+        raise InputError(f"{path} would be a folder. A model file ends in .h5, and a pickle is made with `pickle`.")
     elif not report.figures:
         raise InputError("A loaded model has no report. Save it to a path that ends in .h5.")
     elif writes_folder:

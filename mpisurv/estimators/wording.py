@@ -22,6 +22,7 @@ PHRASES = {
     r"`mpisurv average`": "ModelAveraging",
     r"`(mpisurv )?cox`": "CoxRegression",
     r"`(mpisurv )?aft`": "AFTRegression",
+    r"A fit writes one when it is given -o": "`save` writes one for a regression",
     r"Correct the (table|file)": "Correct the data",
     r"If the file is sorted": "If the table is sorted",
     r"(?<![^ (])--([a-z]+)-([a-z]+)": r"`\1_\2`",
