@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 
 PARALLEL_TESTS := $(patsubst %,tests/test_%.py,reference censoring regressions scores command_line failures)
 
-.PHONY: demo test test-cluster lint bench clean
+.PHONY: demo test test-cluster lint bench bench-floor bench-plain bench-growth bench-traffic bench-large clean
 
 demo: $(INSTALLED)
 	$(BIN)/mpisurv convert data/flchain.csv out/flchain.h5 --force --time futime --event death \
@@ -26,9 +26,13 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Beside other packages. For real data too, add NHANES=FILE and FRENCH=FILE.
 bench: $(INSTALLED)
-	$(BIN)/python benchmarks/floor.py
-	$(BIN)/python benchmarks/images.py
+	$(BIN)/python benchmarks/peers.py $(if $(NHANES),--nhanes '$(NHANES)') $(if $(FRENCH),--french '$(FRENCH)') $(ARGS)
+
+# Each other script, such as: make bench-floor ARGS='--only cox'
+bench-floor bench-plain bench-growth bench-traffic bench-large: bench-%: $(INSTALLED)
+	$(BIN)/python benchmarks/$*.py $(ARGS)
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
