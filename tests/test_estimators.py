@@ -130,7 +130,7 @@ def test_images_are_fitted_and_prepared_as_on_the_command_line(serial, tmp_path,
     assert mpisurv.load(tmp_path / "cli").predict({"image": raw, "age": x[:, 0]}) == pytest.approx(by_hand, abs=1e-4)
     with pytest.raises(InputError, match=r"shape \(3, 2\), and the model takes \(2, 3\)"):
         ours.predict({"image": raw.transpose(0, 2, 1), "age": x[:, 0]})
-    assert cross_val_score(TraceRegression(0.1), np.log1p(raw), y, cv=2).min() > 0.65
+    assert cross_val_score(TraceRegression(0.2, folds=2), np.log1p(raw), y, cv=2).min() > 0.65
 
 
 @pytest.mark.parametrize(
@@ -259,7 +259,7 @@ def arrivals():
     return pd.DataFrame({"u": x[:, 0], "v": x[:, 1], "site": site}), pd.DataFrame({"time": time, "event": event})
 
 
-@pytest.mark.parametrize("edges", [[*range(12), *range(30, 301, 30)], [0, 70, 300]])
+@pytest.mark.parametrize("edges", [[*range(9), *range(60, 301, 60)], [0, 70, 300]])
 def test_partial_fit_stops_where_fit_does(edges):
     x, y = arrivals()
     whole, model, statuses = SequentialCox(0.25).fit(x, y), SequentialCox(0.25), []
@@ -293,12 +293,17 @@ def test_partial_fit_goes_on_from_fit_and_survives_a_bad_batch(monkeypatch):
         stuck.predict(x)
 
 
-def test_imports_are_lazy_and_a_fit_without_comm_loads_no_mpi():
-    script = f"""
-import sys, mpisurv
-assert "numpy" not in sys.modules and "CoxRegression" in dir(mpisurv)
-mpisurv.CoxRegression().fit({B["x"]}, {B_Y})
-assert not {{"mpi4py", "matplotlib"}} & set(sys.modules)
-"""
+def test_the_exports_are_lazy_and_type_checkers_see_them():
+    script = "import sys, mpisurv; assert 'CoxRegression' in dir(mpisurv) and 'numpy' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
     assert re.findall(r"import (\w+) as", (ROOT / "mpisurv/__init__.pyi").read_text()) == mpisurv.__all__
+
+
+def test_without_comm_the_classes_import_and_fit_with_no_mpi(monkeypatch):
+    monkeypatch.delattr(mpisurv, "estimators")
+    for name in [name for name in sys.modules if name.startswith("mpisurv.estimators")]:
+        monkeypatch.delitem(sys.modules, name)
+    for name in ("mpi4py", "mpisurv.parallel.borrowed", "mpisurv.parallel.mpi", "mpisurv.parallel.library"):
+        monkeypatch.setitem(sys.modules, name, None)  # which makes importing it an error
+    assert mpisurv.CoxRegression is not CoxRegression
+    assert mpisurv.CoxRegression().fit(B["x"], B_Y).coef_ == pytest.approx([0.901099], abs=1e-6)

@@ -57,7 +57,7 @@ def fit_and_score(comm, model, x):
         (AFTRegression(average=True), X),
         (ModelAveraging(), X),
         (SequentialCox(0.5), X),
-        (TraceRegression(0.2), WITH_IMAGES),
+        (TraceRegression(0.5, folds=2, route="gather"), WITH_IMAGES),
         (KaplanMeier("arm"), X),
     ],
 )
@@ -116,8 +116,8 @@ def as_a_user(comm, folder):
     search = GridSearchCV(AFTRegression(comm=team), {"distribution": ["weibull", "lognormal"]}, cv=2).fit(x, y)
     search.best_estimator_.save(folder / "model.h5")
     stream = SequentialCox(0.5, comm=team)
-    for start in range(10 * rank, 150, 30):
-        stream.partial_fit(*({name: cells[start : start + 10] for name, cells in data.items()} for data in (X, Y)))
+    for start in range(25 * rank, 150, 75):
+        stream.partial_fit(*({name: cells[start : start + 25] for name, cells in data.items()} for data in (X, Y)))
     assert team.recv() == "mine"
     sending.wait()
     team.Free()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -53,6 +53,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     drop_missing: bool = False
     min_time: float | None = None
     comm: Any = None
+    _takes_images: ClassVar[bool] = False
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit to the covariates X and the outcomes y. With `comm`, every rank calls it with its own rows."""
@@ -98,7 +99,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return Frame.of(X, "X"), Frame.of(y, "y")
 
     def _learn(self, x: Frame, y: Frame, comm: Comm) -> None:
-        self._result = self._fit(self._read(x, y, comm))
+        self._result = comm.broadcast(self._fit(self._read(x, y, comm)))  # the same to the last bit
 
     def _options(self) -> dict[str, Any]:
         """Table options beyond those that every class has."""
@@ -106,7 +107,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     # Reading.
 
-    def _read(self, x: Frame, y: Frame, comm: Comm, images: bool = False) -> Blocks:
+    def _read(self, x: Frame, y: Frame, comm: Comm) -> Blocks:
         if not isinstance(self.baseline, Mapping | None):
             raise InputError("`baseline` takes a level for each column, such as {'sex': 'm'}.")
         options = TableOptions(
@@ -121,7 +122,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             **{"categorical": as_tuple(self.categorical), **self._options()},
         )
         with progress.stage("reading"):
-            return reading.for_fitting(x, y, options, comm, images)
+            return reading.for_fitting(x, y, options, comm, self._takes_images)
 
     def _note_input(self, x: Frame, seconds: dict[str, float]) -> None:
         self._inputs, self._seconds = x.names, seconds

@@ -16,12 +16,10 @@ from mpisurv.dataset.blocks import Blocks
 from mpisurv.errors import InputError
 from mpisurv.estimators import reading
 from mpisurv.estimators.base import Names, as_tuple
-from mpisurv.estimators.frames import Frame
 from mpisurv.estimators.regressor import Averaging, Regressor
 from mpisurv.estimators.wording import reworded_fit
 from mpisurv.model.curves import ParametricCurve
 from mpisurv.model.fit import Fit
-from mpisurv.parallel.comm import Comm
 from mpisurv.report.report import Report
 from mpisurv.report.trace import trace_report
 from mpisurv.trace.regression import TraceFit, trace
@@ -122,6 +120,7 @@ class TraceRegression(Regressor):
     folds: int = 5
     seed: int = 1
     as_published: bool = False
+    _takes_images = True
 
     @property
     def theta_(self) -> Floats:
@@ -137,9 +136,6 @@ class TraceRegression(Regressor):
     def images_help_(self) -> bool | None:
         """Whether the images improve the prediction of held-out rows."""
         return self.summary().document.get("images_help")
-
-    def _learn(self, x: Frame, y: Frame, comm: Comm) -> None:
-        self._result = self._fit(self._read(x, y, comm, images=True))
 
     def _fit(self, rows: Blocks) -> TraceFit:
         settings = TraceSettings(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from mpisurv.errors import InputError
-from mpisurv.model.file import FILE_NAME
+from mpisurv.model.file import FILE_NAME, load_model, model_bytes
 from mpisurv.output import HDF5_SUFFIXES, Output
 from mpisurv.report.report import Report
 
@@ -45,5 +45,13 @@ def _save_model(report: Report, output: Output) -> None:
             report.files[FILE_NAME](draft)
             content = draft.read_bytes()
     except InputError:
-        if not (output.path.is_file() and output.path.read_bytes() == content):
+        if not _holds(output.path, content):
             raise
+
+
+def _holds(path: Path, content: bytes | None) -> bool:
+    """Written afresh for the comparison, so that where each came from does not count."""
+    try:
+        return path.is_file() and model_bytes(load_model(path)) == content
+    except InputError:
+        return False

@@ -128,7 +128,7 @@ class SequentialCox(Regressor):
             raise InputError(f"`start` must be at least 2, not {self.start}.")
         rule = Rule(self.precision, self.level, self.select, self.as_published)
         result = sequential(self._read(x, y, comm), rule, self.start, earlier)
-        return replace(result, fit=reworded_fit(result.fit))
+        return comm.broadcast(replace(result, fit=reworded_fit(result.fit)))
 
     def _fit_report(self) -> Report:
         return sequential_report(self._result)
