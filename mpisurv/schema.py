@@ -74,8 +74,10 @@ class TableOptions:
         """The covariates that --covariates and --exclude leave of those offered, in the user's order."""
         excluded = {find_column(name, offered, source) for name in self.exclude}
         excluded |= {name for name in offered if name.casefold() in map(str.casefold, self.strata)}
-        wanted = offered if self.covariates is None else self.covariates
-        return [found for name in wanted if (found := find_column(name, offered, source)) not in excluded]
+        wanted = (
+            offered if self.covariates is None else [find_column(name, offered, source) for name in self.covariates]
+        )
+        return [name for name in wanted if name not in excluded]
 
 
 @dataclass(frozen=True)

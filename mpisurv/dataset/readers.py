@@ -135,7 +135,16 @@ def _workbook(path: Path, options: TableOptions, expected: Collection[str]) -> G
             names = [each.name for each in offered if each.name.casefold() == options.sheet.casefold()]
         else:
             names = [each.name for each in offered if each.visible == SheetVisibleEnum.Visible]
-        sheets = list(islice((sheet for sheet in map(book.get_sheet_by_name, names) if sheet.height), 2))
+        sheets = list(
+            islice(
+                (
+                    sheet
+                    for sheet in map(partial(book.get_sheet_by_name, load_merged_cells=False), names)
+                    if sheet.height
+                ),
+                2,
+            )
+        )
     if len(sheets) != 1:
         problem = (
             "several sheets" if sheets else f"no sheet {options.sheet!r} with cells" if options.sheet else "no cells"
@@ -161,6 +170,8 @@ def _statistical(path: Path, encoding: str | None) -> Grid:
     with _reading(path, *failures):
         _, about = read(path, metadataonly=True)
     names = about.column_names
+    if path.suffix.lower() == ".xpt" and path.stat().st_size % 80:  # the reader would stop early in silence
+        raise InputError(f"{path} is cut short: an XPT file is made of 80-byte records. Copy or download it again.")
 
     def rows(positions: list[int]) -> Rows:
         wanted = [names[position] for position in positions] or names[:1]

@@ -102,9 +102,10 @@ class Table:
         return self.database.execute(sql, parameters).fetchall()
 
     def count(self, view: str, conditions: Sequence[str]) -> list[int]:
-        """How many rows meet each condition, in one scan."""
-        counts = ", ".join(f"count(CASE WHEN {condition} THEN 1 END)" for condition in conditions)
-        return list(self.query(f"SELECT {counts} FROM {view}")[0]) if conditions else []
+        """How many rows meet each condition. Planning a query takes time that grows as the square of their number."""
+        counts = [f"count(CASE WHEN {condition} THEN 1 END)" for condition in conditions]
+        scans = [", ".join(counts[start : start + 100]) for start in range(0, len(counts), 100)]
+        return [count for scan in scans for count in self.query(f"SELECT {scan} FROM {view}")[0]]
 
     def refuse(self, view: str, condition: str, name: str, problem: str, remedy: str) -> None:
         """Raise if any row meets the condition, quoting the first one's cell."""
@@ -202,7 +203,7 @@ def _write_rows(path: Path, rows: Iterator[Sequence[str] | None], width: int) ->
         file.writelines(
             f"empty{UNIT * width}\n"
             if cells is None
-            else UNIT.join(["row", *cells]).replace("\r", "").replace("\n", " ") + "\n"
+            else UNIT.join(["row", *cells]).replace("\0", "").replace("\r", "").replace("\n", " ") + "\n"
             for cells in rows
         )
 
@@ -213,5 +214,5 @@ def _cleaned(column: str, sql_type: str) -> str:
         return f"nullif({column}, 'NaN'::{sql_type})"
     if re.fullmatch(r"U?(TINY|SMALL|BIG)?INT(EGER)?", sql_type):
         return column
-    text = f"trim(nfc_normalize(CAST({column} AS VARCHAR)), ' \t\xa0' || chr(0))"
+    text = f"trim(nfc_normalize(CAST({column} AS VARCHAR)))"
     return f"nullif(regexp_replace({text}, '^({MISSING})$', ''), '')"
