@@ -11,7 +11,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import accumulate
 from types import FrameType, SimpleNamespace
 from typing import Any, TypeVar
 from unittest import mock
@@ -93,11 +92,6 @@ class _Communicator:
     def Exscan(self, values: Array, lower: Array, operation: object) -> None:
         lower[:] = self._meet(values, _ufunc(operation).accumulate)[self.rank - 1]  # undefined on rank 0
         self._count("Exscan", values.nbytes, values.nbytes)
-
-    def exscan(self, value: T, joined: Callable[[T, T], T]) -> T | None:
-        lower = self._meet(value, lambda values: [pickle.dumps(each) for each in (None, *accumulate(values, joined))])
-        self._count("Exscan", len(lower[self.rank + 1]), len(lower[self.rank]))
-        return pickle.loads(lower[self.rank])
 
     def bcast(self, value: T, root: int = 0) -> T:
         message = self._meet(value, lambda values: pickle.dumps(values[root]))

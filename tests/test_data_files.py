@@ -3,7 +3,7 @@
 import h5py
 import numpy as np
 import pytest
-from samples import ROOT, B, fit, numbers, read_table, simulated, write_hdf5
+from samples import ROOT, B, fit, numbers, read_table, simulated, write_hdf5, write_table
 
 from mpisurv.dataset.loading import open_data
 from mpisurv.dataset.partition import share_of
@@ -129,3 +129,11 @@ def test_rows_read_alike_whether_or_not_they_can_be_mapped(tmp_path, monkeypatch
         file.update(time=TIME, event=EVENT)
     with open_data([tmp_path / "d.h5"], TableOptions(), SERIAL, blocks=2) as blocks:
         assert np.array_equal(blocks.matrix(), x)
+
+
+def test_min_time_keeps_a_files_strata_and_images(serial, tmp_path):
+    table = write_table(tmp_path / "b.csv", **B, g=list("abbaabba"))
+    serial.json("convert", table, tmp_path / "b.h5", "--strata", "g")
+    assert serial.json("info", tmp_path / "b.h5", "--min-time", 3)["strata"] == ["a", "b"]
+    path = write_hdf5(tmp_path / "d.h5", X, TIME, EVENT, image=np.ones((900, 2, 3)))
+    assert serial.json("info", path, "--min-time", 1)["image_shape"] == [2, 3]

@@ -31,7 +31,7 @@ from mpisurv import (
     TraceRegression,
 )
 from mpisurv.cli.job import RESULT_FILES
-from mpisurv.cox.stopping import Subjects
+from mpisurv.cox.subjects import Subjects
 from mpisurv.estimators import saving
 from mpisurv.report.report import Report
 
@@ -277,12 +277,12 @@ def test_partial_fit_stops_where_fit_does(edges):
 
 def test_partial_fit_goes_on_from_fit_and_survives_a_bad_batch(monkeypatch):
     x, y = arrivals()
-    model, fitted, fit = SequentialCox(0.01).fit(x[:60], y[:60]), [], Subjects.fit
+    model, fitted, fit = SequentialCox(0.01).fit(x[:60], y[:60]), [], Subjects.fits
     with pytest.raises(InputError, match="'time' is negative in 1 row: row 60"):
         model.partial_fit(x[60:61], y[60:61].assign(time=-1))
     with pytest.raises(InputError, match="Only some of the rows of X have 'v'"):
         model.partial_fit(x[60:61].drop(columns="v"), y[60:61])
-    monkeypatch.setattr(Subjects, "fit", lambda self, count: fitted.append(count) or fit(self, count))
+    monkeypatch.setattr(Subjects, "fits", lambda self, counts: fitted.extend(counts) or fit(self, counts))
     with warnings.catch_warnings(action="error"):
         model.partial_fit(x[["site", "v", "u"]][60:63], y[60:63])
     assert (model.subjects_, set(fitted)) == (63, {61, 62, 63})

@@ -17,7 +17,6 @@ from mpisurv.dataset.blocks import Blocks
 from mpisurv.dataset.validation import require_positive_times
 from mpisurv.model.fit import Average, Fit, Remarks
 from mpisurv.model.model import Model, named
-from mpisurv.outcomes import Outcomes
 from mpisurv.schema import Schema
 
 FEW_EVENTS = 5
@@ -27,8 +26,8 @@ MOST_LISTED, HEAVIEST_LISTED = 2**15, 1000  # of more candidates than the first,
 def average(blocks: Blocks, settings: Settings) -> Fit:
     """A model-averaged AFT fit, with all that its report needs. Collective: every rank returns the same."""
     parts, remarks, schema = settings.parts, Remarks(), blocks.schema
-    logged, problem, weighed = solve(blocks, settings, remarks)
-    model = _model(blocks, logged, problem, weighed, settings, remarks)
+    problem, weighed = solve(blocks, settings, remarks)
+    model = _model(blocks, problem, weighed, settings, remarks)
     largest = named(schema, model.centre, *problem.scaling.unscaled(weighed.largest))
 
     errors = None
@@ -43,7 +42,7 @@ def average(blocks: Blocks, settings: Settings) -> Fit:
         if parts.per_block:
             remarks.warnings += diagnostics.unlike_blocks(blocks, problem)
         remarks.warnings += diagnostics.influential_rows(blocks, problem)
-        kaplan_meier = sketch(logged, blocks.comm)
+        kaplan_meier = sketch(problem.logged, blocks.comm)
     if parts.per_block or settings.censoring_curve == "block":
         remarks.assumptions.append(_about_blocks(blocks))
     if problem.imputation and parts.criterion == "jackknife":
@@ -63,14 +62,13 @@ def averaged_model(blocks: Blocks, settings: Settings) -> tuple[Model, list[str]
     return model, remarks.warnings
 
 
-def solve(blocks: Blocks, settings: Settings, remarks: Remarks) -> tuple[Outcomes, Problem, Weighed]:
-    """Treat the censoring, and average. Also returns the outcomes on the log scale. Collective."""
+def solve(blocks: Blocks, settings: Settings, remarks: Remarks) -> tuple[Problem, Weighed]:
+    """Treat the censoring, and average. Collective."""
     require_few_subsets(blocks.schema, settings)
     require_positive_times(blocks)
-    logged = blocks.outcomes.logged()
-    problem = TREATMENTS[settings.parts.censoring](blocks, logged, settings, remarks)
+    problem = TREATMENTS[settings.parts.censoring](blocks, settings, remarks)
     with progress.stage("averaging"):
-        return logged, problem, weigh(blocks, problem, settings, remarks)
+        return problem, weigh(blocks, problem, settings, remarks)
 
 
 def describe(
@@ -93,14 +91,13 @@ def describe(
     return Average(description, count, names, weights[shown], largest, errors)
 
 
-def _model(
-    blocks: Blocks, logged: Outcomes, problem: Problem, weighed: Weighed, settings: Settings, remarks: Remarks
-) -> Model:
+def _model(blocks: Blocks, problem: Problem, weighed: Weighed, settings: Settings, remarks: Remarks) -> Model:
     scaling = blocks.comm.broadcast(problem.scaling)
     level, slopes = scaling.unscaled(weighed.averaged)
     with progress.stage("curves"):
-        fitted = level + passes.linear_predictor(blocks, scaling.centre, slopes)
-        curve = residual_curve(blocks, logged, fitted, problem.imputation is None, remarks)
+        fitted = passes.linear_predictor(blocks, scaling.centre, slopes)
+        fitted += level
+        curve = residual_curve(blocks, problem.logged, fitted, problem.imputation is None, remarks)
     return Model(
         blocks.schema,
         settings.method,

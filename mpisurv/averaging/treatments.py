@@ -41,7 +41,8 @@ class Problem:
     """A weighted least-squares problem, in the coordinates of `scaling`."""
 
     target: str  # what its fitted values estimate
-    response: Floats  # for this rank's rows, as is the weight
+    logged: Outcomes  # of this rank's rows, as are the next two
+    response: Floats
     weight: Floats
     scaling: Scaling
     loss: Quadratic  # over all rows
@@ -49,8 +50,9 @@ class Problem:
     imputation: BuckleyJames | None = None
 
 
-def imputed(blocks: Blocks, logged: Outcomes, settings: Settings, remarks: Remarks) -> Problem:
+def imputed(blocks: Blocks, settings: Settings, remarks: Remarks) -> Problem:
     """Buckley-James: weight one, and censored log times imputed from the largest model."""
+    logged = blocks.outcomes.logged()
     with progress.stage("imputing"):
         fit = buckley_james(blocks, logged)
     last, sample = fit.last, blocks.sample
@@ -83,14 +85,14 @@ def imputed(blocks: Blocks, logged: Outcomes, settings: Settings, remarks: Remar
         remarks.not_converged(
             f"The Buckley-James iteration did not converge in {MAX_STEPS} steps. Try fewer covariates."
         )
-    return Problem(
-        "the mean of log time", fit.response, _ones(blocks), scaling, loss.with_variance(variance), imputation=fit
-    )
+    loss = loss.with_variance(variance)
+    return Problem("the mean of log time", logged, fit.response, _ones(blocks), scaling, loss, imputation=fit)
 
 
-def weighted(blocks: Blocks, logged: Outcomes, settings: Settings, remarks: Remarks) -> Problem:
+def weighted(blocks: Blocks, settings: Settings, remarks: Remarks) -> Problem:
     """IPCW: each event stands also for the rows censored before it."""
     outcomes, weight = _ipc_weights(blocks, settings)
+    logged = blocks.outcomes.logged()
     response = np.minimum(logged.time, np.log(settings.horizon)) if settings.horizon else logged.time
     with progress.stage("moments"):
         weighted_parts, event_parts = passes.part_moments(blocks, response, [weight, outcomes.event])
@@ -118,15 +120,16 @@ def weighted(blocks: Blocks, logged: Outcomes, settings: Settings, remarks: Rema
             "weak. Use the default method, or a --horizon within follow-up."
         )
     loss = loss.with_residual_variance(loss.minimiser(), moments.rows)
-    return Problem(target, response, weight, scaling, loss, local_blocks)
+    return Problem(target, logged, response, weight, scaling, loss, local_blocks)
 
 
-def synthetic(blocks: Blocks, logged: Outcomes, settings: Settings, remarks: Remarks) -> Problem:
+def synthetic(blocks: Blocks, settings: Settings, remarks: Remarks) -> Problem:
     """Weight one, and the response c + w (y - c), whose mean is that of min(y, c) when c is the end of follow-up.
 
     The paper has c = 0, which ties the fit to the unit of time.
     """
     outcomes, weight = _ipc_weights(blocks, settings)
+    logged = blocks.outcomes.logged()
     end = settings.horizon or blocks.longest_time()
     anchor = 0.0 if settings.as_published else np.log(end)
     response = anchor + weight * (np.minimum(logged.time, np.log(end)) - anchor)
@@ -153,9 +156,8 @@ def synthetic(blocks: Blocks, logged: Outcomes, settings: Settings, remarks: Rem
             f"{left:.0%} of subjects outlast follow-up and count as lasting {end:g}. The time ratios are those "
             "of the capped time, and so nearer 1 than those of the full time."
         )
-    return Problem(
-        target, response, _ones(blocks), scaling, loss.with_residual_variance(loss.minimiser(), moments.rows)
-    )
+    loss = loss.with_residual_variance(loss.minimiser(), moments.rows)
+    return Problem(target, logged, response, _ones(blocks), scaling, loss)
 
 
 def _independent_censoring(settings: Settings) -> str:

@@ -63,8 +63,11 @@ def sequential(blocks: Blocks, rule: Rule, start: int | None = None, earlier: Se
             require_informative(blocks.schema, early.sample.events, at_zero)
         except InputError as error:
             raise TooEarly(f"In the first {last:,} subjects: {error}") from error
-        [final] = comm.broadcast(looks_at(subjects, subjects.fits(range(last, last + 1)), rule))
-    if last < available and (start > last or not rule.stops(final)):
+
+    def look_at_all() -> Look:
+        return comm.broadcast(looks_at(subjects, subjects.fits(range(last, last + 1)), rule)[0])
+
+    if last < available and not (rule.stops(final := look_at_all()) and start <= last):
         more = _more_needed(final, rule, start)
         why = (
             f"--precision {rule.precision:g} would take about {last + more:,}"
@@ -82,11 +85,10 @@ def sequential(blocks: Blocks, rule: Rule, start: int | None = None, earlier: Se
             found = comm.collect(looks_at(subjects, subjects.fits(counts), rule) if counts else [])
             looks += [look for some in found for look in some]
             if stop := next((look for look in looks[first - start :] if rule.stops(look)), None):
-                final, looks = stop, looks[: stop.subjects - start + 1]
+                looks = looks[: stop.subjects - start + 1]
                 break
             progress.advance(looks[-1].subjects, last)
-    if start > last:
-        final = replace(final, settled=False)
+    final = looks[-1] if looks else replace(look_at_all(), settled=False)
 
     with progress.stage("estimating"):
         taken, remarks = final.subjects, Remarks(assumptions=assumptions(blocks))

@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 
 from mpisurv import progress
+from mpisurv.arrays import Array
 from mpisurv.dataset.blocks import Blocks, Part, Sample
 from mpisurv.dataset.hdf5 import Header, StoredRows, open_file, read_header
 from mpisurv.dataset.partition import even_split, share_of
@@ -73,16 +74,19 @@ def open_data(
             check_headers(dict(zip(map(str, sites.paths), headers, strict=True)), options, outcomes)
             data, stored = _shared_out(sites, headers, options, comm, blocks)
             if outcomes:
-                found = {
-                    name: np.concatenate([np.empty(0), *(rows.vector(name) for rows in stored)])
-                    for name in ("time", "event", "entry")
-                    if name in headers[0].datasets
-                }
-                data = with_outcomes(data, found["time"], found["event"], found.get("entry"), options.min_time)
+                data = _with_stored_outcomes(data, stored, "entry" in headers[0].datasets, options.min_time)
             data = _stratified(data, stored, headers[0], options, "stratum" in uses, str(sites.paths[0]))
             if data.schema.image and "image" not in uses:
                 data = _noted(replace(data, schema=replace(data.schema, image=None)), "The images are not used here.")
         yield data
+
+
+def _with_stored_outcomes(data: Blocks, stored: list[StoredRows], late: bool, min_time: float | None) -> Blocks:
+    def whole(name: str, dtype: type) -> Array:
+        return np.concatenate([np.empty(0, dtype), *(rows.vector(name) for rows in stored)])
+
+    entry = whole("entry", float) if late else None
+    return with_outcomes(data, whole("time", float), whole("event", bool), entry, min_time)
 
 
 def _noted(data: Blocks, note: str) -> Blocks:

@@ -9,7 +9,7 @@ from mpisurv.dataset.blocks import Blocks
 from mpisurv.dataset.hdf5 import Header
 from mpisurv.errors import InputError, counted, listed
 from mpisurv.outcomes import Outcomes
-from mpisurv.schema import Schema, TableOptions
+from mpisurv.schema import TableOptions
 
 FILTER = "Correct the table, or leave such rows out with --where."
 NEGATIVE = ("is negative", FILTER)
@@ -44,7 +44,7 @@ def with_outcomes(blocks: Blocks, time: Floats, event: Floats, entry: Floats | N
         if raised := blocks.comm.count(np.count_nonzero(time < min_time)):
             sample = replace(sample, notes=(*sample.notes, raised_note(raised, min_time)))
         time = np.maximum(time, min_time)
-        schema = Schema(schema.terms, replace(options, min_time=min_time))
+        schema = replace(schema, options=replace(options, min_time=min_time))
     if entry is not None:
         blocks.refuse(entry >= time, options.entry or "entry", *LATE_ENTRY)
         entry = entry if blocks.comm.any(entry.any()) else None

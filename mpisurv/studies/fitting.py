@@ -33,7 +33,7 @@ class Line:
 def fit_line(blocks: Blocks, method: str) -> Line:
     """`method` is a name as `compare` takes it, such as gei1:as-published."""
     started, remarks = time.perf_counter(), Remarks()
-    _, problem, weighed = solve(blocks, Settings.from_name(method), remarks)
+    problem, weighed = solve(blocks, Settings.from_name(method), remarks)
     level, slopes = problem.scaling.unscaled(weighed.averaged)
     return Line(
         level - float(problem.scaling.centre @ slopes), slopes, remarks.converged, 1e3 * (time.perf_counter() - started)
