@@ -41,7 +41,8 @@ def draw_growth(tables: Tables, path: Path) -> None:
     figure = Figure((4 * len(tables), 4.3), layout="constrained")
     panels = figure.subplots(1, len(tables), sharey=True, squeeze=False)[0]
     for axes, (title, rows) in zip(panels, tables.items(), strict=True):
-        (size, *methods), rows = rows[0], [row for row in rows if not isinstance(next(iter(row.values())), str)]
+        size, *methods = rows[0]
+        rows = [row for row in rows if isinstance(row[size], int)]  # and not the exponents
         sizes = [row[size] for row in rows]
         for method, colour, marker in zip(methods, COLOURS, MARKERS, strict=False):
             axes.loglog(sizes, [row[method] for row in rows], color=colour, marker=marker, label=method.strip("`"))

@@ -6,16 +6,26 @@ last two, where fixed costs matter least. Quick fits get the best of two runs. I
 the candidates are evenly spaced up to all of them, and `cox` and `aft` are given --average.
 """
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from figures import draw_growth
-from harness import Results, mpisurv, parser, repeated, scratch, simulate, warm_up, whole_number
+from harness import Failed, Results, mpisurv, parser, repeated, scratch, simulate, warm_up, whole_number
 
 METHODS = ("average --method os --blocks 4", "average", "cox", "aft --distribution lognormal")
 Arguments = Callable[[int], list[object]]  # for the fits of one size
+
+
+def timed(command: str, arguments: list[object]) -> float:
+    """NaN if it fails, so that one failure does not cost the other series."""
+    try:
+        return repeated(partial(mpisurv, command, *arguments), 1.5, 2).seconds
+    except Failed as failure:
+        print(f"{command} failed: {failure}", file=sys.stderr)
+        return np.nan
 
 
 def series(title: str, varied: str, sizes: Sequence[int], prepare: Arguments, results: Results) -> None:
@@ -27,10 +37,11 @@ def series(title: str, varied: str, sizes: Sequence[int], prepare: Arguments, re
             method + " --average" * ("--candidates" in arguments and not method.startswith("average"))
             for method in METHODS
         ]
-        seconds.append([repeated(partial(mpisurv, command, *arguments), 1.5, 2).seconds for command in commands])
+        seconds.append([timed(command, arguments) for command in commands])
         results.add(size, *seconds[-1])
     for name, first in (("Fitted exponent", 0), ("Between the last two", -2)):
         results.add(name, *np.polyfit(np.log(sizes[first:]), np.log(seconds[first:]), 1)[0])
+    draw_growth(results.tables, results.path.with_suffix(".png"))
 
 
 def nested(data: Path, columns: int, count: int) -> list[object]:
@@ -58,7 +69,6 @@ def main(arguments: list[str] | None = None) -> None:
         simulate(data, rows := max(options.rows // 50, rows), columns)
         title = f"With {rows:,} rows x {columns} columns"
         series(title, "Nested candidates", up_to(columns)[-4:], partial(nested, data, columns), results)
-    draw_growth(results.tables, results.path.with_suffix(".png"))
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ def main(arguments: list[str] | None = None) -> None:
         path = folder / "large.h5"
         made = mpisurv(f"simulate sequential --float32 --rows {rows} --columns {options.columns}", path)
         title = f"{rows:,} rows x {options.columns} float32 columns, on {ranks} ranks"
-        results.table(title, COLUMNS, f"The file has {size / 1e9:.1f} GB, and took {made.seconds:.0f} s to simulate.")
+        results.table(title, COLUMNS, f"The file has {size / 1e9:.2g} GB, and took {made.seconds:.0f} s to simulate.")
         for method, megabytes in allowed.items():
             try:
                 if ranks * megabytes > (memory := free_megabytes()):
