@@ -2,21 +2,17 @@
 
 from dataclasses import asdict
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mpisurv.metrics.comparison import Comparison
 from mpisurv.model.fit import Z95
-from mpisurv.report.figures import Figures, figure, label_rows, panel_grid, rows_height
+from mpisurv.report.figures import Drawing, Figures, figure, label_rows, panel_grid, rows_height
 from mpisurv.report.formats import records, sample_keys, write_csv
 from mpisurv.report.layout import NOTHING, heading, lines, opening, paragraph, signpost, table, warning_list
 from mpisurv.report.numbers import fixed
 from mpisurv.report.report import Files, Report
 from mpisurv.report.scores import READING, draw_calibration, estimate_keys, interval, score_title, write_calibration
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 CAVEAT = (
     "The intervals allow for chance in the held-out rows, but not in the fits. With few events they are too "
@@ -119,7 +115,7 @@ def _best(result: Comparison) -> str:
     return f"The highest concordance is that of {ranks}, and the lowest {score_title(brier)} that of {predicts}."
 
 
-def _draw(result: Comparison, labels: dict[str, str]) -> "Figure":
+def _draw(result: Comparison, labels: dict[str, str]) -> Drawing:
     reference, first = next(iter(result.standings.items()))
     names, rows = list(first.scores), np.arange(len(labels))
     title = f"Held-out differences from {reference}, with 95% intervals"

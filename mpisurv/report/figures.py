@@ -4,12 +4,13 @@ import io
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Figures = dict[str, Callable[[], "Figure"]]  # by file name
+Drawing: TypeAlias = "Figure"  # so that no other module imports matplotlib for its type
+Figures = dict[str, Callable[[], Drawing]]  # by file name
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
@@ -28,7 +29,7 @@ STYLE: dict[Any, Any] = {
 @contextmanager
 def figure(
     title: str, caption: str = "", height: float = 4.5, width: float = 7.5, panels: tuple[int, int] = (1, 1)
-) -> Iterator[tuple["Figure", Any]]:
+) -> Iterator[tuple[Drawing, Any]]:
     """A figure, whose label is the caption, and its axes. The style holds for what is drawn inside the block."""
     import matplotlib  # slow, so only when a figure is wanted
     from matplotlib.figure import Figure
@@ -42,7 +43,7 @@ def figure(
         yield drawing, axes
 
 
-def to_png(drawing: "Figure") -> bytes:
+def to_png(drawing: Drawing) -> bytes:
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
     drawing.set_dpi(150)
@@ -53,7 +54,7 @@ def to_png(drawing: "Figure") -> bytes:
         return file.getvalue()
 
 
-def alt_text(drawing: "Figure") -> str:
+def alt_text(drawing: Drawing) -> str:
     first = drawing.axes[0]
     named = {"Chart": drawing.get_suptitle(), "Across": first.get_xlabel(), "Up": first.get_ylabel()}
     return " ".join(f"{name}: {'. '.join(words.splitlines())}." for name, words in named.items() if words)

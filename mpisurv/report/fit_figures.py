@@ -1,6 +1,6 @@
 """Figures of a fitted regression."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -8,15 +8,12 @@ from mpisurv.arrays import Floats
 from mpisurv.model.curves import HazardCurve
 from mpisurv.model.fit import Z95, Average, Fit
 from mpisurv.model.model import Model
-from mpisurv.report.figures import BLUE, GREY, figure, label_rows, rows_height
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from mpisurv.report.figures import BLUE, GREY, Drawing, figure, label_rows, rows_height
 
 MOST_ROWS, MOST_STRATA = 40, 8
 
 
-def draw_coefficients(fit: Fit) -> "Figure":
+def draw_coefficients(fit: Fit) -> Drawing:
     """Ratios for a typical step in each covariate, so that their sizes can be compared."""
     steps, labels = _steps(fit)
     effects, kind, average = fit.model.slopes * steps, fit.model.curve.ratio, fit.average
@@ -44,7 +41,7 @@ def draw_coefficients(fit: Fit) -> "Figure":
     return drawing
 
 
-def draw_weights(model: Model, average: Average) -> "Figure":
+def draw_weights(model: Model, average: Average) -> Drawing:
     total = average.count
     shown = np.arange(total) if total <= MOST_ROWS else average.heaviest(MOST_ROWS)
     title = "Weights of the candidates" + f": the {len(shown)} heaviest of {total:,}" * (total > MOST_ROWS)
@@ -58,7 +55,7 @@ def draw_weights(model: Model, average: Average) -> "Figure":
     return drawing
 
 
-def draw_baseline(model: Model, curve: HazardCurve) -> "Figure":
+def draw_baseline(model: Model, curve: HazardCurve) -> Drawing:
     strata = model.schema.strata or ("",)
     title = "Cumulative hazard at the events' mean covariates" + f": the first {MOST_STRATA} strata" * (
         len(strata) > MOST_STRATA
@@ -79,7 +76,7 @@ def draw_baseline(model: Model, curve: HazardCurve) -> "Figure":
     return drawing
 
 
-def draw_kaplan_meier(fit: Fit) -> "Figure":
+def draw_kaplan_meier(fit: Fit) -> Drawing:
     time, survival = fit.kaplan_meier
     caption = "The share still free of the event, with no model and no covariates."
     with figure(f"Kaplan-Meier survival of all {fit.sample.rows:,} rows", caption) as (drawing, axes):

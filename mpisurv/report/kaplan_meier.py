@@ -3,19 +3,16 @@
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from mpisurv.model.kaplan_meier import Group, SurvivalCurves
-from mpisurv.report.figures import COLOURS, Figures, figure
+from mpisurv.report.figures import COLOURS, Drawing, Figures, figure
 from mpisurv.report.formats import sample_keys, write_csv
 from mpisurv.report.layout import NOTHING, Block, heading, lines, opening, paragraph, signpost, table, warning_list
 from mpisurv.report.numbers import chi_square, number
 from mpisurv.report.report import Files, Report
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def kaplan_meier_report(result: SurvivalCurves) -> Report:
@@ -105,7 +102,7 @@ def _between(lower: float, upper: float) -> str:
     return "-" if np.isnan(lower) else f"{number(lower)} to {number(upper)}"
 
 
-def _draw(result: SurvivalCurves) -> "Figure":
+def _draw(result: SurvivalCurves) -> Drawing:
     caption = "The share still free of the event. The band holds at each time, not for the whole curve at once."
     with figure(f"Kaplan-Meier survival, with {result.level * 100:g}% band", caption) as (drawing, axes):
         steps = []

@@ -4,21 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from mpisurv.metrics.calibration import CalibrationGroup
 from mpisurv.metrics.estimate import Estimate
 from mpisurv.metrics.scoring import Scores
-from mpisurv.report.figures import Figures, figure, panel_grid
+from mpisurv.report.figures import Drawing, Figures, figure, panel_grid
 from mpisurv.report.formats import records, sample_keys, write_csv
 from mpisurv.report.layout import Block, heading, lines, opening, paragraph, signpost, table
 from mpisurv.report.numbers import fixed
 from mpisurv.report.report import Files, Report
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 Calibrations = Mapping[str, Mapping[str, Sequence[CalibrationGroup]]]  # by method, then by time
 READING = (
@@ -107,7 +104,7 @@ def _calibration_table(label: str, groups: Sequence[CalibrationGroup]) -> Block:
     )
 
 
-def draw_calibration(methods: Calibrations) -> "Figure":
+def draw_calibration(methods: Calibrations) -> Drawing:
     labels = list(next(iter(methods.values())))
     title = "Calibration: Kaplan-Meier against predicted survival"
     caption = "Rows are grouped by their prediction. The groups of a well calibrated model lie on the dashed line."

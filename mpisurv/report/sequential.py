@@ -2,20 +2,16 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mpisurv.cox.sequential import Sequential
-from mpisurv.report.figures import AMBER, RED, Figures, figure, log_scale
+from mpisurv.report.figures import AMBER, RED, Drawing, Figures, figure, log_scale
 from mpisurv.report.fit import fit_report
 from mpisurv.report.formats import Columns, write_csv
 from mpisurv.report.layout import NOTHING, paragraph, sections, signpost, table
 from mpisurv.report.numbers import number
 from mpisurv.report.report import Files, Report
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def sequential_report(result: Sequential) -> Report:
@@ -68,7 +64,7 @@ def sequential_report(result: Sequential) -> Report:
     return replace(report, document=document, files=files, figures=figures)
 
 
-def _draw(result: Sequential) -> "Figure":
+def _draw(result: Sequential) -> Drawing:
     looks, precision = result.looks, result.rule.precision
     subjects, axis = np.array([look.subjects for look in looks]), np.array([look.semi_axis for look in looks])
     unsettled = np.array([not look.settled for look in looks], bool)

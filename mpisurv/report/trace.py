@@ -3,14 +3,14 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from mpisurv.arrays import Floats
 from mpisurv.dataset.image_preparation import matrix_affine
 from mpisurv.images import ImageLayout
-from mpisurv.report.figures import RED, Figures, figure, log_scale
+from mpisurv.report.figures import RED, Drawing, Figures, figure, log_scale
 from mpisurv.report.fit import fit_report
 from mpisurv.report.formats import write_csv
 from mpisurv.report.layout import heading, paragraph, sections, table
@@ -18,9 +18,6 @@ from mpisurv.report.numbers import fixed, number
 from mpisurv.report.report import Files, Report
 from mpisurv.report.scores import interval
 from mpisurv.trace.regression import TraceFit
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 ENDS = (("left", "right"), ("posterior", "anterior"), ("inferior", "superior"))
 
@@ -97,7 +94,7 @@ def _paired_errors(result: TraceFit) -> Floats:
     return np.std(result.losses - result.losses[:, [result.chosen]], axis=0, ddof=1) / np.sqrt(len(result.losses))
 
 
-def _draw_validation(result: TraceFit) -> "Figure":
+def _draw_validation(result: TraceFit) -> Drawing:
     losses, penalties = result.losses.mean(axis=0), result.penalties
     caption = "A larger lambda gives a simpler map. The images help where the curve lies below the dashed line."
     with figure("Cross-validation", caption) as (drawing, axes):
@@ -118,7 +115,7 @@ def _draw_validation(result: TraceFit) -> "Figure":
     return drawing
 
 
-def _draw_map(result: TraceFit, overlay: bool) -> "Figure":
+def _draw_map(result: TraceFit, overlay: bool) -> Drawing:
     layout = result.fit.model.schema.image
     (theta, background), view, labels = _oriented(np.array([result.theta, result.mean_image]), layout)
     limit = np.abs(theta).max() or 1.0

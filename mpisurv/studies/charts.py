@@ -1,15 +1,11 @@
 """The two kinds of figure that studies draw, each with a panel for every setting."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mpisurv.report.figures import RED, figure, label_rows, log_scale, panel_grid, rows_height
+from mpisurv.report.figures import RED, Drawing, figure, label_rows, log_scale, panel_grid, rows_height
 from mpisurv.studies.study import Record, grouped
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def draw_lines(
@@ -20,7 +16,7 @@ def draw_lines(
     panels: Sequence[str] = (),
     series: str = "method",
     log: str = "",
-) -> "Figure":
+) -> Drawing:
     """`y` against `x`, a line for each of the series. `log` names the axes with a log scale, such as "xy"."""
     groups = grouped(lines, *panels)
     caption = "Each point sums up the replications of one setting."
@@ -39,7 +35,7 @@ def draw_lines(
     return drawing
 
 
-def draw_boxes(found: Sequence[Record], title: str, value: str, panels: Sequence[str], log: bool = False) -> "Figure":
+def draw_boxes(found: Sequence[Record], title: str, value: str, panels: Sequence[str], log: bool = False) -> Drawing:
     """The spread of `value` over replications, a box for each method."""
     groups, height = grouped(found, *panels), rows_height(len(grouped(found, "method"))) - 0.4
     caption = "Each box holds the middle half of the replications, with a line at their median."
