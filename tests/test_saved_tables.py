@@ -162,7 +162,13 @@ def test_sas_and_stata_files(read, tmp_path, monkeypatch, suffix):
     expected = (["arm"], [[2], [1]]) if suffix == ".xpt" else (["arm[drug]"], [[1], [0]])
     assert (found["header"].schema.columns, found["x"]) == expected
     with pytest.raises(InputError, match=r"cut short|Is it whole"):
-        read(path.read_bytes()[:-90], path.name, start_date="begun", end_date="out", drop_missing=True)
+        read(
+            path.read_bytes().partition(b"</data>")[0][:-9],
+            path.name,
+            start_date="begun",
+            end_date="out",
+            drop_missing=True,
+        )
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ MAX_LEVELS = 1000
 MAX_UNASKED_LEVELS = 100
 PLAIN_NUMBERS = "Correct the table (a number has no unit, and the same decimal mark as the rest)"
 EVENT_CODINGS = (("0", "1"), ("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"))  # (censored, event)
-ALMOST_A_NUMBER = r"[-+<>=~$€£ ]*[0-9][0-9.,'' ]*[%$€£]?|[0-9]+[.,][0-9]+ ?\pL+"  # such as <0.1, 12% or 3.5 kg
+ALMOST_A_NUMBER = r"[-+<>=~$€£ ]*[0-9][0-9.,'' ]*[%$€£]?|[0-9]+[.,][0-9]+ ?[A-Za-zµ/]+"  # such as <0.1, 12% or 3.5 kg
 GENOTYPE = re.compile(r"[a-z]|(([a-z])\2)+", re.IGNORECASE)  # such as Aa or AaBb, where letter case has a meaning
 
 
