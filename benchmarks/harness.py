@@ -106,9 +106,9 @@ def floor(path: Path) -> float:
 
 def warm_up() -> None:
     """Compile the kernels now, if they are not in the cache, so that no measurement pays for it."""
-    from mpisurv.kernels.compile import load_all
+    from mpisurv.kernels.compile import load
 
-    load_all()
+    load()
 
 
 def allowance(command: str, rows: float, row_bytes: int) -> float:

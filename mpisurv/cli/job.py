@@ -153,7 +153,7 @@ def command(body: Callable[..., int | None]) -> Callable[..., int | None]:
         inputs = [path for each in named for path in (each if isinstance(each, list) else [each])]
         if job.comm.is_root:
             provenance.begin(job.arguments, inputs, job.comm.size, given.get("seed", given.get("shuffle")))
-        _load_kernels(job.comm)
+        _load_kernels(job.comm, slow_too=body.__name__ in ("sequential", "trace", "reproduce"))
         with shared_cores(job.comm), progress.watched(job.monitor), job.held:
             return body(**made, **given)
 
@@ -163,10 +163,10 @@ def command(body: Callable[..., int | None]) -> Callable[..., int | None]:
     return run
 
 
-def _load_kernels(comm: "Comm") -> None:
+def _load_kernels(comm: "Comm", slow_too: bool) -> None:
     """On a cold cache, one rank of each host compiles while the others wait, and they then load its work."""
     from mpisurv.kernels import compile
 
     with comm.node() as node:
         if node.is_root and node.size > 1 and compile.cache_folder():
-            compile.load_all()
+            compile.load(slow_too)

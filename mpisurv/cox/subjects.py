@@ -9,7 +9,7 @@ from mpisurv.arrays import Bools, Floats, Ints
 from mpisurv.cox.likelihood import maximum, uninformed
 from mpisurv.cox.sorted_rows import SortedRows
 from mpisurv.dataset.blocks import Blocks
-from mpisurv.kernels.risk_sets import follow_maximum
+from mpisurv.kernels.following import follow_maximum
 from mpisurv.numerics.newton import FLAT, SMALL_STEP
 from mpisurv.parallel.comm import SERIAL
 
@@ -45,27 +45,20 @@ class Subjects:
     def fits(self, counts: range) -> Fits:
         """Of all variables. Compiled Newton steps follow the maximum for as long as that is plain sailing."""
         sizes, width = np.array(counts), len(self.scale)
-        points, informations = np.zeros((len(sizes), width)), np.tile(np.eye(width), (len(sizes), 1, 1))
+        points, covariances = np.empty((len(sizes), width)), np.empty((len(sizes), width, width))
         converged, done = np.ones(len(sizes), bool), 0
         rows, arrival = self.first(counts[-1]), self.arrival[self.arrival < counts[-1]]
         records = (rows.x - rows.centre) / self.scale, rows.sets.time, rows.sets.event, rows.sets.edges, arrival
         while done < len(sizes):
+            followed = 0
             if self._warm is not None and not rows.late_entry:  # whose risk sets need a check on their precision
-                outputs = points[done:], informations[done:]
-                if followed := follow_maximum(*records, sizes[done:], SMALL_STEP, FLAT, self._warm, *outputs):
-                    done += followed
-                    self._warm = points[done - 1].copy()
-                if done == len(sizes):
-                    break
-            information = self._fit_with_care(sizes[done])
-            if self._warm is None:
-                converged[done] = False
-            else:
-                points[done], informations[done] = self._warm, information
-            done += 1
-        return Fits(
-            sizes, converged, points / self.scale, np.linalg.inv(informations) / np.outer(self.scale, self.scale)
-        )
+                outputs = points[done:], covariances[done:]
+                followed = follow_maximum(*records, sizes[done:], SMALL_STEP, FLAT, self._warm, *outputs)
+            if not followed:
+                converged[done], points[done], covariances[done] = self._fit_with_care(sizes[done])
+            done += followed or 1
+            self._warm = points[done - 1].copy() if converged[done - 1] else None
+        return Fits(sizes, converged, points / self.scale, covariances / np.outer(self.scale, self.scale))
 
     def refit(self, count: int, columns: Bools) -> tuple[Floats, Floats]:
         """The slopes of these columns alone, and their covariance."""
@@ -73,12 +66,12 @@ class Subjects:
         best = maximum(self.first(count, columns), scale, np.zeros(len(scale)), SERIAL)
         return best.point / scale, np.linalg.inv(best.information) / np.outer(scale, scale)
 
-    def _fit_with_care(self, count: int) -> Floats:
-        """From the last fit or, failing that, from zero. Returns the information."""
-        rows = self.first(count)
+    def _fit_with_care(self, count: int) -> tuple[bool, Floats, Floats]:
+        """From the last fit or, failing that, from zero: whether it converged, the point, and its covariance."""
+        rows, zero = self.first(count), np.zeros(len(self.scale))
         best = None if self._warm is None else maximum(rows, self.scale, self._warm, SERIAL)
         if best is None or not best.converged:
-            best = maximum(rows, self.scale, np.zeros(len(self.scale)), SERIAL)
-        informed = not len(uninformed(best.information, count))  # not so when a level has yet to appear
-        self._warm = best.point if best.converged and informed else None
-        return best.information
+            best = maximum(rows, self.scale, zero, SERIAL)
+        if not best.converged or len(uninformed(best.information, count)):  # as when a level has yet to appear
+            return False, zero, np.eye(len(zero))
+        return True, best.point, np.linalg.inv(best.information)

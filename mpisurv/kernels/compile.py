@@ -1,7 +1,7 @@
 """How every kernel is compiled: once, for one signature, and cached on disk where that can be done.
 
-Ranks that compile different signatures at once can collide in the cache. A kernel may call only
-kernels of its own file, because an edit elsewhere does not refresh the cache.
+Ranks that compile different signatures at once can collide in the cache. The cache notices edits
+only to a kernel's own file, so `touch following.py` after editing the kernels that it calls in risk_sets.py.
 """
 
 import importlib
@@ -17,6 +17,7 @@ from mpisurv import kernels
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+SLOW = ("following", "shrinkage")  # most of the compiling, and only sequential and trace fits need them
 FLOAT, INT, BOOL = types.float64, types.int64, types.boolean
 VECTOR = types.Array(FLOAT, 1, "C", readonly=True)
 MATRIX = types.Array(FLOAT, 2, "C", readonly=True)
@@ -37,11 +38,13 @@ def kernel(*arguments: Any) -> Callable[[F], F]:
 def cache_folder() -> str | None:
     """None when neither the installation nor the home folder can be written."""
     try:
-        return numba.njit(cache=True)(load_all).stats.cache_path
+        return numba.njit(cache=True)(load).stats.cache_path
     except RuntimeError:
         return None
 
 
-def load_all() -> None:
+def load(slow_too: bool = True) -> None:
+    """Import the kernels, which compiles those that are not in the cache."""
     for module in pkgutil.iter_modules(kernels.__path__):
-        importlib.import_module(f"{kernels.__name__}.{module.name}")
+        if slow_too or module.name not in SLOW:
+            importlib.import_module(f"{kernels.__name__}.{module.name}")

@@ -14,7 +14,6 @@ from mpisurv.kernels.compile import (
     INDICES,
     INT,
     MATRIX,
-    OUT_MATRICES,
     OUT_MATRIX,
     OUT_VECTOR,
     SIGNS,
@@ -23,7 +22,6 @@ from mpisurv.kernels.compile import (
 )
 
 RUN_SPREAD = 1e-3  # how far the denominators of one run of ties may differ; the error is its fourth power / 30
-REUSED_STEPS, FOLLOWING_STEPS, NEARLY_THERE, LEAST_PIVOT = 4, 10, 5e-5, 1e-6
 
 
 @kernel(VECTOR, FLAGS, OUT_VECTOR)
@@ -175,98 +173,3 @@ def add_to_slots(x: Floats, centre: Floats, risk: Floats, slots: Ints, sums: Flo
         row, total, value = x[i], sums[slots[i]], risk[i]
         for j in range(len(row)):
             total[j] += value * (row[j] - centre[j])
-
-
-@kernel(MATRIX, FLAGS, VECTOR, INDICES, VECTOR, BOOL, OUT_MATRIX)
-def _derivatives(
-    x: Floats, event: Bools, deaths: Floats, edges: Ints, point: Floats, informed: bool, information: Floats
-) -> Floats:
-    """Efron's score, for rows in strata with no late entry. If `informed`, also the information."""
-    width, ones = len(point), np.ones(len(x))
-    risk, expected, packed = x @ point, np.empty(len(x)), np.empty((2 * len(x), width))
-    filled = 0
-    for stratum in range(len(edges) - 1):
-        span = slice(edges[stratum], edges[stratum + 1])
-        shift = risk[span].max() if span.stop > span.start else 0.0
-        for i in range(span.start, span.stop):
-            risk[i] = np.exp(risk[i] - shift)
-        cumulative_hazards(risk[span], event[span], deaths[span], True, 0.0, ones, 0, True, expected[span])
-        if informed:
-            origin, sums, mine = np.zeros(width), np.zeros((2, width + 1)), risk[span]
-            filled += pack_means(
-                x[span], origin, mine, mine, event[span], deaths[span], True, ones, sums, packed[filled:]
-            )
-    expected *= risk
-    if informed:
-        information[:] = -(packed[:filled].T @ packed[:filled])
-        for i in range(len(x)):
-            for j in range(width):
-                packed[i, j] = expected[i] * x[i, j]
-        information += packed[: len(x)].T @ x
-    return (event - expected) @ x
-
-
-@kernel(MATRIX, FLOAT, OUT_MATRIX)
-def _invert(matrix: Floats, least_pivot: float, out: Floats) -> bool:
-    """By sweeping each column in turn. False unless the matrix is safely positive definite."""
-    out[:] = matrix
-    for k in range(len(out)):
-        pivot, out[k, k] = out[k, k], 1.0
-        if not pivot > max(least_pivot, LEAST_PIVOT * matrix[k, k]):
-            return False
-        for j in range(len(out)):
-            out[k, j] /= pivot
-        for i in range(len(out)):
-            if i != k:
-                multiple, out[i, k] = out[i, k], 0.0
-                for j in range(len(out)):
-                    out[i, j] -= multiple * out[k, j]
-    return True
-
-
-@kernel(MATRIX, VECTOR, FLAGS, INDICES, INDICES, INDICES, FLOAT, FLOAT, VECTOR, OUT_MATRIX, OUT_MATRICES)
-def follow_maximum(
-    x: Floats,
-    time: Floats,
-    event: Bools,
-    edges: Ints,
-    arrival: Ints,
-    counts: Ints,
-    small_step: float,
-    flat: float,
-    start: Floats,
-    points: Floats,
-    informations: Floats,
-) -> int:
-    """For each count, the maximum and the information among the records whose arrival is below it.
-
-    Each fit starts from the last, and takes its first steps with the last's information. Returns how
-    many were done: it gives up at the first that is slow to converge or nearly singular.
-    """
-    width = len(start)
-    point, information, inverse = start.copy(), np.empty((width, width)), np.zeros((width, width))
-    some_x, deaths = np.empty(x.shape), np.empty(len(x))
-    for done in range(len(counts)):
-        chosen = np.flatnonzero(arrival < counts[done])
-        some_time, some_event, some_edges = time[chosen], event[chosen], np.searchsorted(chosen, edges)
-        for i in range(len(chosen)):
-            for j in range(width):
-                some_x[i, j] = x[chosen[i], j]
-        for stratum in range(len(edges) - 1):
-            span = slice(some_edges[stratum], some_edges[stratum + 1])
-            count_deaths(some_time[span], some_event[span], deaths[span])
-        size = np.inf
-        for steps in range(FOLLOWING_STEPS + 1):
-            informed = done == 0 or size < NEARLY_THERE or steps >= REUSED_STEPS
-            if steps == FOLLOWING_STEPS or not len(chosen):
-                return done
-            score = _derivatives(some_x[: len(chosen)], some_event, deaths, some_edges, point, informed, information)
-            if informed and not _invert(information, LEAST_PIVOT * len(chosen), inverse):
-                return done
-            step = inverse @ score
-            point += step
-            size = np.sqrt((step * step).sum())
-            if informed and size < small_step and step @ score < flat:
-                break
-        points[done], informations[done] = point, information
-    return len(counts)

@@ -1,0 +1,117 @@
+"""Newton's method for Cox, compiled whole, to follow the maximum as subjects arrive one by one.
+
+The records are those of risk_sets.py, with Efron's ties and no late entry. Copies are written as
+loops, because Numba takes seconds to compile an assignment to a slice.
+"""
+
+import numpy as np
+
+from mpisurv.arrays import Bools, Floats, Ints
+from mpisurv.kernels.compile import BOOL, FLAGS, FLOAT, INDICES, MATRIX, OUT_MATRICES, OUT_MATRIX, VECTOR, kernel
+from mpisurv.kernels.risk_sets import count_deaths, cumulative_hazards, pack_means
+
+REUSED_STEPS, MOST_STEPS = 4, 10
+NEARLY_THERE = 5e-5  # after a step this short, the next is likely to be the last
+LEAST_PIVOT = 1e-6
+
+
+@kernel(MATRIX, FLAGS, VECTOR, INDICES, VECTOR, BOOL, OUT_MATRIX)
+def _score(
+    x: Floats, event: Bools, deaths: Floats, edges: Ints, point: Floats, informed: bool, information: Floats
+) -> Floats:
+    """If `informed`, it also fills in the information."""
+    (rows, width), filled = x.shape, 0
+    risk, hazards, ones, packed = x @ point, np.empty(rows), np.ones(rows), np.empty((2 * rows, width))
+    for stratum in range(len(edges) - 1):
+        span, shift = slice(edges[stratum], edges[stratum + 1]), -np.inf
+        mine = risk[span]
+        for predictor in mine:
+            shift = max(shift, predictor)
+        for i in range(len(mine)):
+            mine[i] = np.exp(mine[i] - shift)
+        records = mine, event[span], deaths[span], True
+        cumulative_hazards(*records, 0.0, ones, 0, True, hazards[span])
+        if informed:
+            sums = np.zeros((2, width + 1))
+            filled += pack_means(x[span], np.zeros(width), mine, *records, ones, sums, packed[filled:])
+    if informed:
+        means = packed[:filled].T @ packed[:filled]
+        for i in range(rows):
+            for j in range(width):
+                packed[i, j] = risk[i] * hazards[i] * x[i, j]
+        np.subtract(packed[:rows].T @ x, means, information)
+    for i in range(rows):
+        risk[i] = event[i] - risk[i] * hazards[i]
+    return risk @ x
+
+
+@kernel(OUT_MATRIX, FLOAT)
+def _invert(matrix: Floats, least_pivot: float) -> bool:
+    """In place, by sweeping each column in turn. False unless the matrix is safely positive definite."""
+    size = len(matrix)
+    for k in range(size):
+        least_pivot = max(least_pivot, LEAST_PIVOT * matrix[k, k])
+    for k in range(size):
+        pivot, matrix[k, k] = matrix[k, k], 1.0
+        if not pivot > least_pivot:
+            return False
+        for j in range(size):
+            matrix[k, j] /= pivot
+        for i in range(size):
+            if i != k:
+                multiple, matrix[i, k] = matrix[i, k], 0.0
+                for j in range(size):
+                    matrix[i, j] -= multiple * matrix[k, j]
+    return True
+
+
+@kernel(MATRIX, VECTOR, FLAGS, INDICES, INDICES, INDICES, FLOAT, FLOAT, VECTOR, OUT_MATRIX, OUT_MATRICES)
+def follow_maximum(
+    x: Floats,
+    time: Floats,
+    event: Bools,
+    edges: Ints,
+    arrival: Ints,
+    counts: Ints,
+    small_step: float,
+    flat: float,
+    start: Floats,
+    points: Floats,
+    covariances: Floats,
+) -> int:
+    """For each count, the maximum and its covariance among the records whose arrival is below that count.
+
+    Each fit starts from the last, and takes its first steps with the last's covariance. Returns how
+    many were done: it gives up at the first that is slow to converge or nearly singular.
+    """
+    some_x, some_time, some_event, some_edges = x.copy(), time.copy(), event.copy(), edges.copy()
+    deaths = np.empty(len(x))
+    for done in range(len(counts)):
+        rows = 0
+        for stratum in range(len(edges) - 1):
+            for i in range(edges[stratum], edges[stratum + 1]):
+                if arrival[i] < counts[done]:
+                    some_time[rows], some_event[rows] = time[i], event[i]
+                    for j in range(len(start)):
+                        some_x[rows, j] = x[i, j]
+                    rows += 1
+            some_edges[stratum + 1], span = rows, slice(some_edges[stratum], rows)
+            count_deaths(some_time[span], some_event[span], deaths[span])
+        point, size = points[done], np.inf
+        for j in range(len(start)):
+            point[j] = points[done - 1, j] if done else start[j]
+        fresh = False  # whether this count has a covariance of its own yet
+        for steps in range(MOST_STEPS + 1):
+            if steps == MOST_STEPS:
+                return done
+            informed = done == 0 or size < NEARLY_THERE or steps >= REUSED_STEPS
+            score = _score(some_x[:rows], some_event, deaths, some_edges, point, informed, covariances[done])
+            if informed and not _invert(covariances[done], LEAST_PIVOT * rows):
+                return done
+            fresh = fresh or informed
+            step = covariances[done if fresh else done - 1] @ score
+            point += step
+            size = np.sqrt(step @ step)
+            if informed and size < small_step and step @ score < flat:
+                break
+    return len(counts)
