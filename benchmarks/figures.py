@@ -38,7 +38,7 @@ def draw_peers(tables: Tables, path: Path) -> None:
 
 def draw_growth(tables: Tables, path: Path) -> None:
     """A panel for each table: seconds against its first column, for each of the others."""
-    figure = Figure((4 * len(tables), 4.3), layout="constrained")
+    figure = Figure((12, 4.3), layout="constrained")
     panels = figure.subplots(1, len(tables), sharey=True, squeeze=False)[0]
     for axes, (title, rows) in zip(panels, tables.items(), strict=True):
         size, *methods = rows[0]

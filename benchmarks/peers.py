@@ -197,7 +197,7 @@ def main(arguments: list[str] | None = None) -> None:
     command.add_argument("--columns", type=int, default=50)
     command.add_argument("--nhanes", type=Path, metavar="CSV")
     command.add_argument("--french", type=Path, metavar="CSV")
-    command.add_argument("--limit", type=float, default=180, help="Seconds for a peer's whole process.")
+    command.add_argument("--limit", type=float, default=240, help="Seconds for a peer's whole process.")
     command.add_argument("--environment", type=Path, default=ROOT / "out/benchmarks/peers-env")
     options = command.parse_args(arguments)
     warm_up()
