@@ -24,7 +24,7 @@ def test_threads_give_each_collective_its_answer_and_count_its_bytes(script):
             return (
                 comm.sum(np.full(5, comm.rank))[0],
                 float(comm.before(comm.rank + 2, "product")),
-                float(comm.carried(comm.rank + 1, closed=comm.rank == 1, backward=True)),
+                float(comm.after(comm.rank + 1, "sum")),
                 comm.concatenate(np.ones(comm.rank)).size,
                 comm.exchange(np.arange(6.0) + 10 * comm.rank, np.array([1, 2, 3]))[0].tolist(),
                 team.collect(comm.rank),
@@ -32,7 +32,7 @@ def test_threads_give_each_collective_its_answer_and_count_its_bytes(script):
 
     found, ledgers = script("counting").on_threads(3, work)
     assert found == [
-        (3, 1, 2, 3, [0, 10, 20], [0, 2]),
+        (3, 1, 5, 3, [0, 10, 20], [0, 2]),
         (3, 2, 3, 3, [1, 2, 11, 12, 21, 22], [1]),
         (3, 6, 0, 3, [3, 4, 5, 13, 14, 15, 23, 24, 25], [0, 2]),
     ]
