@@ -12,6 +12,16 @@ from pathlib import Path
 from mpisurv.errors import InputError, writing
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
+# What --force replaces in each kind of result folder. The first file marks the kind.
+RESULT_FILES = {
+    "fit": "model.h5 coefficients.csv coefficients.png weights.png kaplan_meier.png baseline_hazard.csv "
+    "baseline_hazard.png precision.csv precision.png theta.csv theta.nii.gz cross_validation.csv "
+    "cross_validation.png heat_map.png heat_map_overlay.png",
+    "Kaplan-Meier estimate": "kaplan_meier.csv kaplan_meier.png",
+    "scoring": "scores.csv calibration.csv calibration.png",
+    "comparison": "comparison.csv comparison.png calibration.csv calibration.png",
+    "study": "table-*.csv figure-*.png",
+}
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,11 @@ class Output:
         if path.suffix.lower() not in HDF5_SUFFIXES:
             raise InputError(f"The last argument is the file to write, and must end in .h5. {path} does not.")
         return cls(path, force)
+
+    @classmethod
+    def results(cls, kind: str, path: Path, force: bool) -> "Output":
+        """A study's patterns could match the user's own tables and figures, so it removes none."""
+        return cls(path, force, ("summary.json", "report.html", *RESULT_FILES[kind].split()), prune=kind != "study")
 
     def check(self, inputs: Sequence[Path] = ()) -> None:
         """Refuse now, before the work starts, whatever would stop the writing."""
@@ -95,3 +110,9 @@ class Output:
         """On the output's own file system, so that a rename is all it takes."""
         path = self.path.absolute()
         return path if path.is_dir() else next(folder for folder in path.parents if folder.exists())
+
+
+def refuse_other_results(kind: str, path: Path) -> None:
+    for other, names in RESULT_FILES.items():
+        if other != kind and any(path.glob(names.split()[0])):
+            raise InputError(f"{path} holds the results of a {other}, which this would spoil. Choose another output.")

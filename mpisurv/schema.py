@@ -3,6 +3,7 @@
 import difflib
 import json
 import math
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Self
@@ -14,6 +15,10 @@ INTERCEPT = "intercept"
 MAX_COLUMNS = 2000
 MISSING_LEVEL = "(missing)"
 DAYS_IN = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
+COMPETING = (
+    " If one of those is a competing event, such as death from another cause, the results are cause-specific: "
+    "hazard ratios keep their meaning, but 1 - survival overstates the absolute risk of this event."
+)
 
 
 @dataclass(frozen=True)
@@ -100,6 +105,7 @@ class Schema:
     options: TableOptions = field(default_factory=TableOptions)
     strata: tuple[str, ...] | None = None  # their labels
     image: ImageLayout | None = None
+    censored: tuple[str, ...] = ()  # the event's codes besides --event-value
 
     def __post_init__(self) -> None:
         columns = self.columns
@@ -122,6 +128,18 @@ class Schema:
     @property
     def columns(self) -> list[str]:
         return [column for term in self.terms for column in term.columns]
+
+    @property
+    def event_notes(self) -> list[str]:
+        """What --event-value did, if it was given."""
+        event = f"{self.options.event_column} = {self.options.event_value}"
+        plain = f"The event is {event}; rows with {listed(self.censored)} count as censored."
+        return [plain + COMPETING * (len(self.censored) > 1)] if self.censored else []
+
+    @property
+    def risk_warnings(self) -> list[str]:
+        """For predictions of absolute risk. Of several censored codes, one may be a competing event."""
+        return self.event_notes if len(self.censored) > 1 else []
 
     @property
     def image_shape(self) -> tuple[int, ...]:
@@ -150,7 +168,8 @@ class Schema:
         differ. The baselines are in the terms, and a model matches levels by name.
         """
         mine = self.options
-        has_id = mine.id is not None and mine.id.casefold() in map(str.casefold, offered)
+        unused = {name.casefold() for name in offered} - {name.casefold() for name in self.names}
+        identifier = next((name for name in (mine.id, "id") if name and name.casefold() in unused), None)
         follow_up = given if given.time or given.end_date else mine
         if given.time_unit and mine.end_date and given.time_unit != (mine.time_unit or "days"):
             raise InputError(f"The model counts time in {mine.time_unit or 'days'}, so leave out --time-unit.")
@@ -167,7 +186,7 @@ class Schema:
             event=given.event or mine.event,
             event_value=given.event_value or (mine.event_value if given.event in (None, mine.event) else None),
             entry=given.entry or mine.entry,
-            id=given.id or (mine.id if has_id else None),
+            id=given.id or identifier,
             covariates=tuple(self.names),
             categorical=tuple(term.name for term in self.terms if term.levels),
             min_time=given.min_time or mine.min_time,
@@ -190,20 +209,26 @@ class Schema:
         image = stored.get("image") and ImageLayout(
             **stored["image"] | {"preparation": Preparation(**stored["image"]["preparation"])}
         )
-        return cls(terms, TableOptions(**stored.get("options", {})), stored.get("strata"), image)
+        options = TableOptions(**stored.get("options", {}))
+        return cls(terms, options, stored.get("strata"), image, stored.get("censored", ()))
 
 
 def find_column(name: str, offered: Sequence[str], source: str) -> str:
     """The offered name that the user means: the same, or the only one that differs just in letter case."""
     if name in offered:
         return name
-    alike = [other for other in offered if other.casefold() == name.casefold()]
+    alike = [other for other in offered if _folded(other) == _folded(name)]
     if len(alike) == 1:
         return alike[0]
     folded = {other.casefold(): other for other in offered}
     close = alike or [folded[match] for match in difflib.get_close_matches(name.casefold(), folded, n=1)]
     hint = f"Did you mean {listed(close)}?" if close else f"It has {listed(offered, 25) or 'none'}."
     raise InputError(f"There is no column {name!r} in {source}. {hint}")
+
+
+def _folded(name: str) -> str:
+    """A table's names are trimmed and composed as it is read, and a frame's are not."""
+    return unicodedata.normalize("NFC", name.strip()).casefold()
 
 
 def too_many_columns(count: int) -> LimitError:

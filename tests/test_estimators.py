@@ -30,9 +30,7 @@ from mpisurv import (
     SequentialCox,
     TraceRegression,
 )
-from mpisurv.cli.job import RESULT_FILES
 from mpisurv.cox.subjects import Subjects
-from mpisurv.estimators import saving
 from mpisurv.report.report import Report
 
 pytestmark = pytest.mark.filterwarnings("ignore::mpisurv.FitWarning")
@@ -229,11 +227,10 @@ def test_saving_loses_nothing_unasked(tmp_path):
         (folder / name).write_text("earlier")
     with pytest.raises(InputError, match="already exists"):
         first.save(folder)
-    with pytest.raises(InputError, match="another kind of result"):
+    with pytest.raises(InputError, match="results of a fit"):
         KaplanMeier().fit(B_Y).save(folder, force=True)
     first.save(folder, force=True)
     assert {"report.html", "notes.txt"} <= (left := {path.name for path in folder.iterdir()})
-    assert left | set(saving.OF_SOME_FITS.split()) >= set(RESULT_FILES["fit"].split())
     assert "weights.png" not in left
     assert mpisurv.load(folder).coef_ == first.coef_
 

@@ -171,3 +171,23 @@ def test_the_users_arrays_are_neither_changed_nor_kept(model):
     assert (x == x_before).all() & (time == time_before).all()
     x[:], model.coef_[:] = 0, 0
     assert (model.predict(x_before) == predicted).all()
+
+
+@pytest.mark.parametrize(("labels", "message"), [("F,f,m,m", "differ only in letter case"), ("a,b,b,#REF!", "error")])
+def test_doubtful_labels_are_refused_as_in_a_table(labels, message):
+    with pytest.raises(InputError, match=message):
+        CoxRegression().fit(X.assign(z=labels.split(",") * 2), Y)
+
+
+def test_a_saved_model_finds_its_names_and_its_images_in_files(serial, tmp_path):
+    random = np.random.default_rng(1)
+    images, table = random.normal(size=(40, 2, 3)), pd.DataFrame({"se\u0301x ": ["e\u0301", "m"] * 20})
+    x = table.assign(image=list(images))
+    model = TraceRegression(0.05).fit(x, {"time": np.exp(images[:, 0, 0] + random.normal(size=40)), "event": [1] * 40})
+    model.save(tmp_path / "m.h5")
+    table.to_csv(tmp_path / "t.csv", index_label="id")
+    np.savez(tmp_path / "i.npz", x=images, id=table.index)
+    serial.json(
+        "predict", tmp_path / "m.h5", tmp_path / "t.csv", "--images", tmp_path / "i.npz", "-o", tmp_path / "p.csv"
+    )
+    assert pd.read_csv(tmp_path / "p.csv")["linear_predictor"].tolist() == pytest.approx(model.predict(x))

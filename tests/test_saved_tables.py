@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from samples import B, numbers, read_table, write_table
 
+from mpisurv import CoxRegression, FitWarning, load
 from mpisurv.dataset import convert, readers
 from mpisurv.errors import InputError
 from mpisurv.images import ImageOptions
@@ -101,11 +102,43 @@ def test_a_mark_that_could_be_either_is_never_guessed(read, text, point, comma):
         ('time\tevent\tg\n1\t1\t"\n2\t1\t"\n', "takes in whole rows"),
         ("time,event\n1,1\n# checked\n2,1\n", "Line 3 .* '# checked'"),
         (CLEAN.encode("utf-16-le"), "--encoding"),
+        ("id,time,event\n1,5,1\n2,7,0\nMean,6,0\nMax (n=2),7,1\n", "Line 5 .* like a row of totals"),
+        ("time\tevent\nfirst\t5\t1\n", "row.names = FALSE"),
+        ("time,event,g\n" + "1,1,a\n" * 3 + "2,0,#REF!\n", r"'g' holds a spreadsheet's error .*line 5"),
+        ("time,event,x\n" + "1,1,\u22122\n1,1,\u22123\n" * 2, "'x' is not a number"),
+        ("time,event,g\n" + "1,1,a\n2,0,<NA>\n" * 2, "'g' is missing"),
     ],
 )
 def test_doubtful_files_are_explained(read, saved, message):
     with pytest.raises(InputError, match=message):
         read(saved)
+
+
+def test_a_spreadsheets_error_is_no_censored_row(read):
+    with pytest.raises(InputError, match="'event' holds a spreadsheet's error"):
+        read("time,event\n1,dead\n2,alive\n3,#DIV/0!\n", event_value="dead")
+
+
+def test_where_does_not_choose_between_names_that_differ_in_letter_case(read):
+    text = "time,event,x,X,max\n1,1,2,3,0\n2,0,4,1,1\n"
+    with pytest.raises(InputError, match="cannot tell the columns 'x', 'X' apart"):
+        read(text, where="X > 2")
+    assert read(text, where='"max" > 0')["time"] == [2]
+
+
+def test_control_characters_stay_within_their_cell(read):
+    found = read("time,event,g\n" + '1,1,a\x1fb\n2,0,"a\r\nb"\n3,1,c\0\n' * 2)
+    assert (found["time"], found["header"].schema.terms[0].levels) == ([1, 2, 3] * 2, ("a b", "c"))
+
+
+def test_spss_files(read, tmp_path):
+    import polars
+    import pyreadstat
+
+    frame, path = polars.DataFrame({"time": [3, 4, 5], "event": [1, 2, 1], "x": [0.5, 7, -99]}), tmp_path / "t.sav"
+    pyreadstat.write_sav(frame, path, variable_value_labels={"event": {1: "yes", 2: "no"}}, missing_ranges={"x": [-99]})
+    found = read(path, drop_missing=True)
+    assert (found["event"], found["x"], found["header"].left_out) == ([1, 0], [[0.5], [7]], {"missing x": 1})
 
 
 def test_a_level_named_total_and_a_line_break_are_cells_like_others(read):
@@ -172,7 +205,7 @@ def test_sas_and_stata_files(read, tmp_path, monkeypatch, suffix):
 
 
 @pytest.mark.parametrize(
-    "layout", ["%Y-%m-%dT%H:%MZ", "%Y%m%d", "%d.%m.%Y", "%m/%d/%Y %I:%M %p", "%d%b%Y", "%B %d, %Y"]
+    "layout", ["%Y-%m-%dT%H:%MZ", "%Y%m%d", "%d.%m.%Y", "%m/%d/%Y %I:%M %p", "%d%b%Y", "%d%b%Y:%H:%M:%S", "%B %d, %Y"]
 )
 def test_follow_up_between_dates(read, tmp_path, layout):
     starts, ends = ([date.strftime(layout) for date in dates] for dates in (STARTS, ENDS))
@@ -253,6 +286,22 @@ def test_choosing_among_several_event_codes_warns_of_absolute_risk(read):
     assert "'0', '1' count as censored" in several
     assert "overstates the absolute risk" in several
     assert "absolute risk" not in two
+
+
+def test_the_warning_of_absolute_risk_reaches_json_and_predictions(serial, tmp_path):
+    table = write_table(
+        tmp_path / "t.csv", **B | {"event": [2 * event or row % 2 for row, event in enumerate(B["event"])]}
+    )
+    [note] = serial.json("convert", table, tmp_path / "t.h5", "--event-value", 2)["notes"]
+    assert "overstates the absolute risk" in note
+    fitted = CoxRegression(event_value=2).fit(
+        {"x": B["x"]}, {"time": B["time"], "event": numbers(read_table(table)["event"])}
+    )
+    fitted.save(tmp_path / "m.h5")
+    assert serial.json("predict", tmp_path / "m.h5", table, "-o", tmp_path / "p.csv")["warnings"] == [note]
+    serial.json("aft", tmp_path / "t.h5", "-o", tmp_path / "aft")
+    with pytest.warns(FitWarning, match="overstates the absolute risk"):
+        load(tmp_path / "aft").predict_survival({"x": [1]}, 5)
 
 
 def test_too_many_levels_are_refused_before_the_rest_is_read(read, monkeypatch):

@@ -15,23 +15,13 @@ from mpisurv.checkpoint import NO_CHECKPOINT, Checkpoint, open_checkpoint, stopp
 from mpisurv.cli.images import image_source, image_steps
 from mpisurv.cli.options import table_options
 from mpisurv.errors import Exit, Halt, InputError
-from mpisurv.output import Output
+from mpisurv.output import Output, refuse_other_results
 from mpisurv.parallel import launch
 
 if TYPE_CHECKING:
     from mpisurv.parallel.comm import Comm
     from mpisurv.report.report import Report
 
-# What --force replaces in each kind of result folder. The first file marks the kind.
-RESULT_FILES = {
-    "fit": "model.h5 coefficients.csv coefficients.png weights.png kaplan_meier.png baseline_hazard.csv "
-    "baseline_hazard.png precision.csv precision.png theta.csv theta.nii.gz cross_validation.csv "
-    "cross_validation.png heat_map.png heat_map_overlay.png",
-    "Kaplan-Meier estimate": "kaplan_meier.csv kaplan_meier.png",
-    "scoring": "scores.csv calibration.csv calibration.png",
-    "comparison": "comparison.csv comparison.png calibration.csv calibration.png",
-    "study": "table-*.csv figure-*.png",
-}
 INPUTS = ("model", "data", "tables")  # the commands' names for them
 
 
@@ -57,15 +47,9 @@ class Job:
         """A `shared` folder is only checked, for the job that will write it later."""
         if path is None:
             return None
-        for other, names in RESULT_FILES.items():
-            if self.comm.is_root and other != kind and any(path.glob(names.split()[0])):
-                raise InputError(
-                    f"{path} holds the results of a {other}, which this would spoil. Choose another output."
-                )
-        # A study's patterns could match the user's own tables and figures, so it removes none.
-        output = Output(
-            path, force, ("summary.json", "report.html", *RESULT_FILES[kind].split()), prune=kind != "study"
-        )
+        if self.comm.is_root:
+            refuse_other_results(kind, path)
+        output = Output.results(kind, path, force)
         if not shared:
             return self.reserve(output, inputs)
         if self.comm.is_root:

@@ -49,6 +49,7 @@ class _Survey:
     schema: Schema
     codings: dict[str, encoding.Coding]  # of the categorical terms
     strata: encoding.Coding | None
+    events: list[str]  # the labels that mean one
     sites: list[str]
     tallies: list[tuple[int, dict[str, int]]]
     notes: list[str]
@@ -131,6 +132,7 @@ def _survey(
     no_image = image_join.without_image(table, roles.id, source, options.drop_missing) if source and roles.id else None
     reasons = selection.keep_complete(table, roles, numeric, options, no_image)
     selection.refuse_impossible_times(table, roles, options.min_time)
+    selection.refuse_error_cells(table, [*roles.labels, *(name for name in roles.covariates if name not in numeric)])
     sites = _sites(table, roles.site)
     tallies = _tallies(table, roles.site, sites, reasons)
     codings = {
@@ -148,8 +150,9 @@ def _survey(
         options = replace(options, time=roles.time, entry=roles.entry)
     options = replace(options, event=roles.event, id=roles.id, strata=tuple(roles.strata))
     terms = tuple(Term(name, codings[name].levels if name in codings else None) for name in roles.covariates)
-    schema = Schema(terms, options, strata.levels if strata else None)
-    return _Survey(roles, schema, codings, strata, sites, tallies, notes)
+    events, censored = encoding.event_labels(table, roles.event, options.event_value) if roles.event else ([], ())
+    schema = Schema(terms, options, strata.levels if strata else None, censored=censored)
+    return _Survey(roles, schema, codings, strata, events, sites, tallies, notes + schema.event_notes)
 
 
 def _layout(source: ImageSource, subjects: list[str], images: ImageOptions, like: Schema | None) -> ImageLayout:
@@ -214,11 +217,9 @@ def _encode(table: Table, survey: _Survey, shuffle: int | None) -> tuple[list[st
         return f"list_extract($codes{key}, list_position($labels{key}, {label}))"
 
     if roles.time and roles.event:
-        parameters["events"], censored = encoding.event_labels(table, "kept", roles.event, options.event_value)
-        parameters["least"] = options.min_time or 0.0
+        parameters |= {"events": survey.events, "least": options.min_time or 0.0}
         vectors["time"] = f"greatest({table.number(roles.time)}, $least::DOUBLE)"
         vectors["event"] = f"list_contains($events::VARCHAR[], {table.text(roles.event)})"
-        notes += encoding.event_notes(roles.event, options.event_value, censored)
     if options.covariates is None:
         notes += [f"Column {at} has no name, and is not used." for at in table.grids[0].unnamed]
     if roles.entry:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from mpisurv.dataset.table import Table
 from mpisurv.schema import DAYS_IN, TableOptions
 
-CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+CLOCKS = ("", " %H:%M", " %H:%M:%S", ":%H:%M:%S", " %I:%M %p", " %I:%M:%S %p")  # SAS joins one on with a colon
 # After every run of separators has become one space.
 PLAIN = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d%b%Y", "%Y %m %d", "%Y %b %d")
 ORDERS = {"dmy": "%d %m %Y", "mdy": "%m %d %Y"}

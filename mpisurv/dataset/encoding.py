@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from mpisurv.dataset.roles import Roles
@@ -14,8 +14,11 @@ from mpisurv.schema import MISSING_LEVEL
 MAX_LEVELS = 1000
 MAX_UNASKED_LEVELS = 100
 PLAIN_NUMBERS = "Correct the table (a number has no unit, and the same decimal mark as the rest)"
-EVENT_CODINGS = (("0", "1"), ("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"))  # (censored, event)
-ALMOST_A_NUMBER = r"[-+<>=~$€£ ]*[0-9][0-9.,'' ]*[%$€£]?|[0-9]+[.,][0-9]+ ?[A-Za-zµ/]+"  # such as <0.1, 12% or 3.5 kg
+EVENT_CODINGS = (("0", "1"), ("no", "yes"), ("n", "y"), ("f", "t"))  # (censored, event)
+TRUTH = {"false": 0.0, "true": 1.0}
+# Such as <0.1, 12% or 3.5 kg. These patterns serve both DuckDB and Python.
+ALMOST_A_NUMBER = "[-+<>=~$€£\N{MINUS SIGN} ]*[0-9][0-9.,'' ]*[%$€£]?|[0-9]+[.,][0-9]+ ?[A-Za-zµ/]+"
+SPREADSHEET_ERROR = r"#[^ ]+[!?]"  # such as #DIV/0! or #NAME?
 GENOTYPE = re.compile(r"[a-z]|(([a-z])\2)+", re.IGNORECASE)  # such as Aa or AaBb, where letter case has a meaning
 
 
@@ -29,7 +32,7 @@ def numeric_columns(table: Table, view: str, roles: Roles) -> set[str]:
         if name in times:
             table.refuse(view, table.is_word(name), name, "is not a number", PLAIN_NUMBERS + ".")
         numberlike = f"{table.number(name)} IS NOT NULL OR regexp_full_match({table.text(name)}, '{ALMOST_A_NUMBER}')"
-        if table.count(view, [numberlike])[0]:
+        if table.count(f"(SELECT DISTINCT {table.cell(name)} FROM {view})", [numberlike])[0]:
             remedy = f"{PLAIN_NUMBERS}, or give --categorical if the column's values are labels."
             table.refuse(view, table.is_word(name), name, "is not a number", remedy)
     numeric = {name for name in names if not words[name]}
@@ -87,24 +90,30 @@ def categorical_coding(table: Table, name: str, roles: Roles) -> Coding:
         )
     coding, rows = coding_of(counts), sum(counts.values())
     levels = sorted(coding.levels, key=lambda level: level == MISSING_LEVEL)
-    if not asked and len(levels) > min(MAX_UNASKED_LEVELS, max(2, rows / 2)):
-        raise InputError(
-            f"Column {name!r} has {len(levels):,} different values in {rows:,} rows, like an identifier or a date. "
-            "Give it as --id, leave it out with --exclude, or confirm it with --categorical."
-        )
-    folded = [level.casefold() for level in levels]
-    if not asked and len(set(folded)) < len(levels):
-        alike = [level for level in levels if folded.count(level.casefold()) > 1]
-        raise InputError(
-            f"Column {name!r} has levels that differ only in letter case: {listed(alike)}. "
-            "Correct the table, or confirm that they differ with --categorical."
-        )
+    if not asked and (doubt := doubt_about(name, levels, rows)):
+        raise InputError(doubt)
     if (chosen := roles.baselines.get(name)) is not None:
-        matches = [chosen] if chosen in levels else [each for each in levels if _meaning(each) == _meaning(chosen)]
+        matches = [chosen] if chosen in levels else [each for each in levels if meaning(each) == meaning(chosen)]
         if len(matches) != 1:
             raise InputError(f"--baseline {name}={chosen} names no level in use. The column has {listed(levels)}.")
         levels.sort(key=lambda level: level != matches[0])
     return Coding(tuple(levels), coding.level_of)
+
+
+def doubt_about(name: str, levels: Sequence[str], rows: int) -> str | None:
+    """Why these levels need the user's word that the column is categorical."""
+    if len(levels) > min(MAX_UNASKED_LEVELS, max(2, rows / 2)):
+        return (
+            f"Column {name!r} has {len(levels):,} different values in {rows:,} rows, like an identifier or a date. "
+            "Give it as --id, leave it out with --exclude, or confirm it with --categorical."
+        )
+    folded = [level.casefold() for level in levels]
+    if alike := [level for level in levels if folded.count(level.casefold()) > 1]:
+        return (
+            f"Column {name!r} has levels that differ only in letter case: {listed(alike)}. "
+            "Correct the table, or confirm that they differ with --categorical."
+        )
+    return None
 
 
 def distinct_labels(table: Table, view: str, name: str, most: int) -> list[str]:
@@ -119,41 +128,35 @@ def in_order(labels: Iterable[str]) -> list[str]:
     return sorted(labels, key=lambda label: (_as_number(label), label.casefold(), label))
 
 
-def event_labels(table: Table, view: str, name: str, event_value: str | None) -> tuple[list[str], list[str]]:
-    """The labels that mean an event, and those that mean censored. The coding is never guessed."""
-    labels = distinct_labels(table, view, name, MAX_LEVELS + 1)
+def event_labels(table: Table, name: str, event_value: str | None) -> tuple[list[str], tuple[str, ...]]:
+    """`split_events` for the kept rows."""
+    labels = distinct_labels(table, "kept", name, MAX_LEVELS + 1)
     if len(labels) > MAX_LEVELS:
         raise LimitError(f"Column {name!r} has more than {MAX_LEVELS:,} values. Is it the right --event?")
-    if event_value is None:
-        meanings = {_meaning(label) for label in labels}
-        event_value = next((coding[1] for coding in EVENT_CODINGS if meanings <= set(map(_meaning, coding))), None)
-        if event_value is None:
-            raise InputError(
-                f"Column {name!r} holds {listed(labels)}. Say which means the event with --event-value; "
-                "the others will count as censored."
-            )
-    else:
+    if event_value is not None:
         everywhere = distinct_labels(table, "cells", name, MAX_LEVELS + 1)
-        if _meaning(event_value) not in map(_meaning, everywhere):
+        if meaning(event_value) not in map(meaning, everywhere):
             raise InputError(f"--event-value {event_value!r} matches no row. Column {name!r} holds {listed(labels)}.")
-    events = [label for label in labels if _meaning(label) == _meaning(event_value)]
-    return events, [label for label in labels if label not in events]
+    return split_events(name, labels, event_value)
 
 
-def event_notes(name: str, event_value: str | None, censored: list[str]) -> list[str]:
-    if event_value is None or not censored:
-        return []
-    opening = f"The event is {name} = {event_value}; rows with {listed(censored)} count as censored."
-    competing = (
-        " If one of those is a competing event, such as death from another cause, the results are cause-specific: "
-        "hazard ratios keep their meaning, but 1 - survival overstates the absolute risk of this event."
-    )
-    return [opening + competing * (len(set(map(_meaning, censored))) > 1)]
+def split_events(name: str, labels: Sequence[str], event_value: str | None) -> tuple[list[str], tuple[str, ...]]:
+    """The labels that mean an event, and the codes that `event_value` leaves as censored. Neither is ever guessed."""
+    codes = {meaning(label): label for label in labels}
+    usual = (event for censored, event in EVENT_CODINGS if set(codes) <= {meaning(censored), meaning(event)})
+    if (chosen := next(usual, None) if event_value is None else event_value) is None:
+        raise InputError(
+            f"Column {name!r} holds {listed(labels)}. Say which means the event with --event-value; "
+            "the others will count as censored."
+        )
+    events = [label for label in labels if meaning(label) == meaning(chosen)]
+    return events, () if event_value is None else tuple(label for label in codes.values() if label not in events)
 
 
-def _meaning(label: str) -> str | float:
-    number = _as_number(label)
-    return number if number < math.inf else _folded(label)
+def meaning(label: str) -> str | float:
+    """The same for 1, 1.0 and TRUE, and for a word in any letter case."""
+    number, word = _as_number(label), _folded(label)
+    return number if number < math.inf else TRUTH.get(word, word)
 
 
 def _folded(label: str) -> str:

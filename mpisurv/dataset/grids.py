@@ -4,13 +4,14 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 
 from mpisurv.errors import InputError, counted
 
 HEAD = 50  # the header is among this many lines
 WORD = re.compile(r"[^\W\d]")
-SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average):?", re.IGNORECASE)
+SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average|median|min|max|sd|count):?( ?\(.*\))?", re.IGNORECASE)
 
 Lines = Callable[[], Iterator[list[str]]]
 Rows = Iterator[Sequence[str] | None]  # None for an empty row
@@ -47,21 +48,22 @@ def below_header(path: Path, lines: Lines, expected: Collection[str]) -> Grid:
     widths = {len(names), named, *(len(cells) for cells in below[:1] if len(cells) > named)}
 
     def rows(positions: list[int]) -> Rows:
+        pick = itemgetter(*positions) if len(positions) > 1 else lambda cells: [cells[at] for at in positions]
         last: list[str] = []
-        last_line = done = at + 1
+        last_line, width, blanks = at + 1, len(names), 0
         for line, cells in enumerate(islice(lines(), at + 1, None), at + 2):
-            if len(cells) < 2 and _blank(cells):
-                continue  # counted once a row follows it: blank lines at the end are no rows
-            if line > done + 1:
-                yield from [None] * (line - done - 1)
-            done = line
-            if not cells[0].strip() and _blank(cells):
-                yield None
-                continue
-            if len(cells) != len(names) and (len(cells) not in widths or not _blank(cells[named:])):
-                raise _ragged(path, line, cells, named)
+            if blanks or len(cells) != width or not cells[0].strip():  # most rows are spared all this
+                if len(cells) < 2 and _blank(cells):
+                    blanks += 1  # counted once a row follows them: blank lines at the end are no rows
+                    continue
+                yield from [None] * (blanks + _blank(cells))
+                blanks = 0
+                if _blank(cells):
+                    continue
+                if len(cells) != width and (len(cells) not in widths or not _blank(cells[named:])):
+                    raise _ragged(path, line, cells, named)
             last, last_line = cells, line
-            yield [cells[position] for position in positions]
+            yield pick(cells)
         _refuse_summary(path, lines, last, last_line)
 
     unnamed = [j + 1 for j, name in enumerate(names) if _blank([name]) and not all(_blank(r[j : j + 1]) for r in below)]
@@ -75,7 +77,7 @@ def _blank(cells: list[str]) -> bool:
 
 def _ragged(path: Path, line: int, cells: list[str], named: int) -> InputError:
     remedy = (
-        "Name every column, and put quotes around a cell that holds the separator."
+        "Name every column (from R, write with row.names = FALSE), and put quotes around a cell with the separator."
         if len(cells) > named
         else "Complete the row or, if it is a note, remove it."
     )

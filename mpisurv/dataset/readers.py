@@ -83,10 +83,11 @@ def _text(path: Path, given: str | None, expected: Collection[str]) -> Grid:
             done = 0
             try:
                 for cells in reader:
-                    spanned = reader.line_num - done - 1
-                    if spanned and strict and "".join(cells).count(separator) == spanned * (len(cells) - 1) > 0:
-                        raise csv.Error("it takes in whole rows")
-                    done = reader.line_num
+                    if spanned := reader.line_num - done - 1:
+                        if strict and "".join(cells).count(separator) == spanned * (len(cells) - 1) > 0:
+                            raise csv.Error("it takes in whole rows")
+                        done += spanned
+                    done += 1
                     yield cells
             except csv.Error as error:
                 if strict:

@@ -1,10 +1,12 @@
 """Which rows of a table are used. Every other row is either counted, by reason, or refused."""
 
 import re
+from collections.abc import Sequence
 
 import duckdb
 
 from mpisurv.dataset import dates, numbers
+from mpisurv.dataset.encoding import SPREADSHEET_ERROR
 from mpisurv.dataset.roles import Roles
 from mpisurv.dataset.table import Table
 from mpisurv.dataset.validation import FILTER, LATE_ENTRY, NEGATIVE
@@ -31,12 +33,20 @@ def load_wanted(table: Table, roles: Roles, options: TableOptions, most_rows: in
 
 def mentioned(table: Table, where: str | None) -> list[str]:
     """The columns that a --where expression might use."""
-    return [name for name in table.names if where and name.casefold() in where.casefold()]
+    text = (where or "").casefold()
+    return [name for name in table.names if text and re.search(rf"(?<!\w){_as_quoted(name)}(?!\w)", text)]
+
+
+def _as_quoted(name: str) -> str:
+    return re.escape(name.casefold().replace('"', '""'))
 
 
 def apply_where(table: Table, where: str | None) -> None:
     """Make the views `judged`, which is `cells` with the flag "#wanted", and `wanted`, its flagged rows."""
     names = mentioned(table, where)
+    folded = [name.casefold() for name in names]
+    if twins := [name for name in names if folded.count(name.casefold()) > 1]:
+        raise InputError(f"--where cannot tell the columns {listed(twins)} apart. Rename one.")
     words = table.count("cells", [table.is_word(name) for name in names])
     typed = [
         duckdb.SQLExpression(table.cell(name) if has_words else table.number(name)).alias(name)
@@ -83,6 +93,14 @@ def keep_complete(
     table.query(f'CREATE VIEW sorted_out AS SELECT *, CASE {cases} END AS "#reason" FROM judged')
     table.query('CREATE VIEW kept AS FROM sorted_out WHERE "#reason" IS NULL')
     return list(reasons)
+
+
+def refuse_error_cells(table: Table, names: Sequence[str]) -> None:
+    """Among labels, a spreadsheet's #REF! would pass for a level, or for a censored row."""
+    for name in filter(table.is_text, names):
+        cell = table.cell(name)
+        failed = f"starts_with({cell}, '#') AND regexp_full_match({cell}, '{SPREADSHEET_ERROR}')"
+        table.refuse("kept", failed, name, "holds a spreadsheet's error", "Correct those cells, or empty them.")
 
 
 def refuse_impossible_times(table: Table, roles: Roles, min_time: float | None) -> None:

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -20,11 +20,13 @@ from mpisurv.dataset.readers import READ_PARQUET, literal_path
 from mpisurv.errors import InputError, bad_rows, listed
 from mpisurv.schema import find_column
 
-MISSING = r"NA|N/A|n/a|#N/A|NaN|nan|NULL|null|\."
+MISSING = r"|NA|<NA>|N/A|n/a|#N/A|NaN|nan|NULL|null|\."
 # Rows reach DuckDB already split and checked. Its sniffer guesses at comments and lines to skip, and so loses some.
 UNIT = "\x1f"
 READ_ROWS = f"""read_csv($path, auto_detect = false, delim = '{UNIT}', columns = $columns, header = false,
     quote = '', escape = '', strict_mode = true, hive_partitioning = false, buffer_size = 4194304)"""
+BREAKS = str.maketrans(f"\n{UNIT}", "  ", "\r\0")  # what may not stand in a cell there
+WRITTEN_CELLS = 2000  # at a time; more would keep the garbage collector busy
 THREADS = 4  # each takes its share of the memory
 SMALL_BYTES = 200_000  # below this, threads and query planning cost more than they save
 
@@ -165,6 +167,7 @@ def open_table(grids: Sequence[Grid], scratch: Path) -> Iterator[Table]:
             "python_enable_replacements": False,
             "temp_directory": folder,
             "threads": 1,
+            "disabled_optimizers": "common_subexpressions",  # whose time grows as the square of the columns
         }
         with duckdb.connect(config=settings) as database:
             database.execute("SET enable_progress_bar = false; PRAGMA disable_optimizer")
@@ -199,13 +202,17 @@ def _names(grid: Grid) -> list[str]:
 
 def _write_rows(path: Path, rows: Iterator[Sequence[str] | None], width: int) -> None:
     """One line for each, with no quoting, which would take several times as long. A line break becomes a space."""
+    empty, opening = f"empty{UNIT * width}\n", "row" + UNIT * (width > 0)
+
+    def joined(batch: Iterable[Sequence[str] | None]) -> str:
+        return "".join([empty if cells is None else f"{opening}{UNIT.join(cells)}\n" for cells in batch])
+
     with path.open("w", encoding="utf-8", newline="") as file:
-        file.writelines(
-            f"empty{UNIT * width}\n"
-            if cells is None
-            else UNIT.join(["row", *cells]).replace("\0", "").replace("\r", "").replace("\n", " ") + "\n"
-            for cells in rows
-        )
+        while batch := list(islice(rows, 1 + WRITTEN_CELLS // (width + 1))):
+            text = joined(batch)
+            if [text.count(mark) for mark in (UNIT, "\n", "\r", "\0")] != [len(batch) * width, len(batch), 0, 0]:
+                text = joined(cells and [cell.translate(BREAKS) for cell in cells] for cells in batch)
+            file.write(text)
 
 
 def _cleaned(column: str, sql_type: str) -> str:
@@ -215,4 +222,4 @@ def _cleaned(column: str, sql_type: str) -> str:
     if re.fullmatch(r"U?(TINY|SMALL|BIG)?INT(EGER)?", sql_type):
         return column
     text = f"trim(nfc_normalize(CAST({column} AS VARCHAR)))"
-    return f"nullif(regexp_replace({text}, '^({MISSING})$', ''), '')"
+    return f"CASE WHEN NOT regexp_full_match({text}, '{MISSING}') THEN {text} END"

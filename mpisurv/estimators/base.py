@@ -26,7 +26,7 @@ from mpisurv.estimators.wording import rewording
 from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.report.figures import to_png
 from mpisurv.report.report import Report
-from mpisurv.schema import TableOptions
+from mpisurv.schema import Schema, TableOptions
 
 if TYPE_CHECKING:
     from mpisurv.report.figures import Figure  # type: ignore[attr-defined]
@@ -210,6 +210,12 @@ def _ranks(given: Any) -> AbstractContextManager[Comm]:
     from mpisurv.parallel.borrowed import borrowed
 
     return borrowed(given)
+
+
+def warn_of_risk(schema: Schema) -> None:
+    """From a method that gives absolute risks."""
+    for warning in schema.risk_warnings:
+        warnings.warn(warning, FitWarning, stacklevel=3)
 
 
 def as_times(given: ArrayLike) -> Floats:

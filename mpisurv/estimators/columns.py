@@ -1,6 +1,7 @@
 """A column of the user's, as numbers or as labels, whatever it was stored as."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -87,9 +88,9 @@ class Column:
 
 
 def label(cell: Any) -> str:
-    """As in a table: trimmed, and with 1.0 the same label as 1."""
+    """As in a table: trimmed, composed, and with 1.0 the same label as 1."""
     text = cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
-    return re.sub(r"^(-?\d+)\.0$", r"\1", text.strip())
+    return re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", text.strip()))
 
 
 def as_number(text: str) -> float:
@@ -97,12 +98,6 @@ def as_number(text: str) -> float:
         return np.nan if "_" in text else float(FLAGS.index(text) if text in FLAGS else text)
     except ValueError:
         return np.nan
-
-
-def meaning(text: str) -> str | float:
-    """The same for 1, 1.0 and TRUE, and for a word in any letter case."""
-    number = as_number(text.title())
-    return text.casefold() if np.isnan(number) else number
 
 
 def filled(cells: Any) -> Array:
@@ -122,7 +117,7 @@ def _of_objects(name: str, objects: list[Any], categories: bool = False) -> Colu
     if kinds == numeric:
         return Column(np.array([cell if type(cell) in kinds else np.nan for cell in objects], float))
     texts = {cell: label(cell) if type(cell) in kinds else "" for cell in dict.fromkeys(objects)}
-    labels = tuple(text for text in dict.fromkeys(texts.values()) if text and not re.fullmatch(MISSING, text))
+    labels = tuple(text for text in dict.fromkeys(texts.values()) if not re.fullmatch(MISSING, text))
     positions = {text: at for at, text in enumerate(labels)}
     codes = {cell: positions.get(text, np.nan) for cell, text in texts.items()}
     return Column(np.fromiter(map(codes.get, objects), float, len(objects)), labels)

@@ -12,7 +12,7 @@ from mpisurv.dataset import passes
 from mpisurv.dataset.blocks import Blocks
 from mpisurv.errors import InputError, listed
 from mpisurv.estimators import reading
-from mpisurv.estimators.base import Estimator, as_times, as_tuple
+from mpisurv.estimators.base import Estimator, as_times, as_tuple, warn_of_risk
 from mpisurv.estimators.frames import Frame
 from mpisurv.estimators.wording import reworded, reworded_sample, rewording
 from mpisurv.metrics.scores import Judge
@@ -45,14 +45,17 @@ class KaplanMeier(Estimator):
 
     def predict_median(self, X: Any = None) -> Floats:
         """NaN where the curve never falls to one half."""
-        return np.array(list(self.medians_.values()))[self._groups_of(X)]
+        groups = self._groups_of(X)
+        warn_of_risk(self._schema)
+        return np.array(list(self.medians_.values()))[groups]
 
     def predict_survival(self, X: Any = None, times: ArrayLike | None = None) -> Floats:
         """Rows x times, or one row with no X. NaN past the end of a group's follow-up."""
         if times is None:
             raise InputError("Give the times, as in predict_survival(times=[365, 730]).")
-        wanted = as_times(times)
-        return np.array([curve.read(curve.survival, wanted) for curve in self.curves_.values()])[self._groups_of(X)]
+        wanted, groups = as_times(times), self._groups_of(X)
+        warn_of_risk(self._schema)
+        return np.array([curve.read(curve.survival, wanted) for curve in self.curves_.values()])[groups]
 
     def score(self, X: Any, y: Any) -> float:
         """Harrell's concordance of `predict`. With `comm`, every rank calls it, and it covers all their rows."""

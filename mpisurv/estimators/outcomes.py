@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from mpisurv.arrays import Floats
-from mpisurv.dataset.encoding import EVENT_CODINGS, MAX_LEVELS, in_order
+from mpisurv.dataset.encoding import MAX_LEVELS, in_order, meaning, split_events
 from mpisurv.errors import InputError, listed
-from mpisurv.estimators.columns import Column, meaning
+from mpisurv.estimators.columns import Column
 from mpisurv.estimators.frames import Frame
 from mpisurv.estimators.terms import label_counts
 from mpisurv.parallel.comm import Comm
@@ -47,25 +47,17 @@ def remembered(y: Frame, fitted: TableOptions, comm: Comm) -> TableOptions:
     return replace(fitted, time=time, event=event, entry=entry)
 
 
-def event_flags(event: Column, time: Floats, options: TableOptions, comm: Comm) -> tuple[Floats, list[str]]:
-    """1 for an event and 0 for a censored row, and the labels that count as censored. Collective."""
-    name, value = options.event_column, options.event_value
+def event_flags(event: Column, time: Floats, options: TableOptions, comm: Comm) -> tuple[Floats, tuple[str, ...]]:
+    """1 for an event and 0 for a censored row, and the codes that `event_value` leaves as censored. Collective."""
+    name = options.event_column
     varied = comm.any(len(np.unique(event.values[: 10 * MAX_LEVELS])) > MAX_LEVELS)
     labels = [] if varied else in_order(label_counts(event, name, comm))
     if (varied or len(labels) > 2) and not comm.any(((time != 0) & (time != 1)).any()):
         raise InputError(f"Column {options.time_column!r} holds only 0 and 1, and {name!r} does not. Are they swapped?")
     if varied:
         raise InputError(f"Column {name!r} has more than {MAX_LEVELS:,} values. Is it the event?")
-    if value is None:
-        meanings = set(map(meaning, labels))
-        value = next((coding[1] for coding in EVENT_CODINGS if meanings <= set(map(meaning, coding))), None)
-        if value is None:
-            raise InputError(
-                f"Column {name!r} holds {listed(labels)}. Say which means the event with `event_value`; "
-                "the others will count as censored."
-            )
-    events = [each for each in labels if meaning(each) == meaning(value)]
-    return (event.positions(events) >= 0) * 1.0, [each for each in labels if each not in events]
+    events, censored = split_events(name, labels, options.event_value)
+    return (event.positions(events) >= 0) * 1.0, censored
 
 
 def _called(name: str, y: Frame) -> str | None:

@@ -9,7 +9,6 @@ import numpy as np
 from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.cox.sequential import TooEarly
 from mpisurv.dataset.blocks import Blocks, Part, Sample
-from mpisurv.dataset.encoding import event_notes
 from mpisurv.dataset.image_preparation import prepared
 from mpisurv.dataset.image_sources import Image, ImageSource
 from mpisurv.dataset.loading import MAX_BLOCKS
@@ -52,12 +51,12 @@ def for_fitting(x: Frame, y: Frame, options: TableOptions, comm: Comm, images: b
     options = terms.covariate_roles(x, outcome_roles(y, options, comm), images)
     names = options.covariates or ()
     rows, kept = _complete(x, y, options, comm)
-    rows, censored = _with_outcomes(rows, y, kept)
+    rows = _with_outcomes(rows, y, kept)
     rows = _with_covariates(rows, {name: terms.is_categorical(name, x[name][kept], rows) for name in names}, x, kept)
     if images:
         rows = _with_images(rows, x.images()[kept], None)
     # Last come the faults that more rows could cure, so that none hides a fault that they could not.
-    _require_rows_and_event(rows, censored)
+    _require_rows_and_event(rows)
     for each in (each for each in rows.schema.terms if each.levels):
         confirmed = each.name in options.categorical or comm.any(x[each.name].order is not None)
         terms.require_plausible(each, confirmed, rows)
@@ -76,8 +75,8 @@ def for_model(fitted: Schema, x: Frame, y: Frame | None, comm: Comm, drop_missin
     options = replace(options, covariates=tuple(labelled), strata=strata, missing_level=missing_level)
     rows, kept = _complete(x, y, options, comm)
     if y is not None:
-        rows, censored = _with_outcomes(rows, y, kept)
-        _require_rows_and_event(rows, censored)
+        rows = _with_outcomes(rows, y, kept)
+        _require_rows_and_event(rows)
     rows = _with_covariates(rows, labelled, x, kept)
     return _with_images(rows, x.images()[kept], fitted.image) if fitted.image else rows
 
@@ -132,8 +131,7 @@ def _empty_rows(kept: Bools, options: TableOptions, left_out: dict[str, int], co
     return _GivenBlocks(comm, Schema((), options), sample, [part] if count else [], outcomes)
 
 
-def _with_outcomes(rows: Blocks, y: Frame, kept: Bools | slice) -> tuple[Blocks, list[str]]:
-    """Also returns the labels that count as censored."""
+def _with_outcomes(rows: Blocks, y: Frame, kept: Bools | slice) -> Blocks:
     options, comm = rows.schema.options, rows.comm
 
     def times(name: str) -> Floats:
@@ -143,13 +141,13 @@ def _with_outcomes(rows: Blocks, y: Frame, kept: Bools | slice) -> tuple[Blocks,
 
     time, entry = times(options.time_column), times(options.entry) if options.entry else None
     event, censored = event_flags(y[options.event_column][kept], time, options, comm)
-    unraised = replace(rows, schema=Schema((), replace(options, min_time=None)))
+    unraised = replace(rows, schema=Schema((), replace(options, min_time=None), censored=censored))
     rows = with_outcomes(unraised, time, event, entry, options.min_time)
-    return _noted(rows, *event_notes(options.event_column, options.event_value, censored)), censored
+    return _noted(rows, *rows.schema.event_notes)
 
 
-def _require_rows_and_event(rows: Blocks, censored: list[str]) -> None:
-    options, sample = rows.schema.options, rows.sample
+def _require_rows_and_event(rows: Blocks) -> None:
+    options, sample, censored = rows.schema.options, rows.sample, rows.schema.censored
     if not sample.rows:
         raise TooEarly(f"No rows are left: {'; '.join(f'{count:,} {why}' for why, count in sample.left_out.items())}.")
     if options.event_value is not None and not sample.events:
@@ -164,7 +162,8 @@ def _with_covariates(rows: Blocks, labelled: dict[str, bool], x: Frame, kept: Bo
     for name in filter(labelled.get, labelled):
         coded[name], notes = terms.categorised(name, x[name][kept], options.baselines.get(name), rows.comm)
         rows = _noted(rows, *notes)
-    schema = Schema(tuple(Term(name, coded[name].labels if name in coded else None) for name in labelled), options)
+    found = tuple(Term(name, coded[name].labels if name in coded else None) for name in labelled)
+    schema = replace(rows.schema, terms=found)
     if rows.comm.any(x.rows > 0 and (matrix is None or schema.columns != x.names)):
         matrix = terms.encoded(schema, [coded.get(name) or x[name][kept] for name in labelled], rows)
     else:  # the user's own array, with no copy

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from mpisurv.arrays import Floats, Ints
 from mpisurv.errors import InputError
 from mpisurv.estimators import reading
-from mpisurv.estimators.base import Estimator, as_times, showable
+from mpisurv.estimators.base import Estimator, as_times, showable, warn_of_risk
 from mpisurv.estimators.frames import Frame
 from mpisurv.estimators.wording import reworded_sample, rewording
 from mpisurv.metrics import scoring
@@ -47,10 +47,12 @@ class Regressor(Estimator):
 
     def predict_median(self, X: Any) -> Floats:
         """The median time. NaN for a row whose curve never falls to one half."""
+        warn_of_risk(self._model.schema)
         return self._model.curve.median(*self._predictor(X))
 
     def predict_survival(self, X: Any, times: ArrayLike) -> Floats:
         """The probability of surviving past each time: rows x times."""
+        warn_of_risk(self._model.schema)
         return self._survival(*self._predictor(X), as_times(times))
 
     def score(self, X: Any, y: Any) -> float:
@@ -65,6 +67,7 @@ class Regressor(Estimator):
 
     def plot_survival(self, X: Any, labels: Any = None) -> "Figure":
         """The predicted curve of each row, up to the end of follow-up. `labels` name the rows in the legend."""
+        warn_of_risk(self._model.schema)
         predictor, strata = self._predictor(X)
         if not 0 < len(predictor) <= MOST_CURVES:
             raise InputError(f"A figure takes from 1 to {MOST_CURVES} rows, and X has {len(predictor):,}.")

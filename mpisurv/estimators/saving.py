@@ -5,14 +5,9 @@ from pathlib import Path
 
 from mpisurv.errors import InputError
 from mpisurv.model.file import FILE_NAME, load_model, model_bytes
-from mpisurv.output import HDF5_SUFFIXES, Output
+from mpisurv.output import HDF5_SUFFIXES, Output, refuse_other_results
 from mpisurv.report.report import Report
 
-# All that an earlier fit may have left in the folder, and that would be stale beside a new one.
-OF_SOME_FITS = (
-    "coefficients.png weights.png baseline_hazard.csv baseline_hazard.png precision.csv precision.png theta.csv "
-    "theta.nii.gz cross_validation.csv cross_validation.png heat_map.png heat_map_overlay.png"
-)
 OTHER_FILES = (".pkl", ".pickle", ".joblib", ".json", ".csv", ".html")
 
 
@@ -25,11 +20,9 @@ def save(report: Report, seconds: Mapping[str, float], path: Path, force: bool, 
     elif not report.figures:
         raise InputError("A loaded model has no report. Save it to a path that ends in .h5.")
     elif writes_folder:
-        marker, others = (FILE_NAME, OF_SOME_FITS.split()) if FILE_NAME in report.files else (min(report.files), [])
-        if (path / "summary.json").exists() and not (path / marker).exists():
-            raise InputError(f"{path} holds another kind of result, which this would spoil. Choose another output.")
-        names = {"summary.json", "report.html", *report.files, *report.figures, *others}
-        output = Output(path, force, tuple(sorted(names)))
+        kind = "fit" if FILE_NAME in report.files else "Kaplan-Meier estimate"
+        refuse_other_results(kind, path)
+        output = Output.results(kind, path, force)
         output.check()
         with output.staged() as draft:
             report.write(draft, seconds)

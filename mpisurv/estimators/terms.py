@@ -10,15 +10,13 @@ import numpy as np
 from mpisurv.arrays import Floats, Ints
 from mpisurv.cox.sequential import TooEarly
 from mpisurv.dataset.blocks import Blocks
-from mpisurv.dataset.encoding import ALMOST_A_NUMBER, MAX_LEVELS, MAX_UNASKED_LEVELS, coding_of
+from mpisurv.dataset.encoding import ALMOST_A_NUMBER, MAX_LEVELS, SPREADSHEET_ERROR, coding_of, doubt_about, meaning
 from mpisurv.dataset.strata import JOINER, require_few_strata
 from mpisurv.errors import InputError, listed
-from mpisurv.estimators.columns import FLAGS, Column, as_number, meaning
+from mpisurv.estimators.columns import FLAGS, Column, as_number
 from mpisurv.estimators.frames import IMAGE, Frame
 from mpisurv.parallel.comm import Comm
 from mpisurv.schema import MAX_COLUMNS, MISSING_LEVEL, Schema, TableOptions, Term, too_many_columns
-
-NUMBERLIKE = re.compile(ALMOST_A_NUMBER.replace(r"\pL", r"[^\W\d_]"))  # any letter, as DuckDB and Python spell it
 
 
 def covariate_roles(x: Frame, options: TableOptions, images: bool) -> TableOptions:
@@ -53,6 +51,8 @@ def label_counts(column: Column, name: str, comm: Comm) -> Counter[str]:
     present, counts = np.unique(column.values[~column.missing], return_counts=True)
     if not comm.any(len(present) > MAX_LEVELS):
         total = _added(dict(zip(column.levels(), counts.tolist(), strict=True)), comm)
+        if failed := [label for label in total if re.fullmatch(SPREADSHEET_ERROR, label)]:
+            raise InputError(f"Column {name!r} holds a spreadsheet's error, {listed(failed)}. Correct those cells.")
         if len(total) <= MAX_LEVELS:
             return total
     raise InputError(f"Column {name!r} has more than {MAX_LEVELS:,} different values, too many for labels.")
@@ -71,7 +71,7 @@ def is_categorical(name: str, column: Column, rows: Blocks) -> bool:
             raise InputError(f"`missing_level` is for labels. If {name!r} holds labels, name it in `categorical`.")
         return False
     words = set(column.levels() if has_text else ()) - set(FLAGS)
-    if numeric or comm.any(any(np.isfinite(as_number(word)) or NUMBERLIKE.fullmatch(word) for word in words)):
+    if numeric or comm.any(any(np.isfinite(as_number(word)) or re.fullmatch(ALMOST_A_NUMBER, word) for word in words)):
         remedy = "Convert it to numbers or, if its values are labels, name it in `categorical`."
         numbers_of(column, name, rows, remedy)
         raise InputError(f"Column {name!r} holds numbers stored as text. {remedy}")
@@ -99,11 +99,8 @@ def categorised(name: str, column: Column, baseline: str | None, comm: Comm) -> 
 def require_plausible(each: Term, confirmed: bool, rows: Blocks) -> None:
     """These are faults that more rows could cure."""
     levels, count, baseline = each.levels or (), rows.sample.rows, rows.schema.options.baselines.get(each.name)
-    if not confirmed and len(levels) > min(MAX_UNASKED_LEVELS, max(2, count / 2)):
-        raise TooEarly(
-            f"Column {each.name!r} has {len(levels):,} different values in {count:,} rows, like an identifier or a "
-            "date. Leave it out, or confirm it with `categorical`."
-        )
+    if not confirmed and (doubt := doubt_about(each.name, levels, count)):
+        raise TooEarly(doubt)
     if baseline is not None and meaning(levels[0]) != meaning(baseline):
         raise TooEarly(f"The baseline {baseline!r} is no level of {each.name!r}, which has {listed(levels)}.")
 

@@ -11,6 +11,7 @@ from mpisurv.model.fit import Fit
 
 # In order. A flag that is not here has a parameter of the same name.
 PHRASES = {
+    r"Give it as --id, leave": "Leave",
     r" with (--covariates or )?--(where|exclude)": "",
     r"--exclude the": "drop the",
     r"--(covariates|resize|clip)\b": r"\1",

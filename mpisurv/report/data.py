@@ -36,7 +36,7 @@ def conversion_report(target: Path, files: Mapping[str, Header], by_site: bool) 
         table(["File", "Rows"], ([name, f"{count:,}"] for name, count in sites.items())) if sites else NOTHING,
     )
     document = {"output": str(target), "rows": rows, "left_out": left_out, "columns": first.schema.columns}
-    return Report(blocks, document | ({"sites": sites} if sites else {}))
+    return Report(blocks, document | {"notes": first.notes} | ({"sites": sites} if sites else {}))
 
 
 def simulation_report(target: Path, header: Header, coefficients: Mapping[str, float], theta: Floats | None) -> Report:
