@@ -1,6 +1,16 @@
 import pytest
 from ranks import Ranks
 from samples import PBC, PBC_OUTCOME
+from threadpoolctl import threadpool_limits
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_blas_thread():
+    """More would only spin against the other test processes."""
+    import scipy.linalg  # noqa: F401  (it has a BLAS of its own)
+
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.fixture(scope="session")

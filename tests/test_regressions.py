@@ -165,8 +165,11 @@ def test_splitting_follow_up_into_intervals_changes_nothing(one_or_three, tmp_pa
 
 @pytest.mark.parametrize("command", ["cox", "aft"])
 def test_large_data_start_from_a_subsample_and_end_at_the_same_fit(on, tmp_path, monkeypatch, command):
-    path = write_hdf5(tmp_path / "d.h5", *simulated(180_000, [0.5, -0.5, 0, 0.1]))
-    quick, spread = on[1].json(command, path), on[3].json(command, path)
+    columns = simulated(180_000, [0.5, -0.5, 0, 0.1])
+    path = write_hdf5(tmp_path / "d.h5", *columns)
+    cuts = slice(90_000), slice(90_000, -1), slice(-1, None)  # the subsample has nothing of the last site
+    sites = [write_hdf5(tmp_path / f"{at}.h5", *(column[cut] for column in columns)) for at, cut in enumerate(cuts)]
+    quick, spread = on[1].json(command, path), on[3].json(command, *sites)
     monkeypatch.setattr(likelihood_fits, "START_EVENTS", 10**9)
     plain = on[1].json(command, path)
     assert quick["steps"] < plain["steps"]
@@ -174,6 +177,18 @@ def test_large_data_start_from_a_subsample_and_end_at_the_same_fit(on, tmp_path,
     for found in (quick, spread):
         assert found["coefficients"] == pytest.approx(plain["coefficients"], abs=1e-9)
         assert found["standard_errors"] == pytest.approx(plain["standard_errors"], rel=1e-5)
+
+
+@ROUTES
+@pytest.mark.parametrize("late", [False, True])
+def test_a_wild_row_that_misses_the_events_of_its_stratum_counts_for_nothing(one_or_three, tmp_path, route, late):
+    (x, time, event), strata = simulated(200, [-1.0]), np.arange(200) % 2
+    time += strata
+    time[1], event[1], fits = 0.9, False, []
+    for x[1] in (0, 9999):
+        path = write_hdf5(tmp_path / f"{x[1, 0]}.h5", x, time, event, stratum=strata, entry=late * time / 3)
+        fits.append(one_or_three.json("cox", path, "--route", route)["coefficients"])
+    assert fits[1] == pytest.approx(fits[0])
 
 
 def held_by_cox(comm, x, time, event):

@@ -114,7 +114,7 @@ def _maximum(likelihood: Likelihood) -> Maximum[Evaluation]:
     least, greatest = blocks.comm.extent(likelihood.logged.time)
     start = np.zeros(len(likelihood.origin) + 1)
     start[-2] = min(1.0, 10 * likelihood.scale[-1] / (greatest - least))
-    if sample := warm_start_sample(blocks):
+    if (sample := warm_start_sample(blocks)) is not None:
         rough = maximise(replace(likelihood, blocks=sample, logged=sample.outcomes.logged()), start, blocks.comm)
         if rough.converged and (best := maximise(likelihood, rough.point, blocks.comm)).converged:
             return best

@@ -16,10 +16,10 @@ def ipc_weights(outcomes: Outcomes, comm: Comm, gather_limit: int = GATHER_LIMIT
     then exactly one minus the Kaplan-Meier curve of the events.
     """
     times = timeline(outcomes, comm, gather_limit)
-    curve, route = times.count_at_risk(), times.route
+    curve, journey = times.at_risk(), times.journey
     curve *= times.comm.before(censoring_curve(curve, times.events, times.censored, curve), "product")
     del times  # its tables may be as long as the data
-    weights = route.back(curve)
+    weights = journey.back(curve)
     return np.divide(outcomes.event, weights, out=weights)
 
 

@@ -51,7 +51,7 @@ def kaplan_meier(times: Timeline, level: float = 0.95, exact_at: Sequence[float]
     A very long one keeps the times at which it or its band has moved by THINNED_STEP, and those
     needed to read it at `exact_at`. Every value that it keeps is exact.
     """
-    at_risk, events = times.at_risk.astype(float), times.events
+    at_risk, events = times.at_risk(), times.events
     factors = 1 - events / np.maximum(at_risk, 1)
     survival = times.product_before(factors) * factors
     greenwood = times.sum_through(events / np.maximum(at_risk * (at_risk - events), 1))
@@ -71,7 +71,7 @@ def kaplan_meier(times: Timeline, level: float = 0.95, exact_at: Sequence[float]
 
     return Curve(
         kept(times.time),
-        kept(times.at_risk).astype(np.int64),
+        kept(at_risk).astype(np.int64),
         since_last(events),
         since_last(times.censored),
         *map(kept, (survival, survival * log_error, lower, upper)),
@@ -115,6 +115,7 @@ def without_thin_events(outcomes: Outcomes, comm: Comm) -> Outcomes:
     if outcomes.entry is None:
         return outcomes
     times = timeline(outcomes, comm)
-    peak = float(comm.max(times.at_risk.max(initial=0)))
-    first, _ = comm.extent(times.time[times.at_risk >= 2 * min(np.cbrt(peak), peak / 4)])
+    at_risk = times.at_risk()
+    peak = float(comm.max(at_risk.max(initial=0)))
+    first, _ = comm.extent(times.time[at_risk >= 2 * min(np.cbrt(peak), peak / 4)])
     return Outcomes(outcomes.time, outcomes.event & (outcomes.time >= first), outcomes.entry)

@@ -19,7 +19,7 @@ class LogRank:
 
 def log_rank(outcomes: Outcomes, times: Timeline, membership: Ints, groups: int, comm: Comm) -> LogRank:
     """Collective. A sum over times and groups is taken row by row, so no table of times x groups is formed."""
-    at_risk, events = np.maximum(times.at_risk, 1).astype(float), times.events
+    at_risk, events = np.maximum(times.at_risk(), 1), times.events
 
     def exposed(terms: Floats) -> Floats:
         """For each group, the sum over times of the term x the group's number at risk."""

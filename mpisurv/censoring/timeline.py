@@ -1,7 +1,6 @@
 """Events, censorings and numbers at risk at each distinct time, over all ranks. Ties are exact equality."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -27,16 +26,11 @@ class Timeline:
     events: Ints
     censored: Ints
     _entered: Ints | None
-    route: "Route"
+    journey: "Journey"
     _rows: int
 
-    @cached_property
-    def at_risk(self) -> Ints:
-        """Collective."""
-        return self.count_at_risk().astype(np.int64)
-
-    def count_at_risk(self) -> Floats:
-        """A new array, built in place: with continuous times it is as long as the data. Collective."""
+    def at_risk(self) -> Floats:
+        """The number at each time. Built in place, since it may be as long as the data. Collective."""
         leaving = np.add(self.events, self.censored, dtype=float)
         if self._entered is not None:  # a row that enters at zero is not at risk at zero
             leaving -= self._entered
@@ -46,21 +40,17 @@ class Timeline:
 
     def at_rows(self, values: Floats) -> Floats:
         """From one value per distinct time, the value at each local row's own time. Collective."""
-        return self.at_exits_and_entries(values)[: self._rows]
-
-    def at_exits_and_entries(self, values: Floats) -> Floats:
-        """The same, followed by the value at each local row's entry time if there are any. Collective."""
-        return self.route.back(values)
+        return self.journey.back(values)[: self._rows]
 
     def while_at_risk(self, terms: Array) -> Floats:
         """For each local row, the sum of the terms over the times at which it is at risk. Collective."""
-        exits, entries = np.split(self.at_exits_and_entries(self.sum_through(terms)), [self._rows])
+        exits, entries = np.split(self.journey.back(self.sum_through(terms)), [self._rows])
         return exits - entries if len(entries) else exits
 
     def at_risk_among(self, chosen: Bools) -> Floats:
         """At each time, how many of the chosen local rows, of all ranks, are at risk. Collective."""
-        signs = np.append(chosen, -1.0 * chosen)[: len(self.route.row_slots)]
-        leaving = self.route.merged(np.bincount(self.route.row_slots, signs).astype(float), len(self.time))
+        signs = np.append(chosen, -1.0 * chosen)[: len(self.journey.row_slots)]
+        leaving = self.journey.merged(np.bincount(self.journey.row_slots, signs).astype(float), len(self.time))
         return self.comm.sum(leaving.sum()) - self.sum_through(leaving) + leaving
 
     def product_before(self, factors: Floats) -> Floats:
@@ -79,7 +69,7 @@ class Timeline:
 
 
 @dataclass(frozen=True)
-class Route:
+class Journey:
     """How a rank's rows reached the timeline, so that values can come back the same way."""
 
     comm: Comm
@@ -99,6 +89,7 @@ class Route:
         return totals if self.sent is not None else self.comm.sum(totals).astype(local.dtype)
 
     def back(self, values: Floats) -> Floats:
+        """From a value at each time of the timeline, that at each local row's exit, and then at any entry."""
         if self.merged_slots is not None:
             values = values[self.merged_slots]
         if self.arrived is not None:
@@ -110,23 +101,23 @@ def timeline(outcomes: Outcomes, comm: Comm, gather_limit: int = GATHER_LIMIT) -
     """Collective. Only tables of (distinct time, counts) cross ranks, by Allgather or, when large, Alltoallv."""
     rows = len(outcomes)
     time, slots = distinct(outcomes.time if outcomes.entry is None else np.append(outcomes.time, outcomes.entry))
-    route, holders, local_size = Route(comm, slots), SERIAL, len(time)
+    journey, holders, local_size = Journey(comm, slots), SERIAL, len(time)
     if comm.size > 1 and comm.sum(local_size) <= gather_limit:
         first = int(comm.before(local_size, "sum"))
         time, merged = distinct(comm.concatenate(time))
-        route = replace(route, merged_slots=merged[first : first + local_size])
+        journey = replace(journey, merged_slots=merged[first : first + local_size])
     elif comm.size > 1:
         sent = np.diff(np.searchsorted(time, splitters(time, comm)), prepend=0, append=local_size)
         time, arrived = comm.exchange(time, sent)
         time, merged = distinct(time)
-        route, holders = replace(route, merged_slots=merged, arrived=arrived, sent=sent), comm
+        journey, holders = replace(journey, merged_slots=merged, arrived=arrived, sent=sent), comm
 
     def counted(chosen: Bools, among: slice) -> Ints:
-        return route.merged(_counts(slots[among], chosen, local_size), len(time))
+        return journey.merged(_counts(slots[among], chosen, local_size), len(time))
 
     events, censored = counted(outcomes.event, slice(rows)), counted(~outcomes.event, slice(rows))
     entered = None if outcomes.entry is None else counted(np.ones(rows, bool), slice(rows, None))
-    return Timeline(holders, time, events, censored, entered, route, rows)
+    return Timeline(holders, time, events, censored, entered, journey, rows)
 
 
 def _counts(slots: Ints, chosen: Bools, size: int) -> Ints:

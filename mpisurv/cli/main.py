@@ -1,13 +1,16 @@
 """The entry point: the list of commands, and how a run ends."""
 
+import atexit
 import contextlib
+import gc
 import io
 import signal
 import sys
 import time
 import traceback
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
     from mpisurv.parallel.comm import Comm
 
 CLEANUP_SECONDS = 3
+FORWARDING_SECONDS = 0.5  # an abort can overtake a message on its way through the launcher
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 COMMANDS: tuple[Callable[..., int | None], ...] = (
@@ -65,7 +69,7 @@ def run(arguments: Sequence[str]) -> int:
                 stack.enter_context(comm.together())
             if not speaks:
                 stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
-            status = typer.main.get_command(app).main(list(arguments), "mpisurv", standalone_mode=False, obj=arguments)
+            status = _parser().main(list(arguments), "mpisurv", standalone_mode=False, obj=arguments)
             if status == Exit.INTERRUPTED:
                 raise KeyboardInterrupt
             return status or Exit.OK
@@ -80,6 +84,11 @@ def run(arguments: Sequence[str]) -> int:
         return Exit.BAD_INPUT
 
 
+@cache
+def _parser() -> Any:
+    return typer.main.get_command(app)
+
+
 def _world() -> "Comm":
     try:
         return launch.world()
@@ -90,6 +99,9 @@ def _world() -> "Comm":
 
 
 def main() -> NoReturn:
+    # The imports make objects by the hundred thousand. Sweeping them for garbage is a quarter of a short run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch files are removed
     signal.signal(signal.SIGUSR1, request_stop)
     try:
@@ -108,4 +120,6 @@ def main() -> NoReturn:
 def _abandon(status: Exit, message: str) -> NoReturn:
     """The other ranks may be anywhere, so end them too."""
     print(message, end="", file=sys.stderr, flush=True)
+    if message and launch.world().size > 1:
+        time.sleep(FORWARDING_SECONDS)
     launch.world().abort(status)

@@ -142,7 +142,7 @@ def require_informative(schema: Schema, events: int, information: Floats) -> Non
 def _start(blocks: Blocks, route: Route, centre: Floats, scale: Floats, null: float) -> Floats:
     """On large data, a subsample's fit and information bring Newton's method to within one step. Collective."""
     zero, comm = np.zeros(len(scale)), blocks.comm
-    if not (sample := warm_start_sample(blocks)):
+    if (sample := warm_start_sample(blocks)) is None:
         return zero
     rough = maximum(choose_route(sample, centre, route.sets.efron), scale, zero, comm)
     if not rough.converged:

@@ -34,20 +34,21 @@ class SortedRows:
         """Times move first, so that each row can go straight to its place, a tile at a time. Collective."""
         shipments, places, sign, sets = _arranged(blocks, efron)
         single = not blocks.comm.any(not all(part.rows.is_float32 for part in blocks.parts))
-        x = np.empty((len(sign), len(centre)), np.float32 if single else np.float64)
+        x = np.empty((sum(map(len, places)), len(centre)), np.float32 if single else np.float64)
         for rows, tile in _in_step(blocks):
             for shipment, place in zip(shipments, places, strict=True):
                 values, positions = shipment.send_next(rows, tile.astype(x.dtype, copy=False))
                 x[place[positions]] = values
-        return cls(x, centre, sign, sets, blocks.outcomes.entry is not None)
+        return cls(x[: len(sign)], centre, sign, sets, blocks.outcomes.entry is not None)
 
     @classmethod
     def with_origins(cls, blocks: Blocks, centre: Floats) -> tuple[Self, Ints]:
         """On one process, with Efron's ties. Also returns the row that each record comes from."""
         shipments, places, sign, sets = _arranged(blocks, efron=True)
-        origins = np.empty(len(sign), np.int64)
+        origins = np.empty(sum(map(len, places)), np.int64)
         for shipment, place in zip(shipments, places, strict=True):
             origins[place] = shipment.send(np.arange(len(blocks)))
+        origins = origins[: len(sign)]
         return cls(blocks.matrix()[origins], centre, sign, sets, blocks.outcomes.entry is not None), origins
 
     def select(self, records: Bools, columns: Bools | slice = slice(None)) -> Self:
@@ -112,15 +113,29 @@ def _arranged(blocks: Blocks, efron: bool) -> tuple[list[Shipment], list[Ints], 
     clock += 1
     edges = np.array([0, len(time)])
     if strata is not None:
-        stratum = np.concatenate([shipment.send(strata.astype(np.int16)) for shipment in shipments])[order]
-        edges = np.append(0, np.cumsum(np.bincount(stratum, minlength=len(blocks.schema.strata or ()))))
+        count = len(blocks.schema.strata or ())
+        labels = _with_spare_stratum(blocks.outcomes, strata, count, comm)
+        stratum = np.concatenate([shipment.send(labels) for shipment in shipments])[order]
+        edges = np.append(0, np.cumsum(np.bincount(stratum, minlength=count)[:count]))
         by_stratum = np.argsort(stratum, kind="stable")
         for column in (order, sign, time, event, clock):
             column[:] = column[by_stratum]
     place = np.empty_like(order)
     place[order] = np.arange(len(order))
-    places = np.split(place, [exits])[: len(shipments)]
-    return shipments, places, sign, RiskSets.of(comm, efron, edges, time, event, clock)
+    places, used = np.split(place, [exits])[: len(shipments)], slice(edges[-1])
+    return shipments, places, sign[used], RiskSets.of(comm, efron, edges, time[used], event[used], clock[used])
+
+
+def _with_spare_stratum(outcomes: Outcomes, strata: Ints, count: int, comm: Comm) -> Array:
+    """It takes the rows that miss their own stratum's events. They count for the clock, and for nothing else."""
+    last, minus_first = np.full((2, count), -np.inf)
+    np.maximum.at(last, strata[outcomes.event], outcomes.time[outcomes.event])
+    np.maximum.at(minus_first, strata[outcomes.event], -outcomes.time[outcomes.event])
+    last, minus_first = comm.max([last, minus_first])
+    spare = outcomes.time < -minus_first[strata]
+    if outcomes.entry is not None:
+        spare |= outcomes.entry >= last[strata]
+    return np.where(spare, count, strata).astype(np.int16)
 
 
 def _shipped(outcomes: Outcomes, comm: Comm) -> tuple[list[Shipment], int, Ints]:
@@ -138,9 +153,10 @@ def _shipped(outcomes: Outcomes, comm: Comm) -> tuple[list[Shipment], int, Ints]
     for keys, used in kinds:
         destination = np.searchsorted(limits, keys, side="right")
         # Only events need to meet on one rank. Spread other ties, as when most rows are censored on one day.
-        ties = np.flatnonzero((np.append(0, limits)[destination] == keys) & (destination > 0))
-        ties = ties[keys[ties] & 1 == 0]
-        destination[ties] -= ties % (destination[ties] - np.searchsorted(limits, keys[ties]) + 1)
+        on_limits = np.flatnonzero((np.append(0, limits)[destination] == keys) & (destination > 0))
+        loose = on_limits[keys[on_limits] & 1 == 0]
+        lowest_rank = np.searchsorted(limits, keys[loose], side="left")
+        destination[loose] = lowest_rank + loose % (destination[loose] - lowest_rank + 1)
         destination[~used] = comm.size
         shipments.append(Shipment(destination, comm))
     arrived = [shipment.send(keys) for shipment, (keys, _) in zip(shipments, kinds, strict=True)]

@@ -26,7 +26,7 @@ class SummedByTime:
     sets: RiskSets  # all of them, on every rank
     exits: Ints  # each row's record, at the last event time at which it is at risk
     entries: Ints | None  # and at the last at which it is not yet
-    idle: Ints  # the rows that are at risk at no event
+    idle: Ints  # the rows that are at risk at no event of their stratum
     name: str = "sums"
 
     @classmethod
@@ -48,7 +48,7 @@ class SummedByTime:
         keys = union(key(left)[outcomes.event], comm, most)
         if keys is None:
             return None
-        stratum, reached = keys // span, len(times) - keys % span
+        stratum, position = keys // span, len(times) - 1 - keys % span
 
         def record(reached: Ints) -> Ints:
             """A row that reaches no event of its stratum goes to a spare record, outside all strata."""
@@ -60,11 +60,13 @@ class SummedByTime:
 
         exits, size = record(left) + outcomes.event, 2 * len(keys) + 1
         edges = 2 * np.searchsorted(stratum, np.arange(len(blocks.schema.strata or [""]) + 1))
-        time, clock = (np.append(np.repeat(column[reached - 1], 2), 0.0) for column in (times, clock))
+        time, clock = (np.append(np.repeat(column[position], 2), 0.0) for column in (times, clock))
         deaths = comm.sum(np.bincount(exits[outcomes.event], minlength=size))
         sets = RiskSets(SERIAL, efron, edges, time, deaths > 0, deaths, clock)
-        idle = np.flatnonzero(left == (0 if entered is None else entered))
-        return cls(blocks, centre, sets, exits, None if entered is None else record(entered), idle)
+        entries = None if entered is None else record(entered)
+        return cls(
+            blocks, centre, sets, exits, entries, np.flatnonzero(exits == (size - 1 if entries is None else entries))
+        )
 
     def at(self, slopes: Floats) -> Point:
         comm, strata = self.blocks.comm, self.blocks.strata

@@ -15,7 +15,7 @@ def gehan_loss(residuals: Outcomes, comm: Comm) -> Influenced:
     """
     line, rows = timeline(residuals, comm), comm.count(len(residuals))
     values, mass = line.time, line.time * (line.events + line.censored)
-    beyond = line.comm.sum(mass.sum()) - line.sum_through(mass) + mass - values * line.at_risk
+    beyond = line.comm.sum(mass.sum()) - line.sum_through(mass) + mass - values * line.at_risk()
     after_events = values * line.sum_through(line.events) - line.sum_through(values * line.events)
     in_pairs = (residuals.event * line.at_rows(beyond) + line.at_rows(after_events)) / rows**2
     value = float(comm.sum(np.sum(in_pairs))) / 2

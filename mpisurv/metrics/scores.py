@@ -39,7 +39,7 @@ class Judge:
     def of(cls, outcomes: Outcomes, comm: Comm) -> "Judge":
         counted = without_thin_events(outcomes, comm)
         times = timeline(counted, comm)
-        at_risk = np.maximum(times.at_risk, 1)
+        at_risk = np.maximum(times.at_risk(), 1)
         return cls(
             comm, outcomes, counted.event * times.at_rows(times.product_before(1 - times.events / at_risk) / at_risk)
         )

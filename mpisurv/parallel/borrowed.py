@@ -11,19 +11,12 @@ from mpisurv.parallel.mpi import MpiComm
 from mpisurv.parallel.threads import shared_cores
 
 
-class _Duplicate(MpiComm):
-    def free(self) -> None:
-        """A script may fit thousands of models, and MPICH allows only about 2,000 communicators."""
-        for comm in filter(None, (self._reversed, self._comm)):
-            comm.Free()
-
-
 @contextmanager
 def borrowed(theirs: object) -> Iterator[Comm]:
     """A duplicate, so that our messages never meet theirs. Any error on one rank is raised on all. Collective."""
     if not isinstance(theirs, MPI.Intracomm) or theirs == MPI.COMM_NULL:
         raise InputError("`comm` must be an intracommunicator that this rank belongs to, such as MPI.COMM_WORLD.")
-    comm = _Duplicate(theirs.Dup())
+    comm = MpiComm(theirs.Dup())
     try:
         with comm.together(), shared_cores(comm):
             try:

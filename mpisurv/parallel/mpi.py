@@ -110,6 +110,11 @@ class MpiComm(Comm):
         self._comm.Abort(status)
         sys.exit(status)
 
+    def free(self) -> None:
+        """A run may make thousands of communicators, and MPICH allows only about 2,000 at once."""
+        for comm in filter(None, (self._reversed, self._comm)):
+            comm.Free()
+
     def _exscan(self, comm: Any, local: ArrayLike, operation: Operation) -> Array:
         lower = np.array(local, float, order="C")
         for piece in _pieces(lower):
@@ -153,6 +158,6 @@ def _lend(comm: Any) -> Iterator[Comm]:
         with team.together():
             yield team
     except Halt:
-        comm.Free()
+        team.free()
         raise
-    comm.Free()
+    team.free()

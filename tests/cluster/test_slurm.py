@@ -110,6 +110,16 @@ def test_one_fit(slurm, serial, pbc, tmp_path, library):
     assert (found["ranks"], found["coefficients"]) == (4, pytest.approx(serial.json("cox", pbc, *SIX)["coefficients"]))
 
 
+def test_the_scaling_script_ends_in_a_table(slurm, tmp_path):
+    log, folder = tmp_path / "log", tmp_path / "data"
+    script = ROOT / "job_scripts/scaling.sbatch"
+    job = slurm("sbatch", "--wait", "--ntasks=2", "-o", log, script, folder, "2e3", "aft")
+    assert job.returncode == 0, log.read_text()
+    found = [line.replace("|", "").split()[:3] for line in log.read_text().splitlines()[-4:]]
+    assert found == [["strong", "1", "2000"], ["strong", "2", "2000"], ["weak", "1", "2000"], ["weak", "2", "4000"]]
+    assert not list(folder.glob("**/*.h5"))
+
+
 def test_a_study_as_an_array_with_its_merge(slurm, serial, tmp_path):
     study = ("pbc", tmp_path / "out", "--replications", 6)
     array = slurm("sbatch", "--parsable", "--array=1-3", ROOT / "job_scripts/study_array.sbatch", *study).stdout.strip()
