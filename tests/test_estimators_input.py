@@ -179,6 +179,7 @@ def test_doubtful_labels_are_refused_as_in_a_table(labels, message):
         CoxRegression().fit(X.assign(z=labels.split(",") * 2), Y)
 
 
+@pytest.mark.filterwarnings("ignore::mpisurv.FitWarning")
 def test_a_saved_model_finds_its_names_and_its_images_in_files(serial, tmp_path):
     random = np.random.default_rng(1)
     images, table = random.normal(size=(40, 2, 3)), pd.DataFrame({"se\u0301x ": ["e\u0301", "m"] * 20})

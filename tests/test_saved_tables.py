@@ -173,7 +173,7 @@ def test_workbooks(read, tmp_path):
         read(path, **DATES, sheet="sheet", drop_missing=True)
 
 
-@pytest.mark.parametrize("suffix", [".xpt", ".dta"])
+@pytest.mark.parametrize("suffix", [".xpt", ".sas7bdat", ".dta"])
 def test_sas_and_stata_files(read, tmp_path, monkeypatch, suffix):
     import polars
     import pyreadstat
@@ -188,11 +188,13 @@ def test_sas_and_stata_files(read, tmp_path, monkeypatch, suffix):
     frame, path = polars.DataFrame(columns), tmp_path / f"t{suffix}"
     if suffix == ".xpt":
         pyreadstat.write_xport(frame, path, file_format_version=5)
+    elif suffix == ".sas7bdat":
+        pyreadstat.write_sas7bdat(frame, path)
     else:
         pyreadstat.write_dta(frame, path, variable_value_labels={"arm": {1: "control", 2: "drug"}})
     found = read(path, start_date="begun", end_date="out", drop_missing=True)
     assert (found["time"], found["event"], found["header"].left_out) == ([30, 30], [1, 0], {"missing arm": 1})
-    expected = (["arm"], [[2], [1]]) if suffix == ".xpt" else (["arm[drug]"], [[1], [0]])
+    expected = (["arm"], [[2], [1]]) if suffix != ".dta" else (["arm[drug]"], [[1], [0]])
     assert (found["header"].schema.columns, found["x"]) == expected
     with pytest.raises(InputError, match=r"cut short|Is it whole"):
         read(

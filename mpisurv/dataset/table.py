@@ -104,10 +104,13 @@ class Table:
         return self.database.execute(sql, parameters).fetchall()
 
     def count(self, view: str, conditions: Sequence[str]) -> list[int]:
-        """How many rows meet each condition. Planning a query takes time that grows as the square of their number."""
-        counts = [f"count(CASE WHEN {condition} THEN 1 END)" for condition in conditions]
-        scans = [", ".join(counts[start : start + 100]) for start in range(0, len(counts), 100)]
-        return [count for scan in scans for count in self.query(f"SELECT {scan} FROM {view}")[0]]
+        """How many rows meet each condition. Thousands of aggregates would take far longer to plan than one list."""
+        if not conditions:
+            return []
+        met = ", ".join(f"CASE WHEN {condition} THEN {at} END" for at, condition in enumerate(conditions))
+        each = f"SELECT unnest([{met}]) AS met FROM {view}"
+        counts = dict(self.query(f"SELECT met, count(*) FROM ({each}) WHERE met IS NOT NULL GROUP BY 1"))
+        return [counts.get(at, 0) for at in range(len(conditions))]
 
     def refuse(self, view: str, condition: str, name: str, problem: str, remedy: str) -> None:
         """Raise if any row meets the condition, quoting the first one's cell."""
