@@ -325,3 +325,8 @@ def test_large_images_are_refused_from_their_header(tmp_path, shape, message):
     path = write_table(tmp_path / "t.csv", id=[1], time=["never read"], event=[1])
     with pytest.raises(InputError, match=message):
         convert.convert([path], tmp_path / "out.h5", TableOptions(), images=ImageOptions(str(tmp_path / "s.npz")))
+
+
+def test_a_late_row_that_spills_past_a_trailing_separator_is_refused(serial, tmp_path):
+    (tmp_path / "t.csv").write_text("time,event,x,\n" + "1,1,2\n" * 99 + "3,1,2,5\n")
+    assert "Line 101" in serial.refusal("info", tmp_path / "t.csv")

@@ -64,9 +64,8 @@ class SummedByTime:
         deaths = comm.sum(np.bincount(exits[outcomes.event], minlength=size))
         sets = RiskSets(SERIAL, efron, edges, time, deaths > 0, deaths, clock)
         entries = None if entered is None else record(entered)
-        return cls(
-            blocks, centre, sets, exits, entries, np.flatnonzero(exits == (size - 1 if entries is None else entries))
-        )
+        idle = np.flatnonzero(exits == (size - 1 if entries is None else entries))
+        return cls(blocks, centre, sets, exits, entries, idle)
 
     def at(self, slopes: Floats) -> Point:
         comm, strata = self.blocks.comm, self.blocks.strata

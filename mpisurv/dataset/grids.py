@@ -44,13 +44,15 @@ def below_header(path: Path, lines: Lines, expected: Collection[str]) -> Grid:
     at = next(at for at, (found, words) in enumerate(likeness) if found == most_names and 2 * words > most_words)
     names, below = head[at], [cells for cells in head[at + 1 :] if not _blank(cells)]
     named = max(position for position, name in enumerate(names, 1) if name.strip())
+    unnamed = [j + 1 for j, name in enumerate(names) if _blank([name]) and not all(_blank(r[j : j + 1]) for r in below)]
+    width = max([named, *unnamed])  # a cell past this has spilled over from one that holds the separator
     # A trailing separator may be on the header alone, or on the rows alone.
     widths = {len(names), named, *(len(cells) for cells in below[:1] if len(cells) > named)}
 
     def rows(positions: list[int]) -> Rows:
         pick = itemgetter(*positions) if len(positions) > 1 else lambda cells: [cells[at] for at in positions]
         last: list[str] = []
-        last_line, width, blanks = at + 1, len(names), 0
+        last_line, blanks = at + 1, 0
         for line, cells in enumerate(islice(lines(), at + 1, None), at + 2):
             if blanks or len(cells) != width or not cells[0].strip():  # most rows are spared all this
                 if len(cells) < 2 and _blank(cells):
@@ -60,13 +62,12 @@ def below_header(path: Path, lines: Lines, expected: Collection[str]) -> Grid:
                 blanks = 0
                 if _blank(cells):
                     continue
-                if len(cells) != width and (len(cells) not in widths or not _blank(cells[named:])):
+                if len(cells) != width and (len(cells) not in widths or not _blank(cells[width:])):
                     raise _ragged(path, line, cells, named)
             last, last_line = cells, line
             yield pick(cells)
         _refuse_summary(path, lines, last, last_line)
 
-    unnamed = [j + 1 for j, name in enumerate(names) if _blank([name]) and not all(_blank(r[j : j + 1]) for r in below)]
     notes = [f"The column names of {path.name} are on line {at + 1}; what is above them is not read."] if at else []
     return Grid(path, names, rows, at + 1, tuple(unnamed), tuple(notes))
 

@@ -101,7 +101,7 @@ def cumulative_hazards(
 ) -> float:
     """out = the sum of clock^power x hazard, up to each record's time. Returns the sum over all times.
 
-    The power is 0, 1 or 2. For a record's `own` hazard, tied events leave out the part of their time's that they escape.
+    The power is 0, 1 or 2. For a record's `own` hazard, tied events leave out what they escape of their time's.
     """
     failing = total = 0.0
     first = 0  # of the present run of events

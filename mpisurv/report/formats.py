@@ -23,6 +23,7 @@ def sample_keys(sample: Sample) -> dict[str, Any]:
         "rows": sample.rows,
         "events": sample.events,
         "left_out": sample.left_out,
+        "notes": sample.notes,
         "ranks": sample.ranks,
         "blocks": sample.blocks,
     }

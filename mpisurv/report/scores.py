@@ -64,7 +64,7 @@ def scores_report(result: Scores) -> Report:
         **sample_keys(result.sample),
         **estimate_keys(result.estimates),
         "horizon": result.horizon,
-        "notes": result.notes,
+        "notes": [*result.sample.notes, *result.notes],
         "pairs": result.pairs,
         "null_brier": result.null_brier,
         "calibration": {label: list(map(asdict, groups)) for label, groups in result.calibration.items()},
