@@ -12,7 +12,7 @@ demo: $(INSTALLED)
 	$(BIN)/mpiexec -n 2 $(BIN)/mpisurv average out/flchain.h5 -o out/demo --force
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 # Needs root, and Debian's slurmctld slurmd slurm-client munge openmpi-bin libpmix-dev iproute2.
 test-cluster: $(INSTALLED)

@@ -111,7 +111,7 @@ def test_one_fit(slurm, serial, pbc, tmp_path, library):
 
 
 def test_the_scaling_script_ends_in_a_table(slurm, tmp_path):
-    log, folder = tmp_path / "log", tmp_path / "data"
+    log, folder = tmp_path / "log", tmp_path
     script = ROOT / "job_scripts/scaling.sbatch"
     job = slurm("sbatch", "--wait", "--ntasks=2", "-o", log, script, folder, "2e3", "aft")
     assert job.returncode == 0, log.read_text()
