@@ -10,7 +10,19 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import Results, allowance, best, floor, mpisurv, parser, scratch, simulate, warm_up, whole_number
+from harness import (
+    Results,
+    allowance,
+    best,
+    floor,
+    mpisurv,
+    parser,
+    scratch,
+    side_by_side,
+    simulate,
+    warm_up,
+    whole_number,
+)
 
 
 class Work(NamedTuple):
@@ -58,16 +70,20 @@ def against_floor(works: list[Work], path: Path, repeats: int, results: Results)
 
 def two_ranks(rows: int, columns: int, path: Path, repeats: int, results: Results) -> None:
     simulate(path, rows, columns)
-    times = {"One rank, s": ".2f", "Two, s": ".2f", "Times as fast": ".2f", "Target": "g"}
+    times = {"One rank, s": ".2f", "Two, s": ".2f", "Times as fast": ".2f", "Target": "g", "Unconnected": ".2f"}
+    half = simulate(path.with_name("half.h5"), rows // 2, columns)
     title = f"Two ranks against one: {rows:,} rows x {columns} columns"
-    results.table(title, {"Work": ""} | times | MEMORY, "Memory is that of the larger of the two ranks.")
+    caption = "Unconnected: the gain from two fits at once, of half the rows each. Memory is the larger rank's."
+    results.table(title, {"Work": ""} | times | MEMORY, caption)
     for command in ON_TWO_RANKS:
         runs = defaultdict(list)
         for ranks in (1, 2) * repeats:
             runs[ranks].append(mpisurv(command, path, ranks=ranks))
         one, two, allowed = best(runs[1]), best(runs[2]), allowance(command, rows / 2, 8 * columns)
-        verdict = missed(time=one.seconds / two.seconds >= TWO_RANK_GAIN, memory=two.peak <= allowed)
-        cells = one.seconds, two.seconds, one.seconds / two.seconds, TWO_RANK_GAIN, two.peak, allowed, verdict
+        halves = best([side_by_side(command, half) for _ in range(repeats)])
+        gain, ceiling = one.seconds / two.seconds, one.seconds / halves.seconds
+        verdict = missed(time=gain >= TWO_RANK_GAIN, memory=two.peak <= allowed)
+        cells = one.seconds, two.seconds, gain, TWO_RANK_GAIN, ceiling, two.peak, allowed, verdict
         results.add(f"`{command}`", *cells, stages=[one.summary["seconds"], two.summary["seconds"]])
 
 

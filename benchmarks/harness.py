@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,9 @@ import numpy as np
 
 ROOT = Path(__file__).resolve().parents[1]
 CORES = sorted(os.sched_getaffinity(0))
+MPISURV = (sys.executable, "-m", "mpisurv")
 TILE_ROWS = 20_000
+TOUCHED_BYTES = 2 << 30
 
 # A child's peak memory starts from its parent's, so a process that holds nothing starts it.
 STOPWATCH = """
@@ -46,10 +49,12 @@ class Run:
         return self.summary["seconds"]["total"]
 
 
-def run(command: Sequence[object], cores: int = 1, limit: float | None = None) -> Run:
-    """On the machine's last cores, with one thread for each process, and BLAS left to choose its own kernels."""
+def run(command: Sequence[object], cores: Sequence[int] = CORES[-1:], limit: float | None = None) -> Run:
+    """On these cores, with one thread for each process, and BLAS left to choose its own kernels."""
+    # A virtual machine may hand idle memory back to its host, and then takes seconds to get a gigabyte again.
+    np.ones(TOUCHED_BYTES, np.uint8)
     environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
-    pinned = ["taskset", "--cpu-list", ",".join(map(str, CORES[-cores:]))]
+    pinned = ["taskset", "--cpu-list", ",".join(map(str, cores))]
     with subprocess.Popen(
         [*pinned, sys.executable, "-S", "-c", STOPWATCH, *map(str, command)],
         stdin=subprocess.DEVNULL,
@@ -76,7 +81,14 @@ def run(command: Sequence[object], cores: int = 1, limit: float | None = None) -
 
 def mpisurv(command: str, *arguments: object, ranks: int = 1, limit: float | None = None) -> Run:
     """A fit that does not converge is a failure."""
-    return run([sys.executable, "-m", "mpisurv", *command.split(), *arguments, "-n", ranks, "--json"], ranks, limit)
+    return run([*MPISURV, *command.split(), *arguments, "-n", ranks, "--json"], CORES[-ranks:], limit)
+
+
+def side_by_side(command: str, path: Path) -> Run:
+    """The slower of two unconnected runs at once, each on its own core: what two cores of this machine can give."""
+    with ThreadPoolExecutor() as pool:
+        runs = pool.map(lambda core: run([*MPISURV, *command.split(), path, "--json"], [core]), CORES[-2:])
+        return max(runs, key=lambda each: each.seconds)
 
 
 def best(runs: Sequence[Run]) -> Run:

@@ -8,9 +8,9 @@ import numpy as np
 
 from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.kernels import risk_sets as kernels
-from mpisurv.kernels.tiles import add_weighted_rows
-from mpisurv.numerics.moments import PACKED_ROWS
 from mpisurv.parallel.comm import Comm
+
+TILE_CELLS = 100_000  # so that a tile stays in a core's own cache from one kernel to the next
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class RiskSets:
 
     A record is an exit from the risk set or a late entry into it, or the sum of several. At each time
     the events come last. `risk` is a record's exp(x'b), negative for an entry, so its running sum is the
-    risk set's. Every method but `spans` is collective.
+    risk set's. Every method but `spans` and `tiles` is collective.
     """
 
     comm: Comm
@@ -66,17 +66,18 @@ class RiskSets:
             hazards[span] += earlier[stratum]
         return hazards
 
-    def mean_products(self, x: Array, centre: Floats, factor: Floats, risk: Floats, power: int) -> Floats:
-        """This rank's sum over events of clock^power x mean x mean'. A record adds factor (x - centre) to the mean."""
+    def mean_products(
+        self, x: Array, centre: Floats, factor: Floats, risk: Floats, power: int, later: Floats | float = 0.0
+    ) -> Floats:
+        """This rank's sum over events of clock^power x mean x mean', with x's mean over the risk set.
+
+        A record adds factor (x - centre) to its stratum's running sum, which starts from `later`.
+        """
         width = len(centre)
-        totals, products = np.zeros((self.strata, width)), np.zeros((width, width))
-        if self.comm.rank + 1 < self.comm.size:
-            for stratum, rows, tile in self._tiles(x):
-                add_weighted_rows(tile, centre, factor[rows], totals[stratum])
-        sums = np.zeros((self.strata, 2, width + 1))
-        sums[:, 0] = np.c_[self.comm.before(totals, "sum"), self._later(risk)]
-        packed = np.empty((2 * min(PACKED_ROWS, len(x)), width))
-        for stratum, rows, tile in self._tiles(x):
+        sums, products = np.zeros((self.strata, 2, width + 1)), np.zeros((width, width))
+        sums[:, 0, :-1], sums[:, 0, -1] = later, self._later(risk)
+        packed = np.empty((2 * min(_tile_rows(x), len(x)), width))
+        for stratum, rows, tile in self.tiles(x):
             records = factor[rows], risk[rows], self.event[rows], self.deaths[rows], self.efron
             filled = kernels.pack_means(tile, centre, *records, self.clock[rows] ** power, sums[stratum], packed)
             products += packed[:filled].T @ packed[:filled]
@@ -90,11 +91,11 @@ class RiskSets:
             worst = max(worst, np.nan_to_num(np.abs(ratios[self.deaths[span] > 0]), nan=np.inf).max(initial=0))
         return float(self.comm.max(worst))
 
-    def _tiles(self, x: Array) -> Iterator[tuple[int, slice, Floats]]:
+    def tiles(self, x: Array) -> Iterator[tuple[int, slice, Floats]]:
         """One row of x for each record, in float64 tiles that each lie within a stratum."""
         for stratum, span in self.spans():
-            for start in range(span.start, span.stop, PACKED_ROWS):
-                rows = slice(start, min(start + PACKED_ROWS, span.stop))
+            for start in range(span.start, span.stop, step := _tile_rows(x)):
+                rows = slice(start, min(start + step, span.stop))
                 yield stratum, rows, x[rows].astype(np.float64, copy=False)
 
     def _later(self, values: Floats) -> Floats:
@@ -104,3 +105,7 @@ class RiskSets:
             for stratum, span in self.spans():
                 totals[stratum] = values[span].sum()
         return self.comm.before(totals, "sum")
+
+
+def _tile_rows(x: Array) -> int:
+    return max(512, TILE_CELLS // (x.shape[1] + 1))

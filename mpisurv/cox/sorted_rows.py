@@ -11,7 +11,6 @@ from mpisurv.censoring.timeline import timeline
 from mpisurv.cox.risk_sets import RiskSets
 from mpisurv.cox.routes import NEVER, Point, gram
 from mpisurv.dataset.blocks import Blocks
-from mpisurv.dataset.rows import ArrayRows
 from mpisurv.kernels.risk_sets import survival_before
 from mpisurv.kernels.tiles import add_weighted_rows, multiply, sum_where
 from mpisurv.numerics.sorting import sort_in_place
@@ -61,7 +60,7 @@ class SortedRows:
 
     def at(self, slopes: Floats) -> Point:
         sets, risk, shifts = self.sets, np.empty(len(self.x)), np.full(self.sets.strata, NEVER)
-        for rows, x in self._tiles():
+        for _, rows, x in self.sets.tiles(self.x):
             multiply(x, self.centre, slopes, risk[rows])
         for stratum, span in sets.spans():
             shifts[stratum] = risk[span].max()
@@ -76,27 +75,26 @@ class SortedRows:
 
     def score(self, point: Point) -> Floats:
         score, hazards = np.zeros(len(self.centre)), self.sets.cumulative_hazards(point.risk)
-        for rows, x in self._tiles():
+        for _, rows, x in self.sets.tiles(self.x):
             add_weighted_rows(x, self.centre, self.sets.event[rows] - point.risk[rows] * hazards[rows], score)
         return self.sets.comm.sum(score)
 
     def derivatives(self, point: Point, power: int) -> tuple[Floats, Floats]:
         sets, centre = self.sets, self.centre
         score, hazards = np.zeros(len(centre)), sets.cumulative_hazards(point.risk, power)
-        information = -sets.mean_products(self.x, centre, point.risk, point.risk, power)
-        for rows, x in self._tiles():
+        information, totals = np.zeros((len(centre),) * 2), np.zeros((sets.strata, len(centre)))
+        for stratum, rows, x in sets.tiles(self.x):
             expected = point.risk[rows] * hazards[rows]  # negative for an entry
             add_weighted_rows(x, centre, sets.event[rows] * sets.clock[rows] ** power - expected, score)
             information += gram(x, centre, expected) - (gram(x, centre, -expected) if self.late_entry else 0)
+            if sets.comm.rank + 1 < sets.comm.size:
+                add_weighted_rows(x, centre, point.risk[rows], totals[stratum])
+        later = sets.comm.before(totals, "sum")
+        information -= sets.mean_products(self.x, centre, point.risk, point.risk, power, later)
         return sets.comm.sum(score), sets.comm.sum(information)
 
     def entering(self, point: Point) -> Floats | None:
         return np.maximum(-point.risk, 0) if self.late_entry else None
-
-    def _tiles(self) -> Iterator[tuple[slice, Floats]]:
-        start = 0
-        for tile in ArrayRows(self.x).tiles():
-            yield slice(start, start := start + len(tile)), tile
 
 
 def _arranged(blocks: Blocks, efron: bool) -> tuple[list[Shipment], list[Ints], Array, RiskSets]:

@@ -57,6 +57,7 @@ def open_data(
     """
     if like:
         uses = ["stratum"] * bool(like.strata) + ["image"] * bool(like.image)
+    comm.any(False)  # so that waiting for the slowest rank's imports counts as start-up
     with ExitStack() as stack:
         with progress.stage("reading"):
             sites = _Sites(comm.broadcast(data_files(paths) if comm.is_root else []), stack)
