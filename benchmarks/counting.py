@@ -32,7 +32,10 @@ class Count:
     calls: int = 0
     sent: int = 0
     received: int = 0
-    largest: int = 0  # bytes, either way, in one call
+
+    @property
+    def moved(self) -> int:
+        return max(self.sent, self.received)
 
 
 Ledger = dict[tuple[str, str], Count]  # one rank's, by MPI call and call site
@@ -152,7 +155,6 @@ class _Communicator:
         if self.size > 1:
             count = self._ledger[call, "anywhere" if call == "roll call" else _call_site()]
             count.calls, count.sent, count.received = count.calls + 1, count.sent + sent, count.received + received
-            count.largest = max(count.largest, sent, received)
 
 
 def _ufunc(operation: object) -> np.ufunc:

@@ -3,7 +3,7 @@
 The ranks are threads (see counting.py), so the counts are exact and need no quiet machine. Every figure is the largest
 over the ranks. Each fit is checked against one process's, with as many blocks. The rows for each rank are fixed while
 the ranks double, and then the ranks are fixed while their rows grow. Small fits take other routes than large ones, so
-the laws come from the two largest runs of each series: a call site's largest message goes as ranks^a x rows^b, with
+the laws come from the two largest runs of each series: a call site's bytes go as ranks^a x rows^b, with
 rows those of one rank. Where a = b = 1, one rank gets something of every row.
 
 The projection is arithmetic, not a measurement. It takes the calls of the run with most ranks, and scales each site's
@@ -31,6 +31,7 @@ from mpisurv.averaging.pipeline import average
 from mpisurv.cox.regression import CoxSettings, cox
 from mpisurv.dataset.blocks import Blocks
 from mpisurv.dataset.loading import open_data
+from mpisurv.dataset.rows import TILE_BYTES
 from mpisurv.model.fit import Fit
 from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.schema import TableOptions
@@ -64,7 +65,7 @@ def count(method: str, path: Path, ranks: int) -> list[Ledger]:
 
 def totals(ledgers: list[Ledger]) -> list[int]:
     """Calls, bytes sent and bytes received."""
-    return np.max([np.sum([astuple(each)[:3] for each in ledger.values()], 0) for ledger in ledgers], 0).tolist()
+    return np.max([np.sum([astuple(each) for each in ledger.values()], 0) for ledger in ledgers], 0).tolist()
 
 
 def by_site(ledgers: list[Ledger]) -> Ledger:
@@ -78,7 +79,7 @@ def by_site(ledgers: list[Ledger]) -> Ledger:
 def exponents(before: Ledger, after: Ledger, factor: float) -> dict[tuple[str, str], float]:
     """Of the sites that both runs reach."""
     return {
-        site: math.log(max(after[site].largest, 1) / max(before[site].largest, 1), factor)
+        site: math.log(max(after[site].moved, 1) / max(before[site].moved, 1), factor)
         for site in before.keys() & after.keys()
     }
 
@@ -86,8 +87,9 @@ def exponents(before: Ledger, after: Ledger, factor: float) -> dict[tuple[str, s
 def projected(call: str, measured: Count, growth: float) -> tuple[float, float]:
     """Seconds of latency, and of transfer."""
     depth = math.log2(CLUSTER_RANKS)
-    moved = max(measured.sent, measured.received) * growth * (depth if call in OVER_TREES else 1)
-    return measured.calls * LATENCY * (CLUSTER_RANKS if call == "Alltoall" else depth), moved / BANDWIDTH
+    moved = measured.moved * growth * (depth if call in OVER_TREES else 1)
+    calls = measured.calls + (2 * moved / TILE_BYTES if call == "Alltoall" else 0)  # rows go a tile at a time
+    return calls * LATENCY * (CLUSTER_RANKS if call == "Alltoall" else depth), moved / BANDWIDTH
 
 
 def in_days(path: Path) -> None:
@@ -129,8 +131,8 @@ def main(arguments: list[str] | None = None) -> None:
         # The last file is still there.
         per_row = {method: mpisurv(method, path, ranks=2).seconds / (ranks * each / 2) for method in methods}
 
-    columns = {"Work": "", "Call": "", "Site": "", "Calls": "d", "Largest, kB": ",.1f", "a": ".2f", "b": ".2f"}
-    caption = f"On {most} ranks. The largest message goes as ranks^a x (rows for each)^b."
+    columns = {"Work": "", "Call": "", "Site": "", "Calls": "d", "kB": ",.1f", "a": ".2f", "b": ".2f"}
+    caption = f"On {most} ranks. The bytes go as ranks^a x (rows for each)^b."
     results.table("Call sites" if options.sites else "Call sites that grow", columns | {"Projected s": ".3f"}, caption)
     costs = {method: np.zeros(2) for method in methods}
     for method in methods:
@@ -144,7 +146,7 @@ def main(arguments: list[str] | None = None) -> None:
             cost = projected(site[0], counted, growth)
             costs[method] += cost
             if options.sites or a is None or b is None or max(a, b) > GROWS:
-                results.add(f"`{method}`", *site, counted.calls, counted.largest / 1e3, a, b, sum(cost))
+                results.add(f"`{method}`", *site, counted.calls, counted.moved / 1e3, a, b, sum(cost))
 
     columns = {"Work": "", "Measured ns a row": ".0f", "Computing, s": ".1f", "Latency, s": ".2f", "Transfer, s": ".2f"}
     results.table(
