@@ -90,11 +90,13 @@ class MpiComm(Comm):
 
     @contextmanager
     def team(self, colour: int) -> Iterator[Comm]:
-        yield from _lend(self._roll_call().Split(colour, self.rank))
+        with lent(self._roll_call().Split(colour, self.rank)) as team:
+            yield team
 
     @contextmanager
     def node(self) -> Iterator[Comm]:
-        yield from _lend(self._roll_call().Split_type(MPI.COMM_TYPE_SHARED, self.rank))
+        with lent(self._roll_call().Split_type(MPI.COMM_TYPE_SHARED, self.rank)) as node:
+            yield node
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -152,7 +154,9 @@ def _split(array: Array, counts: Ints) -> list[Array]:
     return np.split(array, np.cumsum(counts)[:-1])
 
 
-def _lend(comm: Any) -> Iterator[Comm]:
+@contextmanager
+def lent(comm: Any) -> Iterator[Comm]:
+    """A new communicator, freed at the end; but not after an interrupt, when the other ranks may be anywhere."""
     team = MpiComm(comm)
     try:
         with team.together():

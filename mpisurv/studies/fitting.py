@@ -4,8 +4,6 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from mpisurv.arrays import Floats
 from mpisurv.averaging.methods import Settings
 from mpisurv.averaging.pipeline import solve
@@ -45,5 +43,5 @@ def read_whole(path: Path, options: TableOptions, comm: Comm) -> tuple[Floats, O
     whole = []
     if comm.is_root:
         with open_data([path], options, SERIAL) as blocks:
-            whole.append((np.vstack([x.copy() for _, x in blocks.tiles()]), blocks.outcomes, blocks.schema))
+            whole.append((blocks.matrix(), blocks.outcomes, blocks.schema))
     return comm.broadcast(whole)[0]
