@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-PARALLEL_TESTS := $(patsubst %,tests/test_%.py,reference censoring regressions scores command_line failures)
+PARALLEL_TESTS := $(wildcard $(patsubst %,tests/*/test_%.py,reference censoring regressions scores command_line failures))
 
 .PHONY: demo test test-cluster lint bench bench-floor bench-plain bench-growth bench-traffic bench-large clean
 

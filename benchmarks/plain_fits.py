@@ -12,9 +12,9 @@ import numpy as np
 from scipy.stats import chi2
 
 from mpisurv.arrays import Bools, Floats, Ints
-from mpisurv.dataset.blocks import Blocks
-from mpisurv.dataset.folds import seeded_folds
-from mpisurv.outcomes import Outcomes
+from mpisurv.data.blocks import Blocks
+from mpisurv.data.folds import seeded_folds
+from mpisurv.design.outcomes import Outcomes
 
 FOLDS = 5
 

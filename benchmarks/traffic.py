@@ -29,12 +29,12 @@ from mpisurv.arrays import Floats
 from mpisurv.averaging.methods import Settings
 from mpisurv.averaging.pipeline import average
 from mpisurv.cox.regression import CoxSettings, cox
-from mpisurv.dataset.blocks import Blocks
-from mpisurv.dataset.loading import open_data
-from mpisurv.dataset.rows import TILE_BYTES
+from mpisurv.data.blocks import Blocks
+from mpisurv.data.rows import TILE_BYTES
+from mpisurv.design.options import TableOptions
 from mpisurv.model.fit import Fit
 from mpisurv.parallel.comm import SERIAL, Comm
-from mpisurv.schema import TableOptions
+from mpisurv.tables.loading import open_data
 
 METHODS: dict[str, Callable[[Blocks], Fit]] = {
     **{

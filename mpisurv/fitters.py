@@ -6,7 +6,7 @@ from mpisurv.aft.regression import NAMES, AftSettings, aft
 from mpisurv.averaging.methods import CANDIDATES, CRITERIA, METHODS, Settings
 from mpisurv.averaging.pipeline import averaged_model
 from mpisurv.cox.regression import CoxSettings, cox
-from mpisurv.dataset.blocks import Blocks
+from mpisurv.data.blocks import Blocks
 from mpisurv.errors import InputError, listed, require_among
 from mpisurv.metrics.comparison import Fitter
 from mpisurv.model.model import Model

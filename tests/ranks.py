@@ -134,6 +134,7 @@ def _serve(address):
     from mpisurv.parallel.threads import shared_cores
 
     warnings.simplefilter("error", RuntimeWarning)
+    sys.path += [str(folder) for folder in Path(__file__).parent.iterdir() if folder.is_dir()]  # as pytest has it
     comm = launch.world()
     with Client(address) as link, shared_cores(comm), contextlib.suppress(EOFError):
         link.send(comm.rank)

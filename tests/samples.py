@@ -9,8 +9,8 @@ import numpy as np
 
 from mpisurv.averaging.methods import Settings
 from mpisurv.averaging.pipeline import average
-from mpisurv.dataset.blocks import Blocks
-from mpisurv.outcomes import Outcomes
+from mpisurv.data.blocks import Blocks
+from mpisurv.design.outcomes import Outcomes
 
 ROOT = Path(__file__).parent.parent
 PBC, FLCHAIN = ROOT / "data/pbc.csv", ROOT / "data/flchain.csv"

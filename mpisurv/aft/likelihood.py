@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpisurv.arrays import Bools, Floats
-from mpisurv.dataset.blocks import Blocks
+from mpisurv.data.blocks import Blocks
+from mpisurv.design.outcomes import Outcomes
 from mpisurv.kernels import error_laws
 from mpisurv.kernels.tiles import add_weighted_rows, multiply
 from mpisurv.numerics.moments import weighted_products
-from mpisurv.outcomes import Outcomes
 
 LAWS = {"weibull": error_laws.EXTREME_VALUE, "lognormal": error_laws.NORMAL, "loglogistic": error_laws.LOGISTIC}
 

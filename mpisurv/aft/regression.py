@@ -4,30 +4,30 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mpisurv import progress
 from mpisurv.aft.likelihood import LAWS, Evaluation, Likelihood
 from mpisurv.arrays import Floats
 from mpisurv.averaging.candidates import require_few_subsets
 from mpisurv.averaging.likelihoods import average_likelihood
 from mpisurv.averaging.methods import Settings
 from mpisurv.censoring.kaplan_meier import sketch
-from mpisurv.dataset import passes
-from mpisurv.dataset.blocks import Blocks
-from mpisurv.dataset.identifiability import (
+from mpisurv.data import passes
+from mpisurv.data.blocks import Blocks
+from mpisurv.data.identifiability import (
     require_events,
     require_events_at_every_level,
     require_independent,
     require_varied_times,
 )
-from mpisurv.dataset.validation import require_positive_times
+from mpisurv.data.validation import require_positive_times
+from mpisurv.design.schema import INTERCEPT
 from mpisurv.errors import require_among
+from mpisurv.job import progress
 from mpisurv.model.curves import ParametricCurve
 from mpisurv.model.fit import Fit, Remarks
 from mpisurv.model.likelihood_fits import not_converged, warm_start_sample
 from mpisurv.model.model import Model, named
 from mpisurv.numerics.chi_square import ChiSquare
 from mpisurv.numerics.newton import Maximum, maximise
-from mpisurv.schema import INTERCEPT
 
 NAMES = {"weibull": "Weibull", "lognormal": "Log-normal", "loglogistic": "Log-logistic"}
 

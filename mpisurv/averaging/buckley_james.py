@@ -5,16 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from mpisurv import progress
 from mpisurv.arrays import Floats
 from mpisurv.censoring.imputation import ResidualLaw, residual_law
-from mpisurv.dataset import passes
-from mpisurv.dataset.blocks import Blocks
-from mpisurv.dataset.identifiability import require_estimable, require_varied_times
+from mpisurv.data import passes
+from mpisurv.data.blocks import Blocks
+from mpisurv.data.identifiability import require_estimable, require_varied_times
+from mpisurv.design.outcomes import Outcomes
+from mpisurv.job import progress
 from mpisurv.kernels.tiles import add_weighted_rows
 from mpisurv.numerics.fixed_point import Anderson
 from mpisurv.numerics.moments import Moments
-from mpisurv.outcomes import Outcomes
 
 TOLERANCE = 1e-4  # on the squared score statistic: about 0.01 standard errors
 STALLED_STEPS, PLAIN_STEPS, MAX_STEPS = 4, 30, 100

@@ -5,10 +5,10 @@ import numpy as np
 from mpisurv.arrays import Floats
 from mpisurv.averaging.buckley_james import buckley_james
 from mpisurv.censoring.imputation import residual_survival
-from mpisurv.dataset.blocks import Blocks
+from mpisurv.data.blocks import Blocks
+from mpisurv.design.outcomes import Outcomes
 from mpisurv.model.curves import ResidualCurve
 from mpisurv.model.fit import Remarks
-from mpisurv.outcomes import Outcomes
 
 STRETCH_EVENTS = 20_000  # plenty for one slope
 COARSE_STEP = 0.1

@@ -10,11 +10,11 @@ import numpy as np
 
 from mpisurv.arrays import Bools, Floats, Ints
 from mpisurv.averaging.methods import SCORED_CRITERIA, Rule, Settings
+from mpisurv.design.schema import INTERCEPT, Schema, find_column
 from mpisurv.errors import InputError
 from mpisurv.kernels.subsets import solve_subsets
 from mpisurv.numerics.quadratic import ALWAYS, Quadratic
 from mpisurv.parallel.comm import Comm
-from mpisurv.schema import INTERCEPT, Schema, find_column
 
 MAX_LISTED = 5000
 MAX_SUBSET_TERMS, MAX_SCORED_SUBSET_TERMS = 15, 20  # with a quadratic program, and without

@@ -4,8 +4,8 @@ import numpy as np
 
 from mpisurv.arrays import Bools, Floats
 from mpisurv.averaging.treatments import Problem
-from mpisurv.dataset import passes
-from mpisurv.dataset.blocks import Blocks
+from mpisurv.data import passes
+from mpisurv.data.blocks import Blocks
 from mpisurv.errors import counted
 from mpisurv.kernels import tiles as kernels
 from mpisurv.numerics.moments import Moments

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpisurv import progress
 from mpisurv.arrays import Bools, Floats
 from mpisurv.averaging.candidates import Candidates
 from mpisurv.averaging.methods import PUBLISHED_ROUNDS, Settings
 from mpisurv.averaging.treatments import Problem
-from mpisurv.dataset.blocks import Blocks
-from mpisurv.dataset.identifiability import require_events, require_independent
+from mpisurv.data.blocks import Blocks
+from mpisurv.data.identifiability import require_events, require_independent
 from mpisurv.errors import counted
+from mpisurv.job import progress
 from mpisurv.model.fit import Remarks
 from mpisurv.numerics.quadratic import Quadratic, first_dependent
 from mpisurv.parallel.comm import Comm

@@ -10,7 +10,7 @@ from mpisurv.averaging.candidates import Candidates
 from mpisurv.averaging.components import Components
 from mpisurv.averaging.criteria import Weights
 from mpisurv.averaging.treatments import Problem
-from mpisurv.dataset.blocks import Blocks
+from mpisurv.data.blocks import Blocks
 from mpisurv.errors import InputError, counted
 from mpisurv.numerics.programs import box_minimum, simplex_minimum, square_root
 

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from mpisurv import progress
 from mpisurv.arrays import Floats
 from mpisurv.averaging import criteria
 from mpisurv.averaging.candidates import choose_candidates
 from mpisurv.averaging.methods import SCORED_CRITERIA, Settings
 from mpisurv.averaging.pipeline import describe
 from mpisurv.averaging.weighing import UNSOLVED
-from mpisurv.dataset.blocks import Blocks
+from mpisurv.data.blocks import Blocks
+from mpisurv.job import progress
 from mpisurv.model.fit import Average, Remarks
 from mpisurv.numerics.quadratic import ALWAYS, Quadratic
 

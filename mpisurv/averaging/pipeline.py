@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from mpisurv import progress
 from mpisurv.arrays import Floats
 from mpisurv.averaging import diagnostics
 from mpisurv.averaging.calibration import residual_curve
@@ -12,12 +11,13 @@ from mpisurv.averaging.standard_errors import standard_errors
 from mpisurv.averaging.treatments import TREATMENTS, Problem
 from mpisurv.averaging.weighing import Weighed, weigh
 from mpisurv.censoring.kaplan_meier import sketch
-from mpisurv.dataset import passes
-from mpisurv.dataset.blocks import Blocks
-from mpisurv.dataset.validation import require_positive_times
+from mpisurv.data import passes
+from mpisurv.data.blocks import Blocks
+from mpisurv.data.validation import require_positive_times
+from mpisurv.design.schema import Schema
+from mpisurv.job import progress
 from mpisurv.model.fit import Average, Fit, Remarks
 from mpisurv.model.model import Model, named
-from mpisurv.schema import Schema
 
 FEW_EVENTS = 5
 MOST_LISTED, HEAVIEST_LISTED = 2**15, 1000  # of more candidates than the first, a report lists the second

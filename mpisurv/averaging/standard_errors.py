@@ -12,12 +12,12 @@ import numpy as np
 from mpisurv.arrays import Floats
 from mpisurv.averaging.buckley_james import BuckleyJames
 from mpisurv.censoring.imputation import Grid, from_here_on
-from mpisurv.dataset import passes
-from mpisurv.dataset.blocks import Blocks
+from mpisurv.data import passes
+from mpisurv.data.blocks import Blocks
+from mpisurv.design.outcomes import Outcomes
 from mpisurv.kernels.tiles import add_rows_at
 from mpisurv.numerics.moments import Moments
 from mpisurv.numerics.quadratic import first_dependent
-from mpisurv.outcomes import Outcomes
 
 NODES = 1024
 SAMPLE_EVENTS, SAMPLE_EVENTS_PER_COLUMN = 10_000, 100

@@ -4,24 +4,24 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mpisurv import progress
 from mpisurv.arrays import Floats, Ints
 from mpisurv.averaging.buckley_james import MAX_STEPS, BuckleyJames, buckley_james
 from mpisurv.averaging.methods import Settings
 from mpisurv.censoring.ipcw import capped, ipc_weights
-from mpisurv.dataset import passes
-from mpisurv.dataset.blocks import Blocks
-from mpisurv.dataset.identifiability import (
+from mpisurv.data import passes
+from mpisurv.data.blocks import Blocks
+from mpisurv.data.identifiability import (
     require_estimable,
     require_events,
     require_events_at_every_level,
     require_independent,
 )
+from mpisurv.design.outcomes import Outcomes
 from mpisurv.errors import InputError
+from mpisurv.job import progress
 from mpisurv.model.fit import Remarks
 from mpisurv.numerics.moments import Moments
 from mpisurv.numerics.quadratic import Quadratic, Scaling
-from mpisurv.outcomes import Outcomes
 
 SHORT_FOLLOW_UP = 0.05  # survival left at the end, above which the user is told
 

@@ -11,7 +11,7 @@ from mpisurv.averaging.components import raw_components, standardised_components
 from mpisurv.averaging.fits import fit_candidates
 from mpisurv.averaging.methods import SCORED_CRITERIA, Settings
 from mpisurv.averaging.treatments import Problem
-from mpisurv.dataset.blocks import Blocks
+from mpisurv.data.blocks import Blocks
 from mpisurv.model.fit import Remarks
 
 UNSOLVED = "The weights could not be shown to minimise the criterion. Try fewer candidates."

@@ -9,8 +9,8 @@ from typing import Self
 import numpy as np
 
 from mpisurv.arrays import Floats, Ints
+from mpisurv.design.outcomes import Outcomes
 from mpisurv.kernels import residuals as kernels
-from mpisurv.outcomes import Outcomes
 from mpisurv.parallel.comm import Comm
 
 NODES = 4096

@@ -4,8 +4,8 @@ import numpy as np
 
 from mpisurv.arrays import Floats
 from mpisurv.censoring.timeline import GATHER_LIMIT, timeline
+from mpisurv.design.outcomes import Outcomes
 from mpisurv.kernels.times import censoring_curve
-from mpisurv.outcomes import Outcomes
 from mpisurv.parallel.comm import Comm
 
 

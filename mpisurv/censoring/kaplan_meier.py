@@ -8,8 +8,8 @@ import numpy as np
 
 from mpisurv.arrays import Bools, Floats, Ints
 from mpisurv.censoring.timeline import Timeline, timeline
+from mpisurv.design.outcomes import Outcomes
 from mpisurv.kernels.times import count_in_bins
-from mpisurv.outcomes import Outcomes
 from mpisurv.parallel.comm import Comm
 
 FULL_CURVE_LIMIT = 100_000  # distinct times; a longer curve is thinned

@@ -6,8 +6,8 @@ import numpy as np
 
 from mpisurv.arrays import Floats, Ints
 from mpisurv.censoring.timeline import Timeline
+from mpisurv.design.outcomes import Outcomes
 from mpisurv.numerics.chi_square import ChiSquare
-from mpisurv.outcomes import Outcomes
 from mpisurv.parallel.comm import Comm
 
 

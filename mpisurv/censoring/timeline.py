@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mpisurv.arrays import Array, Bools, Floats, Ints
+from mpisurv.design.outcomes import Outcomes
 from mpisurv.kernels import times as kernels
 from mpisurv.numerics.sorting import distinct
-from mpisurv.outcomes import Outcomes
 from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.parallel.ranges import splitters
 

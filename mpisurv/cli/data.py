@@ -9,10 +9,10 @@ from typer import Argument, Option
 from mpisurv.cli.images import with_steps
 from mpisurv.cli.job import Job
 from mpisurv.cli.options import Data, Folder, Force, Strata, split, times
+from mpisurv.design.images import ImageOptions, Preparation
+from mpisurv.design.options import TableOptions
 from mpisurv.errors import InputError
-from mpisurv.images import ImageOptions, Preparation
-from mpisurv.output import Output
-from mpisurv.schema import TableOptions
+from mpisurv.job.output import Output
 
 
 def convert(
@@ -31,9 +31,9 @@ def convert(
     if not job.comm.is_root:  # HDF5 allows one writer
         job.comm.any(False)
         return
-    from mpisurv.dataset.convert import convert
-    from mpisurv.dataset.loading import is_table, require_file
     from mpisurv.report.data import conversion_report
+    from mpisurv.tables.convert import convert
+    from mpisurv.tables.loading import is_table, require_file
 
     target = Output(out, force, ("site-*.h5",)) if site else Output.hdf5(out, force)
     for path in tables:
@@ -54,9 +54,9 @@ def convert(
 
 def info(job: Job, table: TableOptions, data: Data) -> None:
     """Describe a data set: rows, events, columns, follow-up and size."""
-    from mpisurv.dataset.description import describe
-    from mpisurv.dataset.loading import data_files, open_data
+    from mpisurv.data.description import describe
     from mpisurv.report.data import info_report
+    from mpisurv.tables.loading import data_files, open_data
 
     with open_data(data, table, job.comm, uses=("stratum", "image")) as blocks:
         found = describe(blocks)
@@ -74,9 +74,9 @@ def km(
     force: Force = False,
 ) -> None:
     """Estimate the Kaplan-Meier curve, with its confidence band."""
-    from mpisurv.dataset.loading import is_table, open_data
     from mpisurv.model.kaplan_meier import survival_curves
     from mpisurv.report.kaplan_meier import kaplan_meier_report
+    from mpisurv.tables.loading import is_table, open_data
 
     folder, shown = job.result_folder("Kaplan-Meier estimate", output, force, data), list(times(at).values())
     # No other covariate is in use, so none can cost a row for being missing.

@@ -9,9 +9,9 @@ from typer import Option
 from mpisurv.cli.job import Job
 from mpisurv.cli.models import usable_model
 from mpisurv.cli.options import Data, Folder, Force, ModelPath, Seed, Strata, split, times
+from mpisurv.design.images import ImageOptions
+from mpisurv.design.options import TableOptions
 from mpisurv.errors import InputError
-from mpisurv.images import ImageOptions
-from mpisurv.schema import TableOptions
 
 MAX_TIMES = 20
 At = Annotated[list[str] | None, Option(metavar="T,...", help="Times for the Brier score, AUC and calibration.")]
@@ -29,10 +29,10 @@ def score(
     force: Force = False,
 ) -> None:
     """Score a model: concordance and, at chosen times, the Brier score, AUC and calibration."""
-    from mpisurv.dataset.loading import open_data
     from mpisurv.metrics import scoring
     from mpisurv.model.file import model_path
     from mpisurv.report.scores import scores_report
+    from mpisurv.tables.loading import open_data
 
     if horizon is not None and not horizon > 0:
         raise InputError(f"--horizon must be a positive number, not {horizon:g}.")
@@ -60,11 +60,11 @@ def compare(
     force: Force = False,
 ) -> int:
     """Find which method predicts best, on rows held out from the fit."""
-    from mpisurv.dataset.folds import seeded_folds, site_folds
-    from mpisurv.dataset.loading import open_data
+    from mpisurv.data.folds import seeded_folds, site_folds
     from mpisurv.fitters import fitter
     from mpisurv.metrics import comparison
     from mpisurv.report.comparison import comparison_report
+    from mpisurv.tables.loading import open_data
 
     fitters = {name: fitter(name) for name in split(methods)}
     labelled, folder = times(at, MAX_TIMES), job.result_folder("comparison", output, force, data)

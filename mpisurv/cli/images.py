@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from mpisurv.design.images import SCALINGS, ImageOptions, Preparation
 from mpisurv.errors import InputError
-from mpisurv.images import SCALINGS, ImageOptions, Preparation
 
 
 def _image(metavar: str, text: str, *names: str) -> Any:

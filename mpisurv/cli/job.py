@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from mpisurv import __version__, progress, provenance
-from mpisurv.checkpoint import NO_CHECKPOINT, Checkpoint, open_checkpoint, stopping_on_sigterm
+from mpisurv import __version__
 from mpisurv.cli.images import image_source, image_steps
 from mpisurv.cli.options import table_options
 from mpisurv.errors import Exit, Halt, InputError
-from mpisurv.output import Output, refuse_other_results
+from mpisurv.job import progress, provenance
+from mpisurv.job.checkpoint import NO_CHECKPOINT, Checkpoint, open_checkpoint, stopping_on_sigterm
+from mpisurv.job.output import Output, refuse_other_results
 from mpisurv.parallel import launch
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from mpisurv.averaging.methods import Settings
 from mpisurv.cli.job import Job
 from mpisurv.cli.models import candidate_rule
 from mpisurv.cli.options import Candidates, Criterion, Data, Folder, Force, Phi, Strata, split
+from mpisurv.design.options import TableOptions
 from mpisurv.errors import InputError
-from mpisurv.schema import TableOptions
 
 Average = Annotated[bool, Option("--average", help="Average over candidate models.")]
 
@@ -31,8 +31,8 @@ def cox(
 ) -> int:
     """Fit Cox's proportional hazards regression."""
     from mpisurv.cox import regression
-    from mpisurv.dataset.loading import open_data
     from mpisurv.report.fit import fit_report
+    from mpisurv.tables.loading import open_data
 
     averaging, table = _averaging(job, replace(table, strata=split(strata)), average, candidates, criterion, phi)
     settings, folder = regression.CoxSettings(ties, route, averaging), job.result_folder("fit", output, force, data)
@@ -55,8 +55,8 @@ def aft(
 ) -> int:
     """Fit a parametric accelerated failure time regression."""
     from mpisurv.aft import regression
-    from mpisurv.dataset.loading import open_data
     from mpisurv.report.fit import fit_report
+    from mpisurv.tables.loading import open_data
 
     averaging, table = _averaging(job, table, average, candidates, criterion, phi)
     settings = regression.AftSettings(distribution.lower().replace("-", ""), averaging)
@@ -82,10 +82,10 @@ def sequential(
     force: Force = False,
 ) -> int:
     """Take subjects in row order until the Cox coefficients that matter are known to a precision."""
-    from mpisurv.cox.sequential import sequential
-    from mpisurv.cox.stopping import Rule
-    from mpisurv.dataset.loading import open_data
     from mpisurv.report.sequential import sequential_report
+    from mpisurv.sequential.estimation import sequential
+    from mpisurv.sequential.stopping import Rule
+    from mpisurv.tables.loading import open_data
 
     rule, folder = Rule(precision, level, not no_selection, as_published), job.result_folder("fit", output, force, data)
     with open_data(data, replace(table, strata=split(strata)), job.comm, uses=("stratum",)) as rows:

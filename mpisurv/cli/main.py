@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 
 from mpisurv import __version__
-from mpisurv.checkpoint import request_stop
 from mpisurv.cli import data, doctor, evaluation, likelihoods, models, studies, trace
 from mpisurv.cli.job import command
 from mpisurv.errors import Exit, Halt, InputError, Paused
+from mpisurv.job.checkpoint import request_stop
 from mpisurv.parallel import launch
 
 if TYPE_CHECKING:

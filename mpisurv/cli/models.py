@@ -9,10 +9,10 @@ from typer import Option
 from mpisurv.averaging.methods import CANDIDATES, METHODS, Rule, Settings
 from mpisurv.cli.job import Job
 from mpisurv.cli.options import Candidates, Criterion, Data, Folder, Force, ModelPath, Phi, times
+from mpisurv.design.images import ImageOptions
+from mpisurv.design.options import TableOptions
 from mpisurv.errors import InputError, listed
-from mpisurv.images import ImageOptions
-from mpisurv.output import Output
-from mpisurv.schema import TableOptions
+from mpisurv.job.output import Output
 
 if TYPE_CHECKING:
     from mpisurv.model.model import Model
@@ -36,8 +36,8 @@ def average(
 ) -> int:
     """Fit a model-averaged accelerated failure time regression."""
     from mpisurv.averaging import pipeline
-    from mpisurv.dataset.loading import open_data
     from mpisurv.report.fit import fit_report
+    from mpisurv.tables.loading import open_data
 
     rule, table = candidate_rule(job, candidates, table)
     settings = Settings(method, rule, criterion, phi, rounds, horizon, censoring_curve, as_published)
@@ -58,12 +58,12 @@ def predict(
     force: Force = False,
 ) -> None:
     """Predict for each row: the linear predictor, the median time, and survival at chosen times."""
-    from mpisurv import progress
-    from mpisurv.dataset.loading import data_files, open_data
+    from mpisurv.job import progress
     from mpisurv.model.file import model_path
     from mpisurv.model.predictions import predictions
     from mpisurv.report.formats import write_csv
     from mpisurv.report.predictions import prediction_report
+    from mpisurv.tables.loading import data_files, open_data
 
     labelled = times(at)
     target = job.reserve(Output(output, force), [model_path(model), *(data_files(data) if job.comm.is_root else ())])

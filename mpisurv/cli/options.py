@@ -8,8 +8,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from mpisurv.averaging.methods import CANDIDATES, CRITERIA
+from mpisurv.design.options import TableOptions
 from mpisurv.errors import InputError
-from mpisurv.schema import TableOptions
 
 Data = Annotated[
     list[Path],

@@ -8,13 +8,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from mpisurv import progress
 from mpisurv.cli import images
 from mpisurv.cli.job import Job
 from mpisurv.cli.options import Folder, Force, Seed
+from mpisurv.design.schema import MAX_COLUMNS
 from mpisurv.errors import InputError, require_among
-from mpisurv.output import Output
-from mpisurv.schema import MAX_COLUMNS
+from mpisurv.job import progress
+from mpisurv.job.output import Output
 
 DESIGNS = ("distributed", "scalable", "sequential", "trace")
 STUDIES = ("distributed", "nhanes", "scalable", "pbc", "sequential", "trace")
@@ -36,7 +36,7 @@ def simulate(
     force: Force = False,
 ) -> None:
     """Write simulated data from one of the papers' designs, at any size."""
-    from mpisurv.dataset.hdf5 import Header, write_file
+    from mpisurv.data.hdf5 import Header, write_file
     from mpisurv.report.data import simulation_report
     from mpisurv.studies import designs
     from mpisurv.studies.simulation import simulated_chunks
@@ -88,11 +88,11 @@ def reproduce(
     force: Force = False,
 ) -> None:
     """Run one of the papers' experiments, with its replications spread over the ranks."""
-    from mpisurv.dataset.loading import require_file
     from mpisurv.report.layout import line
     from mpisurv.report.report import Report
     from mpisurv.studies import distributed, real_data, scalable, sequential, trace
     from mpisurv.studies.study import Plan, study_report
+    from mpisurv.tables.loading import require_file
 
     require_among("STUDY", study, STUDIES)
     if (study == "nhanes") != (data is not None):

@@ -8,8 +8,8 @@ from typer import Option
 from mpisurv.cli.images import with_steps
 from mpisurv.cli.job import Job
 from mpisurv.cli.options import Data, Folder, Force, Seed
-from mpisurv.images import ImageOptions, Preparation
-from mpisurv.schema import TableOptions
+from mpisurv.design.images import ImageOptions, Preparation
+from mpisurv.design.options import TableOptions
 from mpisurv.trace.settings import TraceSettings
 
 
@@ -31,9 +31,9 @@ def trace(
     force: Force = False,
 ) -> int:
     """Fit an accelerated failure time regression on one image for each subject, and map its effects."""
-    from mpisurv.dataset.folds import seeded_folds
-    from mpisurv.dataset.loading import open_data
+    from mpisurv.data.folds import seeded_folds
     from mpisurv.report.trace import trace_report
+    from mpisurv.tables.loading import open_data
     from mpisurv.trace import regression
 
     settings = TraceSettings(penalty, censoring, strength, solver, route, folds, seed, as_published)

@@ -10,11 +10,11 @@ import numpy as np
 from mpisurv.arrays import Bools, Floats, Ints
 from mpisurv.cox.risk_sets import RiskSets
 from mpisurv.cox.routes import Point, Route
+from mpisurv.design.schema import Schema
 from mpisurv.model.curves import HazardCurve
 from mpisurv.numerics.chi_square import ChiSquare
 from mpisurv.numerics.newton import Maximum, maximise
 from mpisurv.parallel.comm import Comm
-from mpisurv.schema import Schema
 
 EXACT_BASELINE = 20_000  # event times; a longer baseline is thinned
 BASELINE_STEP = 1e-3  # of its own height

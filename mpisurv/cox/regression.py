@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from mpisurv import progress
 from mpisurv.arrays import Floats
 from mpisurv.averaging.candidates import require_few_subsets
 from mpisurv.averaging.likelihoods import average_likelihood
@@ -15,17 +14,18 @@ from mpisurv.cox.likelihood import Scaled, baseline, is_imprecise, maximum, prop
 from mpisurv.cox.routes import Route
 from mpisurv.cox.sorted_rows import SortedRows
 from mpisurv.cox.summed import SummedByTime
-from mpisurv.dataset import passes
-from mpisurv.dataset.blocks import Blocks
-from mpisurv.dataset.identifiability import LEAVE_OUT, require_events_at_every_level, require_independent
+from mpisurv.data import passes
+from mpisurv.data.blocks import Blocks
+from mpisurv.data.identifiability import LEAVE_OUT, require_events_at_every_level, require_independent
+from mpisurv.design.schema import Schema
 from mpisurv.errors import InputError, listed, require_among
+from mpisurv.job import progress
 from mpisurv.model.fit import Fit, Remarks
 from mpisurv.model.likelihood_fits import not_converged, warm_start_sample
 from mpisurv.model.model import Model
 from mpisurv.numerics.chi_square import ChiSquare
 from mpisurv.numerics.newton import Maximum, approach
 from mpisurv.numerics.quadratic import first_dependent
-from mpisurv.schema import Schema
 
 TARGET = "the log hazard ratio against a row of zeros"
 SUMS_LIMIT = 500_000  # event times x columns, past which the per-time sums outweigh moving the rows

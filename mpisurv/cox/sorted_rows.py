@@ -10,11 +10,11 @@ from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.censoring.timeline import timeline
 from mpisurv.cox.risk_sets import RiskSets
 from mpisurv.cox.routes import NEVER, Point, gram
-from mpisurv.dataset.blocks import Blocks
+from mpisurv.data.blocks import Blocks
+from mpisurv.design.outcomes import Outcomes
 from mpisurv.kernels.risk_sets import survival_before
 from mpisurv.kernels.tiles import add_weighted_rows, multiply, sum_where
 from mpisurv.numerics.sorting import sort_in_place
-from mpisurv.outcomes import Outcomes
 from mpisurv.parallel.comm import Comm
 from mpisurv.parallel.ranges import Shipment, splitters
 

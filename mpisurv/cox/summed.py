@@ -8,11 +8,11 @@ import numpy as np
 from mpisurv.arrays import Floats, Ints
 from mpisurv.cox.risk_sets import RiskSets
 from mpisurv.cox.routes import NEVER, Point, gram
-from mpisurv.dataset import passes
-from mpisurv.dataset.blocks import Blocks
+from mpisurv.data import passes
+from mpisurv.data.blocks import Blocks
+from mpisurv.design.outcomes import Outcomes
 from mpisurv.kernels.risk_sets import add_to_slots
 from mpisurv.kernels.tiles import add_weighted_rows, sum_where
-from mpisurv.outcomes import Outcomes
 from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.parallel.ranges import union
 

@@ -15,18 +15,19 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
-from mpisurv import progress
 from mpisurv.arrays import Floats
-from mpisurv.dataset.blocks import Blocks
+from mpisurv.data.blocks import Blocks
+from mpisurv.design.options import TableOptions
+from mpisurv.design.schema import Schema
 from mpisurv.errors import InputError, listed
 from mpisurv.estimators import reading, saving
 from mpisurv.estimators.columns import label
 from mpisurv.estimators.frames import Frame
 from mpisurv.estimators.wording import rewording
+from mpisurv.job import progress
 from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.report.figures import to_png
 from mpisurv.report.report import Report
-from mpisurv.schema import Schema, TableOptions
 
 if TYPE_CHECKING:
     from mpisurv.report.figures import Figure  # type: ignore[attr-defined]

@@ -12,8 +12,8 @@ import narwhals as nw
 import numpy as np
 
 from mpisurv.arrays import Array, Bools, Floats, Ints
-from mpisurv.dataset.table import MISSING
 from mpisurv.errors import InputError
+from mpisurv.tables.table import MISSING
 
 FLAGS = ("False", "True")
 NOTHINGS = ("NoneType", "NAType", "NaTType")  # by name, since pandas may not be installed

@@ -10,10 +10,10 @@ import numpy as np
 from scipy.sparse import issparse
 
 from mpisurv.arrays import Floats
+from mpisurv.design.schema import MAX_COLUMNS, find_column, too_many_columns
 from mpisurv.errors import InputError, listed
 from mpisurv.estimators.columns import Column, filled
 from mpisurv.parallel.comm import Comm
-from mpisurv.schema import MAX_COLUMNS, find_column, too_many_columns
 
 IMAGE = "image"
 

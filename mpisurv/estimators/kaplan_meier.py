@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from mpisurv.arrays import Floats, Ints
 from mpisurv.censoring.kaplan_meier import Curve
-from mpisurv.dataset import passes
-from mpisurv.dataset.blocks import Blocks
+from mpisurv.data import passes
+from mpisurv.data.blocks import Blocks
 from mpisurv.errors import InputError, listed
 from mpisurv.estimators import reading
 from mpisurv.estimators.base import Estimator, as_times, as_tuple, warn_of_risk

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from mpisurv.arrays import Floats
-from mpisurv.dataset.encoding import MAX_LEVELS, in_order, meaning, split_events
+from mpisurv.design.options import TableOptions
 from mpisurv.errors import InputError, listed
 from mpisurv.estimators.columns import Column
 from mpisurv.estimators.frames import Frame
 from mpisurv.estimators.terms import label_counts
 from mpisurv.parallel.comm import Comm
-from mpisurv.schema import TableOptions
+from mpisurv.tables.encoding import MAX_LEVELS, in_order, meaning, split_events
 
 FORMS = "y must be a frame with the columns time and event, or a structured array as scikit-survival's."
 

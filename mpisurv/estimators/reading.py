@@ -7,24 +7,25 @@ from typing import cast
 import numpy as np
 
 from mpisurv.arrays import Array, Bools, Floats, Ints
-from mpisurv.cox.sequential import TooEarly
-from mpisurv.dataset.blocks import Blocks, Part, Sample
-from mpisurv.dataset.image_preparation import prepared
-from mpisurv.dataset.image_sources import Image, ImageSource
-from mpisurv.dataset.loading import MAX_BLOCKS
-from mpisurv.dataset.partition import even_split
-from mpisurv.dataset.rows import ArrayRows
-from mpisurv.dataset.strata import with_strata
-from mpisurv.dataset.validation import with_outcomes
+from mpisurv.data.blocks import Blocks, Part, Sample
+from mpisurv.data.partition import even_split
+from mpisurv.data.rows import ArrayRows
+from mpisurv.data.strata import with_strata
+from mpisurv.data.validation import with_outcomes
+from mpisurv.design.images import ImageLayout
+from mpisurv.design.options import TableOptions
+from mpisurv.design.outcomes import Outcomes
+from mpisurv.design.schema import MISSING_LEVEL, Schema, Term
 from mpisurv.errors import InputError, listed
 from mpisurv.estimators import terms
 from mpisurv.estimators.columns import Column
 from mpisurv.estimators.frames import Frame
 from mpisurv.estimators.outcomes import FORMS, event_flags, outcome_roles, remembered
-from mpisurv.images import ImageLayout
-from mpisurv.outcomes import Outcomes
+from mpisurv.images.preparation import prepared
+from mpisurv.images.sources import Image, ImageSource
 from mpisurv.parallel.comm import Comm
-from mpisurv.schema import MISSING_LEVEL, Schema, TableOptions, Term
+from mpisurv.sequential.estimation import TooEarly
+from mpisurv.tables.loading import MAX_BLOCKS
 
 
 @dataclass(frozen=True, kw_only=True)

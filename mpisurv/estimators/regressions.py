@@ -12,7 +12,7 @@ from mpisurv.averaging import pipeline
 from mpisurv.averaging.candidates import MAX_LISTED
 from mpisurv.averaging.methods import Rule, Settings
 from mpisurv.cox.regression import CoxSettings, cox
-from mpisurv.dataset.blocks import Blocks
+from mpisurv.data.blocks import Blocks
 from mpisurv.errors import InputError
 from mpisurv.estimators import reading
 from mpisurv.estimators.base import Names, as_tuple

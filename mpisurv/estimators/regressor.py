@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpisurv.arrays import Floats, Ints
+from mpisurv.design.schema import INTERCEPT
 from mpisurv.errors import InputError
 from mpisurv.estimators import reading
 from mpisurv.estimators.base import Estimator, as_times, showable, warn_of_risk
@@ -25,7 +26,6 @@ from mpisurv.report.fit import fit_report
 from mpisurv.report.numbers import number
 from mpisurv.report.report import Report
 from mpisurv.report.scores import scores_report
-from mpisurv.schema import INTERCEPT
 
 if TYPE_CHECKING:
     from mpisurv.report.figures import Figure  # type: ignore[attr-defined]

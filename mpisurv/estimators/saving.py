@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from mpisurv.errors import InputError
+from mpisurv.job.output import HDF5_SUFFIXES, Output, refuse_other_results
 from mpisurv.model.file import FILE_NAME, load_model, model_bytes
-from mpisurv.output import HDF5_SUFFIXES, Output, refuse_other_results
 from mpisurv.report.report import Report
 
 OTHER_FILES = (".pkl", ".pickle", ".joblib", ".json", ".csv", ".html")

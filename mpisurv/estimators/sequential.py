@@ -7,18 +7,18 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from mpisurv import progress
 from mpisurv.arrays import Bools
-from mpisurv.cox.sequential import Sequential, TooEarly, sequential
-from mpisurv.cox.stopping import Rule
 from mpisurv.errors import InputError
 from mpisurv.estimators.base import FitWarning, Names, as_tuple
 from mpisurv.estimators.frames import Frame
 from mpisurv.estimators.regressor import Regressor
 from mpisurv.estimators.wording import reworded, reworded_fit
+from mpisurv.job import progress
 from mpisurv.parallel.comm import Comm
 from mpisurv.report.report import Report
 from mpisurv.report.sequential import sequential_report
+from mpisurv.sequential.estimation import Sequential, TooEarly, sequential
+from mpisurv.sequential.stopping import Rule
 
 PATIENCE = 20  # subjects for each column of X, after which having no estimate deserves a warning
 

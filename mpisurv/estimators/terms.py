@@ -8,15 +8,16 @@ from dataclasses import replace
 import numpy as np
 
 from mpisurv.arrays import Floats, Ints
-from mpisurv.cox.sequential import TooEarly
-from mpisurv.dataset.blocks import Blocks
-from mpisurv.dataset.encoding import ALMOST_A_NUMBER, MAX_LEVELS, SPREADSHEET_ERROR, coding_of, doubt_about, meaning
-from mpisurv.dataset.strata import JOINER, require_few_strata
+from mpisurv.data.blocks import Blocks
+from mpisurv.data.strata import JOINER, require_few_strata
+from mpisurv.design.options import TableOptions
+from mpisurv.design.schema import MAX_COLUMNS, MISSING_LEVEL, Schema, Term, too_many_columns
 from mpisurv.errors import InputError, listed
 from mpisurv.estimators.columns import FLAGS, Column, as_number
 from mpisurv.estimators.frames import IMAGE, Frame
 from mpisurv.parallel.comm import Comm
-from mpisurv.schema import MAX_COLUMNS, MISSING_LEVEL, Schema, TableOptions, Term, too_many_columns
+from mpisurv.sequential.estimation import TooEarly
+from mpisurv.tables.encoding import ALMOST_A_NUMBER, MAX_LEVELS, SPREADSHEET_ERROR, coding_of, doubt_about, meaning
 
 
 def covariate_roles(x: Frame, options: TableOptions, images: bool) -> TableOptions:

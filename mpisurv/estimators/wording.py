@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from mpisurv.dataset.blocks import Sample
+from mpisurv.data.blocks import Sample
 from mpisurv.errors import InputError
 from mpisurv.model.fit import Fit
 

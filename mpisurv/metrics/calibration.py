@@ -7,7 +7,7 @@ import numpy as np
 from mpisurv.arrays import Floats
 from mpisurv.censoring.kaplan_meier import kaplan_meier, without_thin_events
 from mpisurv.censoring.timeline import timeline
-from mpisurv.outcomes import Outcomes
+from mpisurv.design.outcomes import Outcomes
 from mpisurv.parallel.comm import Comm
 
 MOST_GROUPS, EVENTS_PER_GROUP = 10, 15

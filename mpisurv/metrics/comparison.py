@@ -7,12 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from mpisurv import progress
 from mpisurv.arrays import Floats
-from mpisurv.checkpoint import NO_CHECKPOINT, Checkpoint, Codec
-from mpisurv.dataset.blocks import Blocks, Sample
-from mpisurv.dataset.folds import Folds
+from mpisurv.data.blocks import Blocks, Sample
+from mpisurv.data.folds import Folds
 from mpisurv.errors import InputError
+from mpisurv.job import progress
+from mpisurv.job.checkpoint import NO_CHECKPOINT, Checkpoint, Codec
 from mpisurv.metrics.calibration import CalibrationGroup, calibration
 from mpisurv.metrics.estimate import Estimate, Influenced
 from mpisurv.metrics.scores import Judge, require_follow_up

@@ -3,8 +3,8 @@
 import numpy as np
 
 from mpisurv.censoring.timeline import timeline
+from mpisurv.design.outcomes import Outcomes
 from mpisurv.metrics.estimate import Influenced
-from mpisurv.outcomes import Outcomes
 from mpisurv.parallel.comm import Comm
 
 

@@ -13,10 +13,10 @@ import numpy as np
 from mpisurv.arrays import Bools, Floats, Ints
 from mpisurv.censoring.kaplan_meier import without_thin_events
 from mpisurv.censoring.timeline import timeline
+from mpisurv.design.outcomes import Outcomes
 from mpisurv.errors import InputError
 from mpisurv.metrics.estimate import Influenced
 from mpisurv.metrics.pairs import later_groups, later_rows
-from mpisurv.outcomes import Outcomes
 from mpisurv.parallel.comm import Comm
 
 

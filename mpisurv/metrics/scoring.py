@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpisurv import progress
 from mpisurv.arrays import Floats
-from mpisurv.dataset.blocks import Blocks, Sample
+from mpisurv.data.blocks import Blocks, Sample
 from mpisurv.errors import InputError, counted
+from mpisurv.job import progress
 from mpisurv.metrics.calibration import CalibrationGroup, calibration
 from mpisurv.metrics.estimate import Estimate, Influenced
 from mpisurv.metrics.scores import Judge, require_follow_up

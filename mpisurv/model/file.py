@@ -7,12 +7,13 @@ from typing import Any
 import h5py
 import numpy as np
 
-from mpisurv import __version__, provenance
-from mpisurv.dataset.hdf5 import open_file, reading
+from mpisurv import __version__
+from mpisurv.data.hdf5 import open_file, reading
+from mpisurv.design.schema import Schema
 from mpisurv.errors import InputError
+from mpisurv.job import provenance
 from mpisurv.model.curves import HazardCurve, ParametricCurve, ResidualCurve
 from mpisurv.model.model import Model
-from mpisurv.schema import Schema
 
 FILE_NAME = "model.h5"
 FORMAT_VERSION = 1

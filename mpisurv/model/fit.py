@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mpisurv.arrays import Floats, Ints
-from mpisurv.dataset.blocks import Sample
+from mpisurv.data.blocks import Sample
 from mpisurv.model.model import Model
 from mpisurv.numerics.chi_square import ChiSquare
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpisurv import progress
 from mpisurv.arrays import Floats, Ints
 from mpisurv.censoring.kaplan_meier import Curve, kaplan_meier
 from mpisurv.censoring.log_rank import LogRank, log_rank
 from mpisurv.censoring.timeline import timeline
-from mpisurv.dataset import passes
-from mpisurv.dataset.blocks import Blocks, Sample
+from mpisurv.data import passes
+from mpisurv.data.blocks import Blocks, Sample
+from mpisurv.design.outcomes import Outcomes
 from mpisurv.errors import InputError
-from mpisurv.outcomes import Outcomes
+from mpisurv.job import progress
 
 
 @dataclass(frozen=True)

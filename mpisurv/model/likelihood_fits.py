@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
-from mpisurv.dataset.blocks import Blocks
+from mpisurv.data.blocks import Blocks
 from mpisurv.errors import counted, listed
 from mpisurv.model.fit import Remarks
 from mpisurv.numerics.newton import Maximum

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpisurv.arrays import Floats, Ints
-from mpisurv.dataset import passes
-from mpisurv.dataset.blocks import Blocks
+from mpisurv.data import passes
+from mpisurv.data.blocks import Blocks
+from mpisurv.design.schema import INTERCEPT, Schema, Term
 from mpisurv.errors import InputError, listed
 from mpisurv.model.curves import Curve
-from mpisurv.schema import INTERCEPT, Schema, Term
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from mpisurv import progress
 from mpisurv.arrays import Array
-from mpisurv.dataset.blocks import Blocks
+from mpisurv.data.blocks import Blocks
+from mpisurv.job import progress
 from mpisurv.model.model import Model
 
 BATCH_CELLS = 500_000

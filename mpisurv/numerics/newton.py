@@ -7,8 +7,8 @@ from typing import Generic, Protocol, TypeVar
 import numpy as np
 from scipy.linalg import lapack
 
-from mpisurv import progress
 from mpisurv.arrays import Bools, Floats
+from mpisurv.job import progress
 from mpisurv.numerics.quadratic import first_dependent
 from mpisurv.parallel.comm import Comm
 

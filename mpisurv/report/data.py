@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from mpisurv.arrays import Floats
-from mpisurv.dataset.description import Description
-from mpisurv.dataset.hdf5 import Header
+from mpisurv.data.description import Description
+from mpisurv.data.hdf5 import Header
+from mpisurv.design.schema import Schema
 from mpisurv.errors import counted
 from mpisurv.report.formats import sample_keys
 from mpisurv.report.layout import NOTHING, Block, left_out_rows, line, lines, opening, paragraph, table
 from mpisurv.report.numbers import number
 from mpisurv.report.report import Report
-from mpisurv.schema import Schema
 
 
 def conversion_report(target: Path, files: Mapping[str, Header], by_site: bool) -> Report:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
+from mpisurv.design.schema import INTERCEPT
 from mpisurv.model.curves import HazardCurve
 from mpisurv.model.file import save_model
 from mpisurv.model.fit import Z95, Average, Fit
@@ -32,7 +33,6 @@ from mpisurv.report.layout import (
 )
 from mpisurv.report.numbers import chi_square, number, p_value, ratio
 from mpisurv.report.report import Files, Report
-from mpisurv.schema import INTERCEPT
 
 MOST_WEIGHTS = 15
 READINGS = {

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from mpisurv.arrays import Array
-from mpisurv.dataset.blocks import Sample
+from mpisurv.data.blocks import Sample
 
 Columns = Mapping[str, Array | Sequence[Any]]
 # Where a formula could start. Some spreadsheets also end a cell at ; or a tab. A negative number is safe.

@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from mpisurv.dataset.blocks import Sample
+from mpisurv.data.blocks import Sample
 from mpisurv.errors import counted
 
 WIDTH = 100

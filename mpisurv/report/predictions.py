@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from mpisurv.dataset.blocks import Sample
+from mpisurv.data.blocks import Sample
 from mpisurv.errors import counted
 from mpisurv.model.model import Model
 from mpisurv.report.layout import left_out_rows, line, lines, paragraph, warning_list

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mpisurv import provenance
+from mpisurv.job import provenance
 from mpisurv.report.figures import Figures, alt_text, to_png
 from mpisurv.report.formats import to_json
 from mpisurv.report.layout import Block, picture, sections, signpost

@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from mpisurv.cox.sequential import Sequential
 from mpisurv.report.figures import AMBER, RED, Drawing, Figures, figure, log_scale
 from mpisurv.report.fit import fit_report
 from mpisurv.report.formats import Columns, write_csv
 from mpisurv.report.layout import NOTHING, paragraph, sections, signpost, table
 from mpisurv.report.numbers import number
 from mpisurv.report.report import Files, Report
+from mpisurv.sequential.estimation import Sequential
 
 
 def sequential_report(result: Sequential) -> Report:

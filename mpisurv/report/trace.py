@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from mpisurv.arrays import Floats
-from mpisurv.dataset.image_preparation import matrix_affine
-from mpisurv.images import ImageLayout
+from mpisurv.design.images import ImageLayout
+from mpisurv.images.preparation import matrix_affine
 from mpisurv.report.figures import RED, Drawing, Figures, figure, log_scale
 from mpisurv.report.fit import fit_report
 from mpisurv.report.formats import write_csv

@@ -10,10 +10,10 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from mpisurv.arrays import Floats
+from mpisurv.design.images import ImageLayout
+from mpisurv.design.outcomes import Outcomes
+from mpisurv.design.schema import INTERCEPT, Schema, Term
 from mpisurv.errors import InputError, require_among
-from mpisurv.images import ImageLayout
-from mpisurv.outcomes import Outcomes
-from mpisurv.schema import INTERCEPT, Schema, Term
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from mpisurv.dataset.blocks import Blocks
+from mpisurv.data.blocks import Blocks
 from mpisurv.studies import designs
 from mpisurv.studies.charts import draw_lines
 from mpisurv.studies.fitting import fit_line

@@ -7,12 +7,13 @@ from pathlib import Path
 from mpisurv.arrays import Floats
 from mpisurv.averaging.methods import Settings
 from mpisurv.averaging.pipeline import solve
-from mpisurv.dataset.blocks import Blocks
-from mpisurv.dataset.loading import open_data
+from mpisurv.data.blocks import Blocks
+from mpisurv.design.options import TableOptions
+from mpisurv.design.outcomes import Outcomes
+from mpisurv.design.schema import Schema
 from mpisurv.model.fit import Remarks
-from mpisurv.outcomes import Outcomes
 from mpisurv.parallel.comm import SERIAL, Comm
-from mpisurv.schema import Schema, TableOptions
+from mpisurv.tables.loading import open_data
 
 
 @dataclass(frozen=True)

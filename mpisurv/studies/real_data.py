@@ -9,11 +9,11 @@ import numpy as np
 from mpisurv.averaging.methods import Settings
 from mpisurv.averaging.pipeline import averaged_model
 from mpisurv.censoring.ipcw import ipc_weights
-from mpisurv.dataset.blocks import Blocks
+from mpisurv.data.blocks import Blocks
+from mpisurv.design.options import TableOptions
 from mpisurv.errors import InputError
 from mpisurv.metrics.scores import Judge
 from mpisurv.parallel.comm import SERIAL
-from mpisurv.schema import TableOptions
 from mpisurv.studies import distributed, scalable
 from mpisurv.studies.charts import draw_boxes
 from mpisurv.studies.fitting import fit_line, read_whole

@@ -10,7 +10,7 @@ from mpisurv.averaging.candidates import MAX_SUBSET_TERMS
 from mpisurv.averaging.components import raw_components
 from mpisurv.averaging.methods import Settings
 from mpisurv.averaging.pipeline import solve
-from mpisurv.dataset.blocks import Blocks
+from mpisurv.data.blocks import Blocks
 from mpisurv.model.fit import Remarks
 from mpisurv.studies import designs
 from mpisurv.studies.charts import draw_boxes, draw_lines

@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from mpisurv.cox.stopping import Rule, estimate_at, looks_at
-from mpisurv.cox.subjects import Subjects
-from mpisurv.dataset.blocks import Blocks
+from mpisurv.data.blocks import Blocks
+from mpisurv.sequential.stopping import Rule, estimate_at, looks_at
+from mpisurv.sequential.subjects import Subjects
 from mpisurv.studies.charts import draw_lines
 from mpisurv.studies.designs import AdaptiveDesign
 from mpisurv.studies.study import Findings, Plan, Record, Table, summarised

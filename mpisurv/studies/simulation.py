@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mpisurv import progress
 from mpisurv.arrays import Array
+from mpisurv.job import progress
 from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.studies.designs import Design, schema_of
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from mpisurv import progress
-from mpisurv.checkpoint import NO_CHECKPOINT, Checkpoint, Codec
+from mpisurv.job import progress
+from mpisurv.job.checkpoint import NO_CHECKPOINT, Checkpoint, Codec
 from mpisurv.parallel.comm import Comm
 from mpisurv.report import layout
 from mpisurv.report.figures import Figures

@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from mpisurv.dataset.blocks import Blocks
+from mpisurv.data.blocks import Blocks
 from mpisurv.studies import designs
 from mpisurv.studies.charts import draw_lines
 from mpisurv.studies.study import Findings, Plan, Record, Table, summarised, widened

@@ -8,9 +8,9 @@ from mpisurv.arrays import Bools, Floats
 from mpisurv.averaging.buckley_james import buckley_james
 from mpisurv.censoring.imputation import residual_law
 from mpisurv.censoring.ipcw import ipc_weights
-from mpisurv.dataset import passes
-from mpisurv.dataset.blocks import Blocks
-from mpisurv.dataset.identifiability import require_estimable, require_varied_times
+from mpisurv.data import passes
+from mpisurv.data.blocks import Blocks
+from mpisurv.data.identifiability import require_estimable, require_varied_times
 from mpisurv.kernels.shrinkage import dual_norm
 from mpisurv.numerics.moments import Moments
 from mpisurv.numerics.quadratic import Scaling

@@ -4,16 +4,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mpisurv import progress
 from mpisurv.arrays import Floats
 from mpisurv.averaging.calibration import residual_curve
 from mpisurv.censoring.kaplan_meier import sketch
-from mpisurv.checkpoint import NO_CHECKPOINT, Checkpoint
-from mpisurv.dataset import passes
-from mpisurv.dataset.blocks import Blocks
-from mpisurv.dataset.folds import Folds, seeded_folds
-from mpisurv.dataset.validation import require_positive_times
+from mpisurv.data import passes
+from mpisurv.data.blocks import Blocks
+from mpisurv.data.folds import Folds, seeded_folds
+from mpisurv.data.validation import require_positive_times
 from mpisurv.errors import InputError
+from mpisurv.job import progress
+from mpisurv.job.checkpoint import NO_CHECKPOINT, Checkpoint
 from mpisurv.model.fit import Fit, Remarks
 from mpisurv.model.model import Model
 from mpisurv.parallel.comm import SERIAL, Comm

@@ -7,12 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from mpisurv import progress
 from mpisurv.arrays import Bools, Floats
-from mpisurv.checkpoint import Checkpoint, Codec
-from mpisurv.dataset.blocks import Blocks
-from mpisurv.dataset.folds import Folds
+from mpisurv.data.blocks import Blocks
+from mpisurv.data.folds import Folds
 from mpisurv.errors import InputError
+from mpisurv.job import progress
+from mpisurv.job.checkpoint import Checkpoint, Codec
 from mpisurv.metrics.estimate import Estimate, Influenced
 from mpisurv.metrics.gehan import gehan_loss
 from mpisurv.metrics.scores import Judge

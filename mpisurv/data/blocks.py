@@ -1,0 +1,171 @@
+"""A rank's rows: outcomes in memory, and covariates as tiles that can be read again and again."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, compress, pairwise
+from typing import Self
+
+import numpy as np
+
+from mpisurv.arrays import Array, Bools, Floats, Ints
+from mpisurv.data.partition import even_split
+from mpisurv.data.rows import ArrayRows, ChosenRows, Rows
+from mpisurv.design.images import ImageLayout
+from mpisurv.design.outcomes import Outcomes
+from mpisurv.design.schema import Schema, Term
+from mpisurv.errors import bad_rows
+from mpisurv.job import progress
+from mpisurv.parallel.comm import SERIAL, Comm
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one rank holds of one block."""
+
+    block: int
+    rows: Rows
+    site: str | None = None  # the file, when there are several
+
+    @property
+    def name(self) -> str:
+        return f"site {self.site}" if self.site else f"block {self.block + 1}"
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The data as a whole. The same on every rank."""
+
+    rows: int
+    events: int
+    ranks: int
+    blocks: int
+    sites: bool = False  # whether the blocks are files
+    left_out: dict[str, int] = field(default_factory=dict)  # rows of the table, by reason
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """One rank's share of the data. Per-row arrays run through its parts in order."""
+
+    comm: Comm
+    schema: Schema
+    sample: Sample
+    parts: Sequence[Part]
+    outcomes: Outcomes
+    strata: Ints | None = None  # each row's position in the schema's strata
+
+    @classmethod
+    def from_arrays(
+        cls,
+        x: Floats,
+        outcomes: Outcomes,
+        comm: Comm = SERIAL,
+        schema: Schema | None = None,
+        images: Floats | None = None,
+    ) -> Self:
+        """Each rank's rows as one block. Collective."""
+        schema = schema or Schema(tuple(Term(f"x{j + 1}") for j in range(x.shape[1])))
+        schema = schema if images is None else replace(schema, image=ImageLayout(images.shape[1:]))
+        rows, events = comm.count(len(x)), comm.count(outcomes.event.sum())
+        part = Part(comm.rank, ArrayRows(x, first=int(comm.before(len(x), "sum")) + 1, pictures=images))
+        return cls(comm, schema, Sample(rows, events, comm.size, comm.size), [part], outcomes)
+
+    @classmethod
+    def in_blocks(cls, x: Floats, outcomes: Outcomes, count: int, schema: Schema | None = None) -> Self:
+        """Rows on one process, cut into `count` blocks."""
+        whole = cls.from_arrays(x, outcomes, schema=schema)
+        edges = list(accumulate(even_split(len(x), count), initial=0))
+        parts = [
+            Part(block, ArrayRows(x[start:stop], start + 1)) for block, (start, stop) in enumerate(pairwise(edges))
+        ]
+        return replace(whole, parts=parts, sample=replace(whole.sample, blocks=count))
+
+    def __len__(self) -> int:
+        return len(self.outcomes)
+
+    def spans(self) -> Iterator[tuple[Part, slice]]:
+        """Each part, and where it lies in the per-row arrays."""
+        start = 0
+        for part in self.parts:
+            yield part, slice(start, start + len(part.rows))
+            start += len(part.rows)
+
+    def tiles(self, only: Part | None = None) -> Iterator[tuple[slice, Floats]]:
+        """One pass over x: each tile, and where it lies in the per-row arrays."""
+        for part, span in self.spans():
+            if only is None or part is only:
+                start = span.start
+                for tile in part.rows.tiles():
+                    yield slice(start, start + len(tile)), tile
+                    start += len(tile)
+                    progress.advance(start, len(self))
+
+    def matrix(self) -> Floats:
+        """All of this rank's x at once."""
+        x = np.empty((len(self), len(self.schema.columns)))
+        for rows, tile in self.tiles():
+            x[rows] = tile
+        return x
+
+    def select(self, chosen: Bools) -> Self:
+        """The chosen rows alone, each in the block and on the rank where it was. Collective."""
+        parts = [replace(part, rows=ChosenRows(part.rows, chosen[span])) for part, span in self.spans()]
+        outcomes = self.outcomes[chosen]
+        sample = replace(self.sample, rows=self.comm.count(len(outcomes)), events=self.comm.count(outcomes.event.sum()))
+        selected = replace(self, sample=sample, parts=parts, outcomes=outcomes)
+        if self.strata is None or self.schema.strata is None:
+            return selected
+        present = self.comm.sum(np.bincount(self.strata[chosen], minlength=len(self.schema.strata))) > 0
+        schema = replace(self.schema, strata=tuple(compress(self.schema.strata, present)))
+        return replace(selected, schema=schema, strata=(np.cumsum(present) - 1)[self.strata[chosen]])
+
+    def gathered(self) -> "Blocks":
+        """All ranks' covariates and outcomes, on each, as the data of one process. Collective."""
+        comm, mine = self.comm, self.outcomes
+        entry, strata = (None if column is None else comm.concatenate(column) for column in (mine.entry, self.strata))
+        outcomes = Outcomes(comm.concatenate(mine.time), comm.concatenate(mine.event), entry)
+        return replace(Blocks.from_arrays(comm.concatenate(self.matrix()), outcomes, schema=self.schema), strata=strata)
+
+    def every(self, stride: int) -> Bools:
+        """An evenly spaced sample. No pattern in the file can starve it of events. Collective."""
+        chosen = np.zeros(len(self), bool)
+        for kind in (self.outcomes.event, ~self.outcomes.event):
+            rows = np.flatnonzero(kind)
+            chosen[rows[-int(self.comm.before(len(rows), "sum")) % stride :: stride]] = True
+        return chosen
+
+    def longest_time(self) -> float:
+        """Collective."""
+        return self.comm.extent(self.outcomes.time)[1]
+
+    def team(self) -> AbstractContextManager[Comm]:
+        """The ranks that share this rank's block: itself alone if it holds whole blocks. Collective."""
+        return self.comm.team(self.parts[0].block if self.parts else self.sample.blocks)
+
+    def ids(self) -> Array | None:
+        """Of this rank's rows, if every row has one. Collective."""
+        ids = [part.rows.ids() for part in self.parts]
+        if self.comm.any(any(some is None for some in ids)):
+            return None
+        return np.concatenate([np.empty(0, object), *(some for some in ids if some is not None)])
+
+    def row_name(self, local_row: int) -> str:
+        part, span = next((part, span) for part, span in self.spans() if local_row < span.stop)
+        number = part.rows.numbers()[local_row - span.start]
+        return f"row {number} ({part.site})" if part.site else f"row {number}"
+
+    def find(self, marked: Bools) -> tuple[int, str]:
+        """How many rows are marked on all ranks, and the name of the first. Collective."""
+        count = self.comm.count(np.count_nonzero(marked))
+        if not count:
+            return 0, ""
+        names = self.comm.collect(self.row_name(int(np.argmax(marked))) if marked.any() else None)
+        return count, next(name for name in names if name)
+
+    def refuse(self, bad: Bools, column: str, problem: str, remedy: str) -> None:
+        """Raise, on every rank, if any row is bad. Collective."""
+        count, first = self.find(bad)
+        if count:
+            raise bad_rows(column, problem, count, first, remedy)

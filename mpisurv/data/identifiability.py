@@ -1,0 +1,61 @@
+"""Refusing, by name, the columns whose coefficients the data cannot tell."""
+
+import numpy as np
+
+from mpisurv.design.schema import Schema
+from mpisurv.errors import InputError, counted, listed
+from mpisurv.numerics.moments import Moments
+from mpisurv.numerics.quadratic import first_dependent
+
+CONSTANT = 1e-14  # a spread under this share of the mean is rounding
+LEAVE_OUT = "Leave it out with --exclude."
+
+
+def require_events(events: int, schema: Schema, where: str = "the data", remedy: str = "") -> None:
+    if events <= (size := len(schema.columns) + 1):
+        remedy = remedy or ("Use fewer covariates." if events else "Check --event and --event-value.")
+        raise InputError(
+            f"There are too few events in {where}: {events:,}, for {counted(size, 'coefficient')}. {remedy}"
+        )
+
+
+def require_events_at_every_level(events: Moments, schema: Schema) -> None:
+    """A level with no events has an unbounded coefficient, though an iteration may seem to converge."""
+    for term, span in zip(schema.terms, schema.spans, strict=True):
+        if term.levels is None:
+            continue
+        shares = np.append(1 - events.mean[span].sum(), events.mean[span])
+        if empty := [level for level, share in zip(term.levels, shares, strict=True) if share < 1e-13]:
+            raise InputError(
+                f"Column {term.name!r} has no events at level {listed(empty)}, so its effect cannot be estimated. "
+                "Merge it with another level, leave its rows out with --where, or --exclude the column."
+            )
+
+
+def require_independent(moments: Moments, schema: Schema, among: str = "", remedy: str = LEAVE_OUT) -> None:
+    """No column may be constant, or a combination of the others, in the rows behind these moments."""
+    for term in schema.terms:
+        if not term.columns:
+            raise InputError(f"Column {term.name!r} is constant: it is always {listed(term.levels or ())}. {remedy}")
+    columns = schema.columns
+    for column in np.flatnonzero(moments.spread[:-1] <= CONSTANT * np.abs(moments.mean[:-1]))[:1]:
+        raise InputError(f"Column {columns[column]!r} is constant{among}. {remedy}")
+    if dependent := first_dependent(moments.scatter[:-1, :-1]):
+        column, others = dependent
+        raise InputError(
+            f"Column {columns[column]!r} is collinear with {listed(columns[at] for at in others)}{among}. {remedy}"
+        )
+
+
+def require_varied_times(moments: Moments) -> None:
+    if moments.spread[-1] <= CONSTANT * max(abs(moments.mean[-1]), 1):
+        raise InputError("Every row has the same time, so there is nothing to fit. Check --time.")
+
+
+def require_estimable(events: Moments, schema: Schema, everyone: Moments | None = None) -> None:
+    """All that a regression on the log times needs of the event rows."""
+    require_events(events.rows, schema)
+    require_events_at_every_level(events, schema)
+    if everyone:
+        require_independent(everyone, schema)
+    require_independent(events, schema, " among the rows with an event")

@@ -1,0 +1,1 @@
+"""The way in for images: finding them by identifier, and preparing them."""

@@ -1,0 +1,1 @@
+"""What surrounds any long run: its output, checkpoints, progress and provenance."""

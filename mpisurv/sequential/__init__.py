@@ -1,0 +1,1 @@
+"""Cox regression that stops once the coefficients that matter are precise."""
