@@ -3,7 +3,7 @@
 from functools import partial
 
 from mpisurv.aft.regression import NAMES, AftSettings, aft
-from mpisurv.averaging.methods import CANDIDATES, CRITERIA, METHODS, Settings
+from mpisurv.averaging.methods import CANDIDATES, CRITERIA, RECIPES, Settings
 from mpisurv.averaging.pipeline import averaged_model
 from mpisurv.cox.regression import CoxSettings, cox
 from mpisurv.data.blocks import Blocks
@@ -18,14 +18,14 @@ LIKELIHOODS = {"cox": ("efron", "breslow"), "aft": tuple(NAMES)}  # and the vari
 def fitter(name: str) -> Fitter:
     """Such as bj, rclma:saic, cox:breslow or aft:lognormal:average."""
     method, *words = name.split(":")
-    require_among("Each of --methods", method, (*METHODS, *LIKELIHOODS, "trace"))
+    require_among("Each of --methods", method, (*RECIPES, *LIKELIHOODS, "trace"))
     if method == "trace":
         for word in words:
             require_among("An option of trace", word, ("lasso", "ipcw"))
         return partial(
             _trace, penalty="lasso" if "lasso" in words else "nuclear", censoring="ipcw" if "ipcw" in words else None
         )
-    if method in METHODS:
+    if method in RECIPES:
         return partial(averaged_model, settings=Settings.from_name(name))
     variants = LIKELIHOODS[method]
     variant = next((word for word in words if word in variants), variants[0])

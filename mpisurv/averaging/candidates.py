@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from mpisurv.arrays import Bools, Floats, Ints
-from mpisurv.averaging.methods import SCORED_CRITERIA, Rule, Settings
+from mpisurv.averaging.methods import SCORED_CRITERIA, CandidateRule, Settings
 from mpisurv.design.schema import INTERCEPT, Schema, find_column
 from mpisurv.errors import InputError
 from mpisurv.kernels.subsets import solve_subsets
@@ -90,7 +90,7 @@ def require_few_subsets(schema: Schema, settings: Settings | None) -> None:
         )
 
 
-def choose_candidates(rule: Rule, loss: Quadratic, schema: Schema, comm: Comm) -> Candidates:
+def choose_candidates(rule: CandidateRule, loss: Quadratic, schema: Schema, comm: Comm) -> Candidates:
     """Collective."""
     if isinstance(rule, tuple):
         return listed_models(rule, schema.names, loss.terms)

@@ -8,11 +8,11 @@ from typing import Any
 from mpisurv.errors import InputError, listed, require_among
 
 PUBLISHED_ROUNDS = 6
-Rule = str | tuple[tuple[str, ...], ...]  # for candidates: a name, or each model's terms
+CandidateRule = str | tuple[tuple[str, ...], ...]  # for candidates: a name, or each model's terms
 
 
 @dataclass(frozen=True)
-class Method:
+class Recipe:
     title: str
     censoring: str
     fits: str
@@ -24,16 +24,16 @@ class Method:
         return self.fits != "pooled"
 
 
-METHODS = {
-    "bj": Method("Buckley-James", "buckley-james", "pooled", "forward", "mallows"),
-    "full": Method("IPCW on the pooled data", "ipcw", "pooled", "nested", "event-mallows"),
-    "os": Method("IPCW, one-shot", "ipcw", "one-shot", "nested", "event-mallows"),
-    "gei1": Method("IPCW, gradient-enhanced from block 1", "ipcw", "gei1", "nested", "event-mallows"),
-    "gei2": Method("IPCW, gradient-enhanced from one-shot", "ipcw", "gei2", "nested", "event-mallows"),
-    "rc-smma": Method("RC-SMMA, scalable Mallows averaging", "synthetic", "pooled", "svd", "mallows"),
-    "rc-sjma": Method("RC-SJMA, scalable jackknife averaging", "synthetic", "pooled", "svd", "jackknife"),
-    "rclma": Method("RCLMA, synthetic responses", "synthetic", "pooled", "subsets", "mallows"),
-    "wlsma": Method("WLSMA, IPCW", "ipcw", "pooled", "subsets", "mallows"),
+RECIPES = {
+    "bj": Recipe("Buckley-James", "buckley-james", "pooled", "forward", "mallows"),
+    "full": Recipe("IPCW on the pooled data", "ipcw", "pooled", "nested", "event-mallows"),
+    "os": Recipe("IPCW, one-shot", "ipcw", "one-shot", "nested", "event-mallows"),
+    "gei1": Recipe("IPCW, gradient-enhanced from block 1", "ipcw", "gei1", "nested", "event-mallows"),
+    "gei2": Recipe("IPCW, gradient-enhanced from one-shot", "ipcw", "gei2", "nested", "event-mallows"),
+    "rc-smma": Recipe("RC-SMMA, scalable Mallows averaging", "synthetic", "pooled", "svd", "mallows"),
+    "rc-sjma": Recipe("RC-SJMA, scalable jackknife averaging", "synthetic", "pooled", "svd", "jackknife"),
+    "rclma": Recipe("RCLMA, synthetic responses", "synthetic", "pooled", "subsets", "mallows"),
+    "wlsma": Recipe("WLSMA, IPCW", "ipcw", "pooled", "subsets", "mallows"),
 }
 CANDIDATES = ("nested", "forward", "subsets", "svd")
 SCORED_CRITERIA = ("saic", "sbic", "aic", "bic", "equal")  # these need no quadratic program
@@ -46,7 +46,7 @@ class Settings:
     """A method and its options. A combination that has no meaning is refused on construction."""
 
     method: str = "bj"
-    candidates: Rule | None = None
+    candidates: CandidateRule | None = None
     criterion: str | None = None
     phi: float = 2.0
     rounds: int | None = None
@@ -55,7 +55,7 @@ class Settings:
     as_published: bool = False
 
     def __post_init__(self) -> None:
-        require_among("--method", self.method, tuple(METHODS))
+        require_among("--method", self.method, tuple(RECIPES))
         parts = self.parts
         if isinstance(self.candidates, str):
             require_among("--candidates", self.candidates, CANDIDATES)
@@ -109,8 +109,8 @@ class Settings:
         return self
 
     @property
-    def parts(self) -> Method:
-        method = METHODS[self.method]
+    def parts(self) -> Recipe:
+        method = RECIPES[self.method]
         rule = "listed" if isinstance(self.candidates, tuple) else self.candidates
         return replace(method, candidates=rule or method.candidates, criterion=self.criterion or method.criterion)
 

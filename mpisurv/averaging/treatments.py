@@ -27,7 +27,7 @@ SHORT_FOLLOW_UP = 0.05  # survival left at the end, above which the user is told
 
 
 @dataclass(frozen=True)
-class Block:
+class WholeBlock:
     """A whole block, held by the first of the ranks that share it."""
 
     name: str
@@ -46,7 +46,7 @@ class Problem:
     weight: Floats
     scaling: Scaling
     loss: Quadratic  # over all rows
-    local_blocks: tuple[Block, ...] = ()  # under IPCW; a pooled method has one, on rank 0
+    local_blocks: tuple[WholeBlock, ...] = ()  # under IPCW; a pooled method has one, on rank 0
     imputation: BuckleyJames | None = None
 
 
@@ -101,7 +101,7 @@ def weighted(blocks: Blocks, settings: Settings, remarks: Remarks) -> Problem:
         if settings.parts.per_block:
             local_blocks = _whole_blocks(blocks, weighted_parts, event_parts)
         else:
-            local_blocks = (Block("the data", 1.0, moments, events),) if blocks.comm.is_root else ()
+            local_blocks = (WholeBlock("the data", 1.0, moments, events),) if blocks.comm.is_root else ()
     scaling = Scaling.of(moments, _terms(blocks))
     loss = scaling.least_squares(moments)
 
@@ -191,10 +191,10 @@ def _ipc_weights(blocks: Blocks, settings: Settings) -> tuple[Outcomes, Floats]:
         return outcomes, weight
 
 
-def _whole_blocks(blocks: Blocks, weighted_parts: list[Moments], event_parts: list[Moments]) -> tuple[Block, ...]:
+def _whole_blocks(blocks: Blocks, weighted_parts: list[Moments], event_parts: list[Moments]) -> tuple[WholeBlock, ...]:
     with blocks.team() as team:
         whole = tuple(
-            Block(
+            WholeBlock(
                 part.name,
                 float(team.sum(len(part.rows))) / blocks.sample.rows,
                 moments.across(team),

@@ -19,7 +19,7 @@ ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
-class Curve:
+class KaplanMeierCurve:
     """A step function, from each time to the next. Counts are since the time before."""
 
     time: Floats
@@ -45,7 +45,7 @@ class Curve:
         return float(self.time[np.argmax(reached)] + end) / 2
 
 
-def kaplan_meier(times: Timeline, level: float = 0.95, exact_at: Sequence[float] = ()) -> Curve:
+def kaplan_meier(times: Timeline, level: float = 0.95, exact_at: Sequence[float] = ()) -> KaplanMeierCurve:
     """The curve, on every rank. Collective.
 
     A very long one keeps the times at which it or its band has moved by THINNED_STEP, and those
@@ -69,7 +69,7 @@ def kaplan_meier(times: Timeline, level: float = 0.95, exact_at: Sequence[float]
     def since_last(counts: Ints) -> Ints:
         return np.diff(kept(times.sum_through(counts)), prepend=0).astype(np.int64)
 
-    return Curve(
+    return KaplanMeierCurve(
         kept(times.time),
         kept(at_risk).astype(np.int64),
         since_last(events),

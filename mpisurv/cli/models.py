@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from mpisurv.averaging.methods import CANDIDATES, METHODS, Rule, Settings
+from mpisurv.averaging.methods import CANDIDATES, RECIPES, CandidateRule, Settings
 from mpisurv.cli.job import Job
 from mpisurv.cli.options import Candidates, Criterion, Data, Folder, Force, ModelPath, Phi, times
 from mpisurv.design.images import ImageOptions
@@ -22,7 +22,7 @@ def average(
     job: Job,
     table: TableOptions,
     data: Data,
-    method: Annotated[str, Option(metavar="NAME", help=f"One of {', '.join(METHODS)}.")] = "bj",
+    method: Annotated[str, Option(metavar="NAME", help=f"One of {', '.join(RECIPES)}.")] = "bj",
     candidates: Candidates = None,
     criterion: Criterion = None,
     phi: Phi = 2.0,
@@ -92,7 +92,7 @@ def usable_model(job: Job, path: Path, table: TableOptions) -> "Model":
     return model
 
 
-def candidate_rule(job: Job, candidates: str | None, table: TableOptions) -> tuple[Rule | None, TableOptions]:
+def candidate_rule(job: Job, candidates: str | None, table: TableOptions) -> tuple[CandidateRule | None, TableOptions]:
     """--candidates as a rule. The covariates default to the terms that a file names."""
     from mpisurv.averaging.candidates import read_models
 

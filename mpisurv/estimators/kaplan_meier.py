@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpisurv.arrays import Floats, Ints
-from mpisurv.censoring.kaplan_meier import Curve
+from mpisurv.censoring.kaplan_meier import KaplanMeierCurve
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
 from mpisurv.errors import InputError, listed
@@ -67,7 +67,7 @@ class KaplanMeier(Estimator):
             return Judge.of(rows.outcomes, comm).concordance(risk).harrell.value
 
     @property
-    def curves_(self) -> dict[str, Curve]:
+    def curves_(self) -> dict[str, KaplanMeierCurve]:
         """By group, or under "all"."""
         self._require_fitted()
         return {group.label: group.curve for group in self._result.groups}

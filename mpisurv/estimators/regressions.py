@@ -10,7 +10,7 @@ from mpisurv.aft.regression import AftSettings, aft
 from mpisurv.arrays import Floats
 from mpisurv.averaging import pipeline
 from mpisurv.averaging.candidates import MAX_LISTED
-from mpisurv.averaging.methods import Rule, Settings
+from mpisurv.averaging.methods import CandidateRule, Settings
 from mpisurv.cox.regression import CoxSettings, cox
 from mpisurv.data.blocks import Blocks
 from mpisurv.errors import InputError
@@ -155,7 +155,7 @@ class TraceRegression(Regressor):
         return trace_report(self._result)
 
 
-def _rule(candidates: Candidates) -> Rule | None:
+def _rule(candidates: Candidates) -> CandidateRule | None:
     if candidates is None or isinstance(candidates, str):
         return candidates
     if not 0 < len(candidates) <= MAX_LISTED or any(isinstance(model, str) for model in candidates):

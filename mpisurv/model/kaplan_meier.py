@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpisurv.arrays import Floats, Ints
-from mpisurv.censoring.kaplan_meier import Curve, kaplan_meier
+from mpisurv.censoring.kaplan_meier import KaplanMeierCurve, kaplan_meier
 from mpisurv.censoring.log_rank import LogRank, log_rank
 from mpisurv.censoring.timeline import timeline
 from mpisurv.data import passes
@@ -20,7 +20,7 @@ from mpisurv.job import progress
 class Group:
     label: str
     rows: int
-    curve: Curve
+    curve: KaplanMeierCurve
     at_risk: Ints  # at the times that the summary shows
 
 

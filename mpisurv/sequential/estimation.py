@@ -15,7 +15,7 @@ from mpisurv.job import progress
 from mpisurv.model.fit import Fit, Remarks
 from mpisurv.model.model import Model
 from mpisurv.parallel.comm import SERIAL
-from mpisurv.sequential.stopping import Estimate, Look, Rule, estimate_at, looks_at
+from mpisurv.sequential.stopping import ConfidenceSet, Look, Rule, estimate_at, looks_at
 from mpisurv.sequential.subjects import Subjects
 
 MAX_SUBJECTS = 50_000  # every size is fitted, so the time grows with the square of this
@@ -35,7 +35,7 @@ class Sequential:
     available: int
     needed: int | None  # about how many more, when the data ran out
     looks: list[Look]
-    estimate: Estimate
+    estimate: ConfidenceSet
 
 
 def sequential(blocks: Blocks, rule: Rule, start: int | None = None, earlier: Sequential | None = None) -> Sequential:

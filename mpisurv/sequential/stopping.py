@@ -49,7 +49,7 @@ class Look:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class ConfidenceSet:
     """In the user's units. Outside the selected variables, the slopes and the confidence set are zero."""
 
     slopes: Floats
@@ -79,7 +79,7 @@ def looks_at(subjects: Subjects, fits: Fits, rule: Rule) -> list[Look]:
     )
 
 
-def estimate_at(subjects: Subjects, look: Look, rule: Rule) -> Estimate:
+def estimate_at(subjects: Subjects, look: Look, rule: Rule) -> ConfidenceSet:
     """Refitted on the selected variables, but only now: a refit inside the rule rewards dropping a true one."""
     chosen, slopes = look.selected, np.zeros(len(look.selected))
     fitted = np.ones_like(chosen) if rule.as_published and look.fitted else chosen
@@ -88,7 +88,7 @@ def estimate_at(subjects: Subjects, look: Look, rule: Rule) -> Estimate:
     bound = float(rule.quantile(len(covariance)))
     if rule.stops(look):  # stretched until its longest semi-axis is just the precision
         bound = rule.precision**2 / np.linalg.eigvalsh(covariance)[-1]
-    return Estimate(slopes * chosen, covariance, chosen, bound)
+    return ConfidenceSet(slopes * chosen, covariance, chosen, bound)
 
 
 def _by_evidence(fits: Fits) -> tuple[Ints, Floats]:

@@ -9,7 +9,7 @@ from mpisurv.data.blocks import Blocks
 from mpisurv.studies import designs
 from mpisurv.studies.charts import draw_lines
 from mpisurv.studies.fitting import fit_line
-from mpisurv.studies.study import Findings, Plan, Record, Table, grouped, summarised, widened
+from mpisurv.studies.study import Findings, Plan, Record, StudyTable, grouped, summarised, widened
 
 PUBLISHED = ("full", "os", "gei1:as-published", "gei2:as-published")
 METHODS = (*PUBLISHED, "gei2", "bj")
@@ -46,19 +46,21 @@ def run(plan: Plan) -> Findings:
     return Findings(
         "Distributed model averaging: the paper's simulations",
         [
-            Table(
+            StudyTable(
                 "mspe",
                 f"Mean squared error against the true mean (MSPE), at N = {rows} and K = 4",
                 widened(by_r2, ("censored", "R2"), "method", "MSPE"),
             ),
-            Table("ratio-by-r2", title, widened(by_r2, ("censored", "R2"), "method", "ratio")),
-            Table("ratio-by-rows", f"{title}, at R2 = 0.5", widened(by_rows, ("censored", "N"), "method", "ratio")),
-            Table(
+            StudyTable("ratio-by-r2", title, widened(by_r2, ("censored", "R2"), "method", "ratio")),
+            StudyTable(
+                "ratio-by-rows", f"{title}, at R2 = 0.5", widened(by_rows, ("censored", "N"), "method", "ratio")
+            ),
+            StudyTable(
                 "diverged",
                 "Share of fits that did not converge, at R2 = 0.5",
                 widened(by_rows, ("censored", "N"), "method", "diverged"),
             ),
-            Table(
+            StudyTable(
                 "milliseconds",
                 "Median milliseconds for a fit, with all K blocks on one process",
                 widened(times, setting, "method", "ms"),

@@ -17,7 +17,7 @@ from mpisurv.parallel.comm import SERIAL
 from mpisurv.studies import distributed, scalable
 from mpisurv.studies.charts import draw_boxes
 from mpisurv.studies.fitting import fit_line, read_whole
-from mpisurv.studies.study import Findings, Plan, Record, Table, summarised
+from mpisurv.studies.study import Findings, Plan, Record, StudyTable, summarised
 
 PBC = Path(__file__).with_name("pbc.csv")
 PBC_TERMS = ("edema", "bili", "stage", "albumin", "age", "alk.phos")
@@ -60,7 +60,7 @@ def pbc(plan: Plan) -> Findings:
     return Findings(
         "Scalable model averaging: the PBC data",
         [
-            Table(
+            StudyTable(
                 "pbc", "Held-out squared error against the paper's synthetic response, and Harrell's concordance", lines
             )
         ],
@@ -111,7 +111,7 @@ def nhanes(plan: Plan, table: Path) -> Findings:
     boxes = partial(draw_boxes, found=found, title="NHANES, on held-out rows", panels=[])
     return Findings(
         "Distributed model averaging: the NHANES data",
-        [Table("nhanes", caption, summarised(found, ["method"], **means, median_MSPE=(np.median, "MSPE")))],
+        [StudyTable("nhanes", caption, summarised(found, ["method"], **means, median_MSPE=(np.median, "MSPE")))],
         {
             "mspe": partial(boxes, value="MSPE", log=True),
             "concordance": partial(boxes, value="concordance"),

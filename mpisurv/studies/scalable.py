@@ -15,7 +15,7 @@ from mpisurv.model.fit import Remarks
 from mpisurv.studies import designs
 from mpisurv.studies.charts import draw_boxes, draw_lines
 from mpisurv.studies.fitting import fit_line
-from mpisurv.studies.study import Findings, Plan, Record, Table, summarised, widened
+from mpisurv.studies.study import Findings, Plan, Record, StudyTable, summarised, widened
 
 NINE = ("rc-sjma", "rc-smma", "rclma", "wlsma", "rclma:saic", "rclma:sbic", "rclma:equal", "rclma:aic", "rclma:bic")
 PUBLISHED = tuple(f"{method}:as-published" for method in NINE)
@@ -39,7 +39,7 @@ def run(plan: Plan) -> Findings:
     mean_ratios = [line | {"ratio": line["loss"] / line["least"]} for line in losses]
     times = summarised(timings, ("method", "p"), ms=(np.median, "ms"))
     tables = [
-        Table(
+        StudyTable(
             f"example-{example}",
             f"Example {example}: mean squared error against the true mean, by rows and censoring",
             widened([line for line in means if line["example"] == example], ["method"], "setting", "MSE"),
@@ -62,8 +62,8 @@ def run(plan: Plan) -> Findings:
         "Scalable model averaging: the paper's simulations",
         [
             *tables,
-            Table("example-3", ratio_title, mean_ratios),
-            Table(
+            StudyTable("example-3", ratio_title, mean_ratios),
+            StudyTable(
                 "milliseconds", "Median milliseconds for a fit of 300 rows, by p", widened(times, ["method"], "p", "ms")
             ),
         ],

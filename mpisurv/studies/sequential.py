@@ -10,7 +10,7 @@ from mpisurv.sequential.stopping import Rule, estimate_at, looks_at
 from mpisurv.sequential.subjects import Subjects
 from mpisurv.studies.charts import draw_lines
 from mpisurv.studies.designs import AdaptiveDesign
-from mpisurv.studies.study import Findings, Plan, Record, Table, summarised
+from mpisurv.studies.study import Findings, Plan, Record, StudyTable, summarised
 
 ROWS, FIRST_LOOK_PER_COLUMN, LOOKS_PER_ROUND = 20_000, 5, 32
 RULES = {"ASE as published": {"as_published": True}, "ASE": {}, "all ten": {"select": False}}
@@ -30,8 +30,10 @@ def run(plan: Plan) -> Findings:
     return Findings(
         "Sequential Cox estimation: the paper's simulations",
         [
-            Table("stopping", "Stopping size N, kappa = d^2 N / (a^2 nu), and coverage of all ten coefficients", sizes),
-            Table(
+            StudyTable(
+                "stopping", "Stopping size N, kappa = d^2 N / (a^2 nu), and coverage of all ten coefficients", sizes
+            ),
+            StudyTable(
                 "selection",
                 "Zeros found rightly (of 8) and wrongly (of 2), and the estimates of -1.2 and 2",
                 summarised(found, keys, **means),

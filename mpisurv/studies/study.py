@@ -58,7 +58,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Table:
+class StudyTable:
     name: str
     caption: str
     lines: list[Record]
@@ -67,7 +67,7 @@ class Table:
 @dataclass(frozen=True)
 class Findings:
     title: str
-    tables: list[Table]
+    tables: list[StudyTable]
     figures: Figures = field(default_factory=dict)
 
 
@@ -104,7 +104,7 @@ def study_report(study: str, findings: Findings, plan: Plan) -> Report:
     def cell(value: Any) -> str:
         return number(value, 3) if isinstance(value, float) else str(value)
 
-    def shown(each: Table) -> Block:
+    def shown(each: StudyTable) -> Block:
         columns = records(each.lines)
         left = [at for at, values in enumerate(columns.values()) if isinstance(values[0], str)]
         lines = ([cell(value) for value in line] for line in zip(*columns.values(), strict=True))

@@ -9,7 +9,7 @@ import numpy as np
 from mpisurv.data.blocks import Blocks
 from mpisurv.studies import designs
 from mpisurv.studies.charts import draw_lines
-from mpisurv.studies.study import Findings, Plan, Record, Table, summarised, widened
+from mpisurv.studies.study import Findings, Plan, Record, StudyTable, summarised, widened
 from mpisurv.trace.regression import trace
 from mpisurv.trace.settings import TraceSettings
 
@@ -36,7 +36,7 @@ def run(plan: Plan) -> Findings:
     for errors in designs.ERROR_LAWS:
         lines = [line | {"series": f"{line['method']}, d = {line['d']}"} for line in means if line["errors"] == errors]
         caption = f"Frobenius error with {errors} errors. Estimating zero would score {np.sqrt(5):.2f}"
-        tables.append(Table(errors, caption, widened(lines, ("censored", "d", "n"), "method", "error")))
+        tables.append(StudyTable(errors, caption, widened(lines, ("censored", "d", "n"), "method", "error")))
         figures[errors] = partial(
             draw_lines,
             lines=[line for line in lines if line["method"] != "Buckley-James"],

@@ -8,10 +8,10 @@ import pytest
 from samples import read_table, simulated, write_hdf5
 from scipy.stats import chi2
 
-from mpisurv.cox import sequential
 from mpisurv.cox.regression import CoxSettings, choose_route, cox
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.outcomes import Outcomes
+from mpisurv.sequential import estimation
 from mpisurv.sequential.subjects import Subjects
 from mpisurv.studies.designs import AdaptiveDesign
 
@@ -123,7 +123,7 @@ def test_late_entry_and_strata_are_honoured(one_or_three, tmp_path):
 
 
 def test_a_precision_past_the_limit_is_refused(serial, path, monkeypatch):
-    monkeypatch.setattr(sequential, "MAX_SUBJECTS", 300)
+    monkeypatch.setattr(estimation, "MAX_SUBJECTS", 300)
     assert "The limit here is 300" in serial.refusal("sequential", path, "--precision", 0.1)
 
 
