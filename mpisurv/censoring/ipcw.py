@@ -1,5 +1,7 @@
 """Inverse probability of censoring weights."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from mpisurv.arrays import Floats
@@ -25,4 +27,4 @@ def ipc_weights(outcomes: Outcomes, comm: Comm, gather_limit: int = GATHER_LIMIT
 
 def capped(outcomes: Outcomes, horizon: float) -> Outcomes:
     """The outcomes of min(T, horizon), which is observed for everyone followed that long."""
-    return Outcomes(np.minimum(outcomes.time, horizon), outcomes.event | (outcomes.time >= horizon))
+    return replace(outcomes, time=np.minimum(outcomes.time, horizon), event=outcomes.event | (outcomes.time >= horizon))

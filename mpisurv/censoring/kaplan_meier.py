@@ -1,7 +1,7 @@
 """The Kaplan-Meier curve, with Greenwood's standard errors and R's default (log) confidence band."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
@@ -118,4 +118,4 @@ def without_thin_events(outcomes: Outcomes, comm: Comm) -> Outcomes:
     at_risk = times.at_risk()
     peak = float(comm.max(at_risk.max(initial=0)))
     first, _ = comm.extent(times.time[at_risk >= 2 * min(np.cbrt(peak), peak / 4)])
-    return Outcomes(outcomes.time, outcomes.event & (outcomes.time >= first), outcomes.entry)
+    return replace(outcomes, event=outcomes.event & (outcomes.time >= first))

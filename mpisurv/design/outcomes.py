@@ -1,6 +1,6 @@
 """Follow-up times and how they ended."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from mpisurv.arrays import Bools, Floats, Ints
 class Outcomes:
     """Row i is at risk on (entry[i], time[i]], and then has the event or is censored.
 
-    The scale may be time, log time, or the residuals of a fit.
+    The scale may be time, log time, or the residuals of a fit. Copy it only with `replace`, so that no field is lost.
     """
 
     time: Floats
@@ -23,12 +23,12 @@ class Outcomes:
 
     def __getitem__(self, rows: slice | Bools | Ints) -> "Outcomes":
         entry = None if self.entry is None else self.entry[rows]
-        return Outcomes(self.time[rows], self.event[rows], entry)
+        return replace(self, time=self.time[rows], event=self.event[rows], entry=entry)
 
     def minus(self, fitted: Floats | float) -> "Outcomes":
-        return Outcomes(self.time - fitted, self.event, None if self.entry is None else self.entry - fitted)
+        return replace(self, time=self.time - fitted, entry=None if self.entry is None else self.entry - fitted)
 
     def logged(self) -> "Outcomes":
         """On the log scale, where entry at time zero is minus infinity."""
         with np.errstate(divide="ignore"):
-            return Outcomes(np.log(self.time), self.event, None if self.entry is None else np.log(self.entry))
+            return replace(self, time=np.log(self.time), entry=None if self.entry is None else np.log(self.entry))
