@@ -5,12 +5,17 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 
+def flag_name(name: str) -> str:
+    """An option's name on the command line, without its dashes in front."""
+    return {"strength": "lambda", "select": "no-selection"}.get(name, name).replace("_", "-")
+
+
 class Wording:
     """That of the command line. The Python classes have their own."""
 
     def option(self, name: str, value: object = None) -> str:
-        flag = "--" + {"strength": "lambda"}.get(name, name).replace("_", "-")
-        return flag if value is None else f"{flag} {value}"
+        flag = f"--{flag_name(name)}"
+        return flag if value is None or isinstance(value, bool) else f"{flag} {value}"
 
     def offers(self, name: str) -> bool:
         return True
@@ -34,7 +39,7 @@ def worded_by(wording: Wording) -> Iterator[None]:
 
 
 def option(name: str, value: object = None) -> str:
-    """By its name in Python: option("drop_missing"), or option("method", "full")."""
+    """By its name in Python: option("drop_missing"), option("method", "full"), or option("select", False)."""
     return _wording.get().option(name, value)
 
 
@@ -46,6 +51,11 @@ def offered(name: str) -> bool:
 def using(name: str) -> str:
     """Ends a remedy such as "Leave it out", which a user without that option follows by hand."""
     return f" with {option(name)}" if offered(name) else ""
+
+
+def by_shuffling() -> str:
+    """Ends the remedy "mix the rows"."""
+    return " with `convert --shuffle SEED`" if offered("shuffle") else ""
 
 
 def command(name: str) -> str:

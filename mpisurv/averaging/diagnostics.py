@@ -9,6 +9,7 @@ from mpisurv.data.blocks import Blocks
 from mpisurv.errors import counted
 from mpisurv.kernels import tiles as kernels
 from mpisurv.numerics.moments import Moments
+from mpisurv.wording import by_shuffling
 
 BEYOND_CHANCE = 6.0  # normal standard deviations
 
@@ -68,6 +69,6 @@ def unlike_blocks(blocks: Blocks, problem: Problem) -> list[str]:
     remedy = (
         "Prefer a pooled method, such as the default."
         if blocks.sample.sites
-        else "If the file is sorted, as by time, mix it with `convert --shuffle SEED`."
+        else f"If the rows are sorted, as by time, mix them{by_shuffling()}."
     )
     return [f"The blocks differ far beyond chance (F = {ratio:.3g}), and this method takes them to be alike. {remedy}"]

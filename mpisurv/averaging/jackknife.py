@@ -13,6 +13,7 @@ from mpisurv.averaging.treatments import Problem
 from mpisurv.data.blocks import Blocks
 from mpisurv.errors import InputError, counted
 from mpisurv.numerics.programs import box_minimum, simplex_minimum, square_root
+from mpisurv.wording import option
 
 FULL_LEVERAGE = 1 - 1e-9
 
@@ -69,6 +70,6 @@ def _products(
     if count:
         raise InputError(
             f"The jackknife cannot leave out {first}, which alone fixes a coefficient (leverage 1, in "
-            f"{counted(count, 'row')}). Merge its level or correct its value, or use --criterion mallows."
+            f"{counted(count, 'row')}). Merge its level or correct its value, or use {option('criterion', 'mallows')}."
         )
     return blocks.comm.sum(products)

@@ -13,6 +13,7 @@ from mpisurv.errors import InputError
 from mpisurv.job import progress
 from mpisurv.parallel.comm import Comm
 from mpisurv.parallel.ranges import RangePartition
+from mpisurv.wording import option
 
 MAX_FOLDS = 100
 
@@ -40,7 +41,7 @@ def seeded_folds(blocks: Blocks, count: int, seed: int) -> Folds:
     """Each fold gets its share of the events. Rows with the same identifier stay together. Collective."""
     if not 2 <= count <= min(MAX_FOLDS, blocks.sample.events):
         raise InputError(
-            f"--folds must be from 2 to {MAX_FOLDS}, and no more than the events, {blocks.sample.events:,}."
+            f"{option('folds')} must be from 2 to {MAX_FOLDS}, and no more than the events, {blocks.sample.events:,}."
         )
     comm, event, names = blocks.comm, blocks.outcomes.event, [f"fold {index + 1}" for index in range(count)]
     if by_subject := _by_subject(blocks, seed):
@@ -48,7 +49,9 @@ def seeded_folds(blocks: Blocks, count: int, seed: int) -> Folds:
         failed = np.bincount(subject, by_subject.send(event * 1.0)) > 0
         subjects = comm.count(len(failed))
         if subjects < count:
-            raise InputError(f"There are only {subjects} different identifiers, so --folds must be no more than that.")
+            raise InputError(
+                f"There are only {subjects} different identifiers, so {option('folds')} must be no more than that."
+            )
         if subjects < blocks.sample.rows:  # deal them round the folds, in the order of their hashes
             membership = by_subject.bring_back(_turns(failed, comm)[subject] % count)
             return Folds(f"{count} folds of whole subjects (seed {seed})", names, membership)
@@ -71,7 +74,7 @@ def site_folds(blocks: Blocks) -> Folds:
         if comm.any(len(np.unique(pairs[:, 0])) < len(pairs)):
             warnings.append(
                 "Some identifiers appear at more than one site. If they are the same subjects, the scores are "
-                "not held out: give --folds, which keeps each subject's rows together."
+                f"not held out: give {option('folds')}, which keeps each subject's rows together."
             )
     return Folds(f"each of {len(names)} sites in turn", [names[block] for block in sorted(names)], membership, warnings)
 

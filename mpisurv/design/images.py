@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mpisurv.errors import InputError, require_among
+from mpisurv.wording import option
 
 MAX_PIXELS = 1024 * 1024
 ANATOMICAL_AXES = ("sagittal", "coronal", "axial")  # slices across the world's x, y and z
@@ -24,15 +25,17 @@ class Preparation:
     scale: str = "none"
 
     def __post_init__(self) -> None:
-        require_among("--image-scale", self.scale, SCALINGS)
+        require_among(option("image_scale"), self.scale, SCALINGS)
         if self.axis is not None:
-            require_among("--slice-axis", self.axis, ("0", "1", "2", *ANATOMICAL_AXES))
+            require_among(option("slice_axis"), self.axis, ("0", "1", "2", *ANATOMICAL_AXES))
         if self.slice is not None and not self.slice.isdecimal() and self.slice not in ("brightest", "each-brightest"):
-            raise InputError(f"--slice must be an index from 0, brightest or each-brightest, not {self.slice!r}.")
+            raise InputError(
+                f"{option('slice')} must be an index from 0, brightest or each-brightest, not {self.slice!r}."
+            )
         if self.smooth is not None and not 0 < self.smooth <= 100:
-            raise InputError(f"--smooth must be above 0 and at most 100, not {self.smooth:g}.")
+            raise InputError(f"{option('smooth')} must be above 0 and at most 100, not {self.smooth:g}.")
         if self.clip and not self.clip[0] < self.clip[1]:
-            raise InputError("--clip takes the lower limit first.")
+            raise InputError(f"{option('clip')} takes the lower limit first.")
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class ImageLayout:
         if not 1 <= math.prod(self.shape) <= MAX_PIXELS:
             raise InputError(
                 f"The images are {self.shape[0]} x {self.shape[1]}, and may have from 1 to {MAX_PIXELS:,} pixels. "
-                "Change that with --resize or --crop."
+                f"Change that with {option('resize')} or {option('crop')}."
             )
 
     def matches(self, other: "ImageLayout") -> bool:

@@ -10,6 +10,7 @@ from mpisurv.design.images import ANATOMICAL_AXES, ImageLayout, Preparation
 from mpisurv.errors import InputError
 from mpisurv.images.sources import Image, ImageSource, require_alike
 from mpisurv.job import progress
+from mpisurv.wording import option
 
 FWHM_PER_SD = 2 * np.sqrt(2 * np.log(2))
 
@@ -22,12 +23,12 @@ def plan_layout(source: ImageSource, subjects: Sequence[str], steps: Preparation
     require_alike(source, subjects, first, f"that of {subjects[0]!r}")
     plane, place = list(first.shape), 0
     if len(plane) == 2 and (steps.axis or steps.slice):
-        raise InputError("The images are matrices already, so leave out --slice and --slice-axis.")
+        raise InputError(f"The images are matrices already, so leave out {option('slice')} and {option('slice_axis')}.")
     if len(plane) == 3:
         axis = _axis(steps.axis, first)
         depth, index = plane.pop(axis), steps.slice or "brightest"
         if depth > 1 and 1 in plane:
-            raise InputError("These images are one slice thick already, so leave out --slice-axis.")
+            raise InputError(f"These images are one slice thick already, so leave out {option('slice_axis')}.")
         if index.isdecimal():
             place = int(index)
         else:
@@ -39,11 +40,13 @@ def plan_layout(source: ImageSource, subjects: Sequence[str], steps: Preparation
             place = int(np.argmax(totals.sum(axis=0)) if index == "brightest" else np.median(totals.argmax(axis=1)))
             index = str(place) if index == "brightest" else index
         if place >= depth:
-            raise InputError(f"--slice {index} is outside the volume, whose slices run from 0 to {depth - 1}.")
+            raise InputError(
+                f"{option('slice')} {index} is outside the volume, whose slices run from 0 to {depth - 1}."
+            )
         steps = replace(steps, axis=str(axis), slice=index)
     if crop := steps.crop:
         if not (0 <= crop[0] < crop[1] <= plane[0] and 0 <= crop[2] < crop[3] <= plane[1]):
-            raise InputError(f"--crop must lie within the slice, 0:{plane[0]},0:{plane[1]}.")
+            raise InputError(f"{option('crop')} must lie within the slice, 0:{plane[0]},0:{plane[1]}.")
         plane = [crop[1] - crop[0], crop[3] - crop[2]]
     affine = None if first.affine is None else tuple(first.affine.ravel().tolist())
     return ImageLayout(steps.resize or tuple(plane), steps, first.shape, affine, first.space, place)
@@ -86,7 +89,8 @@ def prepared(source: ImageSource, subject: str, layout: ImageLayout) -> Floats:
         matrix = _scaled(matrix.clip(steps.clip[0], steps.clip[1]) if steps.clip else matrix, steps.scale)
     if not np.isfinite(matrix).all():
         raise InputError(
-            f"--image-scale {steps.scale} cannot be applied to subject {subject!r}, whose image is blank or negative."
+            f"{option('image_scale')} {steps.scale} cannot be applied to subject {subject!r}, "
+            "whose image is blank or negative."
         )
     return matrix
 
@@ -111,7 +115,7 @@ def _axis(name: str | None, image: Image) -> int:
     if name is None and 1 in image.shape:
         return image.shape.index(1)
     if image.affine is None:
-        raise InputError("These volumes do not say which way they face, so give --slice-axis as 0, 1 or 2.")
+        raise InputError(f"These volumes do not say which way they face, so give {option('slice_axis')} as 0, 1 or 2.")
     directions = image.affine[:3, :3] / np.linalg.norm(image.affine[:3, :3], axis=0)
     return int(np.argmax(np.abs(directions[ANATOMICAL_AXES.index(name or "coronal")])))
 

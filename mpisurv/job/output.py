@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mpisurv.errors import InputError, writing
+from mpisurv.wording import option
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
 # What --force replaces in each kind of result folder. The first file marks the kind.
@@ -58,7 +59,7 @@ class Output:
                 if any(source.exists() and earlier.samefile(source) for source in inputs):
                     raise InputError(f"{earlier} is an input of this command. Choose another output.")
                 if not self.force:
-                    raise InputError(f"{earlier} already exists. Choose another output, or give --force.")
+                    raise InputError(f"{earlier} already exists. Choose another output, or give {option('force')}.")
             tempfile.TemporaryFile(dir=self._nearest_folder()).close()
 
     @contextmanager

@@ -18,6 +18,7 @@ from mpisurv.errors import InputError
 from mpisurv.metrics.estimate import Influenced
 from mpisurv.metrics.pairs import later_groups, later_rows
 from mpisurv.parallel.comm import Comm
+from mpisurv.wording import option
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,9 @@ class Judge:
 def require_follow_up(at: Mapping[str, float], longest: float, rows: str) -> None:
     for label, time in at.items():
         if time >= longest:
-            raise InputError(f"Nobody in {rows} is followed past --at {label}. Give a time below {longest:.15g}.")
+            raise InputError(
+                f"Nobody in {rows} is followed past {option('at')} {label}. Give a time below {longest:.15g}."
+            )
 
 
 def _pairs(outcomes: Outcomes, risk: Floats, as_event: Floats, comm: Comm) -> tuple[Floats, Floats, Floats]:

@@ -14,6 +14,7 @@ from mpisurv.errors import InputError
 from mpisurv.job import provenance
 from mpisurv.model.curves import HazardCurve, ParametricCurve, ResidualCurve
 from mpisurv.model.model import Model
+from mpisurv.wording import offered
 
 FILE_NAME = "model.h5"
 FORMAT_VERSION = 1
@@ -56,7 +57,8 @@ def model_path(path: Path) -> Path:
 def load_model(path: Path) -> Model:
     path = model_path(path)
     if not path.is_file():
-        raise InputError(f"There is no model file {path}. A fit writes one when it is given -o.")
+        remedy = "A fit writes one when it is given -o." if offered("output") else "`save` writes one for a regression."
+        raise InputError(f"There is no model file {path}. {remedy}")
     with open_file(path) as file, reading(path):
         version = file.attrs.get("model_format_version")
         if version is None:

@@ -16,6 +16,7 @@ from mpisurv.report.formats import records, sample_keys, write_csv
 from mpisurv.report.layout import Block, heading, lines, opening, paragraph, signpost, table
 from mpisurv.report.numbers import fixed
 from mpisurv.report.report import Files, Report
+from mpisurv.wording import command
 
 Calibrations = Mapping[str, Mapping[str, Sequence[CalibrationGroup]]]  # by method, then by time
 READING = (
@@ -57,7 +58,7 @@ def scores_report(result: Scores) -> Report:
             )
         ),
         *(_calibration_table(label, groups) for label, groups in result.calibration.items()),
-        paragraph("On the rows that a model was fitted to, scores flatter it. `mpisurv compare` holds rows out."),
+        paragraph(f"On the rows that a model was fitted to, scores flatter it. {command('compare')} holds rows out."),
     )
     document = {
         "method": result.method,
