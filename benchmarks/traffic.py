@@ -15,7 +15,6 @@ two real ranks here. It leaves out start-up, the file system, and ranks' content
 import math
 from collections.abc import Callable
 from dataclasses import asdict, astuple
-from functools import partial
 from pathlib import Path
 
 import h5py
@@ -24,25 +23,19 @@ from counting import Count, Ledger, on_threads
 from harness import Results, mpisurv, parser, scratch, simulate, whole_number
 from threadpoolctl import threadpool_limits
 
-from mpisurv.aft.regression import AftSettings, aft
 from mpisurv.arrays import Floats
-from mpisurv.averaging.methods import Settings
-from mpisurv.averaging.pipeline import average
-from mpisurv.cox.regression import CoxSettings, cox
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.rows import TILE_BYTES
 from mpisurv.design.options import TableOptions
+from mpisurv.methods import named
 from mpisurv.model.fit import Fit
 from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.tables.loading import open_data
 
 METHODS: dict[str, Callable[[Blocks], Fit]] = {
-    **{
-        f"average --method {name}": partial(average, settings=Settings(name))
-        for name in ("bj", "full", "os", "gei2", "rc-smma")
-    },
-    "cox": partial(cox, settings=CoxSettings()),
-    "aft --distribution lognormal": partial(aft, settings=AftSettings("lognormal")),
+    **{f"average --method {name}": named(name).fit for name in ("bj", "full", "os", "gei2", "rc-smma")},
+    "cox": named("cox").fit,
+    "aft --distribution lognormal": named("aft:lognormal").fit,
 }
 TOLERANCE = 1e-7
 GROWS = 0.5  # an exponent above which a call site is listed

@@ -7,10 +7,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from mpisurv.averaging.methods import Settings
-from mpisurv.averaging.pipeline import average
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.outcomes import Outcomes
+from mpisurv.methods import AVERAGE
 
 ROOT = Path(__file__).parent.parent
 PBC, FLCHAIN = ROOT / "data/pbc.csv", ROOT / "data/flchain.csv"
@@ -58,7 +57,7 @@ def simulated(rows, slopes, seed=0, censoring=1.0):
 
 
 def fit(x, time, event, entry=None, **settings):
-    return average(Blocks.from_arrays(x, Outcomes(time, event, entry)), Settings(**settings))
+    return AVERAGE(**settings).fit(Blocks.from_arrays(x, Outcomes(time, event, entry)))
 
 
 def share(comm, *arrays):

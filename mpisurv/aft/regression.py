@@ -1,6 +1,6 @@
 """Weibull, log-normal and log-logistic regression, as R's `survreg`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,19 +8,12 @@ from mpisurv.aft.likelihood import LAWS, Evaluation, Likelihood
 from mpisurv.arrays import Floats
 from mpisurv.averaging.candidates import require_few_subsets
 from mpisurv.averaging.likelihoods import average_likelihood
-from mpisurv.averaging.methods import Settings
 from mpisurv.censoring.kaplan_meier import sketch
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
-from mpisurv.data.identifiability import (
-    require_events,
-    require_events_at_every_level,
-    require_independent,
-    require_varied_times,
-)
+from mpisurv.data.identifiability import require_estimable, require_varied_times
 from mpisurv.data.validation import require_positive_times
 from mpisurv.design.schema import INTERCEPT
-from mpisurv.errors import require_among
 from mpisurv.job import progress
 from mpisurv.model.curves import ParametricCurve
 from mpisurv.model.fit import Fit, Remarks
@@ -28,30 +21,18 @@ from mpisurv.model.likelihood_fits import not_converged, warm_start_sample
 from mpisurv.model.model import Model, named
 from mpisurv.numerics.chi_square import ChiSquare
 from mpisurv.numerics.newton import Maximum, maximise
-
-NAMES = {"weibull": "Weibull", "lognormal": "Log-normal", "loglogistic": "Log-logistic"}
-
-
-@dataclass(frozen=True)
-class AftSettings:
-    distribution: str = "weibull"
-    average: Settings | None = None
-
-    def __post_init__(self) -> None:
-        require_among("--distribution", self.distribution, tuple(NAMES))
+from mpisurv.settings import DISTRIBUTIONS, AftSettings
 
 
 def aft(blocks: Blocks, settings: AftSettings, tests: bool = True) -> Fit:
     """Collective: every rank returns the same. Without `tests`, only what predictions need is worked out."""
-    comm, schema, remarks, name = blocks.comm, blocks.schema, Remarks(), NAMES[settings.distribution]
-    require_few_subsets(schema, settings.average)
+    comm, schema, remarks, name = blocks.comm, blocks.schema, Remarks(), DISTRIBUTIONS[settings.distribution]
+    require_few_subsets(schema, settings.averaging)
     require_positive_times(blocks)
     logged = blocks.outcomes.logged()
     with progress.stage("moments"):
         events, everyone = passes.event_and_all_moments(blocks, logged.time, logged.event)
-        require_events(events.rows, schema)
-        require_events_at_every_level(events, schema)
-        require_independent(everyone, schema)
+        require_estimable(events, schema, everyone)
         require_varied_times(everyone)
     origin, scale = comm.broadcast((events.mean, everyone.spread))
     likelihood = Likelihood(blocks, logged, LAWS[settings.distribution], origin, scale)
@@ -85,11 +66,11 @@ def aft(blocks: Blocks, settings: AftSettings, tests: bool = True) -> Fit:
         if tests and schema.terms:
             with progress.stage("testing"):
                 ratio = _against_null(likelihood, best, remarks)
-        if settings.average:
+        if settings.averaging:
             information = np.linalg.inv(covariance[:-1, :-1])
             largest = named(schema, origin[:-1], *in_units(estimate[:-1]))
             averaged, average = average_likelihood(
-                blocks, estimate[:-1], information, settings.average, largest, errors, remarks
+                blocks, estimate[:-1], information, settings.averaging, largest, errors, remarks
             )
             # The scale follows the coefficients along the profile likelihood.
             log_scale = estimate[-1] + covariance[-1, :-1] @ information @ (averaged - estimate[:-1])
@@ -104,8 +85,12 @@ def aft(blocks: Blocks, settings: AftSettings, tests: bool = True) -> Fit:
     model = Model(
         schema, "aft", target, origin[:-1], *in_units(estimate[:-1]), curve, blocks.longest_time(), remarks.converged
     )
-    title = f"{name} AFT regression{', model-averaged' * bool(settings.average)}"
+    title = f"{name} AFT regression{', model-averaged' if settings.average else ''}"
     return Fit(title, model, blocks.sample, remarks, scale[:-1], sketch(logged, comm), average, errors, ratio)
+
+
+def aft_model(blocks: Blocks, settings: AftSettings) -> tuple[Model, list[str]]:
+    return aft(blocks, settings, tests=False).model_and_warnings
 
 
 def _maximum(likelihood: Likelihood) -> Maximum[Evaluation]:

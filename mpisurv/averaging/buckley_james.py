@@ -50,7 +50,7 @@ class BuckleyJames:
 def buckley_james(blocks: Blocks, logged: Outcomes) -> BuckleyJames:
     """Two passes over x a step, with one Allreduce of histograms and one of the score. Collective."""
     events, everyone = passes.event_and_all_moments(blocks, logged.time, logged.event)
-    require_estimable(events, blocks.schema, everyone)
+    require_estimable(events, blocks.schema, everyone, events)
 
     require_varied_times(everyone)
 

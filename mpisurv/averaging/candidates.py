@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from mpisurv.arrays import Bools, Floats, Ints
-from mpisurv.averaging.methods import SCORED_CRITERIA, CandidateRule, Settings
+from mpisurv.averaging.methods import MAX_LISTED, SCORED_CRITERIA, AveragingSettings, CandidateRule
 from mpisurv.design.schema import INTERCEPT, Schema, find_column
 from mpisurv.errors import InputError
 from mpisurv.kernels.subsets import solve_subsets
 from mpisurv.numerics.quadratic import ALWAYS, Quadratic
 from mpisurv.parallel.comm import Comm
+from mpisurv.wording import option
 
-MAX_LISTED = 5000
 MAX_SUBSET_TERMS, MAX_SCORED_SUBSET_TERMS = 15, 20  # with a quadratic program, and without
 MAX_SUBSET_COEFFICIENTS = 2**25
 
@@ -77,7 +77,7 @@ def subsets(terms: int, column_terms: Ints) -> Candidates:
     return Candidates(members, np.arange(terms), column_terms)
 
 
-def require_few_subsets(schema: Schema, settings: Settings | None) -> None:
+def require_few_subsets(schema: Schema, settings: AveragingSettings | None) -> None:
     if settings is None or settings.parts.candidates != "subsets":
         return
     criterion = settings.parts.criterion
@@ -86,7 +86,8 @@ def require_few_subsets(schema: Schema, settings: Settings | None) -> None:
     if terms > most:
         raise InputError(
             f"All subsets of {terms} terms are 2^{terms} models, and the limit here is {most} terms. "
-            "Use --method rc-smma, which needs one candidate for each column, or fewer --covariates."
+            f"Use {option('method', 'rc-smma')}, which needs one candidate for each column, "
+            f"or fewer {option('covariates')}."
         )
 
 

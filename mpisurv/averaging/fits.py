@@ -7,7 +7,7 @@ import numpy as np
 
 from mpisurv.arrays import Bools, Floats
 from mpisurv.averaging.candidates import Candidates
-from mpisurv.averaging.methods import PUBLISHED_ROUNDS, Settings
+from mpisurv.averaging.methods import PUBLISHED_ROUNDS, AveragingSettings
 from mpisurv.averaging.treatments import Problem
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.identifiability import require_events, require_independent
@@ -16,6 +16,7 @@ from mpisurv.job import progress
 from mpisurv.model.fit import Remarks
 from mpisurv.numerics.quadratic import Quadratic, first_dependent
 from mpisurv.parallel.comm import Comm
+from mpisurv.wording import by_shuffling, option
 
 TOLERANCE = 1e-24  # on the loss still to gain, as a share of the total sum of squares
 
@@ -50,7 +51,7 @@ class _Blockwise:
 
 
 def fit_candidates(
-    blocks: Blocks, problem: Problem, candidates: Candidates, settings: Settings, remarks: Remarks
+    blocks: Blocks, problem: Problem, candidates: Candidates, settings: AveragingSettings, remarks: Remarks
 ) -> Floats:
     """Collective."""
     kind = settings.parts.fits
@@ -86,7 +87,7 @@ def _plain_rounds(blockwise: _Blockwise, loss: Quadratic, start: Floats, rounds:
     if blockwise.comm.broadcast(np.any(loss.loss(fits) > loss.loss(start) + 1e-10 * loss.offset)):
         remarks.not_converged(
             "The published GEI iteration diverged: a candidate's loss ended above where it started. "
-            "Without --as-published it always converges."
+            f"Without {option('as_published')} it always converges."
         )
     return fits
 
@@ -110,7 +111,7 @@ def _conjugate_gradients(blockwise: _Blockwise, loss: Quadratic, fits: Floats, r
     # Rounds that end early may still be far closer to the pooled fit than it is to the truth.
     if blockwise.comm.broadcast(gain.max() > 1e-4 * loss.variance):
         remarks.not_converged(
-            f"GEI had not reached the pooled fit after {counted(rounds, 'round')}. Give more --rounds."
+            f"GEI had not reached the pooled fit after {counted(rounds, 'round')}. Give more {option('rounds')}."
         )
     return fits
 
@@ -128,8 +129,8 @@ def _made_invertible(gram: Floats) -> Floats:
 
 
 def _require_fittable(blocks: Blocks, problem: Problem, singular_allowed: bool) -> None:
-    remedy = "Use a pooled method, such as the default or --method full"
-    remedy += "." if blocks.sample.sites else "; or fewer --blocks; or mix the rows with `convert --shuffle`."
+    remedy = f"Use a pooled method, such as the default or {option('method', 'full')}"
+    remedy += "." if blocks.sample.sites else f"; or fewer {option('blocks')}; or mix the rows{by_shuffling()}."
     for block in problem.local_blocks:
         require_events(block.events.rows, blocks.schema, block.name, remedy)
         if not singular_allowed:

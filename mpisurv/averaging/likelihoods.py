@@ -5,7 +5,7 @@ import numpy as np
 from mpisurv.arrays import Floats
 from mpisurv.averaging import criteria
 from mpisurv.averaging.candidates import choose_candidates
-from mpisurv.averaging.methods import SCORED_CRITERIA, Settings
+from mpisurv.averaging.methods import SCORED_CRITERIA, AveragingSettings
 from mpisurv.averaging.pipeline import describe
 from mpisurv.averaging.weighing import UNSOLVED
 from mpisurv.data.blocks import Blocks
@@ -18,7 +18,7 @@ def average_likelihood(
     blocks: Blocks,
     estimate: Floats,
     information: Floats,
-    settings: Settings,
+    settings: AveragingSettings,
     largest: dict[str, float],
     errors: dict[str, float],
     remarks: Remarks,

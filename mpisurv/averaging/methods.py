@@ -1,13 +1,14 @@
-"""The methods, each a choice of four parts, and the options that may go with each."""
+"""The averaging methods, each a choice of four parts, and the options that may go with each."""
 
-import math
-import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mpisurv.errors import InputError, listed, require_among
+from mpisurv.design.settings import POSITIVE, Settings, at_least, choice, setting
+from mpisurv.errors import InputError
+from mpisurv.wording import option
 
 PUBLISHED_ROUNDS = 6
+MAX_LISTED = 5000
 CandidateRule = str | tuple[tuple[str, ...], ...]  # for candidates: a name, or each model's terms
 
 
@@ -22,6 +23,10 @@ class Recipe:
     @property
     def per_block(self) -> bool:
         return self.fits != "pooled"
+
+    @property
+    def imputes(self) -> bool:
+        return self.censoring == "buckley-james"
 
 
 RECIPES = {
@@ -38,82 +43,81 @@ RECIPES = {
 CANDIDATES = ("nested", "forward", "subsets", "svd")
 SCORED_CRITERIA = ("saic", "sbic", "aic", "bic", "equal")  # these need no quadratic program
 CRITERIA = ("mallows", "event-mallows", "jackknife", *SCORED_CRITERIA)
-CENSORING_CURVES = ("global", "block")
+
+
+def _rule(candidates: Any) -> CandidateRule:
+    if isinstance(candidates, str):
+        return candidates
+    if not 0 < len(candidates) <= MAX_LISTED or any(isinstance(model, str) for model in candidates):
+        raise InputError(
+            f"{option('candidates')} must be a rule, or from 1 to {MAX_LISTED:,} models, each a list of columns."
+        )
+    return tuple(tuple(map(str, model)) for model in candidates)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Weighing(Settings):
+    """Which models are averaged, and by what criterion."""
+
+    candidates: CandidateRule | None = setting(
+        None, "RULE|FILE", f"{', '.join(CANDIDATES)}, or a file with one model a line.", choices=CANDIDATES, tidy=_rule
+    )
+    criterion: str | None = choice(None, CRITERIA, "Chooses the weights.")
+    phi: float = setting(2.0, "X", "The Mallows penalty for each coefficient.", within=at_least(0))
+
+    @property
+    def covariates(self) -> tuple[str, ...] | None:
+        """Listed models use the columns that they name, and no others."""
+        if not isinstance(self.candidates, tuple):
+            return None
+        return tuple({name.casefold(): name for model in self.candidates for name in model}.values())
 
 
 @dataclass(frozen=True)
-class Settings:
-    """A method and its options. A combination that has no meaning is refused on construction."""
+class AveragingSettings(Weighing):
+    """A recipe and its options. A combination that has no meaning is refused on construction."""
 
-    method: str = "bj"
-    candidates: CandidateRule | None = None
-    criterion: str | None = None
-    phi: float = 2.0
-    rounds: int | None = None
-    horizon: float | None = None
-    censoring_curve: str = "global"
-    as_published: bool = False
+    method: str = choice("bj", RECIPES, "How censoring is treated, and the candidates fitted.")
+    rounds: int | None = setting(None, "L", "GEI rounds: 6 as published, else as needed.", within=POSITIVE)
+    horizon: float | None = setting(None, "H", "Model the time capped at H.", within=POSITIVE)
+    censoring_curve: str = choice("global", ("global", "block"), "Where IPC weights come from.")
+    as_published: bool = setting(False, "", "Follow the paper, without our repairs.")
 
     def __post_init__(self) -> None:
-        require_among("--method", self.method, tuple(RECIPES))
+        super().__post_init__()
         parts = self.parts
-        if isinstance(self.candidates, str):
-            require_among("--candidates", self.candidates, CANDIDATES)
-        require_among("--criterion", parts.criterion, CRITERIA)
-        require_among("--censoring-curve", self.censoring_curve, CENSORING_CURVES)
-        if not 0 <= self.phi < math.inf:
-            raise InputError(f"--phi must be a number from 0 up, not {self.phi:g}.")
-        for flag, value in (("--horizon", self.horizon), ("--rounds", self.rounds)):
-            if value is not None and not 0 < value < math.inf:
-                raise InputError(f"{flag} must be a positive number, not {value:g}.")
-
-        weighted = parts.censoring != "buckley-james"
-        self._refuse("--rounds", self.rounds is not None and not parts.fits.startswith("gei"), "has no rounds")
-        self._refuse("--as-published", self.as_published and not weighted, "is from none of the papers")
-        self._refuse("--horizon", self.horizon is not None and not weighted, "needs none under short follow-up")
-        self._refuse("--censoring-curve", self.censoring_curve != "global" and not weighted, "uses no such curve")
-        unweighted = parts.criterion == "event-mallows" and parts.censoring != "ipcw"
-        self._refuse("--criterion event-mallows", unweighted, "does not fit the event rows alone")
-        self._refuse("--criterion jackknife", parts.criterion == "jackknife" and parts.per_block, "fits by block")
-        self._refuse("--candidates svd", parts.candidates == "svd" and parts.per_block, "fits by block")
-        if parts.criterion == "jackknife" and parts.candidates not in ("nested", "forward", "svd"):
-            raise InputError("--criterion jackknife needs --candidates nested, forward or svd.")
+        jackknife = parts.criterion == "jackknife"
+        for name, given, why in (
+            (option("rounds"), self.rounds and not parts.fits.startswith("gei"), "has no rounds"),
+            (option("as_published"), self.as_published and parts.imputes, "is from none of the papers"),
+            (option("horizon"), self.horizon and parts.imputes, "needs none under short follow-up"),
+            (option("censoring_curve"), self.censoring_curve != "global" and parts.imputes, "uses no such curve"),
+            (
+                option("criterion", "event-mallows"),
+                parts.criterion == "event-mallows" and parts.censoring != "ipcw",
+                "does not fit the event rows alone",
+            ),
+            (option("criterion", "jackknife"), jackknife and parts.per_block, "fits by block"),
+            (option("candidates", "svd"), parts.candidates == "svd" and parts.per_block, "fits by block"),
+        ):
+            if given:
+                raise InputError(f"{name} has no meaning with {option('method', self.method)}, which {why}.")
+        if jackknife and parts.candidates not in ("nested", "forward", "svd"):
+            raise InputError(f"{option('criterion', 'jackknife')} needs {option('candidates')} nested, forward or svd.")
         if parts.candidates == "svd" and parts.criterion not in ("mallows", "jackknife"):
-            raise InputError("SVD candidates are weighed by --criterion mallows or jackknife.")
+            raise InputError(f"SVD candidates are weighed by {option('criterion')} mallows or jackknife.")
         if self.phi != 2 and "mallows" not in parts.criterion:
-            raise InputError(f"--phi is the Mallows penalty, and has no meaning with the {parts.criterion} criterion.")
-
-    @classmethod
-    def from_name(cls, name: str) -> "Settings":
-        """A method, then any of its options after colons: rclma:saic:as-published, or full:horizon=96."""
-        method, *words = name.split(":")
-        options: dict[str, Any] = {}
-        for word in words:
-            option, _, value = word.partition("=")
-            if word in CANDIDATES or word in CRITERIA:
-                if options.setdefault("candidates" if word in CANDIDATES else "criterion", word) != word:
-                    raise InputError(f"In the method {name!r}, {word!r} clashes with an earlier option.")
-            elif word == "as-published":
-                options["as_published"] = True
-            elif option in ("horizon", "phi") and re.fullmatch(r"\d+\.?\d*", value):
-                options[option] = float(value)
-            else:
-                allowed = listed([*CANDIDATES, *CRITERIA, "as-published", "horizon=H", "phi=X"], most=20)
-                raise InputError(f"In the method {name!r}, {word!r} is none of {allowed}.")
-        return cls(method, **options)
-
-    def for_likelihoods(self) -> "Settings":
-        """These candidates and this criterion, if they need no rows and so can serve Cox and parametric fits."""
-        if self.parts.candidates == "svd" or self.parts.criterion == "jackknife":
-            raise InputError("--average cannot use SVD candidates or the jackknife. `mpisurv average` can.")
-        return self
+            raise InputError(
+                f"{option('phi')} is the Mallows penalty, and has no meaning with the {parts.criterion} criterion."
+            )
 
     @property
     def parts(self) -> Recipe:
-        method = RECIPES[self.method]
+        recipe = RECIPES[self.method]
         rule = "listed" if isinstance(self.candidates, tuple) else self.candidates
-        return replace(method, candidates=rule or method.candidates, criterion=self.criterion or method.criterion)
+        return replace(recipe, candidates=rule or recipe.candidates, criterion=self.criterion or recipe.criterion)
 
-    def _refuse(self, option: str, meaningless: bool, why: str) -> None:
-        if meaningless:
-            raise InputError(f"{option} has no meaning with --method {self.method}, which {why}.")
+    @property
+    def by_block(self) -> bool:
+        """Whether the estimate depends on how the rows are cut."""
+        return self.parts.per_block or self.censoring_curve == "block"

@@ -6,7 +6,7 @@ from mpisurv.arrays import Floats
 from mpisurv.averaging import diagnostics
 from mpisurv.averaging.calibration import residual_curve
 from mpisurv.averaging.candidates import Candidates, require_few_subsets
-from mpisurv.averaging.methods import Settings
+from mpisurv.averaging.methods import AveragingSettings
 from mpisurv.averaging.standard_errors import standard_errors
 from mpisurv.averaging.treatments import TREATMENTS, Problem
 from mpisurv.averaging.weighing import Weighed, weigh
@@ -18,12 +18,13 @@ from mpisurv.design.schema import Schema
 from mpisurv.job import progress
 from mpisurv.model.fit import Average, Fit, Remarks
 from mpisurv.model.model import Model, named
+from mpisurv.wording import option
 
 FEW_EVENTS = 5
 MOST_LISTED, HEAVIEST_LISTED = 2**15, 1000  # of more candidates than the first, a report lists the second
 
 
-def average(blocks: Blocks, settings: Settings) -> Fit:
+def average(blocks: Blocks, settings: AveragingSettings) -> Fit:
     """A model-averaged AFT fit, with all that its report needs. Collective: every rank returns the same."""
     parts, remarks, schema = settings.parts, Remarks(), blocks.schema
     problem, weighed = solve(blocks, settings, remarks)
@@ -43,17 +44,17 @@ def average(blocks: Blocks, settings: Settings) -> Fit:
             remarks.warnings += diagnostics.unlike_blocks(blocks, problem)
         remarks.warnings += diagnostics.influential_rows(blocks, problem)
         kaplan_meier = sketch(problem.logged, blocks.comm)
-    if parts.per_block or settings.censoring_curve == "block":
+    if settings.by_block:
         remarks.assumptions.append(_about_blocks(blocks))
     if problem.imputation and parts.criterion == "jackknife":
         remarks.assumptions.append("The jackknife takes the imputed times as data, so it shrinks less than Mallows.")
 
     summary = describe(schema, weighed.candidates, weighed.weights, settings, largest, errors)
-    title = f"Model-averaged AFT regression: {parts.title}{', as published' * settings.as_published}"
+    title = f"Model-averaged AFT regression: {parts.title}{', as published' if settings.as_published else ''}"
     return Fit(title, model, blocks.sample, remarks, problem.scaling.scale, kaplan_meier, summary)
 
 
-def averaged_model(blocks: Blocks, settings: Settings) -> tuple[Model, list[str]]:
+def averaged_model(blocks: Blocks, settings: AveragingSettings) -> tuple[Model, list[str]]:
     """The model and its warnings alone, for when only predictions matter. Collective."""
     remarks = Remarks()
     model = _model(blocks, *solve(blocks, settings, remarks), settings, remarks)
@@ -62,7 +63,7 @@ def averaged_model(blocks: Blocks, settings: Settings) -> tuple[Model, list[str]
     return model, remarks.warnings
 
 
-def solve(blocks: Blocks, settings: Settings, remarks: Remarks) -> tuple[Problem, Weighed]:
+def solve(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> tuple[Problem, Weighed]:
     """Treat the censoring, and average. Collective."""
     require_few_subsets(blocks.schema, settings)
     require_positive_times(blocks)
@@ -75,7 +76,7 @@ def describe(
     schema: Schema,
     candidates: Candidates | None,
     weights: Floats,
-    settings: Settings,
+    settings: AveragingSettings,
     largest: dict[str, float],
     errors: dict[str, float] | None,
 ) -> Average:
@@ -91,7 +92,7 @@ def describe(
     return Average(description, count, names, weights[shown], largest, errors)
 
 
-def _model(blocks: Blocks, problem: Problem, weighed: Weighed, settings: Settings, remarks: Remarks) -> Model:
+def _model(blocks: Blocks, problem: Problem, weighed: Weighed, settings: AveragingSettings, remarks: Remarks) -> Model:
     scaling = blocks.comm.broadcast(problem.scaling)
     level, slopes = scaling.unscaled(weighed.averaged)
     with progress.stage("curves"):
@@ -117,5 +118,5 @@ def _about_blocks(blocks: Blocks) -> str:
         return f"The {sample.blocks} sites are the blocks, and one regression holds in all of them."
     return (
         f"The rows are cut into K = {sample.blocks} alike blocks. K changes this estimate; "
-        "it is the number of ranks unless --blocks is given."
+        f"it is the number of ranks unless {option('blocks')} is given."
     )

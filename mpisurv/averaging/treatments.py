@@ -6,22 +6,18 @@ import numpy as np
 
 from mpisurv.arrays import Floats, Ints
 from mpisurv.averaging.buckley_james import MAX_STEPS, BuckleyJames, buckley_james
-from mpisurv.averaging.methods import Settings
+from mpisurv.averaging.methods import AveragingSettings
 from mpisurv.censoring.ipcw import capped, ipc_weights
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
-from mpisurv.data.identifiability import (
-    require_estimable,
-    require_events,
-    require_events_at_every_level,
-    require_independent,
-)
+from mpisurv.data.identifiability import require_estimable
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.errors import InputError
 from mpisurv.job import progress
 from mpisurv.model.fit import Remarks
 from mpisurv.numerics.moments import Moments
 from mpisurv.numerics.quadratic import Quadratic, Scaling
+from mpisurv.wording import option
 
 SHORT_FOLLOW_UP = 0.05  # survival left at the end, above which the user is told
 
@@ -50,7 +46,7 @@ class Problem:
     imputation: BuckleyJames | None = None
 
 
-def imputed(blocks: Blocks, settings: Settings, remarks: Remarks) -> Problem:
+def imputed(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> Problem:
     """Buckley-James: weight one, and censored log times imputed from the largest model."""
     logged = blocks.outcomes.logged()
     with progress.stage("imputing"):
@@ -89,7 +85,7 @@ def imputed(blocks: Blocks, settings: Settings, remarks: Remarks) -> Problem:
     return Problem("the mean of log time", logged, fit.response, _ones(blocks), scaling, loss, imputation=fit)
 
 
-def weighted(blocks: Blocks, settings: Settings, remarks: Remarks) -> Problem:
+def weighted(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> Problem:
     """IPCW: each event stands also for the rows censored before it."""
     outcomes, weight = _ipc_weights(blocks, settings)
     logged = blocks.outcomes.logged()
@@ -97,7 +93,7 @@ def weighted(blocks: Blocks, settings: Settings, remarks: Remarks) -> Problem:
     with progress.stage("moments"):
         weighted_parts, event_parts = passes.part_moments(blocks, response, [weight, outcomes.event])
         moments, events = passes.pooled(blocks, weighted_parts), passes.pooled(blocks, event_parts)
-        require_estimable(events, blocks.schema)
+        require_estimable(events, blocks.schema, events)
         if settings.parts.per_block:
             local_blocks = _whole_blocks(blocks, weighted_parts, event_parts)
         else:
@@ -117,13 +113,13 @@ def weighted(blocks: Blocks, settings: Settings, remarks: Remarks) -> Problem:
         remarks.warnings.append(
             f"{left:.0%} of subjects are still event-free when follow-up ends. IPCW gives them no weight, so "
             "this fit describes only those with early events: its times are too short and its effects too "
-            "weak. Use the default method, or a --horizon within follow-up."
+            f"weak. Use the default method, or a {option('horizon')} within follow-up."
         )
     loss = loss.with_residual_variance(loss.minimiser(), moments.rows)
     return Problem(target, logged, response, weight, scaling, loss, local_blocks)
 
 
-def synthetic(blocks: Blocks, settings: Settings, remarks: Remarks) -> Problem:
+def synthetic(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> Problem:
     """Weight one, and the response c + w (y - c), whose mean is that of min(y, c) when c is the end of follow-up.
 
     The paper has c = 0, which ties the fit to the unit of time.
@@ -135,9 +131,7 @@ def synthetic(blocks: Blocks, settings: Settings, remarks: Remarks) -> Problem:
     response = anchor + weight * (np.minimum(logged.time, np.log(end)) - anchor)
     with progress.stage("moments"):
         events, moments = passes.event_and_all_moments(blocks, response, outcomes.event)
-        require_events(events.rows, blocks.schema)
-        require_events_at_every_level(events, blocks.schema)
-        require_independent(moments, blocks.schema)
+        require_estimable(events, blocks.schema, moments)
     scaling = Scaling.of(moments, _terms(blocks))
     loss = scaling.least_squares(moments)
 
@@ -149,7 +143,7 @@ def synthetic(blocks: Blocks, settings: Settings, remarks: Remarks) -> Problem:
     if settings.as_published and left > SHORT_FOLLOW_UP:
         remarks.warnings.append(
             f"{left:.0%} of subjects are still event-free when follow-up ends, and the published response counts "
-            "them as failing at time 1, so this fit depends on the unit of time. Leave out --as-published."
+            f"them as failing at time 1, so this fit depends on the unit of time. Leave out {option('as_published')}."
         )
     elif left > SHORT_FOLLOW_UP:
         remarks.assumptions.append(
@@ -160,26 +154,21 @@ def synthetic(blocks: Blocks, settings: Settings, remarks: Remarks) -> Problem:
     return Problem(target, logged, response, _ones(blocks), scaling, loss)
 
 
-def _independent_censoring(settings: Settings) -> str:
+def _independent_censoring(settings: AveragingSettings) -> str:
     within = " within each block" if settings.censoring_curve == "block" else ""
     return f"Censoring depends on neither the event time nor the covariates{within}."
 
 
-def _ipc_weights(blocks: Blocks, settings: Settings) -> tuple[Outcomes, Floats]:
+def _ipc_weights(blocks: Blocks, settings: AveragingSettings) -> tuple[Outcomes, Floats]:
     """The outcomes, capped at any horizon, and their weights."""
     outcomes = blocks.outcomes
-    if outcomes.entry is not None:
-        raise InputError(
-            f"--method {settings.method} cannot use late entry, and these data have it. "
-            "`mpisurv average` without --method can, as can `mpisurv cox` and `mpisurv aft`."
-        )
     if settings.horizon:
         if settings.horizon > (longest := blocks.longest_time()):
             raise InputError(
-                f"--horizon {settings.horizon:g} is past the end of follow-up. The limit is {longest:.15g}."
+                f"{option('horizon')} {settings.horizon:g} is past the end of follow-up. The limit is {longest:.15g}."
             )
         if not blocks.comm.any(np.any(outcomes.event & (outcomes.time < settings.horizon))):
-            raise InputError(f"There are no events before --horizon {settings.horizon:g}. Give a later one.")
+            raise InputError(f"There are no events before {option('horizon')} {settings.horizon:g}. Give a later one.")
         outcomes = capped(outcomes, settings.horizon)
     with progress.stage("censoring"):
         if settings.censoring_curve == "global":

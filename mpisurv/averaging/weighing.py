@@ -9,7 +9,7 @@ from mpisurv.averaging import criteria, jackknife
 from mpisurv.averaging.candidates import Candidates, choose_candidates
 from mpisurv.averaging.components import raw_components, standardised_components
 from mpisurv.averaging.fits import fit_candidates
-from mpisurv.averaging.methods import SCORED_CRITERIA, Settings
+from mpisurv.averaging.methods import SCORED_CRITERIA, AveragingSettings
 from mpisurv.averaging.treatments import Problem
 from mpisurv.data.blocks import Blocks
 from mpisurv.model.fit import Remarks
@@ -27,7 +27,7 @@ class Weighed:
     candidates: Candidates | None  # None for the SVD's components
 
 
-def weigh(blocks: Blocks, problem: Problem, settings: Settings, remarks: Remarks) -> Weighed:
+def weigh(blocks: Blocks, problem: Problem, settings: AveragingSettings, remarks: Remarks) -> Weighed:
     """Collective. Every rank gets rank 0's result, to the last bit."""
     svd = settings.parts.candidates == "svd"
     averaged, largest, (weights, solved), candidates = (_components if svd else _models)(
@@ -39,7 +39,7 @@ def weigh(blocks: Blocks, problem: Problem, settings: Settings, remarks: Remarks
 
 
 def _components(
-    blocks: Blocks, problem: Problem, settings: Settings, remarks: Remarks
+    blocks: Blocks, problem: Problem, settings: AveragingSettings, remarks: Remarks
 ) -> tuple[Floats, Floats, criteria.Weights, None]:
     loss = problem.loss
     # From one rank, because singular vectors of equal value are any basis of their span.
@@ -54,7 +54,7 @@ def _components(
 
 
 def _models(
-    blocks: Blocks, problem: Problem, settings: Settings, remarks: Remarks
+    blocks: Blocks, problem: Problem, settings: AveragingSettings, remarks: Remarks
 ) -> tuple[Floats, Floats, criteria.Weights, Candidates]:
     parts, loss = settings.parts, problem.loss
     candidates = choose_candidates(settings.candidates or parts.candidates, loss, blocks.schema, blocks.comm)

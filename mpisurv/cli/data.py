@@ -2,17 +2,18 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from mpisurv.cli.images import with_steps
 from mpisurv.cli.job import Job
-from mpisurv.cli.options import Data, Folder, Force, Strata, split, times
+from mpisurv.cli.options import Data, Folder, Force, times
 from mpisurv.design.images import ImageOptions, Preparation
 from mpisurv.design.options import TableOptions
 from mpisurv.errors import InputError
 from mpisurv.job.output import Output
+from mpisurv.methods import KM, function
 
 
 def convert(
@@ -24,7 +25,6 @@ def convert(
     out: Annotated[Path, Argument(metavar="OUT.h5", help="The file to write; with --site, a folder.")],
     site: Annotated[str | None, Option(metavar="COL", help="Write one file for each value of this column.")] = None,
     shuffle: Annotated[int | None, Option(metavar="SEED", help="Mix the rows.")] = None,
-    strata: Strata = None,
     force: Force = False,
 ) -> None:
     """Convert tables to HDF5, which ranks can read in blocks."""
@@ -44,7 +44,7 @@ def convert(
         written = convert(
             tables,
             draft,
-            replace(table, strata=split(strata)),
+            table,
             site=site,
             shuffle=shuffle,
             images=with_steps(pictures, steps),
@@ -66,16 +66,13 @@ def info(job: Job, table: TableOptions, data: Data) -> None:
 def km(
     job: Job,
     table: TableOptions,
+    settings: dict[str, Any],
     data: Data,
     by: Annotated[str | None, Option(metavar="COL", help="One curve for each value of this column.")] = None,
     at: Annotated[list[str] | None, Option(metavar="T,...", help="The times at which to show survival.")] = None,
-    level: Annotated[float, Option(metavar="P", help="Of the confidence band.")] = 0.95,
     output: Folder = None,
     force: Force = False,
 ) -> None:
-    """Estimate the Kaplan-Meier curve, with its confidence band."""
-    from mpisurv.model.kaplan_meier import survival_curves
-    from mpisurv.report.kaplan_meier import kaplan_meier_report
     from mpisurv.tables.loading import is_table, open_data
 
     folder, shown = job.result_folder("Kaplan-Meier estimate", output, force, data), list(times(at).values())
@@ -84,5 +81,5 @@ def km(
     if by and job.comm.broadcast(job.comm.is_root and is_table(data[0])):
         table = replace(table, categorical=(by,))
     with open_data(data, table, job.comm) as blocks:
-        curves = survival_curves(blocks, blocks.schema.names[0] if by else None, shown, level)
-    job.deliver(lambda: kaplan_meier_report(curves), folder)
+        curves = KM(**settings).fit(blocks, by=blocks.schema.names[0] if by else None, at=shown)
+    job.deliver(lambda: function(KM.report)(curves), folder)

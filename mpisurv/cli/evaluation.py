@@ -1,19 +1,19 @@
 """Commands that measure how well models predict."""
 
 import math
-from dataclasses import replace
 from typing import Annotated
 
 from typer import Option
 
 from mpisurv.cli.job import Job
 from mpisurv.cli.models import usable_model
-from mpisurv.cli.options import Data, Folder, Force, ModelPath, Seed, Strata, split, times
+from mpisurv.cli.options import BlockCount, Data, Folder, Force, ModelPath, Seed, split, times
 from mpisurv.design.images import ImageOptions
 from mpisurv.design.options import TableOptions
-from mpisurv.errors import InputError
+from mpisurv.methods import BLOCKS, CAPABILITIES, named
 
 MAX_TIMES = 20
+USUAL_METHODS = ("bj", "cox", "aft", "aft:lognormal", "full", "rc-smma")
 At = Annotated[list[str] | None, Option(metavar="T,...", help="Times for the Brier score, AUC and calibration.")]
 
 
@@ -34,12 +34,10 @@ def score(
     from mpisurv.report.scores import scores_report
     from mpisurv.tables.loading import open_data
 
-    if horizon is not None and not horizon > 0:
-        raise InputError(f"--horizon must be a positive number, not {horizon:g}.")
     labelled, folder = times(at, MAX_TIMES), job.result_folder("scoring", output, force, [model_path(model), *data])
     fitted = usable_model(job, model, table)
     with open_data(data, table, job.comm, like=fitted.schema, images=pictures) as rows:
-        scores = scoring.score(fitted, rows, labelled, horizon or math.inf)
+        scores = scoring.score(fitted, rows, labelled, math.inf if horizon is None else horizon)
     job.deliver(lambda: scores_report(scores), folder)
 
 
@@ -54,33 +52,32 @@ def compare(
     folds: Annotated[int | None, Option(metavar="K", help="Default: 5, or each site in turn for site files.")] = None,
     seed: Seed = 1,
     at: At = None,
-    strata: Strata = None,
-    blocks: Annotated[int | None, Option(metavar="K", help="For os and gei. Default: one for each rank.")] = None,
+    blocks: BlockCount = None,
     output: Folder = None,
     force: Force = False,
 ) -> int:
     """Find which method predicts best, on rows held out from the fit."""
     from mpisurv.data.folds import seeded_folds, site_folds
-    from mpisurv.fitters import fitter
     from mpisurv.metrics import comparison
     from mpisurv.report.comparison import comparison_report
     from mpisurv.tables.loading import open_data
 
-    fitters = {name: fitter(name) for name in split(methods)}
+    fitters = {name: named(name) for name in split(methods)}
     labelled, folder = times(at, MAX_TIMES), job.result_folder("comparison", output, force, data)
-    with open_data(
-        data, replace(table, strata=split(strata)), job.comm, blocks=blocks, uses=("stratum", "image")
-    ) as rows:
-        usual = ["bj", "cox", "aft", "aft:lognormal", *["full", "rc-smma"] * (rows.outcomes.entry is None)]
-        usual += ["trace"] * bool(rows.schema.image)
+    with open_data(data, table, job.comm, blocks=blocks, uses=[each.name for each in CAPABILITIES]) as rows:
+        usual = [name for name in USUAL_METHODS if not named(name).lacks(rows)]
+        if rows.schema.image:
+            usual.append("trace")
         held = (
             site_folds(rows)
             if rows.sample.sites and folds is None
             else seeded_folds(rows, 5 if folds is None else folds, seed)
         )
-        chosen = fitters or {name: fitter(name) for name in usual}
-        by_block = any(name.startswith(("os", "gei")) for name in chosen)  # only then do the ranks matter
+        chosen = fitters or {name: named(name) for name in usual}
+        by_block = any(fitter.uses(BLOCKS) for fitter in chosen.values())  # only then do the ranks matter
         options = {"methods": list(chosen), "blocks": rows.sample.blocks if by_block else None}
         with job.resumable(output, lambda: held.identity(rows) | options) as checkpoint:
-            result = comparison.compare(rows, chosen, held, labelled, bool(fitters), checkpoint)
+            result = comparison.compare(
+                rows, {name: fitter.model for name, fitter in chosen.items()}, held, labelled, bool(fitters), checkpoint
+            )
     return job.deliver(lambda: comparison_report(result), folder)

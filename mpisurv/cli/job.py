@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,11 +12,13 @@ import typer
 
 from mpisurv import __version__
 from mpisurv.cli.images import image_source, image_steps
-from mpisurv.cli.options import table_options
+from mpisurv.cli.options import flags, table_options
+from mpisurv.design.options import TableOptions
 from mpisurv.errors import Exit, Halt, InputError
 from mpisurv.job import progress, provenance
 from mpisurv.job.checkpoint import NO_CHECKPOINT, Checkpoint, open_checkpoint, stopping_on_sigterm
 from mpisurv.job.output import Output, refuse_other_results
+from mpisurv.methods import BLOCKS, IMAGES, STRATA, Capability, Method
 from mpisurv.parallel import launch
 
 if TYPE_CHECKING:
@@ -116,21 +118,34 @@ def _job_options(
     return Job(comm, progress.Monitor(sys.stderr if comm.is_root else None, launch.on_terminal()), as_json, context.obj)
 
 
-GROUPS: dict[str, Callable[..., Any]] = {
-    "job": _job_options,
-    "table": table_options,
-    "pictures": image_source,
-    "steps": image_steps,
-}
+# The parameters that a command offers only if it takes the capability.
+OPTIONAL = {"strata": STRATA, "blocks": BLOCKS, "pictures": IMAGES, "steps": IMAGES}
 
 
-def command(body: Callable[..., int | None]) -> Callable[..., int | None]:
-    """Give a command, in place of its parameters named in GROUPS, the options that make them."""
-    own = dict(inspect.signature(body).parameters)
-    groups = {name: inspect.signature(GROUPS[name]).parameters for name in GROUPS if own.pop(name, None)}
+def command(
+    body: Callable[..., int | None], method: Method | None = None, takes: Sequence[Capability] = ()
+) -> Callable[..., int | None]:
+    """Give a command, in place of each parameter that is named for a group of options, those options.
+
+    That of a `method` has its name, its settings and its capabilities. Any other says which it `takes`.
+    """
+    takes = method.supports if method else takes
+
+    def offered(parameters: Iterable[inspect.Parameter]) -> dict[str, inspect.Parameter]:
+        return {each.name: each for each in parameters if each.name not in OPTIONAL or OPTIONAL[each.name] in takes}
+
+    own = offered(_parameters(body))
+    every_group: dict[str, tuple[Callable[..., Any], Iterable[inspect.Parameter]]] = {
+        "settings": (dict, flags(method.settings) if method else ()),
+        "job": (_job_options, _parameters(_job_options)),
+        "table": (table_options, flags(TableOptions)),
+        "pictures": (image_source, _parameters(image_source)),
+        "steps": (image_steps, _parameters(image_steps)),
+    }
+    groups = {name: (make, offered(keys)) for name, (make, keys) in every_group.items() if own.pop(name, None)}
 
     def run(**given: Any) -> int | None:
-        made = {name: GROUPS[name](**{key: given.pop(key) for key in keys}) for name, keys in groups.items()}
+        made = {name: make(**{key: given[key] for key in keys}) for name, (make, keys) in groups.items()}
         job = made["job"]
         from mpisurv.parallel.threads import shared_cores
 
@@ -138,14 +153,18 @@ def command(body: Callable[..., int | None]) -> Callable[..., int | None]:
         inputs = [path for each in named for path in (each if isinstance(each, list) else [each])]
         if job.comm.is_root:
             provenance.begin(job.arguments, inputs, job.comm.size, given.get("seed", given.get("shuffle")))
-        _load_kernels(job.comm, slow_too=body.__name__ in ("sequential", "trace", "reproduce"))
+        _load_kernels(job.comm, slow_too=run.__name__ in ("sequential", "trace", "reproduce"))
         with shared_cores(job.comm), progress.watched(job.monitor), job.held:
-            return body(**made, **given)
+            return body(**made, **{name: given[name] for name in own})
 
-    parameters = [*own.values(), *(parameter for group in groups.values() for parameter in group.values())]
-    run.__name__, run.__doc__ = body.__name__, body.__doc__
+    parameters = [*own.values(), *(parameter for _, keys in groups.values() for parameter in keys.values())]
+    run.__name__, run.__doc__ = (method.name, method.summary) if method else (body.__name__, body.__doc__)
     run.__dict__["__signature__"] = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in parameters])
     return run
+
+
+def _parameters(function: Callable[..., Any]) -> Iterable[inspect.Parameter]:
+    return inspect.signature(function).parameters.values()
 
 
 def _load_kernels(comm: "Comm", slow_too: bool) -> None:

@@ -8,17 +8,18 @@ import signal
 import sys
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
 from mpisurv import __version__
-from mpisurv.cli import data, doctor, evaluation, likelihoods, models, studies, trace
+from mpisurv.cli import data, doctor, evaluation, models, studies
 from mpisurv.cli.job import command
 from mpisurv.errors import Exit, Halt, InputError, Paused
 from mpisurv.job.checkpoint import request_stop
+from mpisurv.methods import BLOCKS, IMAGES, KM, METHODS, STRATA
 from mpisurv.parallel import launch
 
 if TYPE_CHECKING:
@@ -28,24 +29,19 @@ CLEANUP_SECONDS = 3
 FORWARDING_SECONDS = 0.5  # an abort can overtake a message on its way through the launcher
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-COMMANDS: tuple[Callable[..., int | None], ...] = (
-    data.convert,
-    data.info,
-    data.km,
-    models.average,
-    likelihoods.cox,
-    likelihoods.aft,
-    likelihoods.sequential,
-    trace.trace,
-    models.predict,
-    evaluation.score,
-    evaluation.compare,
-    studies.simulate,
-    studies.reproduce,
-    doctor.doctor,
-)
-for body in COMMANDS:
-    app.command()(command(body))
+for body in (
+    command(data.convert, takes=(STRATA, IMAGES)),
+    command(data.info),
+    command(data.km, KM),
+    *(models.fitting(method) for method in METHODS if method is not KM),
+    command(models.predict, takes=(IMAGES,)),
+    command(evaluation.score, takes=(IMAGES,)),
+    command(evaluation.compare, takes=(STRATA, BLOCKS)),
+    command(studies.simulate),
+    command(studies.reproduce),
+    command(doctor.doctor),
+):
+    app.command()(body)
 
 
 @app.callback(invoke_without_command=True)

@@ -1,50 +1,58 @@
 """Commands that fit a model or use one."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from mpisurv.averaging.methods import CANDIDATES, RECIPES, CandidateRule, Settings
-from mpisurv.cli.job import Job
-from mpisurv.cli.options import Candidates, Criterion, Data, Folder, Force, ModelPath, Phi, times
-from mpisurv.design.images import ImageOptions
+from mpisurv.averaging.methods import CANDIDATES, CandidateRule
+from mpisurv.cli.images import with_steps
+from mpisurv.cli.job import Job, command
+from mpisurv.cli.options import BlockCount, Data, Folder, Force, ModelPath, times
+from mpisurv.design.images import ImageOptions, Preparation
 from mpisurv.design.options import TableOptions
 from mpisurv.errors import InputError, listed
 from mpisurv.job.output import Output
+from mpisurv.methods import Method, function
 
 if TYPE_CHECKING:
     from mpisurv.model.model import Model
 
 
-def average(
-    job: Job,
-    table: TableOptions,
-    data: Data,
-    method: Annotated[str, Option(metavar="NAME", help=f"One of {', '.join(RECIPES)}.")] = "bj",
-    candidates: Candidates = None,
-    criterion: Criterion = None,
-    phi: Phi = 2.0,
-    blocks: Annotated[int | None, Option(metavar="K", help="Blocks of rows. Default: one for each rank.")] = None,
-    rounds: Annotated[int | None, Option(metavar="L", help="GEI rounds: 6 as published, else as needed.")] = None,
-    horizon: Annotated[float | None, Option(metavar="H", help="Model the time capped at H.")] = None,
-    censoring_curve: Annotated[str, Option(metavar="global|block", help="Where IPC weights come from.")] = "global",
-    as_published: Annotated[bool, Option("--as-published", help="Follow the paper, without our repairs.")] = False,
-    output: Folder = None,
-    force: Force = False,
-) -> int:
-    """Fit a model-averaged accelerated failure time regression."""
-    from mpisurv.averaging import pipeline
-    from mpisurv.report.fit import fit_report
-    from mpisurv.tables.loading import open_data
+def fitting(method: Method) -> Callable[..., int | None]:
+    """The command that fits by this method."""
 
-    rule, table = candidate_rule(job, candidates, table)
-    settings = Settings(method, rule, criterion, phi, rounds, horizon, censoring_curve, as_published)
-    folder = job.result_folder("fit", output, force, data)
-    with open_data(data, table, job.comm, blocks=blocks) as rows:
-        fit = pipeline.average(rows, settings)
-    return job.deliver(lambda: fit_report(fit), folder)
+    def body(
+        job: Job,
+        table: TableOptions,
+        settings: dict[str, Any],
+        data: Data,
+        pictures: ImageOptions | None = None,
+        steps: Preparation = Preparation(),
+        blocks: BlockCount = None,
+        output: Folder = None,
+        force: Force = False,
+    ) -> int:
+        from mpisurv.tables.loading import open_data
+
+        if settings.get("candidates") not in (None, *CANDIDATES):
+            settings["candidates"] = _listed_models(job, settings["candidates"])
+        fitter = method(**settings)
+        if table.covariates is None:
+            table = replace(table, covariates=fitter.settings.covariates)
+        folder = job.result_folder("fit", output, force, data)
+        uses = [each.name for each in method.supports]
+        with open_data(data, table, job.comm, blocks=blocks, uses=uses, images=with_steps(pictures, steps)) as rows:
+            if method.identity:
+                with job.resumable(output, lambda: function(method.identity)(rows, fitter.settings)) as checkpoint:
+                    result = fitter.fit(rows, checkpoint=checkpoint)
+            else:
+                result = fitter.fit(rows)
+        return job.deliver(lambda: function(method.report)(result), folder)
+
+    return command(body, method)
 
 
 def predict(
@@ -92,14 +100,9 @@ def usable_model(job: Job, path: Path, table: TableOptions) -> "Model":
     return model
 
 
-def candidate_rule(job: Job, candidates: str | None, table: TableOptions) -> tuple[CandidateRule | None, TableOptions]:
-    """--candidates as a rule. The covariates default to the terms that a file names."""
+def _listed_models(job: Job, file: str) -> CandidateRule:
     from mpisurv.averaging.candidates import read_models
 
-    if candidates is None or candidates in CANDIDATES:
-        return candidates, table
-    if job.comm.is_root and not Path(candidates).is_file():
-        raise InputError(f"--candidates must be one of {listed(CANDIDATES)} or a file, and {candidates!r} is neither.")
-    models = job.comm.broadcast(read_models(Path(candidates)) if job.comm.is_root else ())
-    terms = tuple({name.casefold(): name for model in models for name in model}.values())
-    return models, replace(table, covariates=terms) if table.covariates is None else table
+    if job.comm.is_root and not Path(file).is_file():
+        raise InputError(f"--candidates must be one of {listed(CANDIDATES)} or a file, and {file!r} is neither.")
+    return job.comm.broadcast(read_models(Path(file)) if job.comm.is_root else ())

@@ -1,6 +1,5 @@
 """The Cox fit, exactly that of one machine."""
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -8,7 +7,6 @@ import numpy as np
 from mpisurv.arrays import Floats
 from mpisurv.averaging.candidates import require_few_subsets
 from mpisurv.averaging.likelihoods import average_likelihood
-from mpisurv.averaging.methods import Settings
 from mpisurv.censoring.kaplan_meier import sketch
 from mpisurv.cox.likelihood import Scaled, baseline, is_imprecise, maximum, proportionality_tests, uninformed
 from mpisurv.cox.routes import Route
@@ -16,9 +14,9 @@ from mpisurv.cox.sorted_rows import SortedRows
 from mpisurv.cox.summed import SummedByTime
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
-from mpisurv.data.identifiability import LEAVE_OUT, require_events_at_every_level, require_independent
+from mpisurv.data.identifiability import check_the_event, leave_out, require_events_at_every_level, require_independent
 from mpisurv.design.schema import Schema
-from mpisurv.errors import InputError, listed, require_among
+from mpisurv.errors import InputError, listed
 from mpisurv.job import progress
 from mpisurv.model.fit import Fit, Remarks
 from mpisurv.model.likelihood_fits import not_converged, warm_start_sample
@@ -26,28 +24,19 @@ from mpisurv.model.model import Model
 from mpisurv.numerics.chi_square import ChiSquare
 from mpisurv.numerics.newton import Maximum, approach
 from mpisurv.numerics.quadratic import first_dependent
+from mpisurv.settings import CoxSettings
+from mpisurv.wording import option
 
 TARGET = "the log hazard ratio against a row of zeros"
 SUMS_LIMIT = 500_000  # event times x columns, past which the per-time sums outweigh moving the rows
 UNPROPORTIONAL = 0.01  # a p-value below which the user is warned
 
 
-@dataclass(frozen=True)
-class CoxSettings:
-    ties: str = "efron"
-    route: str = "auto"
-    average: Settings | None = None
-
-    def __post_init__(self) -> None:
-        require_among("--ties", self.ties, ("efron", "breslow"))
-        require_among("--route", self.route, ("auto", "sums", "rows"))
-
-
 def cox(blocks: Blocks, settings: CoxSettings, tests: bool = True) -> Fit:
     """Collective: every rank returns the same. Without `tests`, only what predictions need is worked out."""
     comm, schema, remarks = blocks.comm, blocks.schema, Remarks()
     efron = settings.ties == "efron"
-    require_few_subsets(schema, settings.average)
+    require_few_subsets(schema, settings.averaging)
     centre, scale = standardisation(blocks)
     with progress.stage("arranging"):
         route = choose_route(blocks, centre, efron, settings.route)
@@ -75,10 +64,10 @@ def cox(blocks: Blocks, settings: CoxSettings, tests: bool = True) -> Fit:
             with progress.stage("testing"):
                 ratio = ChiSquare(2 * (best.last.log_likelihood - null), len(scale))
                 by_term = _proportionality(best, blocks, remarks)
-        if settings.average:
+        if settings.averaging:
             largest = dict(zip(schema.columns, slopes.tolist(), strict=True))
             averaged, average = average_likelihood(
-                blocks, best.point, best.information, settings.average, largest, errors, remarks
+                blocks, best.point, best.information, settings.averaging, largest, errors, remarks
             )
             slopes, errors = averaged / scale, None
 
@@ -89,8 +78,12 @@ def cox(blocks: Blocks, settings: CoxSettings, tests: bool = True) -> Fit:
         curve = baseline(route, slopes, level)
         model = Model(schema, "cox", TARGET, centre, level, slopes, curve, blocks.longest_time(), remarks.converged)
         kaplan_meier = sketch(blocks.outcomes.logged(), comm)
-    title = f"{'Model-averaged ' * bool(settings.average)}Cox regression, with {settings.ties.title()}'s ties"
+    title = f"{'Model-averaged ' if settings.average else ''}Cox regression, with {settings.ties.title()}'s ties"
     return Fit(title, model, blocks.sample, remarks, scale, kaplan_meier, average, errors, ratio, by_term)
+
+
+def cox_model(blocks: Blocks, settings: CoxSettings) -> tuple[Model, list[str]]:
+    return cox(blocks, settings, tests=False).model_and_warnings
 
 
 def choose_route(blocks: Blocks, centre: Floats, efron: bool, route: str = "auto") -> Route:
@@ -103,7 +96,7 @@ def choose_route(blocks: Blocks, centre: Floats, efron: bool, route: str = "auto
 def standardisation(blocks: Blocks) -> tuple[Floats, Floats]:
     """A centre and a scale for each column, once they are shown to be fit for a regression. Collective."""
     if not blocks.sample.events:
-        raise InputError("There are no events in the data. Check --event and --event-value.")
+        raise InputError(f"There are no events in the data. {check_the_event()}")
     with progress.stage("moments"):
         events, everyone = passes.event_and_all_moments(blocks, np.zeros(len(blocks)), blocks.outcomes.event)
         require_events_at_every_level(events, blocks.schema)
@@ -130,12 +123,13 @@ def require_informative(schema: Schema, events: int, information: Floats) -> Non
     columns = schema.columns
     for column in uninformed(information, events)[:1]:
         raise InputError(
-            f"Column {columns[column]!r} is constant within every risk set, as when it follows the strata. {LEAVE_OUT}"
+            f"Column {columns[column]!r} is constant within every risk set, "
+            f"as when it follows the strata. {leave_out()}"
         )
     if dependent := first_dependent(information):
         others = listed(columns[at] for at in dependent[1])
         raise InputError(
-            f"Column {columns[dependent[0]]!r} is collinear with {others} within the risk sets. {LEAVE_OUT}"
+            f"Column {columns[dependent[0]]!r} is collinear with {others} within the risk sets. {leave_out()}"
         )
 
 
@@ -159,6 +153,6 @@ def _proportionality(best: Maximum[Scaled], blocks: Blocks, remarks: Remarks) ->
     ]:
         remarks.warnings.append(
             f"The hazard ratio of {listed(changing)} changes with time, so its estimate is an average over "
-            "follow-up. If the change matters, use --strata, or let the effect vary with (entry, time] rows."
+            f"follow-up. If the change matters, use {option('strata')}, or let the effect vary with (entry, time] rows."
         )
     return by_term

@@ -6,14 +6,22 @@ from mpisurv.design.schema import Schema
 from mpisurv.errors import InputError, counted, listed
 from mpisurv.numerics.moments import Moments
 from mpisurv.numerics.quadratic import first_dependent
+from mpisurv.wording import option, using
 
 CONSTANT = 1e-14  # a spread under this share of the mean is rounding
-LEAVE_OUT = "Leave it out with --exclude."
+
+
+def leave_out() -> str:
+    return f"Leave it out{using('exclude')}."
+
+
+def check_the_event() -> str:
+    return f"Check {option('event')} and {option('event_value')}."
 
 
 def require_events(events: int, schema: Schema, where: str = "the data", remedy: str = "") -> None:
     if events <= (size := len(schema.columns) + 1):
-        remedy = remedy or ("Use fewer covariates." if events else "Check --event and --event-value.")
+        remedy = remedy or ("Use fewer covariates." if events else check_the_event())
         raise InputError(
             f"There are too few events in {where}: {events:,}, for {counted(size, 'coefficient')}. {remedy}"
         )
@@ -28,12 +36,13 @@ def require_events_at_every_level(events: Moments, schema: Schema) -> None:
         if empty := [level for level, share in zip(term.levels, shares, strict=True) if share < 1e-13]:
             raise InputError(
                 f"Column {term.name!r} has no events at level {listed(empty)}, so its effect cannot be estimated. "
-                "Merge it with another level, leave its rows out with --where, or --exclude the column."
+                f"Merge it with another level, leave its rows out{using('where')}, or {option('exclude')} the column."
             )
 
 
-def require_independent(moments: Moments, schema: Schema, among: str = "", remedy: str = LEAVE_OUT) -> None:
+def require_independent(moments: Moments, schema: Schema, among: str = "", remedy: str = "") -> None:
     """No column may be constant, or a combination of the others, in the rows behind these moments."""
+    remedy = remedy or leave_out()
     for term in schema.terms:
         if not term.columns:
             raise InputError(f"Column {term.name!r} is constant: it is always {listed(term.levels or ())}. {remedy}")
@@ -49,13 +58,12 @@ def require_independent(moments: Moments, schema: Schema, among: str = "", remed
 
 def require_varied_times(moments: Moments) -> None:
     if moments.spread[-1] <= CONSTANT * max(abs(moments.mean[-1]), 1):
-        raise InputError("Every row has the same time, so there is nothing to fit. Check --time.")
+        raise InputError(f"Every row has the same time, so there is nothing to fit. Check {option('time')}.")
 
 
-def require_estimable(events: Moments, schema: Schema, everyone: Moments | None = None) -> None:
-    """All that a regression on the log times needs of the event rows."""
+def require_estimable(events: Moments, schema: Schema, *fitted_to: Moments) -> None:
+    """All that a regression on the log times needs, given the moments of each set of rows that it is fitted to."""
     require_events(events.rows, schema)
     require_events_at_every_level(events, schema)
-    if everyone:
-        require_independent(everyone, schema)
-    require_independent(events, schema, " among the rows with an event")
+    for moments in fitted_to:
+        require_independent(moments, schema, " among the rows with an event" if moments is events else "")

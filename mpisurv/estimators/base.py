@@ -4,7 +4,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -23,11 +23,13 @@ from mpisurv.errors import InputError, listed
 from mpisurv.estimators import reading, saving
 from mpisurv.estimators.columns import label
 from mpisurv.estimators.frames import Frame
-from mpisurv.estimators.wording import rewording
+from mpisurv.estimators.wording import PYTHON
 from mpisurv.job import progress
+from mpisurv.methods import BLOCKS, IMAGES, STRATA, Fitter, Method, function
 from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.report.figures import to_png
 from mpisurv.report.report import Report
+from mpisurv.wording import worded_by
 
 if TYPE_CHECKING:
     from mpisurv.report.figures import Figure  # type: ignore[attr-defined]
@@ -54,7 +56,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     drop_missing: bool = False
     min_time: float | None = None
     comm: Any = None
-    _takes_images: ClassVar[bool] = False
+    _method: ClassVar[Method]
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit to the covariates X and the outcomes y. With `comm`, every rank calls it with its own rows."""
@@ -66,6 +68,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self._warn()
         return self
 
+    @worded_by(PYTHON)
     def summary(self) -> Report:
         """What the command line prints. Its `document` holds the numbers of summary.json."""
         self._require_fitted()
@@ -80,21 +83,23 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             raise InputError(f"This fit has the figures {listed(figures)}, and not {figure!r}.")
         return showable(figures[figure or next(iter(figures))]())
 
+    @worded_by(PYTHON)
     def save(self, path: str | PathLike[str], force: bool = False) -> None:
         """Write the model file if `path` ends in .h5, and otherwise the result folder, with report.html."""
         self._require_fitted()
-        with rewording():
-            writes_folder = self.comm in (None, LEFT_BEHIND) or self.comm.rank == 0
-            saving.save(self._report(), self._seconds, Path(path).expanduser(), force, writes_folder)
+        writes_folder = self.comm in (None, LEFT_BEHIND) or self.comm.rank == 0
+        saving.save(self._report(), self._seconds, Path(path).expanduser(), force, writes_folder)
 
-    # What a class fills in.
+    # What a class may do in its own way.
 
     def _fit(self, rows: Blocks) -> Any:
         """The result, as the command line gets it. Collective."""
-        raise NotImplementedError
+        if BLOCKS in self._method.supports and self.blocks is not None:
+            rows = reading.cut(rows, self.blocks)
+        return self._fitter().fit(rows)
 
     def _report(self) -> Report:
-        raise NotImplementedError
+        return function(self._method.report)(self._result)
 
     def _frames(self, X: Any, y: Any) -> tuple[Frame, Frame]:
         return Frame.of(X, "X"), Frame.of(y, "y")
@@ -104,7 +109,14 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _options(self) -> dict[str, Any]:
         """Table options beyond those that every class has."""
-        return {}
+        return {
+            "covariates": self._fitter().settings.covariates,
+            "strata": as_tuple(self.strata) if STRATA in self._method.supports else (),
+        }
+
+    def _fitter(self) -> Fitter:
+        """Each setting of the method is the parameter of the same name."""
+        return self._method(**{each.name: getattr(self, each.name) for each in fields(self._method.settings)})
 
     # Reading.
 
@@ -123,7 +135,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             **{"categorical": as_tuple(self.categorical), **self._options()},
         )
         with progress.stage("reading"):
-            return reading.for_fitting(x, y, options, comm, self._takes_images)
+            return reading.for_fitting(x, y, options, comm, IMAGES in self._method.supports)
 
     def _note_input(self, x: Frame, seconds: dict[str, float]) -> None:
         self._inputs, self._seconds = x.names, seconds
@@ -152,14 +164,14 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 "A pickle cannot carry `comm`, so other processes, as with n_jobs, cannot use it. Call "
                 "set_params(comm=...) with a communicator, or with None to fit this process's rows alone."
             )
-        with rewording(), _ranks(self.comm) as comm:
-            mine = {"class": type(self).__name__} | {name: repr(value) for name, value in self._settings().items()}
+        with worded_by(PYTHON), _ranks(self.comm) as comm:
+            mine = {"class": type(self).__name__} | {name: repr(value) for name, value in self._parameters().items()}
             first = comm.broadcast(mine)
             if differing := [name for name in mine if mine[name] != first.get(name)]:
                 raise InputError(f"Ranks 0 and {comm.rank} differ in {listed(differing)}. All must fit the same model.")
             yield comm
 
-    def _settings(self) -> dict[str, Any]:
+    def _parameters(self) -> dict[str, Any]:
         return {name: value for name, value in self.get_params(deep=False).items() if name != "comm"}
 
     # The state of being fitted.
@@ -174,7 +186,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call `fit` first.")
 
     def _warn(self) -> None:
-        report = self._report()
+        report = self.summary()
         for index, warning in enumerate(report.warnings):
             warnings.warn(warning, FitWarning if index or report.converged else ConvergenceWarning, stacklevel=3)
 
@@ -190,7 +202,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_clone__(self) -> Self:
         """A clone works on the same ranks."""
-        return type(self)(**clone(self._settings(), safe=False), comm=self.comm)
+        return type(self)(**clone(self._parameters(), safe=False), comm=self.comm)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle opens where there is no MPI."""
@@ -199,7 +211,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         if not self.__sklearn_is_fitted__():
             return super()._repr_mimebundle_(**options)
-        report = self._report()
+        report = self.summary()
         return {"text/plain": report.text, "text/html": report._repr_html_()}
 
 

@@ -1,6 +1,6 @@
 """The class for `mpisurv km`."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -14,13 +14,13 @@ from mpisurv.errors import InputError, listed
 from mpisurv.estimators import reading
 from mpisurv.estimators.base import Estimator, as_times, as_tuple, warn_of_risk
 from mpisurv.estimators.frames import Frame
-from mpisurv.estimators.wording import reworded, reworded_sample, rewording
+from mpisurv.estimators.wording import PYTHON
+from mpisurv.methods import KM
 from mpisurv.metrics.scores import Judge
-from mpisurv.model.kaplan_meier import SurvivalCurves, survival_curves
+from mpisurv.model.kaplan_meier import SurvivalCurves
 from mpisurv.numerics.chi_square import ChiSquare
 from mpisurv.parallel.comm import SERIAL
-from mpisurv.report.kaplan_meier import kaplan_meier_report
-from mpisurv.report.report import Report
+from mpisurv.wording import worded_by
 
 
 @dataclass(eq=False, repr=False)
@@ -31,6 +31,7 @@ class KaplanMeier(Estimator):
     _: KW_ONLY
     at: ArrayLike = ()
     level: float = 0.95
+    _method = KM
 
     def fit(self, X: Any = None, y: Any = None) -> Self:
         """X is needed only with `by`, and so `fit(y)` will do."""
@@ -92,12 +93,8 @@ class KaplanMeier(Estimator):
     def _fit(self, rows: Blocks) -> SurvivalCurves:
         if len(rows.schema.terms) > 1:
             raise InputError("`by` takes one column. Join several into one first.")
-        result = survival_curves(rows, next(iter(rows.schema.names), None), as_times(self.at).tolist(), self.level)
         self._schema = rows.schema
-        return replace(result, sample=reworded_sample(result.sample), warnings=list(map(reworded, result.warnings)))
-
-    def _report(self) -> Report:
-        return kaplan_meier_report(self._result)
+        return self._fitter().fit(rows, by=next(iter(rows.schema.names), None), at=as_times(self.at).tolist())
 
     def _restricted_means(self) -> Floats:
         curves = self.curves_.values()
@@ -110,7 +107,7 @@ class KaplanMeier(Estimator):
     def _groups_of(self, X: Any) -> Ints:
         self._require_fitted()
         x = Frame("X", 1) if X is None else Frame.of(X, "X")
-        with rewording():
+        with worded_by(PYTHON):
             return (
                 self._positions(reading.for_model(self._schema, self._as_fitted(x), None, SERIAL))
                 if x.rows

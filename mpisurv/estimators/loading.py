@@ -8,16 +8,17 @@ from mpisurv.estimators.frames import IMAGE, Frame
 from mpisurv.estimators.regressions import AFTRegression, CoxRegression, ModelAveraging, TraceRegression
 from mpisurv.estimators.regressor import Regressor
 from mpisurv.estimators.sequential import SequentialCox
-from mpisurv.estimators.wording import rewording
+from mpisurv.estimators.wording import PYTHON
 from mpisurv.model.curves import ParametricCurve
 from mpisurv.model.file import load_model
 from mpisurv.model.model import Model
+from mpisurv.wording import worded_by
 
 
+@worded_by(PYTHON)
 def load(path: str | PathLike[str], comm: Any = None) -> Regressor:
     """The model in a result folder or a model file. Each rank reads it alone; `comm` is for its `score`."""
-    with rewording():
-        model = load_model(Path(path).expanduser())
+    model = load_model(Path(path).expanduser())
     schema, options = model.schema, model.schema.options
     remembered = ("time", "event", "event_value", "entry", "categorical", "missing_level", "min_time")
     shared = {name: getattr(options, name) for name in remembered}

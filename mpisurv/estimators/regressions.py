@@ -1,29 +1,15 @@
 """The classes for `mpisurv average`, `cox`, `aft` and `trace`. Their parameters are those commands' options."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from mpisurv.aft.regression import AftSettings, aft
 from mpisurv.arrays import Floats
-from mpisurv.averaging import pipeline
-from mpisurv.averaging.candidates import MAX_LISTED
-from mpisurv.averaging.methods import CandidateRule, Settings
-from mpisurv.cox.regression import CoxSettings, cox
-from mpisurv.data.blocks import Blocks
-from mpisurv.errors import InputError
-from mpisurv.estimators import reading
-from mpisurv.estimators.base import Names, as_tuple
+from mpisurv.estimators.base import Names
 from mpisurv.estimators.regressor import Averaging, Regressor
-from mpisurv.estimators.wording import reworded_fit
+from mpisurv.methods import AFT, AVERAGE, COX, TRACE
 from mpisurv.model.curves import ParametricCurve
-from mpisurv.model.fit import Fit
-from mpisurv.report.report import Report
-from mpisurv.report.trace import trace_report
-from mpisurv.trace.regression import TraceFit, trace
-from mpisurv.trace.settings import TraceSettings
 
 Candidates = str | Sequence[Sequence[str]] | None  # a rule, or each model's terms
 
@@ -42,16 +28,7 @@ class ModelAveraging(Averaging):
     horizon: float | None = None
     censoring_curve: str = "global"
     as_published: bool = False
-
-    def _options(self) -> dict[str, Any]:
-        return _covariates_of(self.candidates)
-
-    def _fit(self, rows: Blocks) -> Fit:
-        rule, published = _rule(self.candidates), bool(self.as_published)
-        settings = Settings(
-            self.method, rule, self.criterion, self.phi, self.rounds, self.horizon, self.censoring_curve, published
-        )
-        return reworded_fit(pipeline.average(rows if self.blocks is None else reading.cut(rows, self.blocks), settings))
+    _method = AVERAGE
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -60,16 +37,6 @@ class _Likelihood(Averaging):
     candidates: Candidates = None
     criterion: str | None = None
     phi: float = 2.0
-
-    def _options(self) -> dict[str, Any]:
-        return _covariates_of(self.candidates)
-
-    def _averaging(self) -> Settings | None:
-        if self.average:
-            return Settings(candidates=_rule(self.candidates), criterion=self.criterion, phi=self.phi).for_likelihoods()
-        if self.candidates is not None or self.criterion or self.phi != 2:
-            raise InputError("`candidates`, `criterion` and `phi` need `average=True`.")
-        return None
 
 
 @dataclass(eq=False, repr=False)
@@ -80,12 +47,7 @@ class CoxRegression(_Likelihood):
     _: KW_ONLY
     strata: Names = ()
     route: str = "auto"
-
-    def _options(self) -> dict[str, Any]:
-        return {**super()._options(), "strata": as_tuple(self.strata)}
-
-    def _fit(self, rows: Blocks) -> Fit:
-        return reworded_fit(cox(rows, CoxSettings(self.ties, self.route, self._averaging())))
+    _method = COX
 
 
 @dataclass(eq=False, repr=False)
@@ -93,15 +55,13 @@ class AFTRegression(_Likelihood):
     """Weibull, log-normal or log-logistic regression. `predict` gives a log time: higher is later."""
 
     distribution: str = "weibull"
+    _method = AFT
 
     @property
     def scale_(self) -> float:
         """Of the error in log time, as in R's `survreg`."""
         curve = self._model.curve
         return curve.scale if isinstance(curve, ParametricCurve) else np.nan
-
-    def _fit(self, rows: Blocks) -> Fit:
-        return reworded_fit(aft(rows, AftSettings(self.distribution.lower().replace("-", ""), self._averaging())))
 
 
 @dataclass(eq=False, repr=False)
@@ -120,7 +80,7 @@ class TraceRegression(Regressor):
     folds: int = 5
     seed: int = 1
     as_published: bool = False
-    _takes_images = True
+    _method = TRACE
 
     @property
     def theta_(self) -> Floats:
@@ -136,36 +96,3 @@ class TraceRegression(Regressor):
     def images_help_(self) -> bool | None:
         """Whether the images improve the prediction of held-out rows."""
         return self.summary().document.get("images_help")
-
-    def _fit(self, rows: Blocks) -> TraceFit:
-        settings = TraceSettings(
-            self.penalty,
-            self.censoring,
-            self.strength,
-            self.solver,
-            self.route,
-            self.folds,
-            self.seed,
-            self.as_published,
-        )
-        result = trace(rows, settings)
-        return replace(result, fit=reworded_fit(result.fit))
-
-    def _fit_report(self) -> Report:
-        return trace_report(self._result)
-
-
-def _rule(candidates: Candidates) -> CandidateRule | None:
-    if candidates is None or isinstance(candidates, str):
-        return candidates
-    if not 0 < len(candidates) <= MAX_LISTED or any(isinstance(model, str) for model in candidates):
-        raise InputError(f"`candidates` must be a rule, or from 1 to {MAX_LISTED:,} models, each a list of columns.")
-    return tuple(tuple(map(str, model)) for model in candidates)
-
-
-def _covariates_of(candidates: Candidates) -> dict[str, Any]:
-    """Listed models use the columns that they name, and no others."""
-    models = _rule(candidates)
-    if not isinstance(models, tuple):
-        return {}
-    return {"covariates": tuple({name.casefold(): name for model in models for name in model}.values())}

@@ -13,7 +13,7 @@ from mpisurv.errors import InputError
 from mpisurv.estimators import reading
 from mpisurv.estimators.base import Estimator, as_times, showable, warn_of_risk
 from mpisurv.estimators.frames import Frame
-from mpisurv.estimators.wording import reworded_sample, rewording
+from mpisurv.estimators.wording import PYTHON
 from mpisurv.metrics import scoring
 from mpisurv.model.file import FILE_NAME, save_model
 from mpisurv.model.fit import Average, Fit
@@ -22,10 +22,10 @@ from mpisurv.parallel.comm import SERIAL
 from mpisurv.report import layout
 from mpisurv.report.data import baselines
 from mpisurv.report.figures import COLOURS, figure
-from mpisurv.report.fit import fit_report
 from mpisurv.report.numbers import number
 from mpisurv.report.report import Report
 from mpisurv.report.scores import scores_report
+from mpisurv.wording import worded_by
 
 if TYPE_CHECKING:
     from mpisurv.report.figures import Figure  # type: ignore[attr-defined]
@@ -61,8 +61,7 @@ class Regressor(Estimator):
 
     def evaluate(self, X: Any, y: Any, times: ArrayLike = (), horizon: float = np.inf) -> Report:
         """As `mpisurv score`: both concordances and, at `times`, the Brier score, AUC and calibration."""
-        scores = self._scores(X, y, times, horizon)
-        report = scores_report(replace(scores, sample=reworded_sample(scores.sample)))
+        report = scores_report(self._scores(X, y, times, horizon))
         return replace(report, figures={name: partial(_shown, draw) for name, draw in report.figures.items()})
 
     def plot_survival(self, X: Any, labels: Any = None) -> "Figure":
@@ -121,10 +120,7 @@ class Regressor(Estimator):
         return self._whole.model if self._whole else self._result
 
     def _report(self) -> Report:
-        return self._fit_report() if self._whole else _model_report(self._model)
-
-    def _fit_report(self) -> Report:
-        return fit_report(self._result)
+        return super()._report() if self._whole else _model_report(self._model)
 
     def _by_column(self, named: dict[str, float] | None) -> Floats | None:
         return None if named is None else np.array([named[name] for name in self.coef_names_])
@@ -140,7 +136,7 @@ class Regressor(Estimator):
         model, x = self._usable(), Frame.of(X, "X")
         if not x.rows:
             return np.empty(0), None
-        with rewording():
+        with worded_by(PYTHON):
             rows = reading.for_model(model.schema, self._as_fitted(x), None, SERIAL)
             return model.linear_predictor(rows), model.strata(rows)
 
@@ -153,8 +149,6 @@ class Regressor(Estimator):
     def _scores(self, X: Any, y: Any, times: ArrayLike, horizon: float) -> scoring.Scores:
         model = self._usable()
         with self._working(fitting=False) as comm:
-            if not horizon > 0:
-                raise InputError(f"`horizon` must be a positive number, not {horizon:g}.")
             labelled = {f"{time:.15g}": float(time) for time in as_times(times)}
             if comm.broadcast((labelled, horizon)) != (labelled, horizon):
                 raise InputError("All ranks must give the same `times` and `horizon`.")

@@ -9,16 +9,13 @@ from sklearn.exceptions import NotFittedError
 
 from mpisurv.arrays import Bools
 from mpisurv.errors import InputError
-from mpisurv.estimators.base import FitWarning, Names, as_tuple
+from mpisurv.estimators.base import FitWarning, Names
 from mpisurv.estimators.frames import Frame
 from mpisurv.estimators.regressor import Regressor
-from mpisurv.estimators.wording import reworded, reworded_fit
 from mpisurv.job import progress
+from mpisurv.methods import SEQUENTIAL
 from mpisurv.parallel.comm import Comm
-from mpisurv.report.report import Report
-from mpisurv.report.sequential import sequential_report
-from mpisurv.sequential.estimation import Sequential, TooEarly, sequential
-from mpisurv.sequential.stopping import Rule
+from mpisurv.sequential.estimation import Sequential, TooEarly
 
 PATIENCE = 20  # subjects for each column of X, after which having no estimate deserves a warning
 
@@ -57,6 +54,7 @@ class SequentialCox(Regressor):
     strata: Names = ()
     select: bool = True
     as_published: bool = False
+    _method = SEQUENTIAL
 
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Add the next subjects. The rule looks after each one, so the batches' sizes do not change where it stops.
@@ -74,7 +72,7 @@ class SequentialCox(Regressor):
             try:
                 arrived = replace(arrived, looked=self._look(mine.x, mine.y, comm, arrived.looked))
             except TooEarly as error:
-                arrived = replace(arrived, waiting=reworded(str(error)))
+                arrived = replace(arrived, waiting=str(error))
         self._forget()  # only now, so that a batch that is refused changes nothing
         self._note_input(arrived.x, monitor.seconds())
         if not arrived.waiting:
@@ -113,25 +111,13 @@ class SequentialCox(Regressor):
         """Which of `coef_` are estimated. The rest are zero."""
         return np.asarray(self.coef_ != 0)
 
-    def _options(self) -> dict[str, Any]:
-        return {"strata": as_tuple(self.strata)}
-
     def _learn(self, x: Frame, y: Frame, comm: Comm) -> None:
         self._result = self._look(x, y, comm, None)
         if not self.stopped_:  # so there are not very many, and `partial_fit` can go on from here
             self._arrived = replace(NOBODY.with_batch(x, y, comm), looked=self._result)
 
     def _look(self, x: Frame, y: Frame, comm: Comm, earlier: Sequential | None) -> Sequential:
-        if self.precision is None:
-            raise InputError("Give `precision`: the longest semi-axis wanted, in the covariates' units.")
-        if self.start is not None and self.start < 2:
-            raise InputError(f"`start` must be at least 2, not {self.start}.")
-        rule = Rule(self.precision, self.level, self.select, self.as_published)
-        result = sequential(self._read(x, y, comm), rule, self.start, earlier)
-        return comm.broadcast(replace(result, fit=reworded_fit(result.fit)))
-
-    def _fit_report(self) -> Report:
-        return sequential_report(self._result)
+        return comm.broadcast(self._fitter().fit(self._read(x, y, comm), earlier=earlier))
 
     def _require_fitted(self) -> None:
         if waiting := vars(self).get("_arrived", NOBODY).waiting:

@@ -1,56 +1,37 @@
-"""The fits word their messages for the command line. Here they are put in the terms of the Python classes."""
+"""Messages in the terms of the Python classes."""
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from mpisurv.wording import Wording
 
-from mpisurv.data.blocks import Sample
-from mpisurv.errors import InputError
-from mpisurv.model.fit import Fit
-
-# In order. A flag that is not here has a parameter of the same name.
-PHRASES = {
-    r"Give it as --id, leave": "Leave",
-    r" with (--covariates or )?--(where|exclude)": "",
-    r"--exclude the": "drop the",
-    r"--(covariates|resize|clip)\b": r"\1",
-    r"--lambda": "`strength`",
-    r"--no-selection": "`select=False`",
-    r"--at\b": "the time",
-    r" with `convert --shuffle( SEED)?`": "",
-    r"`mpisurv average` without --method": "ModelAveraging with its default method",
-    r"`mpisurv average`": "ModelAveraging",
-    r"`(mpisurv )?cox`": "CoxRegression",
-    r"`(mpisurv )?aft`": "AFTRegression",
-    r"A fit writes one when it is given -o": "`save` writes one for a regression",
-    r"Correct the (table|file)": "Correct the data",
-    r"If the file is sorted": "If the table is sorted",
-    r"(?<![^ (])--([a-z]+)-([a-z]+)": r"`\1_\2`",
-    r"(?<![^ (])--([a-z]+)": r"`\1`",
+CLASSES = {
+    "km": "KaplanMeier",
+    "average": "ModelAveraging",
+    "cox": "CoxRegression",
+    "aft": "AFTRegression",
+    "sequential": "SequentialCox",
+    "trace": "TraceRegression",
+}
+PLAIN_WORDS = {"at": "the time"}  # it is `times` to some methods, and `at` to KaplanMeier
+# In Python, users do these things themselves, before and after a fit.
+NOT_OFFERED = {
+    *("where", "exclude", "covariates", "id", "site", "convert", "shuffle", "output"),
+    *("sheet", "encoding", "decimal", "date_order"),
+    *("images", "image_ids", "image_key", "smooth", "slice_axis", "slice", "crop", "resize", "clip", "image_scale"),
 }
 
 
-def reworded(message: str) -> str:
-    for phrase, replacement in PHRASES.items():
-        message = re.sub(phrase, replacement, message)
-    return message
+class PythonWording(Wording):
+    def option(self, name: str, value: object = None) -> str:
+        """One that is not offered is a plain word, as in "resize the images"."""
+        if isinstance(value, bool):
+            return f"`{name}={value}`"
+        word = PLAIN_WORDS.get(name) or (f"`{name}`" if self.offers(name) else name.replace("_", " "))
+        return word if value is None else f"{word} {value}"
+
+    def offers(self, name: str) -> bool:
+        return name not in NOT_OFFERED
+
+    def command(self, name: str) -> str:
+        return CLASSES.get(name) or super().command(name)
 
 
-def reworded_sample(sample: Sample) -> Sample:
-    return replace(sample, notes=tuple(map(reworded, sample.notes)))
-
-
-def reworded_fit(fit: Fit) -> Fit:
-    assumptions, warnings = (list(map(reworded, some)) for some in (fit.remarks.assumptions, fit.remarks.warnings))
-    remarks = replace(fit.remarks, assumptions=assumptions, warnings=warnings)
-    return replace(fit, sample=reworded_sample(fit.sample), remarks=remarks)
-
-
-@contextmanager
-def rewording() -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        error.args = (reworded(str(error)),)
-        raise
+PYTHON = PythonWording()

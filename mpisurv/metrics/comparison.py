@@ -19,8 +19,9 @@ from mpisurv.metrics.scores import Judge, require_follow_up
 from mpisurv.metrics.scoring import judge_model
 from mpisurv.model.file import model_bytes, model_from_bytes
 from mpisurv.model.model import Model
+from mpisurv.wording import option
 
-Fitter = Callable[[Blocks], tuple[Model, list[str]]]  # a model, and its warnings
+Trainer = Callable[[Blocks], tuple[Model, list[str]]]  # a model, and its warnings
 
 FITTED = Codec[tuple[Model, list[str]]](
     lambda fitted: json.dumps(fitted[1]).encode() + b"\n" + model_bytes(fitted[0]),
@@ -61,7 +62,7 @@ class _Record:
 
 def compare(
     blocks: Blocks,
-    fitters: Mapping[str, Fitter],
+    fitters: Mapping[str, Trainer],
     folds: Folds,
     at: Mapping[str, float],
     insist: bool = False,
@@ -119,7 +120,7 @@ def compare(
     )
 
 
-def _explained(name: str, fitter: Fitter, blocks: Blocks, fold: str, error: InputError, insist: bool) -> str:
+def _explained(name: str, fitter: Trainer, blocks: Blocks, fold: str, error: InputError, insist: bool) -> str:
     """Whether the fault lies with the data, or only with holding this fold out."""
     try:
         with progress.stage(name), blocks.comm.together():
@@ -128,7 +129,7 @@ def _explained(name: str, fitter: Fitter, blocks: Blocks, fold: str, error: Inpu
         if insist:
             raise InputError(f"{name} cannot be fitted. {everywhere}") from error
         return f"{name} cannot be fitted. {everywhere}"
-    hint = " To hold out rows and not whole sites, give --folds." * fold.startswith("site")
+    hint = f" To hold out rows and not whole sites, give {option('folds')}." if fold.startswith("site") else ""
     return f"{name} fits the whole data, but fails when {fold} is held out, and is fitted to the rest: {error}{hint}"
 
 

@@ -14,6 +14,7 @@ from mpisurv.metrics.estimate import Estimate, Influenced
 from mpisurv.metrics.scores import Judge, require_follow_up
 from mpisurv.model.curves import ResidualCurve
 from mpisurv.model.model import Model
+from mpisurv.wording import option
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ def judge_model(model: Model, blocks: Blocks, judge: Judge, at: Mapping[str, flo
 
 def score(model: Model, blocks: Blocks, at: Mapping[str, float], horizon: float = np.inf) -> Scores:
     """Collective."""
+    if not horizon > 0:
+        raise InputError(f"{option('horizon')} must be a positive number, not {horizon:g}.")
     comm = blocks.comm
     with progress.stage("scoring"):
         judge = Judge.of(blocks.outcomes, comm)

@@ -70,3 +70,7 @@ class Fit:
     standard_errors: dict[str, float] | None = None  # of the model's own coefficients
     likelihood_ratio: ChiSquare | None = None
     proportional_hazards: dict[str, ChiSquare] | None = None
+
+    @property
+    def model_and_warnings(self) -> tuple[Model, list[str]]:
+        return self.model, self.remarks.warnings

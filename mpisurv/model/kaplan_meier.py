@@ -12,8 +12,9 @@ from mpisurv.censoring.timeline import timeline
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks, Sample
 from mpisurv.design.outcomes import Outcomes
-from mpisurv.errors import InputError
+from mpisurv.design.settings import Confidence
 from mpisurv.job import progress
+from mpisurv.wording import using
 
 
 @dataclass(frozen=True)
@@ -37,25 +38,23 @@ class SurvivalCurves:
 
 
 def survival_curves(
-    blocks: Blocks, by: str | None = None, at: Sequence[float] = (), level: float = 0.95
+    blocks: Blocks, settings: Confidence, by: str | None = None, at: Sequence[float] = ()
 ) -> SurvivalCurves:
     """Collective."""
-    if not 0 < level < 1:
-        raise InputError(f"--level must lie between 0 and 1, such as 0.95, not {level:g}.")
     times = np.array(at, float) if at else _round_times(blocks.longest_time())
     labels, membership = passes.groups(blocks, by) if by else (["all"], None)
     groups, warnings = [], []
     with progress.stage("curves"):
         for index, label in enumerate(labels):
             outcomes = blocks.outcomes if membership is None else blocks.outcomes[membership == index]
-            curve = kaplan_meier(timeline(outcomes, blocks.comm), level, list(times))
+            curve = kaplan_meier(timeline(outcomes, blocks.comm), settings.level, list(times))
             at_risk = blocks.comm.sum([_at_risk(outcomes, time) for time in times]).astype(np.int64)
             groups.append(Group(label, blocks.comm.count(len(outcomes)), curve, at_risk))
             ended = np.count_nonzero(curve.survival)
             if ended < len(curve.time) - 1 and np.append(1, curve.survival)[ended] > 0.05:
                 warnings.append(
                     f"The curve{f' of {label!r}' if by else ''} falls to zero at {curve.time[ended]:g}, before other "
-                    "rows enter, because so few were at risk. Leave out the rows that end that early with --where."
+                    f"rows enter, because so few were at risk. Leave out the rows that end that early{using('where')}."
                 )
             progress.advance(index + 1, len(labels))
         test = (
@@ -63,7 +62,9 @@ def survival_curves(
             if membership is not None and len(labels) > 1
             else None
         )
-    return SurvivalCurves(blocks.sample, blocks.schema.options.time_column, by, level, times, groups, warnings, test)
+    return SurvivalCurves(
+        blocks.sample, blocks.schema.options.time_column, by, settings.level, times, groups, warnings, test
+    )
 
 
 def _at_risk(outcomes: Outcomes, time: float) -> int:

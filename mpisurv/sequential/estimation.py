@@ -15,8 +15,10 @@ from mpisurv.job import progress
 from mpisurv.model.fit import Fit, Remarks
 from mpisurv.model.model import Model
 from mpisurv.parallel.comm import SERIAL
-from mpisurv.sequential.stopping import ConfidenceSet, Look, Rule, estimate_at, looks_at
+from mpisurv.sequential.stopping import ConfidenceSet, Look, estimate_at, looks_at
 from mpisurv.sequential.subjects import Subjects
+from mpisurv.settings import Rule
+from mpisurv.wording import command, option
 
 MAX_SUBJECTS = 50_000  # every size is fitted, so the time grows with the square of this
 MAX_CELLS = 5_000_000
@@ -38,7 +40,7 @@ class Sequential:
     estimate: ConfidenceSet
 
 
-def sequential(blocks: Blocks, rule: Rule, start: int | None = None, earlier: Sequential | None = None) -> Sequential:
+def sequential(blocks: Blocks, rule: Rule, earlier: Sequential | None = None) -> Sequential:
     """Collective. The rule is not monotone, so no size is skipped: ranks take turns, and the least that stops wins.
 
     `earlier` is a result on the first of these rows that did not stop. Its looks need not be taken again.
@@ -46,7 +48,7 @@ def sequential(blocks: Blocks, rule: Rule, start: int | None = None, earlier: Se
     comm, columns, available = blocks.comm, blocks.schema.columns, blocks.sample.rows
     if not columns:
         raise InputError("Sequential estimation needs at least one covariate.")
-    start = 5 * len(columns) if start is None else start
+    start = rule.start or 5 * len(columns)
     last = min(available, MAX_SUBJECTS, MAX_CELLS // len(columns))
     with progress.stage("gathering"):
         early = blocks.select(np.arange(len(blocks)) + comm.before(len(blocks), "sum") < last)
@@ -67,14 +69,14 @@ def sequential(blocks: Blocks, rule: Rule, start: int | None = None, earlier: Se
     def look_at_all() -> Look:
         return comm.broadcast(looks_at(subjects, subjects.fits(range(last, last + 1)), rule)[0])
 
-    if last < available and not (rule.stops(final := look_at_all()) and start <= last):
+    if last < available and not ((final := look_at_all()).stops(rule) and start <= last):
         more = _more_needed(final, rule, start)
         why = (
-            f"--precision {rule.precision:g} would take about {last + more:,}"
+            f"{option('precision')} {rule.precision:g} would take about {last + more:,}"
             if more
             else "no variable is selected by then"
         )
-        raise InputError(f"The limit here is {last:,} subjects, and {why}. To fit all the rows, use `mpisurv cox`.")
+        raise InputError(f"The limit here is {last:,} subjects, and {why}. To fit all the rows, use {command('cox')}.")
 
     same = earlier and (earlier.rule, earlier.fit.model.schema.terms) == (rule, blocks.schema.terms)
     looks = list(earlier.looks) if same and earlier and earlier.looks and earlier.looks[0].subjects == start else []
@@ -84,7 +86,7 @@ def sequential(blocks: Blocks, rule: Rule, start: int | None = None, earlier: Se
             counts = range(first, last + 1)[each * comm.rank :][:each]
             found = comm.collect(looks_at(subjects, subjects.fits(counts), rule) if counts else [])
             looks += [look for some in found for look in some]
-            if stop := next((look for look in looks[first - start :] if rule.stops(look)), None):
+            if stop := next((look for look in looks[first - start :] if look.stops(rule)), None):
                 looks = looks[: stop.subjects - start + 1]
                 break
             progress.advance(looks[-1].subjects, last)
@@ -136,7 +138,7 @@ def _require_one_row_each(blocks: Blocks) -> None:
 
 
 def _status(final: Look, rule: Rule) -> str:
-    if rule.stops(final):
+    if final.stops(rule):
         return "stopped"
     return "nothing-selected" if final.fitted and not final.selected.any() else "exhausted"
 
@@ -163,7 +165,7 @@ def _remark(remarks: Remarks, status: str, final: Look, rule: Rule, needed: int 
         )
     if not final.fitted:
         remarks.not_converged(
-            f"Even with all {final.subjects:,} subjects the fit does not converge. `mpisurv cox` will say why."
+            f"Even with all {final.subjects:,} subjects the fit does not converge. {command('cox')} will say why."
         )
     elif status == "nothing-selected":
         remarks.warnings.append("The data ran out with no variable selected, so there is no confidence set.")

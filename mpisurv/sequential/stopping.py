@@ -6,35 +6,8 @@ import numpy as np
 from scipy.special import chdtri
 
 from mpisurv.arrays import Bools, Floats, Ints
-from mpisurv.errors import InputError
 from mpisurv.sequential.subjects import Fits, Subjects
-
-
-@dataclass(frozen=True)
-class Rule:
-    """Stop when the confidence ellipsoid of the selected variables has no semi-axis longer than `precision`."""
-
-    precision: float
-    level: float = 0.95
-    select: bool = True
-    as_published: bool = False
-
-    def __post_init__(self) -> None:
-        if not 0 < self.precision < 1e100:
-            raise InputError(f"--precision must be a positive number, not {self.precision:g}.")
-        if not 0 < self.level < 1:
-            raise InputError(f"--level must lie between 0 and 1, such as 0.95, not {self.level:g}.")
-        if self.as_published and not self.select:
-            raise InputError(
-                "--as-published changes how variables are selected, so it has no meaning with --no-selection."
-            )
-
-    def quantile(self, degrees: int | Ints) -> Floats:
-        """Of chi-square, at this level; NaN with no variables."""
-        return np.where(degrees, chdtri(np.maximum(degrees, 1), 1 - self.level), np.nan)
-
-    def stops(self, look: "Look") -> bool:
-        return look.settled and look.semi_axis <= self.precision
+from mpisurv.settings import Rule
 
 
 @dataclass(frozen=True)
@@ -46,6 +19,9 @@ class Look:
     semi_axis: float = np.nan  # also when the fit failed, which early on just means "go on"
     settled: bool = False  # whether the selection is firm enough to stop on
     fitted: bool = False
+
+    def stops(self, rule: Rule) -> bool:
+        return self.settled and self.semi_axis <= rule.precision
 
 
 @dataclass(frozen=True)
@@ -73,7 +49,7 @@ def looks_at(subjects: Subjects, fits: Fits, rule: Rule) -> list[Look]:
         selected, settled = turn < kept[:, None], rule.as_published | (kept == stricter)
     selected, settled = selected & fits.converged[:, None], settled & fits.converged
     widest = np.linalg.eigvalsh(fits.covariances * selected[:, None] * selected[:, :, None])[:, -1]
-    semi_axes = np.sqrt(rule.quantile(selected.sum(axis=1)) * widest)
+    semi_axes = np.sqrt(_quantile(rule.level, selected.sum(axis=1)) * widest)
     return list(
         map(Look, fits.counts.tolist(), selected, semi_axes.tolist(), settled.tolist(), fits.converged.tolist())
     )
@@ -85,10 +61,15 @@ def estimate_at(subjects: Subjects, look: Look, rule: Rule) -> ConfidenceSet:
     fitted = np.ones_like(chosen) if rule.as_published and look.fitted else chosen
     slopes[fitted], covariance = subjects.refit(look.subjects, fitted)
     covariance = covariance[np.ix_(chosen[fitted], chosen[fitted])]
-    bound = float(rule.quantile(len(covariance)))
-    if rule.stops(look):  # stretched until its longest semi-axis is just the precision
+    bound = float(_quantile(rule.level, len(covariance)))
+    if look.stops(rule):  # stretched until its longest semi-axis is just the precision
         bound = rule.precision**2 / np.linalg.eigvalsh(covariance)[-1]
     return ConfidenceSet(slopes * chosen, covariance, chosen, bound)
+
+
+def _quantile(level: float, degrees: int | Ints) -> Floats:
+    """Of chi-square; NaN with no variables."""
+    return np.where(degrees, chdtri(np.maximum(degrees, 1), 1 - level), np.nan)
 
 
 def _by_evidence(fits: Fits) -> tuple[Ints, Floats]:

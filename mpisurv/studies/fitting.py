@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mpisurv.arrays import Floats
-from mpisurv.averaging.methods import Settings
 from mpisurv.averaging.pipeline import solve
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.options import TableOptions
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.design.schema import Schema
+from mpisurv.methods import named
 from mpisurv.model.fit import Remarks
 from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.tables.loading import open_data
@@ -32,7 +32,7 @@ class Line:
 def fit_line(blocks: Blocks, method: str) -> Line:
     """`method` is a name as `compare` takes it, such as gei1:as-published."""
     started, remarks = time.perf_counter(), Remarks()
-    problem, weighed = solve(blocks, Settings.from_name(method), remarks)
+    problem, weighed = named(method).run(solve, blocks, remarks=remarks)
     level, slopes = problem.scaling.unscaled(weighed.averaged)
     return Line(
         level - float(problem.scaling.centre @ slopes), slopes, remarks.converged, 1e3 * (time.perf_counter() - started)

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from mpisurv.averaging.methods import Settings
-from mpisurv.averaging.pipeline import averaged_model
 from mpisurv.censoring.ipcw import ipc_weights
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.options import TableOptions
 from mpisurv.errors import InputError
+from mpisurv.methods import named
 from mpisurv.metrics.scores import Judge
 from mpisurv.parallel.comm import SERIAL
 from mpisurv.studies import distributed, scalable
@@ -90,9 +89,7 @@ def nhanes(plan: Plan, table: Path) -> Findings:
         test, training = np.split(random.permutation(len(x)), [NHANES_TEST_ROWS])
         judge, held_out = Judge.of(outcomes[test], SERIAL), Blocks.from_arrays(x[test], outcomes[test], schema=schema)
         for count, method in methods:
-            model, _ = averaged_model(
-                Blocks.in_blocks(x[training], outcomes[training], count, schema), Settings.from_name(method)
-            )
+            model, _ = named(method).model(Blocks.in_blocks(x[training], outcomes[training], count, schema))
             predicted = model.linear_predictor(held_out)
             yield {
                 "method": method + f", K = {count}" * (count > 1),

@@ -8,9 +8,9 @@ import numpy as np
 
 from mpisurv.averaging.candidates import MAX_SUBSET_TERMS
 from mpisurv.averaging.components import raw_components
-from mpisurv.averaging.methods import Settings
 from mpisurv.averaging.pipeline import solve
 from mpisurv.data.blocks import Blocks
+from mpisurv.methods import named
 from mpisurv.model.fit import Remarks
 from mpisurv.studies import designs
 from mpisurv.studies.charts import draw_boxes, draw_lines
@@ -90,7 +90,7 @@ def _loss_ratios(sizes: tuple[int, ...], random: np.random.Generator) -> Iterato
     for rows in sizes:
         drawn = designs.scalable(3, 0.5).draw(random, rows)
         for method in PUBLISHED[:2]:
-            problem, weighed = solve(Blocks.from_arrays(drawn.x, drawn.outcomes), Settings.from_name(method), Remarks())
+            problem, weighed = named(method).run(solve, Blocks.from_arrays(drawn.x, drawn.outcomes), remarks=Remarks())
             components = raw_components(problem.loss, problem.scaling)
             vectors = problem.scaling.design(drawn.x) @ components.basis
             best = np.clip(drawn.mean @ vectors / components.effects, 0, 1)  # the vectors are orthonormal

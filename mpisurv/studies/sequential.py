@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 
 from mpisurv.data.blocks import Blocks
-from mpisurv.sequential.stopping import Rule, estimate_at, looks_at
+from mpisurv.sequential.stopping import estimate_at, looks_at
 from mpisurv.sequential.subjects import Subjects
+from mpisurv.settings import Rule
 from mpisurv.studies.charts import draw_lines
 from mpisurv.studies.designs import AdaptiveDesign
 from mpisurv.studies.study import Findings, Plan, Record, StudyTable, summarised
@@ -62,7 +63,7 @@ def _replicate(precisions: tuple[float, ...], random: np.random.Generator) -> It
             rules = {method: rule for (method, _), rule in waiting.items()}
             looks = {method: looks_at(subjects, fits, rule) for method, rule in rules.items()}
             for (method, d), rule in list(waiting.items()):
-                if look := next(filter(rule.stops, looks[method]), None):
+                if look := next((each for each in looks[method] if each.stops(rule)), None):
                     del waiting[method, d]
                     estimate, dropped = estimate_at(subjects, look, rule), ~look.selected
                     yield {

@@ -7,17 +7,16 @@ from itertools import product
 import numpy as np
 
 from mpisurv.data.blocks import Blocks
+from mpisurv.methods import TRACE
 from mpisurv.studies import designs
 from mpisurv.studies.charts import draw_lines
 from mpisurv.studies.study import Findings, Plan, Record, StudyTable, summarised, widened
-from mpisurv.trace.regression import trace
-from mpisurv.trace.settings import TraceSettings
 
 REPLICATIONS = {20: 10, 40: 2, 60: 1}  # by side; the larger the matrix, the less its error varies
 METHODS = {
-    "trace": TraceSettings(censoring="ipcw"),
-    "lasso": TraceSettings("lasso", censoring="ipcw"),
-    "Buckley-James": TraceSettings(),
+    "trace": TRACE(censoring="ipcw"),
+    "lasso": TRACE(penalty="lasso", censoring="ipcw"),
+    "Buckley-James": TRACE(),
 }
 
 
@@ -56,11 +55,11 @@ def _errors(setting: Record, sizes: tuple[int, ...], random: np.random.Generator
     for rows in sizes:
         drawn = design.draw(random, rows)
         blocks = Blocks.from_arrays(drawn.x, drawn.outcomes, images=drawn.images)
-        for method, settings in METHODS.items():
+        for method, fitter in METHODS.items():
             if method == "Buckley-James" and side > 40:  # not one of the paper's, and slow
                 continue
             yield setting | {
                 "n": rows,
                 "method": method,
-                "error": np.linalg.norm(trace(blocks, settings).theta - design.theta),
+                "error": np.linalg.norm(fitter.fit(blocks).theta - design.theta),
             }

@@ -14,7 +14,7 @@ from mpisurv.data.identifiability import require_estimable, require_varied_times
 from mpisurv.kernels.shrinkage import dual_norm
 from mpisurv.numerics.moments import Moments
 from mpisurv.numerics.quadratic import Scaling
-from mpisurv.trace.settings import TraceSettings
+from mpisurv.settings import TraceSettings
 from mpisurv.trace.solvers import Fista, Prsm, Solver, Target, orthogonal_root
 
 PATH_GAP, FINAL_GAP, MOST_ITERATIONS = 1e-4, 1e-8, 50_000
@@ -94,7 +94,7 @@ class Path:
         moments, events = (
             passes.pooled(blocks, parts) for parts in passes.part_moments(blocks, logged.time, [weight, logged.event])
         )
-        require_estimable(events, blocks.schema)
+        require_estimable(events, blocks.schema, events)
         require_varied_times(events)
         return weight, logged.time, moments
 

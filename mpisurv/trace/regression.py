@@ -1,6 +1,7 @@
 """AFT trace regression: log T = intercept + <image, Theta> + x'b + error."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -17,9 +18,10 @@ from mpisurv.job.checkpoint import NO_CHECKPOINT, Checkpoint
 from mpisurv.model.fit import Fit, Remarks
 from mpisurv.model.model import Model
 from mpisurv.parallel.comm import SERIAL, Comm
+from mpisurv.settings import TraceSettings
 from mpisurv.trace.path import Path
-from mpisurv.trace.settings import TraceSettings
 from mpisurv.trace.validation import FEWEST_IN_FOLD, FoldFits, Verdict, fold_fits, verdict
+from mpisurv.wording import option
 
 PATH_LENGTHS = (20, 30, 40)  # the path is made longer while its last penalty wins
 STILL_FALLING = 0.01  # by this much over three steps; with more pixels than rows, the loss only levels off
@@ -41,18 +43,13 @@ class TraceFit:
 def trace(blocks: Blocks, settings: TraceSettings, checkpoint: Checkpoint = NO_CHECKPOINT) -> TraceFit:
     """Collective: every rank returns the same."""
     comm, sample, shape = blocks.comm, blocks.sample, blocks.schema.image_shape
-    if blocks.outcomes.entry is not None:
-        raise InputError(
-            "trace cannot use late entry, and these data have it. "
-            "`mpisurv average`, `cox` and `aft` can, without the images."
-        )
     require_positive_times(blocks)
     settings, remarks = settings.with_route(sample.rows, shape[0] * shape[1]), Remarks()
     folds, sharers = seeded_folds(blocks, settings.folds, settings.seed), SERIAL
     if sample.rows < FEWEST_IN_FOLD * settings.folds:
         raise InputError(
             f"A verdict needs {FEWEST_IN_FOLD} subjects in each fold, and there are {sample.rows:,} for "
-            f"{settings.folds} folds. Give fewer --folds."
+            f"{settings.folds} folds. Give fewer {option('folds')}."
         )
     with progress.stage("reading images"):
         images = passes.all_images(blocks)
@@ -106,6 +103,15 @@ def trace(blocks: Blocks, settings: TraceSettings, checkpoint: Checkpoint = NO_C
     return comm.broadcast(TraceFit(fit, settings, theta, penalties, losses, chosen, judged, mean_image.reshape(shape)))
 
 
+def trace_model(blocks: Blocks, settings: TraceSettings) -> tuple[Model, list[str]]:
+    return trace(blocks, settings).fit.model_and_warnings
+
+
+def identity(blocks: Blocks, settings: TraceSettings) -> dict[str, Any]:
+    """What a checkpoint of this fit depends on. Collective."""
+    return seeded_folds(blocks, settings.folds, settings.seed).identity(blocks) | asdict(settings)
+
+
 def _are_smooth(images: Floats) -> bool:
     """Whether a few patterns carry most of the variation between subjects."""
     products = images @ images.T
@@ -155,7 +161,7 @@ def _remark(
         if (left := sketch(blocks.outcomes.logged(), blocks.comm)[1][-1]) > 0.05:
             remarks.warnings.append(
                 f"{left:.0%} of subjects are still event-free when follow-up ends, so Kaplan-Meier weights describe "
-                "only those with early events. Use the default, --censoring buckley-james."
+                f"only those with early events. Use the default, {option('censoring', 'buckley-james')}."
             )
     else:
         remarks.assumptions.append(
@@ -168,6 +174,11 @@ def _remark(
     if not judged.images_help:
         remarks.warnings.append("The images add nothing that held-out subjects confirm. Do not interpret the map.")
     if not closed:
-        remarks.not_converged("The solver did not close its duality gap. Try a larger --lambda, or --clip wild pixels.")
+        remarks.not_converged(
+            "The solver did not close its duality gap. "
+            f"Try a larger {option('strength')}, or {option('clip')} wild pixels."
+        )
     elif not settled:
-        remarks.not_converged("The imputation had not settled. Try a larger --lambda, or --censoring ipcw.")
+        remarks.not_converged(
+            f"The imputation had not settled. Try a larger {option('strength')}, or {option('censoring', 'ipcw')}."
+        )

@@ -17,8 +17,8 @@ from mpisurv.metrics.estimate import Estimate, Influenced
 from mpisurv.metrics.gehan import gehan_loss
 from mpisurv.metrics.scores import Judge
 from mpisurv.parallel.comm import Comm
+from mpisurv.settings import TraceSettings
 from mpisurv.trace.path import Coefficients, Path
-from mpisurv.trace.settings import TraceSettings
 
 EVIDENCE = 2.33  # standard errors by which the images must lower the held-out loss: 1%, one-sided
 FEWEST_IN_FOLD = 8  # rows; with fewer, a held-out score is no evidence

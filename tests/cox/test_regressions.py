@@ -10,12 +10,13 @@ from scipy import stats
 
 from mpisurv.censoring import log_rank, timeline
 from mpisurv.cox import likelihood
-from mpisurv.cox.regression import CoxSettings, cox
+from mpisurv.cox.regression import cox
 from mpisurv.cox.sorted_rows import SortedRows
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.options import TableOptions
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.model import likelihood_fits
+from mpisurv.settings import CoxSettings
 from mpisurv.tables.loading import open_data
 
 R = json.loads((ROOT / "tests/expected/regressions.json").read_text())

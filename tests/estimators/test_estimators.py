@@ -198,7 +198,7 @@ def test_messages_name_parameters_and_not_flags():
     assert "use `strata`" in " ".join(model.summary().text.split())
     with pytest.raises(InputError, match="`as_published` has no meaning with `method` bj"):
         ModelAveraging(as_published=True).fit(B["x"], B_Y)
-    with pytest.raises(InputError, match="CoxRegression and AFTRegression"):
+    with pytest.raises(InputError, match="ModelAveraging without `method`, CoxRegression, AFTRegression"):
         ModelAveraging("full").fit(B["x"], {**B_Y, "entry": B_ENTRY})
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from samples import SIX, fit, simulated, write_hdf5
 
-from mpisurv.averaging.methods import Settings
+from mpisurv.averaging.methods import AveragingSettings
 from mpisurv.averaging.pipeline import averaged_model
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.folds import seeded_folds
@@ -45,7 +45,7 @@ def test_nothing_from_a_held_out_row_reaches_its_fit(method):
     blocks, models = Blocks.from_arrays(x, Outcomes(time, event)), []
 
     def recording(training):
-        models.append(averaged_model(training, Settings(method))[0])
+        models.append(averaged_model(training, AveragingSettings(method))[0])
         return models[-1], []
 
     folds = seeded_folds(blocks, 3, 1)

@@ -8,11 +8,12 @@ import pytest
 from samples import read_table, simulated, write_hdf5
 from scipy.stats import chi2
 
-from mpisurv.cox.regression import CoxSettings, choose_route, cox
+from mpisurv.cox.regression import choose_route, cox
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.sequential import estimation
 from mpisurv.sequential.subjects import Subjects
+from mpisurv.settings import CoxSettings
 from mpisurv.studies.designs import AdaptiveDesign
 
 DRAWN = AdaptiveDesign((-1.2, 2.0, 0.0, 0.0)).draw(np.random.default_rng(3), 600)

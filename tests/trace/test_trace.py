@@ -9,9 +9,9 @@ from samples import ROOT, numbers, read_table, share, simulated, write_hdf5, wri
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.metrics.gehan import gehan_loss
+from mpisurv.settings import TraceSettings
 from mpisurv.studies import designs
 from mpisurv.trace import path, regression
-from mpisurv.trace.settings import TraceSettings
 
 SHARED = ROOT.parent / "shared/data"
 

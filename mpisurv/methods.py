@@ -1,0 +1,199 @@
+"""Every method, declared once. The commands, `compare`, the studies and the Python classes all start here.
+
+A method names its functions and does not import them, so that `--help` loads no numerical library, and a fit loads no
+kernels but its own.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+from mpisurv.averaging.methods import RECIPES, AveragingSettings
+from mpisurv.design.settings import Confidence, Settings, typed_as
+from mpisurv.errors import InputError, listed, require_among
+from mpisurv.settings import AftSettings, CoxSettings, Rule, TraceSettings
+from mpisurv.wording import command, flag_name, option
+
+if TYPE_CHECKING:
+    from mpisurv.data.blocks import Blocks
+    from mpisurv.model.model import Model
+
+NUMBERS = {int: r"\d+", float: r"\d+\.?\d*"}  # as they are written in a method's name
+
+
+@dataclass(frozen=True)
+class Capability:
+    """Something that data may have, and that only some methods can use.
+
+    A method that lacks it refuses the data in which it is `found`. Without that test, the fit is sound all the same:
+    strata and images are set aside, with a note, as the data are read, and blocks are pooled.
+    """
+
+    name: str  # that of its dataset, if it has one
+    noun: str
+    found: Callable[["Blocks"], bool] | None = None  # must give the same on every rank
+
+
+CAPABILITIES = (
+    ENTRY := Capability("entry", "late entry", found=lambda blocks: blocks.outcomes.entry is not None),
+    STRATA := Capability("stratum", "strata"),
+    IMAGES := Capability("image", "images"),
+    BLOCKS := Capability("block", "blocks"),
+)
+
+
+@dataclass(frozen=True)
+class Method:
+    """Its functions are named as "module:function", within this package. All but `report` take (blocks, settings)."""
+
+    name: str  # also that of its command
+    summary: str
+    settings: type[Settings]
+    fit: str
+    report: str  # of what `fit` returns
+    supports: tuple[Capability, ...]
+    only_if: Mapping[Capability, Callable[[Any], bool]] = field(default_factory=dict)  # a test of the settings
+    model: str = ""  # gives the model and its warnings alone. Without it, `compare` does not take the method.
+    identity: str = ""  # gives what a checkpoint depends on, if `fit` takes one
+
+    def __call__(self, **given: Any) -> "Fitter":
+        return Fitter(self, self.settings(**given))
+
+
+METHODS = (
+    KM := Method(
+        "km",
+        "Estimate the Kaplan-Meier curve, with its confidence band.",
+        Confidence,
+        fit="model.kaplan_meier:survival_curves",
+        report="report.kaplan_meier:kaplan_meier_report",
+        supports=(ENTRY,),
+    ),
+    AVERAGE := Method(
+        "average",
+        "Fit a model-averaged accelerated failure time regression.",
+        AveragingSettings,
+        fit="averaging.pipeline:average",
+        model="averaging.pipeline:averaged_model",
+        report="report.fit:fit_report",
+        supports=(ENTRY, BLOCKS),
+        only_if={ENTRY: lambda settings: settings.parts.imputes, BLOCKS: lambda settings: settings.by_block},
+    ),
+    COX := Method(
+        "cox",
+        "Fit Cox's proportional hazards regression.",
+        CoxSettings,
+        fit="cox.regression:cox",
+        model="cox.regression:cox_model",
+        report="report.fit:fit_report",
+        supports=(ENTRY, STRATA),
+    ),
+    AFT := Method(
+        "aft",
+        "Fit a parametric accelerated failure time regression.",
+        AftSettings,
+        fit="aft.regression:aft",
+        model="aft.regression:aft_model",
+        report="report.fit:fit_report",
+        supports=(ENTRY,),
+    ),
+    SEQUENTIAL := Method(
+        "sequential",
+        "Take subjects in row order until the Cox coefficients that matter are known to a precision.",
+        Rule,
+        fit="sequential.estimation:sequential",
+        report="report.sequential:sequential_report",
+        supports=(ENTRY, STRATA),
+    ),
+    TRACE := Method(
+        "trace",
+        "Fit an accelerated failure time regression on one image for each subject, and map its effects.",
+        TraceSettings,
+        fit="trace.regression:trace",
+        model="trace.regression:trace_model",
+        identity="trace.regression:identity",
+        report="report.trace:trace_report",
+        supports=(IMAGES,),
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """A method with its settings, as from COX(ties="breslow") or named("cox:breslow")."""
+
+    method: Method
+    settings: Any
+
+    def uses(self, capability: Capability) -> bool:
+        test = self.method.only_if.get(capability)
+        return capability in self.method.supports and (test is None or test(self.settings))
+
+    def lacks(self, blocks: "Blocks") -> Capability | None:
+        """What these data have that can be neither used nor set aside."""
+        return next((each for each in CAPABILITIES if each.found and each.found(blocks) and not self.uses(each)), None)
+
+    def run(self, work: Callable[..., Any], blocks: "Blocks", **extra: Any) -> Any:
+        """work(blocks, settings), unless the method must refuse these data. Every fit comes this way. Collective."""
+        lacking = self.lacks(blocks)
+        if lacking is None:
+            return work(blocks, self.settings, **extra)
+        refuser = (
+            option("method", self.settings.method) if lacking in self.method.only_if else command(self.method.name)
+        )
+        able = (
+            f"{command(each.name)} without {option('method')}" if lacking in each.only_if else command(each.name)
+            for each in METHODS
+            if lacking in each.supports
+        )
+        raise InputError(f"{refuser} cannot use {lacking.noun}, and these data have it. These can: {', '.join(able)}.")
+
+    def fit(self, blocks: "Blocks", **extra: Any) -> Any:
+        """All that the method's report needs. Collective."""
+        return self.run(function(self.method.fit), blocks, **extra)
+
+    def model(self, blocks: "Blocks") -> tuple["Model", list[str]]:
+        """The model and its warnings, for when only predictions matter. Collective."""
+        return self.run(function(self.method.model), blocks)
+
+
+def function(name: str) -> Callable[..., Any]:
+    return resolve_name(f"mpisurv.{name}")
+
+
+def named(name: str) -> Fitter:
+    """A method or an averaging recipe, and then any settings after colons: cox:breslow:average, or full:horizon=96."""
+    first, *words = name.split(":")
+    methods = dict.fromkeys(RECIPES, AVERAGE)
+    methods |= {method.name: method for method in METHODS if method.model and method is not AVERAGE}
+    require_among(f"Each of {option('methods')}", first, tuple(methods))
+    given: dict[str, Any] = {"method": first} if first in RECIPES else {}
+    for word in words:
+        setting, value = _meaning(word, methods[first], name)
+        if given.setdefault(setting, value) != value:
+            raise InputError(f"In the method {name!r}, {word!r} clashes with an earlier option.")
+    try:
+        return methods[first](**given)
+    except InputError as error:
+        raise InputError(f"In the method {name!r}: {error}") from error
+
+
+def _meaning(word: str, method: Method, name: str) -> tuple[str, Any]:
+    """The setting and its value. A choice goes by its own name, a switch by its flag, and a number as flag=X."""
+    allowed: list[str] = []
+    for declared in fields(method.settings):
+        flag = flag_name(declared.name)
+        kind = typed_as(declared)
+        if word in declared.metadata["choices"]:
+            return declared.name, word
+        if kind is bool and word == flag:
+            return declared.name, not declared.default
+        if kind in NUMBERS and re.fullmatch(f"{flag}={NUMBERS[kind]}", word):
+            return declared.name, kind(word.partition("=")[2])
+        if declared.name != "method":
+            allowed += declared.metadata["choices"] or [
+                flag if kind is bool else f"{flag}={declared.metadata['metavar']}"
+            ]
+    raise InputError(f"In the method {name!r}, {word!r} is none of {listed(dict.fromkeys(allowed), most=40)}.")

@@ -1,0 +1,127 @@
+"""The settings of each method. Those of `average` are beside its recipes, in averaging/methods.py.
+
+The command line reads them to make its flags, so nothing here may import a numerical library.
+"""
+
+from collections.abc import Callable
+from dataclasses import MISSING, dataclass, replace
+
+from mpisurv.averaging.methods import AveragingSettings, Weighing
+from mpisurv.design.settings import POSITIVE, Confidence, Settings, at_least, choice, setting
+from mpisurv.errors import InputError
+from mpisurv.wording import command, option
+
+DISTRIBUTIONS = {"weibull": "Weibull", "lognormal": "Log-normal", "loglogistic": "Log-logistic"}
+GATHER_CELLS = 25_000_000  # rows x pixels that every rank may hold
+DECOMPOSABLE = 3000  # the side of the largest matrix worth an eigendecomposition
+MOST_DECOMPOSED = 10_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class LikelihoodSettings(Weighing):
+    """Of a fit by maximum likelihood, which may be averaged in the ways that need no rows."""
+
+    average: bool = setting(False, "", "Average over candidate models.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.average and (self.candidates or self.criterion or self.phi != 2):
+            raise InputError(
+                f"{option('candidates')}, {option('criterion')} and {option('phi')} need {option('average', True)}."
+            )
+        if self.averaging and (self.candidates == "svd" or self.criterion == "jackknife"):
+            raise InputError(
+                f"{option('average')} cannot use SVD candidates or the jackknife. {command('average')} can."
+            )
+
+    @property
+    def averaging(self) -> AveragingSettings | None:
+        if not self.average:
+            return None
+        return AveragingSettings(candidates=self.candidates, criterion=self.criterion, phi=self.phi)
+
+
+@dataclass(frozen=True)
+class CoxSettings(LikelihoodSettings):
+    ties: str = choice("efron", ("efron", "breslow"), "How tied events share a risk set.")
+    route: str = choice("auto", ("auto", "sums", "rows"), "What crosses ranks. The fit is the same.")
+
+
+@dataclass(frozen=True)
+class AftSettings(LikelihoodSettings):
+    distribution: str = choice(
+        "weibull", DISTRIBUTIONS, "The law of the times.", tidy=lambda name: str(name).lower().replace("-", "")
+    )
+
+
+@dataclass(frozen=True)
+class Rule(Confidence):
+    """Stop when the confidence ellipsoid of the selected variables has no semi-axis longer than `precision`."""
+
+    precision: float = setting(
+        MISSING,
+        "D",
+        "The longest semi-axis wanted, in the covariates' units.",
+        within=("be a positive number", lambda precision: 0 < precision < 1e100),  # its square must be finite
+    )
+    start: int | None = setting(None, "N0", "The first look. Default: 5 for each column.", within=at_least(2))
+    select: bool = setting(True, "", "Estimate every coefficient.")  # the help is that of its flag, which turns it off
+    as_published: bool = setting(False, "", "Follow the paper, without our repairs.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.as_published and not self.select:
+            raise InputError(
+                f"{option('as_published')} changes how variables are selected, "
+                f"so it has no meaning with {option('select', False)}."
+            )
+
+
+@dataclass(frozen=True)
+class TraceSettings(Settings):
+    """The shape of the data settles those that are left open."""
+
+    penalty: str = choice("nuclear", ("nuclear", "lasso"), "A map of low rank, or of few pixels.")
+    censoring: str | None = choice(None, ("buckley-james", "ipcw"), "Default: buckley-james.")
+    strength: float | None = setting(None, "X", "Default: cross-validated.", within=POSITIVE)
+    solver: str = choice("auto", ("auto", "prsm", "fista"), "Changes only the speed.")
+    route: str = choice("auto", ("auto", "gather", "gram", "stream"), "What crosses ranks.")
+    folds: int = setting(5, "K", "Of the cross-validation.")
+    seed: int = setting(1, "S", "Fixes what is drawn at random.", within=at_least(0))
+    as_published: bool = setting(False, "", "The paper's weights and PRSM steps.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.as_published and (self.treatment != "ipcw" or self.solver == "fista"):
+            raise InputError(
+                f"{option('as_published')} is IPCW and PRSM, so leave out {option('censoring')} and {option('solver')}."
+            )
+        if self.route == "stream" and (self.solver == "prsm" or self.as_published):
+            raise InputError(f"PRSM needs a decomposition, which {option('route', 'stream')} never makes.")
+
+    @property
+    def treatment(self) -> str:
+        return self.censoring or ("ipcw" if self.as_published else "buckley-james")
+
+    def with_route(self, rows: int, pixels: int) -> "TraceSettings":
+        few_rows = rows * pixels <= GATHER_CELLS and rows <= 4 * pixels
+        decomposed = pixels <= DECOMPOSABLE or self.solver == "prsm" or self.as_published
+        return (
+            replace(self, route="gather" if few_rows else "gram" if decomposed else "stream")
+            if self.route == "auto"
+            else self
+        )
+
+    def with_solver(self, rows: int, pixels: int, are_smooth: Callable[[], bool]) -> "TraceSettings":
+        route, solver = self.route, "prsm" if self.as_published else self.solver
+        side = min(rows, pixels) if route == "gather" else pixels
+        if solver == "auto":
+            # With far more pixels than rows, PRSM is the quicker on smooth images, and FISTA on noisy ones.
+            usable = route != "stream" and side <= DECOMPOSABLE
+            solver = "prsm" if usable and (pixels <= 10 * rows or route == "gram" or are_smooth()) else "fista"
+        if side > MOST_DECOMPOSED and (solver == "prsm" or route == "gram"):
+            raise InputError(
+                f"That would decompose a matrix of side {side:,}, and the limit is {MOST_DECOMPOSED:,}. "
+                f"Leave the solver and the route to be chosen, or {option('resize')} the images."
+            )
+        return replace(self, solver=solver)
