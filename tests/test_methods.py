@@ -1,0 +1,211 @@
+"""Every method either honours each capability, refuses it, or sets it aside and says so."""
+
+import ast
+import re
+from dataclasses import MISSING, fields
+
+import numpy as np
+import pytest
+import typer
+from samples import ROOT, write_hdf5
+
+import mpisurv
+from mpisurv.averaging.methods import RECIPES
+from mpisurv.cli.main import app
+from mpisurv.design.options import TableOptions
+from mpisurv.errors import InputError
+from mpisurv.estimators.wording import CLASSES
+from mpisurv.methods import AFT, AVERAGE, BLOCKS, CAPABILITIES, COX, ENTRY, IMAGES, METHODS, STRATA, TRACE, named
+from mpisurv.wording import option
+
+# What each honours. This is written out, so that a new method, or a change to an old one, has to be thought about.
+HONOURED = {
+    "km": {ENTRY},
+    "average --method bj": {ENTRY},
+    "average --method full": set(),
+    "average --method full --censoring-curve block": {BLOCKS},
+    "average --method os": {BLOCKS},
+    "average --method gei1": {BLOCKS},
+    "average --method gei2": {BLOCKS},
+    "average --method rc-smma": set(),
+    "average --method rc-sjma": set(),
+    "average --method rclma": set(),
+    "average --method wlsma": set(),
+    "cox": {ENTRY, STRATA},
+    "aft": {ENTRY},
+    "sequential": {ENTRY, STRATA},
+    "trace": {IMAGES},
+}
+NEEDED = {"km": "--at 1", "sequential": "--precision 0.06 --no-selection", "trace": "--lambda 0.02 --folds 2"}
+BY_NAME = {method.name: method for method in METHODS}
+
+
+def cohort(rows):
+    """Weibull times, for which both Cox's model and an AFT model hold."""
+    random = np.random.default_rng(5)
+    x = random.standard_normal((rows, 1))
+    time = np.exp(x[:, 0]) * random.exponential(size=rows)
+    limit = random.exponential(15, rows)
+    image = random.standard_normal((rows, 2, 2))
+    return {"x": x, "time": np.minimum(time, limit), "event": time <= limit, "image": image}
+
+
+def rows_of(data, rows):
+    return {name: values[rows] for name, values in data.items()}
+
+
+def without(data, name):
+    return {key: values for key, values in data.items() if key != name}
+
+
+class Trial:
+    """One method, run as a user runs it."""
+
+    def __init__(self, ranks, command, folder):
+        self.ranks = ranks
+        self.folder = folder
+        self.words = [*command.split(), *NEEDED.get(command, "").split()]
+
+    def files(self, *sites):
+        return [write_hdf5(self.folder / f"{at}.h5", **site) for at, site in enumerate(sites)]
+
+    def document(self, *sites):
+        return self.ranks.json(*self.words, *self.files(*sites))
+
+    def estimate(self, *sites):
+        found = self.document(*sites)
+        return found["coefficients"]["x1"] if "coefficients" in found else found["curves"][0]["at"][0]["survival"]
+
+    def says(self, data, words):
+        return words in " ".join(self.ranks.cli(*self.words, *self.files(data)).out.split())
+
+
+def late_entry(trial, honoured):
+    """Rows that fail before they enter are never seen. Allowing for that gives back the fit to the whole cohort."""
+    whole = cohort(6000)
+    entry = 3.0 * (np.arange(6000) % 4 > 0)
+    seen = rows_of(whole | {"entry": entry}, entry < whole["time"])
+    if not honoured:
+        message = trial.ranks.refusal(*trial.words, *trial.files(seen))
+        assert "cannot use late entry, and these data have it" in message
+        assert "`mpisurv average` without --method, `mpisurv cox`" in message
+        return
+    truth = trial.estimate(whole)
+    assert abs(trial.estimate(seen) - truth) < abs(trial.estimate(without(seen, "entry")) - truth) / 3
+
+
+def strata(trial, honoured):
+    """Each stratum has its own baseline, so the unit of time within one does not matter."""
+    data = cohort(900)
+    data["stratum"] = (data["x"][:, 0] > 0).astype(int)
+    stretched = data | {"time": data["time"] * 8 ** data["stratum"]}
+    unstratified = pytest.approx(trial.estimate(without(stretched, "stratum")))
+    assert trial.estimate(stretched) == (pytest.approx(trial.estimate(data)) if honoured else unstratified)
+    assert (trial.estimate(stretched) == unstratified) != honoured
+    assert trial.says(stretched, "strata, 'stratum', are not used here") != honoured
+
+
+def images(trial, honoured):
+    data = cohort(300)
+    telling = data | {"time": data["time"] * np.exp(2 * data["image"][:, 0, 0])}
+    if honoured:
+        assert trial.document(telling)["images_help"]
+        assert not trial.document(data)["images_help"]
+    else:
+        assert trial.estimate(telling) == pytest.approx(trial.estimate(without(telling, "image")))
+    assert trial.says(telling, "The images are not used here") != honoured
+
+
+def blocks(trial, honoured):
+    """Only a method that works by block can tell where one site ends and the next begins."""
+    data = cohort(300)
+    early, late = (trial.estimate(rows_of(data, slice(edge)), rows_of(data, slice(edge, None))) for edge in (60, 200))
+    assert (early == pytest.approx(late, rel=1e-7)) != honoured
+    assert early == pytest.approx(late, abs=0.1)
+
+
+TRIALS = {ENTRY: late_entry, STRATA: strata, IMAGES: images, BLOCKS: blocks}
+
+
+def test_every_method_and_capability_is_tried():
+    assert set(TRIALS) == set(CAPABILITIES)
+    assert {command.split()[0] for command in HONOURED} == set(BY_NAME)
+    assert {f"average --method {name}" for name in RECIPES} <= set(HONOURED)
+
+
+@pytest.mark.parametrize("capability", CAPABILITIES, ids=lambda each: each.name)
+@pytest.mark.parametrize("command", HONOURED)
+def test_each_method_honours_or_refuses_each_capability(one_or_three, tmp_path, command, capability):
+    TRIALS[capability](Trial(one_or_three, command, tmp_path), capability in HONOURED[command])
+
+
+@pytest.mark.parametrize("command", HONOURED)
+def test_what_is_declared_is_what_is_honoured(command):
+    name, *words = command.split()
+    given = {flag[2:].replace("-", "_"): value for flag, value in zip(words[::2], words[1::2], strict=True)}
+    fitter = BY_NAME[name](**given, **{"precision": 1} if name == "sequential" else {})
+    assert set(filter(fitter.uses, CAPABILITIES)) == HONOURED[command]
+
+
+def test_compare_and_python_refuse_by_the_same_check(serial, tmp_path):
+    data = cohort(200)
+    data["entry"] = data["time"] / 2
+    path = write_hdf5(tmp_path / "d.h5", **without(data, "image"))
+    assert "--method full cannot use late entry" in serial.refusal("compare", path, "--methods", "cox,full")
+    assert list(serial.json("compare", path, "--folds", 2)["methods"]) == ["bj", "cox", "aft", "aft:lognormal"]
+    with pytest.raises(InputError, match=r"^TraceRegression cannot use late entry.* CoxRegression"):
+        mpisurv.TraceRegression().fit(data["image"], {name: data[name] for name in ("time", "event", "entry")})
+
+
+@pytest.mark.parametrize("method", METHODS, ids=lambda each: each.name)
+def test_each_setting_is_a_flag_and_a_parameter_with_the_same_default(method):
+    flags = {flag for each in typer.main.get_command(app).commands[method.name].params for flag in each.opts}
+    parameters = getattr(mpisurv, CLASSES[method.name])().get_params()
+    for declared in fields(method.settings):
+        assert option(declared.name) in flags
+        assert parameters[declared.name] == (None if declared.default is MISSING else declared.default)
+    assert {option(each.name) for each in fields(TableOptions)} - flags <= {"--strata"}
+    for flag, capability in {"--strata": STRATA, "--images": IMAGES, "--blocks": BLOCKS}.items():
+        assert (flag in flags) == (capability in method.supports)
+
+
+@pytest.mark.parametrize(
+    ("name", "fitter"),
+    [
+        ("cox:breslow:average", COX(ties="breslow", average=True)),
+        ("aft:average:lognormal:phi=3.5", AFT(distribution="Log-normal", average=True, phi=3.5)),
+        ("rclma:saic:as-published", AVERAGE(method="rclma", criterion="saic", as_published=True)),
+        ("gei1:forward:rounds=3:horizon=96", AVERAGE(method="gei1", candidates="forward", rounds=3, horizon=96)),
+        ("trace:lasso:ipcw:lambda=0.5", TRACE(penalty="lasso", censoring="ipcw", strength=0.5)),
+    ],
+)
+def test_a_name_gives_a_method_and_its_settings(name, fitter):
+    assert named(name) == fitter
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("sequential", "Each of --methods must be one of"),
+        ("cox:weibull", "'weibull' is none of 'nested'"),
+        ("cox:efron:breslow", "'breslow' clashes"),
+        ("bj:full", "'full' clashes"),
+        ("cox:saic", "need --average"),
+        ("aft:average:svd", "cannot use SVD"),
+        ("gei1:rounds=2.5", "is none of"),
+        ("full:horizon=0", "--horizon must be a positive number"),
+    ],
+)
+def test_a_bad_name_is_refused(name, message):
+    with pytest.raises(InputError, match=message):
+        named(name)
+
+
+def test_the_methods_leave_the_spelling_of_flags_to_the_front_end():
+    packages = ("aft", "averaging", "cox", "estimators", "metrics", "sequential", "trace")
+    paths = [path for package in packages for path in (ROOT / "mpisurv" / package).glob("*.py")]
+    for path in (*paths, ROOT / "mpisurv/methods.py", ROOT / "mpisurv/settings.py"):
+        nodes = list(ast.walk(ast.parse(path.read_text())))
+        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        texts = [str(node.value) for node in nodes if isinstance(node, ast.Constant) and node not in docstrings]
+        assert [text for text in texts if re.search(r"--[a-z]|`mpisurv ", text)] == [], path
