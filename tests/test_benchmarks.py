@@ -50,7 +50,7 @@ def test_counted_fits_equal_serial_ones_and_name_their_call_sites(script, serial
     traffic, path = script("traffic"), tmp_path / "data.h5"
     serial.json("simulate", "distributed", path, "--rows", 1500, "--columns", 3)
     for method in traffic.METHODS:
-        assert any(site.startswith("dataset.loading:") for _, site in traffic.by_site(traffic.count(method, path, 3)))
+        assert any(site.startswith("tables.loading:") for _, site in traffic.by_site(traffic.count(method, path, 3)))
     monkeypatch.setitem(traffic.METHODS, "rank", lambda rows: SimpleNamespace(model=SimpleNamespace(slopes=len(rows))))
     with pytest.raises(SystemExit, match="differs from one process"):
         traffic.count("rank", path, 3)
