@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 
 PARALLEL_TESTS := $(wildcard $(patsubst %,tests/*/test_%.py,reference censoring regressions scores command_line failures))
 
-.PHONY: demo test test-cluster lint bench bench-floor bench-plain bench-growth bench-traffic bench-large clean
+.PHONY: demo test test-cluster lint bench bench-tables bench-floor bench-plain bench-growth bench-traffic bench-large clean
 
 demo: $(INSTALLED)
 	$(BIN)/mpisurv convert data/flchain.csv out/flchain.h5 --force --time futime --event death \
@@ -31,7 +31,7 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/peers.py $(if $(NHANES),--nhanes '$(NHANES)') $(if $(FRENCH),--french '$(FRENCH)') $(ARGS)
 
 # Each other script, such as: make bench-floor ARGS='--only cox'
-bench-floor bench-plain bench-growth bench-traffic bench-large: bench-%: $(INSTALLED)
+bench-tables bench-floor bench-plain bench-growth bench-traffic bench-large: bench-%: $(INSTALLED)
 	$(BIN)/python benchmarks/$*.py $(ARGS)
 
 $(INSTALLED): pyproject.toml

@@ -1,6 +1,7 @@
 """What the benchmarks share: running a command under a stopwatch, the floor, and tables that save themselves."""
 
 import argparse
+import compileall
 import json
 import os
 import signal
@@ -117,9 +118,10 @@ def floor(path: Path) -> float:
 
 
 def warm_up() -> None:
-    """Compile the kernels now, if they are not in the cache, so that no measurement pays for it."""
+    """Compile the modules, as installing does, and the kernels, so that no measurement pays for it."""
     from mpisurv.kernels.compile import load
 
+    compileall.compile_dir(ROOT / "mpisurv", quiet=1)
     load()
 
 

@@ -1,5 +1,5 @@
 # mypy: disable-error-code="import-not-found, import-untyped"
-"""One Python peer's fit, run by `peers.py` in the peers' own environment: peer_fits.py NAME FOLDER.
+"""One Python peer's fit, run by `peers.py` in the peers' own environment: peer_fits.py NAME FOLDER|CSV.
 
 Each function imports its package and puts the data in the form that it wants. Only the function that it returns is
 timed. That gives the slopes, and their standard errors if the peer has them.
@@ -28,6 +28,12 @@ class Data(NamedTuple):
 
     @classmethod
     def read(cls, folder: Path) -> "Data":
+        if folder.suffix == ".csv":
+            import pandas as pd
+
+            table = pd.read_csv(folder)
+            time, event = table.pop("time").to_numpy(), table.pop("event").to_numpy(bool)
+            return cls(np.ascontiguousarray(table), time, event, None, folder)
         times, event = np.fromfile(folder / "time"), np.fromfile(folder / "event") == 1
         entry = np.fromfile(folder / "entry") if (folder / "entry").exists() else None
         return cls(np.fromfile(folder / "x").reshape(len(times), -1), times, event, entry, folder)

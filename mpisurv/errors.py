@@ -2,9 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
+
+MOST_FAULTS = 20
 
 
 class Exit(IntEnum):
@@ -24,8 +26,8 @@ class InputError(Halt, ValueError):
     """Bad data or options. The message names the cause and the remedy."""
 
 
-class LimitError(InputError):
-    """Input past a stated limit. If a table's first rows are, so is the whole of it."""
+class TooEarly(InputError):
+    """Nothing can be estimated from these rows, though more of them may change that."""
 
 
 class CheckpointError(Halt):
@@ -41,6 +43,17 @@ def bad_rows(column: str, problem: str, count: int, first: str, remedy: str) -> 
     where = first if count == 1 else f"first in {first}"
     rows = "1 row:" if count == 1 else f"{count:,} rows,"
     return InputError(f"Column {column!r} {problem} in {rows} {where}. {remedy}")
+
+
+def refuse_all(source: str, faults: Sequence[InputError]) -> None:
+    """Raise any faults as one error, so that a single round of corrections will do."""
+    if len(faults) == 1:
+        raise faults[0]
+    if faults:
+        lines = [f"  ({number}) {fault}" for number, fault in enumerate(faults[:MOST_FAULTS], 1)]
+        shown = f" The first {MOST_FAULTS} are these." if len(faults) > MOST_FAULTS else ""
+        kind = TooEarly if all(isinstance(fault, TooEarly) for fault in faults) else InputError
+        raise kind("\n".join([f"There are {len(faults):,} faults in {source}.{shown}", *lines]))
 
 
 @contextmanager

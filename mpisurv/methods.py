@@ -55,6 +55,7 @@ class Method:
     report: str  # of what `fit` returns
     supports: tuple[Capability, ...]
     only_if: Mapping[Capability, Callable[[Any], bool]] = field(default_factory=dict)  # a test of the settings
+    log_time: bool = False  # whether it models the log of time, which must then be above zero
     model: str = ""  # gives the model and its warnings alone. Without it, `compare` does not take the method.
     identity: str = ""  # gives what a checkpoint depends on, if `fit` takes one
 
@@ -79,6 +80,7 @@ METHODS = (
         model="averaging.pipeline:averaged_model",
         report="report.fit:fit_report",
         supports=(ENTRY, BLOCKS),
+        log_time=True,
         only_if={ENTRY: lambda settings: settings.parts.imputes, BLOCKS: lambda settings: settings.by_block},
     ),
     COX := Method(
@@ -98,6 +100,7 @@ METHODS = (
         model="aft.regression:aft_model",
         report="report.fit:fit_report",
         supports=(ENTRY,),
+        log_time=True,
     ),
     SEQUENTIAL := Method(
         "sequential",
@@ -116,6 +119,7 @@ METHODS = (
         identity="trace.regression:identity",
         report="report.trace:trace_report",
         supports=(IMAGES,),
+        log_time=True,
     ),
 )
 

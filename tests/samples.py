@@ -14,6 +14,7 @@ from mpisurv.methods import AVERAGE
 ROOT = Path(__file__).parent.parent
 PBC, FLCHAIN = ROOT / "data/pbc.csv", ROOT / "data/flchain.csv"
 PBC_OUTCOME = ("--event", "status", "--event-value", "2")
+INPUTS = ROOT / "tests/inputs"
 FLCHAIN_OUTCOME = ("--time", "futime", "--event", "death")
 SIX = ("--covariates", "edema,bili,stage,albumin,age,alk.phos")
 R = json.loads((ROOT / "tests/expected/survival.json").read_text())

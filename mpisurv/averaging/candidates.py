@@ -10,7 +10,8 @@ import numpy as np
 
 from mpisurv.arrays import Bools, Floats, Ints
 from mpisurv.averaging.methods import MAX_LISTED, SCORED_CRITERIA, AveragingSettings, CandidateRule
-from mpisurv.design.schema import INTERCEPT, Schema, find_column
+from mpisurv.design.names import find_column
+from mpisurv.design.schema import INTERCEPT, Schema
 from mpisurv.errors import InputError
 from mpisurv.kernels.subsets import solve_subsets
 from mpisurv.numerics.quadratic import ALWAYS, Quadratic

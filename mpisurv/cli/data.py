@@ -1,5 +1,6 @@
 """Commands that prepare and look at data."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,34 +22,27 @@ def convert(
     table: TableOptions,
     pictures: ImageOptions | None,
     steps: Preparation,
-    tables: Annotated[list[Path], Argument(metavar="TABLE", help="Text, Parquet, Excel, SAS or Stata files.")],
+    tables: Annotated[
+        list[Path], Argument(metavar="TABLE", help="Text, Parquet, Excel, SAS or Stata files, or a folder of parts.")
+    ],
     out: Annotated[Path, Argument(metavar="OUT.h5", help="The file to write; with --site, a folder.")],
     site: Annotated[str | None, Option(metavar="COL", help="Write one file for each value of this column.")] = None,
     shuffle: Annotated[int | None, Option(metavar="SEED", help="Mix the rows.")] = None,
     force: Force = False,
 ) -> None:
     """Convert tables to HDF5, which ranks can read in blocks."""
-    if not job.comm.is_root:  # HDF5 allows one writer
-        job.comm.any(False)
-        return
     from mpisurv.report.data import conversion_report
     from mpisurv.tables.convert import convert
-    from mpisurv.tables.loading import is_table, require_file
+    from mpisurv.tables.loading import is_table
 
     target = Output(out, force, ("site-*.h5",)) if site else Output.hdf5(out, force)
-    for path in tables:
-        require_file(path)
-        if not is_table(path):
+    comm = job.comm
+    for path in tables if comm.is_root else ():
+        if path.exists() and not is_table(path):
             raise InputError(f"{path} is HDF5 already. convert takes tables.")
-    with job.reserve(target, tables).staged() as draft:
-        written = convert(
-            tables,
-            draft,
-            table,
-            site=site,
-            shuffle=shuffle,
-            images=with_steps(pictures, steps),
-        )
+    job.reserve(target, tables)
+    with target.staged() if comm.is_root else nullcontext(out) as draft:
+        written = convert(tables, comm.broadcast(draft), table, comm, site, shuffle, with_steps(pictures, steps))
     job.deliver(lambda: conversion_report(out, written, by_site=bool(site)))
 
 
@@ -56,11 +50,11 @@ def info(job: Job, table: TableOptions, data: Data) -> None:
     """Describe a data set: rows, events, columns, follow-up and size."""
     from mpisurv.data.description import describe
     from mpisurv.report.data import info_report
-    from mpisurv.tables.loading import data_files, open_data
+    from mpisurv.tables.loading import input_files, open_data
 
     with open_data(data, table, job.comm, uses=("stratum", "image")) as blocks:
         found = describe(blocks)
-    job.deliver(lambda: info_report(found, sum(file.stat().st_size for file in data_files(data) if file.exists())))
+    job.deliver(lambda: info_report(found, sum(file.stat().st_size for file in input_files(data))))
 
 
 def km(

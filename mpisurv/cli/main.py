@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import gc
 import io
+import re
 import signal
 import sys
 import time
@@ -76,6 +77,7 @@ def run(arguments: Sequence[str]) -> int:
     except (Halt, typer.TyperException) as error:
         if speaks:
             message = error if isinstance(error, Halt) else f"{error.format_message()} See --help."
+            message = message if launch.on_terminal() else re.sub(r"\n *", " ", str(message))  # one line of a log
             print(f"error: {message}", file=sys.stderr, flush=True)
         return Exit.BAD_INPUT
 

@@ -44,7 +44,10 @@ def fitting(method: Method) -> Callable[..., int | None]:
             table = replace(table, covariates=fitter.settings.covariates)
         folder = job.result_folder("fit", output, force, data)
         uses = [each.name for each in method.supports]
-        with open_data(data, table, job.comm, blocks=blocks, uses=uses, images=with_steps(pictures, steps)) as rows:
+        images = with_steps(pictures, steps)
+        with open_data(
+            data, table, job.comm, blocks=blocks, log_time=method.log_time, uses=uses, images=images
+        ) as rows:
             if method.identity:
                 with job.resumable(output, lambda: function(method.identity)(rows, fitter.settings)) as checkpoint:
                     result = fitter.fit(rows, checkpoint=checkpoint)
@@ -71,10 +74,10 @@ def predict(
     from mpisurv.model.predictions import predictions
     from mpisurv.report.formats import write_csv
     from mpisurv.report.predictions import prediction_report
-    from mpisurv.tables.loading import data_files, open_data
+    from mpisurv.tables.loading import input_files, open_data
 
     labelled = times(at)
-    target = job.reserve(Output(output, force), [model_path(model), *(data_files(data) if job.comm.is_root else ())])
+    target = job.reserve(Output(output, force), [model_path(model), *(input_files(data) if job.comm.is_root else ())])
     fitted = usable_model(job, model, table)
     with (
         open_data(data, table, job.comm, outcomes=False, like=fitted.schema, images=pictures) as rows,

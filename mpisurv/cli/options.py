@@ -1,7 +1,6 @@
 """The arguments and options that commands share."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import MISSING, Field, fields
 from inspect import Parameter, signature
@@ -61,14 +60,13 @@ def table_options(where: list[str] | None, **given: Any) -> TableOptions:
     """From the values of flags(TableOptions). Options that take lists may be repeated, and add up."""
     given = {name: value for name, value in given.items() if value is not None}
     lists: dict[str, Any] = {name: tuple(texts) for name, texts in given.items() if isinstance(texts, list)}
-    lists = {name: split(texts, ",(?=[^,=]+=)" if name == "baseline" else ",") for name, texts in lists.items()}
     if where:
         given["where"] = where[0] if len(where) == 1 else " AND ".join(f"({each})" for each in where)
     return TableOptions(**given | lists)
 
 
-def split(given: Sequence[str] | None, at: str = ",") -> tuple[str, ...]:
-    return tuple(item.strip() for text in given or () for item in re.split(at, text) if item.strip())
+def split(given: Sequence[str] | None) -> tuple[str, ...]:
+    return tuple(item.strip() for text in given or () for item in text.split(",") if item.strip())
 
 
 def times(given: list[str] | None, most: int = 1000) -> dict[str, float]:

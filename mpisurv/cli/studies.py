@@ -36,7 +36,8 @@ def simulate(
     force: Force = False,
 ) -> None:
     """Write simulated data from one of the papers' designs, at any size."""
-    from mpisurv.data.hdf5 import Header, write_file
+    from mpisurv.data.hdf5 import Header
+    from mpisurv.data.writing import RowWriter
     from mpisurv.report.data import simulation_report
     from mpisurv.studies import designs
     from mpisurv.studies.simulation import simulated_chunks
@@ -70,7 +71,7 @@ def simulate(
                 )
                 if needed > (free := shutil.disk_usage(draft.parent).free):
                     raise InputError(f"{out} would take {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free.")
-                write_file(draft, header, chunks, "f4" if float32 else "f8")
+                RowWriter.create(draft, header, "f4" if float32 else "f8").write_all(chunks)
         else:
             list(chunks)  # sends this rank's chunks; yields none
     job.deliver(lambda: simulation_report(out, header, chosen.coefficients, theta))
@@ -88,11 +89,11 @@ def reproduce(
     force: Force = False,
 ) -> None:
     """Run one of the papers' experiments, with its replications spread over the ranks."""
+    from mpisurv.data.loading import require_file
     from mpisurv.report.layout import line
     from mpisurv.report.report import Report
     from mpisurv.studies import distributed, real_data, scalable, sequential, trace
     from mpisurv.studies.study import Plan, study_report
-    from mpisurv.tables.loading import require_file
 
     require_among("STUDY", study, STUDIES)
     if (study == "nhanes") != (data is not None):

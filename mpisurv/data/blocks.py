@@ -25,11 +25,12 @@ class Part:
 
     block: int
     rows: Rows
-    site: str | None = None  # the file, when there are several
+    file: str | None = None  # when there are several
+    site: str | None = None  # as its table has it
 
     @property
     def name(self) -> str:
-        return f"site {self.site}" if self.site else f"block {self.block + 1}"
+        return f"site {self.site or self.file}" if self.file else f"block {self.block + 1}"
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,16 @@ class Blocks:
     def __len__(self) -> int:
         return len(self.outcomes)
 
+    def noted(self, *notes: str) -> Self:
+        return replace(self, sample=replace(self.sample, notes=(*self.sample.notes, *notes)))
+
+    def with_outcomes(self, outcomes: Outcomes) -> Self:
+        """Entry at time zero for all is no late entry. Collective."""
+        if outcomes.entry is not None and not self.comm.any(outcomes.entry.any()):
+            outcomes = replace(outcomes, entry=None)
+        sample = replace(self.sample, events=self.comm.count(np.count_nonzero(outcomes.event)))
+        return replace(self, sample=sample, outcomes=outcomes)
+
     def spans(self) -> Iterator[tuple[Part, slice]]:
         """Each part, and where it lies in the per-row arrays."""
         start = 0
@@ -125,7 +136,7 @@ class Blocks:
         """All ranks' covariates and outcomes, on each, as the data of one process. Collective."""
         comm, mine = self.comm, self.outcomes
         entry, strata = (None if column is None else comm.concatenate(column) for column in (mine.entry, self.strata))
-        outcomes = Outcomes(comm.concatenate(mine.time), comm.concatenate(mine.event), entry)
+        outcomes = replace(mine, time=comm.concatenate(mine.time), event=comm.concatenate(mine.event), entry=entry)
         return replace(Blocks.from_arrays(comm.concatenate(self.matrix()), outcomes, schema=self.schema), strata=strata)
 
     def every(self, stride: int) -> Bools:
@@ -154,7 +165,7 @@ class Blocks:
     def row_name(self, local_row: int) -> str:
         part, span = next((part, span) for part, span in self.spans() if local_row < span.stop)
         number = part.rows.numbers()[local_row - span.start]
-        return f"row {number} ({part.site})" if part.site else f"row {number}"
+        return f"row {number} ({part.file})" if part.file else f"row {number}"
 
     def find(self, marked: Bools) -> tuple[int, str]:
         """How many rows are marked on all ranks, and the name of the first. Collective."""

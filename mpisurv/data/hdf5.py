@@ -1,8 +1,9 @@
-"""The HDF5 layout of a data file: checking it, reading ranges of it, and writing it."""
+"""The HDF5 layout of a data file: checking it, and reading ranges of it."""
 
 import json
 import mmap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,15 +12,15 @@ import h5py
 import numpy as np
 
 from mpisurv.arrays import Array, Floats, Ints
+from mpisurv.data.recoding import Recoding
 from mpisurv.data.rows import TILE_BYTES, ArrayRows, tile_rows
 from mpisurv.design.images import ImageLayout
 from mpisurv.design.schema import Schema, Term
 from mpisurv.errors import InputError, listed
-from mpisurv.job import provenance
 
 FORMAT_VERSION = 1
 WINDOW_TILES = 8
-VECTORS = {"time": "f8", "event": "u1", "entry": "f8", "id": h5py.string_dtype(), "row": "i8", "stratum": "i4"}
+VECTORS = {"time": "f8", "event": "u1", "entry": "f8", "id": "S", "row": "i8", "stratum": "i4"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Header:
     datasets: frozenset[str]
     left_out: dict[str, int]  # rows of the table, by reason
     notes: tuple[str, ...]
+    site: Term | None = None  # the column that `convert --site` split by, with this file's one level
 
 
 @contextmanager
@@ -56,6 +58,9 @@ def read_header(file: h5py.File, name: str) -> Header:
             f"{name} has format version {version[0]}, and this mpisurv reads {FORMAT_VERSION}. Upgrade it."
         )
     datasets = {key: item for key in ("x", "image", *VECTORS) if isinstance(item := file.get(key), h5py.Dataset)}
+    for key in ("x", "image", *VECTORS):
+        if key not in datasets and file.get(key, getlink=True) is not None:
+            raise malformed(f"/{key} is a link to something that is not there, or is no dataset")
     if "x" not in datasets or datasets["x"].ndim != 2:
         raise malformed("it has no matrix /x")
     if "columns" not in datasets["x"].attrs:
@@ -70,14 +75,15 @@ def read_header(file: h5py.File, name: str) -> Header:
             raise malformed(f"/{key} has shape {dataset.shape}, but /x has {rows} rows")
         if key not in ("id", "stratum") and dataset.dtype.kind not in "biuf":
             raise malformed(f"/{key} does not hold numbers")
-        if dataset.is_virtual or not _wholly_written(dataset):
-            raise malformed(f"/{key} is virtual, or part of it was never written, and could read silently as zeros")
+        if fault := _storage_fault(dataset):
+            raise malformed(f"/{key} {fault}")
     schema = Schema(tuple(Term(column) for column in columns))
     try:
         if "schema" in file.attrs:
             schema = Schema.from_json(_texts(file.attrs["schema"])[0])
         conversion = json.loads(file.attrs.get("conversion", "{}"))
         left_out, notes = dict(conversion.get("left_out", {})), tuple(conversion.get("notes", ()))
+        site = Term(conversion["site"]["column"], (conversion["site"]["value"],)) if "site" in conversion else None
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise malformed(f"its attributes cannot be understood ({error})") from error
     if "image" in datasets and (schema.image is None or schema.image.shape != datasets["image"].shape[1:]):
@@ -86,16 +92,16 @@ def read_header(file: h5py.File, name: str) -> Header:
         schema = replace(schema, image=None)
     if schema.columns != columns:
         raise malformed(f"its schema gives the columns {listed(schema.columns)}, but /x has {listed(columns)}")
-    return Header(rows, schema, frozenset(datasets), left_out, notes)
+    return Header(rows, schema, frozenset(datasets), left_out, notes, site)
 
 
 @dataclass(frozen=True)
 class StoredRows:
-    """A range of rows in an open file, with some of its columns."""
+    """A range of rows in an open file, recoded to the terms in use."""
 
     file: h5py.File
     span: range
-    columns: Sequence[int]
+    recoding: Recoding
 
     def __len__(self) -> int:
         return len(self.span)
@@ -107,15 +113,14 @@ class StoredRows:
     def tiles(self) -> Iterator[Floats]:
         x = self.file["x"]
         step = tile_rows(x.shape[1])
-        if not self.columns:
-            yield from ArrayRows(np.empty((len(self), 0))).tiles()
+        if not (self.recoding.width and x.shape[1]):
+            yield from map(self.recoding.apply, ArrayRows(np.empty((len(self), 0))).tiles())
             return
-        # Taking every column and choosing here is three times faster than choosing in HDF5.
-        whole, offset = list(self.columns) == list(range(x.shape[1])), x.id.get_offset()
+        offset = x.id.get_offset()
         mappable = offset is not None and x.dtype in (np.float32, np.float64) and offset % x.dtype.itemsize == 0
         with reading(self.file.filename):
             for tile in _mapped(x, self.span, step) if mappable else _read(x, self.span, step):
-                yield (tile if whole else tile.take(self.columns, axis=1)).astype(np.float64, copy=False)
+                yield self.recoding.apply(_with_nan(tile, x))
 
     def images(self) -> Iterator[Floats]:
         stored = self.file["image"]
@@ -127,7 +132,7 @@ class StoredRows:
 
     def vector(self, name: str) -> Array:
         with reading(self.file.filename):
-            return self.file[name][self.span.start : self.span.stop]
+            return _with_nan(self.file[name][self.span.start : self.span.stop], self.file[name])
 
     def numbers(self) -> Ints:
         return self.vector("row").astype(np.int64) if "row" in self.file else np.array(self.span, np.int64) + 1
@@ -137,27 +142,6 @@ class StoredRows:
             return None
         ids = self.vector("id")
         return np.array(_texts(ids), object) if ids.dtype.kind in "OS" else ids
-
-
-def write_file(path: Path, header: Header, batches: Iterable[Mapping[str, Array]], x_type: str = "f8") -> None:
-    """Write contiguous, uncompressed datasets from consecutive batches of rows."""
-    with h5py.File(path, "w", locking=False, alignment_threshold=4096, alignment_interval=4096) as file:
-        file.attrs["format_version"] = FORMAT_VERSION
-        file.attrs["provenance"] = provenance.as_json()
-        file.attrs["schema"] = header.schema.to_json()
-        file.attrs["conversion"] = json.dumps({"left_out": header.left_out, "notes": header.notes})
-        x = file.create_dataset("x", (header.rows, len(header.schema.columns)), x_type)
-        x.attrs["columns"] = np.array(header.schema.columns, h5py.string_dtype())
-        if header.schema.image:
-            file.create_dataset("image", (header.rows, *header.schema.image.shape), x_type)
-        for name in VECTORS.keys() & header.datasets:
-            file.create_dataset(name, (header.rows,), VECTORS[name])
-        start = 0
-        for batch in batches:
-            stop = start + len(batch["x"])
-            for name, values in batch.items():
-                file[name][start:stop] = values
-            start = stop
 
 
 def _mapped(x: h5py.Dataset, span: range, step: int) -> Iterator[Array]:
@@ -181,10 +165,36 @@ def _read(x: h5py.Dataset, span: range, step: int) -> Iterator[Array]:
         yield tile
 
 
-def _wholly_written(dataset: h5py.Dataset) -> bool:
+def _with_nan(values: Array, dataset: h5py.Dataset) -> Array:
+    """R writes a missing integer as the least there is, and a missing logical so or as a member named NA."""
+    if values.dtype.kind not in "iu":
+        return values
+    missing = (h5py.check_enum_dtype(dataset.dtype) or {}).get("NA")
+    if missing is None and (values.itemsize >= 4 or "storage.mode" in dataset.attrs):
+        missing = np.iinfo(values.dtype).min or np.iinfo(values.dtype).max
+    return np.where(values == missing, np.nan, values) if missing is not None and (values == missing).any() else values
+
+
+def _storage_fault(dataset: h5py.Dataset) -> str | None:
+    """Most of these would read silently as zeros."""
+    settings = dataset.id.get_create_plist()
+    for code, _, _, name in map(settings.get_filter, range(settings.get_nfilters())):
+        if not h5py.h5z.filter_avail(code):
+            return (
+                f"is compressed by the filter {name.decode(errors='replace') or code}, which is not installed. "
+                "Point HDF5_PLUGIN_PATH to it, or write the file again with gzip or no compression"
+            )
+    needed = dataset.nbytes
+    for name, offset, size in dataset.external or ():
+        piece = Path(os.fsdecode(dataset.id.get_access_plist().get_efile_prefix()), name)
+        if needed > 0 and (not piece.is_file() or piece.stat().st_size < offset + min(size, needed)):
+            return f"keeps its values in {name}, which is missing or cut short"
+        needed -= size
     if dataset.chunks:
-        return dataset.id.get_num_chunks() >= np.prod(-(-np.array(dataset.shape) // dataset.chunks))
-    return bool(dataset.id.get_storage_size() or not dataset.size)
+        is_whole = dataset.id.get_num_chunks() >= np.prod(-(-np.array(dataset.shape) // dataset.chunks))
+    else:
+        is_whole = dataset.id.get_storage_size() or not dataset.size
+    return None if is_whole and not dataset.is_virtual else "is virtual, or part of it was never written"
 
 
 def _texts(stored: Array | str) -> list[str]:

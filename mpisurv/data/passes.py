@@ -11,6 +11,7 @@ from mpisurv.errors import InputError
 from mpisurv.job import progress
 from mpisurv.kernels import tiles as kernels
 from mpisurv.numerics.moments import Moments
+from mpisurv.wording import using
 
 MAX_GROUPS = 50
 
@@ -112,5 +113,5 @@ def refuse_bad_cells(blocks: Blocks) -> None:
             bad,
             blocks.schema.columns[column],
             f"is missing, infinite or beyond {largest:g}",
-            "Correct the file, leave the column out with --exclude, or convert the table with --drop-missing.",
+            f"Correct those cells, or leave the column out{using('exclude')}.",
         )

@@ -18,6 +18,11 @@ class Outcomes:
     event: Bools
     entry: Floats | None = None
 
+    @classmethod
+    def unknown(cls, rows: int) -> "Outcomes":
+        """For rows that are only to be predicted: all stand as censored at zero."""
+        return cls(np.zeros(rows), np.zeros(rows, bool))
+
     def __len__(self) -> int:
         return len(self.time)
 

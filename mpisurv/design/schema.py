@@ -1,31 +1,26 @@
 """What the columns mean. Data files and model files both store a `Schema`."""
 
-import difflib
 import json
-import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Self
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any, Self
 
 from mpisurv.design.images import ImageLayout, Preparation
+from mpisurv.design.levels import Stratum, stratum_label
 from mpisurv.design.options import TableOptions
-from mpisurv.errors import InputError, LimitError, listed
+from mpisurv.errors import InputError, listed
+from mpisurv.wording import using
 
 INTERCEPT = "intercept"
 MAX_COLUMNS = 2000
-MISSING_LEVEL = "(missing)"
+MAX_STRATA = 1000
 COMPETING = (
     " If one of those is a competing event, such as death from another cause, the results are cause-specific: "
     "hazard ratios keep their meaning, but 1 - survival overstates the absolute risk of this event."
 )
-
-
-def choose(self: TableOptions, offered: Sequence[str], source: str) -> list[str]:
-    """The covariates that --covariates and --exclude leave of those offered, in the user's order."""
-    excluded = {find_column(name, offered, source) for name in self.exclude}
-    excluded |= {name for name in offered if name.casefold() in map(str.casefold, self.strata)}
-    wanted = offered if self.covariates is None else [find_column(name, offered, source) for name in self.covariates]
-    return [name for name in wanted if name not in excluded]
 
 
 @dataclass(frozen=True)
@@ -46,23 +41,20 @@ class Term:
 class Schema:
     terms: tuple[Term, ...]
     options: TableOptions = field(default_factory=TableOptions)
-    strata: tuple[str, ...] | None = None  # their labels
+    strata: tuple[Stratum, ...] | None = None
     image: ImageLayout | None = None
     censored: tuple[str, ...] = ()  # the event's codes besides --event-value
 
     def __post_init__(self) -> None:
-        columns = self.columns
-        if len(columns) > MAX_COLUMNS:
-            raise too_many_columns(len(columns))
+        require_few_columns(len(self.columns))
         if INTERCEPT in (name.casefold() for name in self.names):
             raise InputError(
                 f"The name {INTERCEPT!r} is reserved: every model has its own. "
-                "Rename that column, or leave it out with --exclude."
+                f"Rename that column, or leave it out{using('exclude')}."
             )
-        for names in (self.names, columns):
-            if len(set(names)) < len(names):
-                repeated = next(name for name in names if names.count(name) > 1)
-                raise InputError(f"The covariate {repeated!r} appears twice. Name each one once.")
+        for names in (self.names, self.columns):
+            if repeated := [name for name, count in Counter(names).items() if count > 1]:
+                raise InputError(f"The covariate {repeated[0]!r} appears twice. Name each one once.")
 
     @property
     def names(self) -> list[str]:
@@ -71,6 +63,21 @@ class Schema:
     @property
     def columns(self) -> list[str]:
         return [column for term in self.terms for column in term.columns]
+
+    @cached_property
+    def spans(self) -> list[range]:
+        """The positions of each term's columns."""
+        edges = accumulate((len(term.columns) for term in self.terms), initial=0)
+        return [range(start, stop) for start, stop in pairwise(edges)]
+
+    @property
+    def column_terms(self) -> list[int]:
+        """The position of each column's term."""
+        return [index for index, span in enumerate(self.spans) for _ in span]
+
+    @property
+    def stratum_labels(self) -> list[str]:
+        return [stratum_label(stratum) for stratum in self.strata or ()]
 
     @property
     def event_notes(self) -> list[str]:
@@ -90,96 +97,41 @@ class Schema:
             raise InputError("These data have no images. Give a table with --images, here or to `mpisurv convert`.")
         return self.image.shape
 
-    @property
-    def spans(self) -> list[range]:
-        """The positions of each term's columns."""
-        spans, start = [], 0
-        for term in self.terms:
-            spans.append(range(start, start + len(term.columns)))
-            start = spans[-1].stop
-        return spans
-
-    @property
-    def column_terms(self) -> list[int]:
-        """The position of each column's term."""
-        return [index for index, span in enumerate(self.spans) for _ in span]
-
-    def completing(self, given: TableOptions, offered: Sequence[str]) -> TableOptions:
-        """The options that read a new table, with the `offered` columns, as this schema's own was read.
-
-        Filters are not remembered: new rows are never left out unasked. Nor is how the file was saved, which may
-        differ. The baselines are in the terms, and a model matches levels by name.
-        """
-        mine = self.options
-        unused = {name.casefold() for name in offered} - {name.casefold() for name in self.names}
-        identifier = next((name for name in (mine.id, "id") if name and name.casefold() in unused), None)
-        follow_up = given if given.time or given.end_date else mine
-        if given.time_unit and mine.end_date and given.time_unit != (mine.time_unit or "days"):
-            raise InputError(f"The model counts time in {mine.time_unit or 'days'}, so leave out --time-unit.")
-        if given.end_date and not mine.end_date and not given.time_unit:
-            raise InputError(f"Say with --time-unit what unit the model's {mine.time_column!r} is in.")
-        return replace(
-            given,
-            time=follow_up.time,
-            start_date=follow_up.start_date,
-            end_date=follow_up.end_date,
-            time_unit=given.time_unit or (mine.time_unit if follow_up.end_date else None),
-            baseline=(),
-            missing_level=tuple(term.name for term in self.terms if MISSING_LEVEL in (term.levels or ())),
-            event=given.event or mine.event,
-            event_value=given.event_value or (mine.event_value if given.event in (None, mine.event) else None),
-            entry=given.entry or mine.entry,
-            id=given.id or identifier,
-            covariates=tuple(self.names),
-            categorical=tuple(term.name for term in self.terms if term.levels),
-            min_time=given.min_time or mine.min_time,
-            strata=mine.strata if self.strata else (),
-        )
-
-    def keeping(self, names: Sequence[str]) -> tuple[Self, list[int]]:
-        """The schema of these terms alone, and where its columns lie in this one."""
-        terms, spans = (dict(zip(self.names, self.terms, strict=True)), dict(zip(self.names, self.spans, strict=True)))
-        kept = replace(self, terms=tuple(terms[name] for name in names))
-        return kept, [position for name in names for position in spans[name]]
+    def keeping(self, names: Sequence[str]) -> Self:
+        """The schema of these terms alone, in this order."""
+        terms = {term.name: term for term in self.terms}
+        return replace(self, terms=tuple(terms[name] for name in names))
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self))
+        """Options that were not given are left out, and a stratum of one column is just its level."""
+        options = {name: value for name, value in asdict(self.options).items() if value}
+        strata = self.strata and [stratum[0] if len(stratum) == 1 else stratum for stratum in self.strata]
+        return json.dumps(asdict(self) | {"options": options, "strata": strata})
 
     @classmethod
     def from_json(cls, text: str) -> Self:
         stored = json.loads(text, object_hook=_with_tuples)
         terms = tuple(Term(**term) for term in stored["terms"])
+        options = TableOptions(**stored.get("options", {}))
+        strata = tuple((each,) if isinstance(each, str) else tuple(each) for each in stored.get("strata") or ())
         image = stored.get("image") and ImageLayout(
             **stored["image"] | {"preparation": Preparation(**stored["image"]["preparation"])}
         )
-        options = TableOptions(**stored.get("options", {}))
-        return cls(terms, options, stored.get("strata"), image, stored.get("censored", ()))
+        return cls(terms, options, strata or None, image, stored.get("censored", ()))
 
 
-def find_column(name: str, offered: Sequence[str], source: str) -> str:
-    """The offered name that the user means: the same, or the only one that differs just in letter case."""
-    if name in offered:
-        return name
-    alike = [other for other in offered if _folded(other) == _folded(name)]
-    if len(alike) == 1:
-        return alike[0]
-    folded = {other.casefold(): other for other in offered}
-    close = alike or [folded[match] for match in difflib.get_close_matches(name.casefold(), folded, n=1)]
-    hint = f"Did you mean {listed(close)}?" if close else f"It has {listed(offered, 25) or 'none'}."
-    raise InputError(f"There is no column {name!r} in {source}. {hint}")
+def require_few_columns(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(
+            f"The covariates make {count:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            f"Choose fewer{using('covariates')}."
+        )
 
 
-def _folded(name: str) -> str:
-    """A table's names are trimmed and composed as it is read, and a frame's are not."""
-    return unicodedata.normalize("NFC", name.strip()).casefold()
+def require_few_strata(count: int) -> None:
+    if count > MAX_STRATA:
+        raise InputError(f"There are more than {MAX_STRATA:,} strata, which is the limit.")
 
 
-def too_many_columns(count: int) -> LimitError:
-    return LimitError(
-        f"The covariates make {count:,} columns, and the limit is {MAX_COLUMNS:,}. "
-        "Choose fewer with --covariates or --exclude."
-    )
-
-
-def _with_tuples(stored: dict[str, object]) -> dict[str, object]:
+def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:
     return {key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()}

@@ -17,18 +17,19 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from mpisurv.arrays import Floats
 from mpisurv.data.blocks import Blocks
+from mpisurv.design.levels import as_label
 from mpisurv.design.options import TableOptions
 from mpisurv.design.schema import Schema
 from mpisurv.errors import InputError, listed
 from mpisurv.estimators import reading, saving
-from mpisurv.estimators.columns import label
 from mpisurv.estimators.frames import Frame
 from mpisurv.estimators.wording import PYTHON
 from mpisurv.job import progress
-from mpisurv.methods import BLOCKS, IMAGES, STRATA, Fitter, Method, function
+from mpisurv.methods import BLOCKS, STRATA, Fitter, Method, function
 from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.report.figures import to_png
 from mpisurv.report.report import Report
+from mpisurv.tables.column import Cell
 from mpisurv.wording import worded_by
 
 if TYPE_CHECKING:
@@ -49,12 +50,19 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     time: str | None = None
     event: str | None = None
     event_value: Any = None
+    all_events: bool = False
     entry: str | None = None
+    start_date: str | None = None
+    end_date: str | None = None
+    time_unit: str | None = None
     categorical: Names = ()
     baseline: Mapping[str, Any] | None = None
     missing_level: Names = ()
+    missing_value: Any = ()
     drop_missing: bool = False
     min_time: float | None = None
+    decimal: str | None = None
+    date_order: str | None = None
     comm: Any = None
     _method: ClassVar[Method]
 
@@ -123,19 +131,18 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _read(self, x: Frame, y: Frame, comm: Comm) -> Blocks:
         if not isinstance(self.baseline, Mapping | None):
             raise InputError("`baseline` takes a level for each column, such as {'sex': 'm'}.")
-        options = TableOptions(
-            time=self.time,
-            event=self.event,
-            event_value=None if self.event_value is None else label(self.event_value),
-            entry=self.entry,
-            baseline=tuple(f"{name}={label(level)}" for name, level in (self.baseline or {}).items()),
-            missing_level=as_tuple(self.missing_level),
-            drop_missing=bool(self.drop_missing),
-            min_time=None if self.min_time is None else float(self.min_time),
-            **{"categorical": as_tuple(self.categorical), **self._options()},
-        )
+        given = {each.name: getattr(self, each.name) for each in fields(Estimator) if each.name != "comm"}
+        given |= {
+            "event_value": None if self.event_value is None else _label(self.event_value),
+            "baseline": tuple(f"{name}={_label(level)}" for name, level in (self.baseline or {}).items()),
+            "categorical": as_tuple(self.categorical),
+            "missing_level": as_tuple(self.missing_level),
+            "missing_value": tuple(map(_label, as_tuple(self.missing_value))),
+            "min_time": None if self.min_time is None else float(self.min_time),
+        }
+        given |= {name: bool(given[name]) for name in ("all_events", "drop_missing")}
         with progress.stage("reading"):
-            return reading.for_fitting(x, y, options, comm, IMAGES in self._method.supports)
+            return reading.for_fitting(x, y, TableOptions(**given | self._options()), comm, self._method)
 
     def _note_input(self, x: Frame, seconds: dict[str, float]) -> None:
         self._inputs, self._seconds = x.names, seconds
@@ -215,6 +222,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return {"text/plain": report.text, "text/html": report._repr_html_()}
 
 
+def _label(value: object) -> str:
+    return as_label(Cell.of(value).text)
+
+
 def _ranks(given: Any) -> AbstractContextManager[Comm]:
     if given in (None, LEFT_BEHIND):
         return nullcontext(SERIAL)
@@ -238,8 +249,8 @@ def as_times(given: ArrayLike) -> Floats:
     return times.astype(float)
 
 
-def as_tuple(names: Names | None) -> tuple[Any, ...]:
-    return () if names is None else (names,) if isinstance(names, str | int | np.integer) else tuple(names)
+def as_tuple(names: Any) -> tuple[Any, ...]:
+    return () if names is None else (names,) if np.isscalar(names) else tuple(names)
 
 
 def showable(drawing: "Figure") -> "Figure":

@@ -7,13 +7,15 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
+import pyarrow as pa
 from scipy.sparse import issparse
 
-from mpisurv.arrays import Floats
-from mpisurv.design.schema import MAX_COLUMNS, find_column, too_many_columns
+from mpisurv.arrays import Array, Floats
+from mpisurv.design.names import find_column
+from mpisurv.design.schema import require_few_columns
 from mpisurv.errors import InputError, listed
-from mpisurv.estimators.columns import Column, filled
 from mpisurv.parallel.comm import Comm
+from mpisurv.tables.column import Column
 
 IMAGE = "image"
 
@@ -57,7 +59,9 @@ class Frame:
         for frame in others:
             if unshared := set(frame.names) ^ set(first.names):
                 raise InputError(f"Only some of the rows of {first.source} have {listed(sorted(unshared))}.")
-        columns = {name: Column.joined([frame[name] for frame in (first, *others)]) for name in first.names}
+        columns = {
+            name: Column.joined([Column.of(name, frame[name]) for frame in (first, *others)]) for name in first.names
+        }
         return cls(
             first.source, sum(frame.rows for frame in frames), columns, first.unnamed, structured=first.structured
         )
@@ -83,18 +87,21 @@ class Frame:
     def find(self, name: str | int) -> str:
         """A column by name, or by position from 0."""
         if isinstance(name, str) or str(name) in self.cells:
-            return find_column(str(name), self.names, self.source)
+            return find_column(str(name), self.cells, self.source)
         if not 0 <= name < len(self.cells):
             raise InputError(f"There is no column {name} in {self.source}, which has {len(self.cells)}, from 0.")
         return self.names[name]
 
-    def __getitem__(self, name: str) -> Column:
-        if not isinstance(self.cells[name], Column):
-            self.cells[name] = Column.of(name, self.cells[name])
-        return self.cells[name]
+    def __getitem__(self, name: str) -> Any:
+        """As `Column.of` takes it."""
+        cells = self.cells[name]
+        if self.matrix is not None:
+            return Column(cells, is_complete=True)
+        return cells if isinstance(cells, Column) else _stored(cells) if isinstance(cells, nw.Series) else filled(cells)
 
-    def count_missing(self, name: str) -> int:
-        return 0 if self.matrix is not None else int(np.count_nonzero(self[name].missing))
+    def is_flags(self, name: str) -> bool:
+        cells = Column.of(name, self[name]).cells or ()
+        return bool(cells) and {cell.text for cell in cells} <= {"False", "True", ""}
 
     def images(self) -> Floats:
         """The column that holds a matrix, or a volume, in each row."""
@@ -149,8 +156,7 @@ class Frame:
             return cls(source, len(array), {name: array[name] for name in array.dtype.names}, structured=True)
         if array.ndim > 2:
             return cls(source, len(array), {IMAGE: array})
-        if array.ndim == 2 and array.shape[1] > MAX_COLUMNS:
-            raise too_many_columns(array.shape[1])
+        require_few_columns(array.shape[-1] if array.ndim == 2 else 1)
         array = array.toarray() if issparse(array) else filled(array)
         array = array[:, None] if array.ndim == 1 else array
         array = array.astype(float) if array.dtype == bool else array
@@ -158,6 +164,31 @@ class Frame:
             finite = array.dtype.kind in "fiu" and np.isfinite(array.sum())
         columns = {f"x{at + 1}": cells for at, cells in enumerate(array.T)}
         return cls(source, len(array), columns, unnamed=True, matrix=array if finite else None)
+
+
+def filled(cells: Any) -> Array:
+    """A plain array, with a masked cell as a missing one."""
+    if not np.ma.is_masked(cells):
+        return np.asarray(cells)
+    return np.where(cells.mask, np.nan, cells.data if cells.dtype.kind in "fiu" else cells.data.astype(object))
+
+
+def _stored(series: "nw.Series[Any]") -> Any:
+    """pandas sorts the categories that it finds, and Arrow and Polars list them as they come. Neither is a choice."""
+    native = series.to_native()
+    if hasattr(getattr(native, "dtype", None), "ordered"):
+        categories = native.cat.categories
+        is_chosen = native.cat.ordered or not categories.is_monotonic_increasing
+        return Column.coded(
+            native.cat.codes.to_numpy(np.int32) % (len(categories) + 1), categories, categories if is_chosen else ()
+        )
+    if isinstance(getattr(native, "dtype", None), np.dtype) or series.dtype == nw.Object:
+        return series.to_numpy()
+    stored = series.to_arrow()
+    stored = stored.combine_chunks() if isinstance(stored, pa.ChunkedArray) else stored
+    if pa.types.is_dictionary(stored.type) and not stored.type.ordered:
+        return replace(Column.of(series.name, stored), order=())
+    return stored
 
 
 def _as_array(data: Any) -> Any:

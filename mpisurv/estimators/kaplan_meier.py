@@ -10,11 +10,11 @@ from mpisurv.arrays import Floats, Ints
 from mpisurv.censoring.kaplan_meier import KaplanMeierCurve
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
-from mpisurv.errors import InputError, listed
+from mpisurv.errors import InputError
 from mpisurv.estimators import reading
 from mpisurv.estimators.base import Estimator, as_times, as_tuple, warn_of_risk
 from mpisurv.estimators.frames import Frame
-from mpisurv.estimators.wording import PYTHON
+from mpisurv.estimators.wording import PREDICTING
 from mpisurv.methods import KM
 from mpisurv.metrics.scores import Judge
 from mpisurv.model.kaplan_meier import SurvivalCurves
@@ -107,7 +107,7 @@ class KaplanMeier(Estimator):
     def _groups_of(self, X: Any) -> Ints:
         self._require_fitted()
         x = Frame("X", 1) if X is None else Frame.of(X, "X")
-        with worded_by(PYTHON):
+        with worded_by(PREDICTING):
             return (
                 self._positions(reading.for_model(self._schema, self._as_fitted(x), None, SERIAL))
                 if x.rows
@@ -118,8 +118,5 @@ class KaplanMeier(Estimator):
         """Of each row's group among the curves. Collective."""
         if not self._result.by:
             return np.zeros(len(rows), np.int64)
-        (given, positions), labels = passes.groups(rows, rows.schema.names[0]), list(self.curves_)
-        known = {name.casefold(): at for at, name in enumerate(labels)} | {name: at for at, name in enumerate(labels)}
-        if unseen := [name for name in given if name not in known and name.casefold() not in known]:
-            raise InputError(f"Column {self._result.by!r} has {listed(unseen)}. The curves are of {listed(labels)}.")
-        return np.array([known[name if name in known else name.casefold()] for name in given])[positions]
+        given, positions = passes.groups(rows, rows.schema.names[0])
+        return np.array([list(self.curves_).index(label) for label in given])[positions]

@@ -1,9 +1,12 @@
 """From a model file, whoever wrote it, to a fitted object of the right class."""
 
+from dataclasses import fields
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from mpisurv.design.options import RoleOptions
+from mpisurv.estimators.base import Estimator
 from mpisurv.estimators.frames import IMAGE, Frame
 from mpisurv.estimators.regressions import AFTRegression, CoxRegression, ModelAveraging, TraceRegression
 from mpisurv.estimators.regressor import Regressor
@@ -20,8 +23,8 @@ def load(path: str | PathLike[str], comm: Any = None) -> Regressor:
     """The model in a result folder or a model file. Each rank reads it alone; `comm` is for its `score`."""
     model = load_model(Path(path).expanduser())
     schema, options = model.schema, model.schema.options
-    remembered = ("time", "event", "event_value", "entry", "categorical", "missing_level", "min_time")
-    shared = {name: getattr(options, name) for name in remembered}
+    roles = {each.name for each in fields(RoleOptions)} & {each.name for each in fields(Estimator)}
+    shared = {name: getattr(options, name) for name in roles - {"baseline"}}
     estimator = _of_its_class(model, comm=comm, baseline=options.baselines or None, **shared)
     names = [*schema.names, *(options.strata if schema.strata else ()), *[IMAGE] * bool(schema.image)]
     numbered = [f"x{at + 1}" for at in range(len(names))]

@@ -13,7 +13,7 @@ from mpisurv.errors import InputError
 from mpisurv.estimators import reading
 from mpisurv.estimators.base import Estimator, as_times, showable, warn_of_risk
 from mpisurv.estimators.frames import Frame
-from mpisurv.estimators.wording import PYTHON
+from mpisurv.estimators.wording import PREDICTING
 from mpisurv.metrics import scoring
 from mpisurv.model.file import FILE_NAME, save_model
 from mpisurv.model.fit import Average, Fit
@@ -136,7 +136,7 @@ class Regressor(Estimator):
         model, x = self._usable(), Frame.of(X, "X")
         if not x.rows:
             return np.empty(0), None
-        with worded_by(PYTHON):
+        with worded_by(PREDICTING):
             rows = reading.for_model(model.schema, self._as_fitted(x), None, SERIAL)
             return model.linear_predictor(rows), model.strata(rows)
 

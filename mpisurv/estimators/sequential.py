@@ -8,14 +8,14 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from mpisurv.arrays import Bools
-from mpisurv.errors import InputError
+from mpisurv.errors import InputError, TooEarly
 from mpisurv.estimators.base import FitWarning, Names
 from mpisurv.estimators.frames import Frame
 from mpisurv.estimators.regressor import Regressor
 from mpisurv.job import progress
 from mpisurv.methods import SEQUENTIAL
 from mpisurv.parallel.comm import Comm
-from mpisurv.sequential.estimation import Sequential, TooEarly
+from mpisurv.sequential.estimation import Sequential
 
 PATIENCE = 20  # subjects for each column of X, after which having no estimate deserves a warning
 

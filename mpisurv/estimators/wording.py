@@ -1,5 +1,8 @@
 """Messages in the terms of the Python classes."""
 
+from collections.abc import Collection
+from dataclasses import dataclass
+
 from mpisurv.wording import Wording
 
 CLASSES = {
@@ -14,12 +17,15 @@ PLAIN_WORDS = {"at": "the time"}  # it is `times` to some methods, and `at` to K
 # In Python, users do these things themselves, before and after a fit.
 NOT_OFFERED = {
     *("where", "exclude", "covariates", "id", "site", "convert", "shuffle", "output"),
-    *("sheet", "encoding", "decimal", "date_order"),
+    *("sheet", "encoding"),
     *("images", "image_ids", "image_key", "smooth", "slice_axis", "slice", "crop", "resize", "clip", "image_scale"),
 }
 
 
+@dataclass(frozen=True)
 class PythonWording(Wording):
+    absent: Collection[str]
+
     def option(self, name: str, value: object = None) -> str:
         """One that is not offered is a plain word, as in "resize the images"."""
         if isinstance(value, bool):
@@ -28,10 +34,11 @@ class PythonWording(Wording):
         return word if value is None else f"{word} {value}"
 
     def offers(self, name: str) -> bool:
-        return name not in NOT_OFFERED
+        return name not in self.absent
 
     def command(self, name: str) -> str:
         return CLASSES.get(name) or super().command(name)
 
 
-PYTHON = PythonWording()
+PYTHON = PythonWording(NOT_OFFERED)
+PREDICTING = PythonWording({*NOT_OFFERED, "drop_missing"})  # every row gets a prediction

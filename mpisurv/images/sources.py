@@ -17,7 +17,8 @@ import numpy as np
 
 from mpisurv.arrays import Array, Floats
 from mpisurv.design.images import ImageLayout, ImageOptions, Preparation
-from mpisurv.errors import InputError, LimitError, listed
+from mpisurv.design.levels import as_label
+from mpisurv.errors import InputError, listed
 
 NIFTI_SUFFIX = r"\.nii(?:\.gz)?"
 MAX_VOXELS = 2**28  # of one source image, which is read whole: 2 GB as float64
@@ -41,7 +42,7 @@ class ImageSource:
         with _explained(f"the image of subject {subject!r} in {self.name}"):
             image = self._open(self.positions[subject])
         if math.prod(image.shape) > MAX_VOXELS:
-            raise LimitError(
+            raise InputError(
                 f"The image of {subject!r} has shape {image.shape}, and the limit is {MAX_VOXELS:,} voxels. "
                 "Resample the images first."
             )
@@ -56,7 +57,7 @@ class ImageSource:
 def open_images(options: ImageOptions, id_column: str) -> ImageSource:
     with _explained(options.source):
         ids, opener = _stack(options, id_column) if options.is_stack else _nifti_files(options)
-    ids = [re.sub(r"^(-?\d+)\.0$", r"\1", name.strip()) for name in ids]  # as in a table
+    ids = [as_label(name.strip()) for name in ids]
     if repeated := [name for name, count in Counter(ids).items() if count > 1]:
         raise InputError(f"{options.source} has more than one image of {listed(repeated)}. Keep one for each subject.")
     return ImageSource(options.source, {name: position for position, name in enumerate(ids)}, opener)

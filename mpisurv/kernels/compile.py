@@ -24,6 +24,7 @@ MATRIX = types.Array(FLOAT, 2, "C", readonly=True)
 INDICES = types.Array(INT, 1, "C", readonly=True)
 FLAGS = types.Array(BOOL, 1, "C", readonly=True)
 FLAG_MATRIX = types.Array(BOOL, 2, "C", readonly=True)
+BYTES = types.Array(types.uint8, 1, "C", readonly=True)
 SIGNS = types.Array(types.int8, 1, "C", readonly=True)
 OUT_VECTOR, OUT_MATRIX, OUT_MATRICES, OUT_INDICES = FLOAT[::1], FLOAT[:, ::1], FLOAT[:, :, ::1], INT[::1]
 

@@ -67,6 +67,10 @@ class Comm:
         """Gather of Python objects. Other ranks get an empty list."""
         return [local]
 
+    def deal(self, hands: list[T]) -> list[T]:
+        """Alltoall of Python objects: send hands[r] to rank r. Returns what each rank sent to this one."""
+        return hands
+
     def concatenate(self, local: Array) -> Array:
         """Allgatherv along the first axis."""
         return local

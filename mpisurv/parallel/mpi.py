@@ -58,6 +58,9 @@ class MpiComm(Comm):
     def to_root(self, local: T) -> list[T]:
         return self._roll_call().gather(local) or []
 
+    def deal(self, hands: list[T]) -> list[T]:
+        return self._roll_call().alltoall(hands)
+
     def concatenate(self, local: Array) -> Array:
         counts = np.empty(self.size, np.int64)
         self._roll_call().Allgather(np.array([len(local)], np.int64), counts)

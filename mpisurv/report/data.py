@@ -22,6 +22,7 @@ def conversion_report(target: Path, files: Mapping[str, Header], by_site: bool) 
     rows = sum(header.rows for header in files.values())
     left_out = dict(sum((Counter(header.left_out) for header in files.values()), Counter[str]()))
     sites = {name: header.rows for name, header in files.items()} if by_site else {}
+    listing = [[*(header.site.levels or ()), name, f"{header.rows:,}"] for name, header in files.items() if header.site]
     wrote = f"Wrote {counted(rows, 'row')} to {target}" + f", in {counted(len(sites), 'site file')}" * by_site + "."
     covariates = paragraph(f"Covariates: {', '.join(first.schema.names) or 'none'}.", rest="  ")
     blocks = (
@@ -33,7 +34,7 @@ def conversion_report(target: Path, files: Mapping[str, Header], by_site: bool) 
             baselines(first.schema),
             _images(first.schema),
         ),
-        table(["File", "Rows"], ([name, f"{count:,}"] for name, count in sites.items())) if sites else NOTHING,
+        table(["Site", "File", "Rows"], listing, left=(0, 1)) if sites else NOTHING,
     )
     document = {"output": str(target), "rows": rows, "left_out": left_out, "columns": first.schema.columns}
     return Report(blocks, document | {"notes": first.notes} | ({"sites": sites} if sites else {}))
@@ -93,7 +94,7 @@ def info_report(found: Description, stored_bytes: int) -> Report:
         "means": dict(zip(columns, found.mean, strict=True)),
         "follow_up": {"shortest": found.shortest, "longest": found.longest, "time_at_risk": found.time_at_risk},
         "image_shape": found.schema.image and found.schema.image.shape,
-        "strata": found.schema.strata,
+        "strata": found.schema.stratum_labels or None,
         "zero_times": found.zero_times,
         "late_entries": found.late_entries,
         "bytes": stored_bytes,

@@ -180,7 +180,7 @@ def _weights(average: Average) -> Block:
 
 
 def _write_baseline(model: Model, curve: HazardCurve, path: Path) -> None:
-    strata = {"stratum": np.array(model.schema.strata, object)[curve.stratum]} if model.schema.strata else {}
+    strata = {"stratum": np.array(model.schema.stratum_labels, object)[curve.stratum]} if model.schema.strata else {}
     with np.errstate(over="ignore"):
         hazards = {
             "cumulative_hazard": np.exp(curve.log_hazard - curve.reference),

@@ -56,7 +56,7 @@ def draw_weights(model: Model, average: Average) -> Drawing:
 
 
 def draw_baseline(model: Model, curve: HazardCurve) -> Drawing:
-    strata = model.schema.strata or ("",)
+    strata = model.schema.stratum_labels or [""]
     title = "Cumulative hazard at the events' mean covariates" + f": the first {MOST_STRATA} strata" * (
         len(strata) > MOST_STRATA
     )

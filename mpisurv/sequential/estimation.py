@@ -10,7 +10,7 @@ from mpisurv.censoring.kaplan_meier import sketch
 from mpisurv.cox.likelihood import Scaled, baseline
 from mpisurv.cox.regression import TARGET, assumptions, require_informative, standardisation
 from mpisurv.data.blocks import Blocks
-from mpisurv.errors import InputError, listed
+from mpisurv.errors import InputError, TooEarly, listed
 from mpisurv.job import progress
 from mpisurv.model.fit import Fit, Remarks
 from mpisurv.model.model import Model
@@ -23,10 +23,6 @@ from mpisurv.wording import command, option
 MAX_SUBJECTS = 50_000  # every size is fitted, so the time grows with the square of this
 MAX_CELLS = 5_000_000
 LOOKS_PER_ROUND, CELLS_PER_ROUND = 64, 1_000_000  # on each rank; a look holds a p x p matrix
-
-
-class TooEarly(InputError):
-    """Nothing can be estimated from these subjects, though more of them may change that."""
 
 
 @dataclass(frozen=True)

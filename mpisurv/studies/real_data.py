@@ -32,7 +32,8 @@ def pbc(plan: Plan) -> Findings:
     x, outcomes, schema = read_whole(
         PBC, TableOptions(event="status", event_value="2", id="id", drop_missing=True), plan.comm
     )
-    schema, columns = schema.keeping(PBC_TERMS)
+    columns = [schema.columns.index(name) for name in PBC_TERMS]
+    schema = schema.keeping(PBC_TERMS)
     x, response = x[:, columns], ipc_weights(outcomes, SERIAL) * np.log(outcomes.time)
 
     def split(random: np.random.Generator) -> Iterator[Record]:

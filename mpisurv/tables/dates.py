@@ -1,64 +1,71 @@
-"""Follow-up from columns of dates, in the spellings that people use. The order of day and month is never guessed."""
+"""Dates in the spellings that people use. The order of day and month is never guessed."""
 
-from collections.abc import Sequence
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
-from mpisurv.design.options import DAYS_IN, TableOptions
-from mpisurv.tables.table import Table
+import numpy as np
+import pyarrow as pa
 
-CLOCKS = ("", " %H:%M", " %H:%M:%S", ":%H:%M:%S", " %I:%M %p", " %I:%M:%S %p")  # SAS joins one on with a colon
-# After every run of separators has become one space.
-PLAIN = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d%b%Y", "%Y %m %d", "%Y %b %d")
-ORDERS = {"dmy": "%d %m %Y", "mdy": "%m %d %Y"}
-YEAR = r"(1[89]|2[01])\d\d"  # which leaves out placeholders such as 9999-12-31
-NOT_A_DATE = (
-    "is not a date",
-    "Write dates like 2024-01-31, 31/01/2024 or 31 Jan 2024, with a year of four digits, from 1800 to 2199. "
-    "In a spreadsheet, give the cells a date format.",
-)
+from mpisurv.arrays import Floats
+from mpisurv.tables.column import from_arrow
 
+ORDERS = ("dmy", "mdy")
+EPOCH = datetime(1970, 1, 1)
+YEARS = range(1800, 2200)  # which leaves out placeholders such as 9999-12-31
+NAMES = "january february march april may june july august september october november december"
+MONTHS = {name[:size]: number for number, name in enumerate(NAMES.split(), 1) for size in (3, 4, 9)}
 
-def add_spans(table: Table, start: str, ends: Sequence[str], options: TableOptions) -> None:
-    """Rewrite the dates in ISO form, and add a column for the time from `start` to each of `ends`."""
-    table.query("SET TimeZone = 'UTC'")  # for times with no zone, so that no day has 23 hours
-    names = [start, *ends]
-    texts = {name: f"CAST({table.cell(name)} AS VARCHAR)" for name in names}
-    for name, other in zip(names, table.count("cells", [not_a_date(table, name) for name in names]), strict=True):
-        if other:
-            order = options.date_order or _order(table, name)
-            compact = rf"regexp_replace({texts[name]}, '^({YEAR})(\d\d)(\d\d)(\.0)?$', '\1-\3-\4')"
-            moment = f"coalesce({_iso(compact)}, {_parsed(table, name, [*PLAIN, ORDERS[order]])})"
-            texts[name] = f"coalesce(replace(CAST({moment} AS VARCHAR), ' 00:00:00', ''), {texts[name]})"
-    table.rewrite(texts)
-    seconds = {name: f"epoch({_iso(table.cell(name))})" for name in names}
-    unit = 86400 * DAYS_IN[options.time_unit or "days"]
-    table.rewrite({options.span_to(end): f"({seconds[end]} - {seconds[start]}) / {unit!r}::DOUBLE" for end in ends})
+# These match once every run of separators has become one space.
+YEAR, DAY = r"(?P<year>\d{4})", r"(?P<day>\d\d?)"
+MONTH, NAME = r"(?P<month>\d\d?)", r"(?P<month>[a-z]+)"
+CLOCK = r"([ :](?P<hour>\d\d?):(?P<minute>\d\d)(:(?P<second>\d\d))?( (?P<half>[ap])m)?)?"  # SAS joins it with a colon
+PLAIN = (f"{YEAR} {MONTH} {DAY}", f"{YEAR} {NAME} {DAY}", f"{DAY} ?{NAME} ?{YEAR}", f"{NAME} {DAY} {YEAR}")
+LAYOUTS = [(re.compile(layout + CLOCK), ORDERS) for layout in PLAIN] + [
+    (re.compile(f"{DAY} {MONTH} {YEAR}{CLOCK}"), ("dmy",)),
+    (re.compile(f"{MONTH} {DAY} {YEAR}{CLOCK}"), ("mdy",)),
+]
 
 
-def not_a_date(table: Table, name: str) -> str:
-    """SQL for whether a cell holds something other than an ISO date."""
-    return f"({table.cell(name)} IS NOT NULL AND {_iso(f'CAST({table.cell(name)} AS VARCHAR)')} IS NULL)"
+def readings(text: str) -> dict[str, datetime]:
+    """The text as a moment, under each order that makes it one. Those of 01/02/2024 differ. A zone becomes UTC."""
+    found = {}
+    with suppress(ValueError, OverflowError):
+        if re.match(r"\d{4}-\d\d-|\d{8}($|[ T.])", text):
+            moment = datetime.fromisoformat(re.sub(r"^(\d{8})\.0$", r"\1", text))
+            found = dict.fromkeys(ORDERS, moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment)
+    spaced = re.sub(r"[-/., ]+", " ", text.lower())
+    for layout, orders in () if found else LAYOUTS:
+        if match := layout.fullmatch(spaced):
+            with suppress(ValueError):
+                found |= dict.fromkeys(orders, _moment(match))
+    return {order: moment for order, moment in found.items() if moment.year in YEARS}
 
 
-def _order(table: Table, name: str) -> str:
-    """What the column as a whole shows, as by a 31/01/2024."""
-    day_first, month_first = (_parsed(table, name, [layout]) for layout in ORDERS.values())
-    only = [f"{day_first} IS NOT NULL AND {month_first} IS NULL", f"{day_first} IS NULL AND {month_first} IS NOT NULL"]
-    days, months = table.count("cells", only)
-    if days and months:
-        problem = "has day and month in the other order than most of its dates"
-        table.refuse("cells", only[days >= months], name, problem, "Write all its dates one way.")
-    if not days and not months:
-        remedy = "Give --date-order dmy or --date-order mdy."
-        table.refuse("cells", f"{day_first} <> {month_first}", name, "could have the day or the month first", remedy)
-    return "mdy" if months else "dmy"
+def is_garbled(word: str) -> bool:
+    """Whether a cell that is no date was meant as one, and would not even sort as one, as 9999-12-31 does."""
+    return bool(re.search(r"\d", word) and not re.match(r"\d{4}-\d\d-\d\d", word))
 
 
-def _iso(text: str) -> str:
-    return rf"(CASE WHEN regexp_matches({text}, '^{YEAR}-\d') THEN TRY_CAST({text} AS TIMESTAMPTZ)::TIMESTAMP END)"
+def seconds(moment: datetime) -> float:
+    return (moment - EPOCH).total_seconds()
 
 
-def _parsed(table: Table, name: str, layouts: Sequence[str]) -> str:
-    text = f"CAST({table.cell(name)} AS VARCHAR)"
-    spaced = rf"regexp_replace({text}, '[-/., ]+', ' ', 'g')"
-    formats = [layout + clock for clock in CLOCKS for layout in layouts]
-    return rf"(CASE WHEN regexp_matches({text}, '(^|\D){YEAR}(\D|$)') THEN try_strptime({spaced}, {formats}) END)"
+def cast_dates(stored: pa.Array) -> Floats | None:
+    """The quick way to `seconds`: a whole batch at once, if it is stored as dates or all in ISO form."""
+    with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        stored[:1].cast(pa.timestamp("us"))  # a cast that fails is slow
+        found = from_arrow(stored.cast(pa.timestamp("us")).cast("int64")) / 1e6
+        first, past = (seconds(datetime(year, 1, 1)) for year in (YEARS.start, YEARS.stop))
+        if not np.any((found < first) | (found >= past)):
+            return found
+    return None
+
+
+def _moment(match: re.Match[str]) -> datetime:
+    month = MONTHS.get(match["month"]) or int(match["month"])
+    hour, minute, second = (int(match[part] or 0) for part in ("hour", "minute", "second"))
+    moment = datetime(int(match["year"]), month, int(match["day"]), hour, minute, second)
+    if match["half"]:
+        return moment.replace(hour=hour % 12) + timedelta(hours=12 if match["half"] == "p" else 0)
+    return moment

@@ -1,89 +1,179 @@
 """Which column of a table plays which part."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
-from mpisurv.design.options import TableOptions
-from mpisurv.design.schema import MAX_COLUMNS, choose, too_many_columns
-from mpisurv.errors import InputError
-from mpisurv.tables.table import Table
+from mpisurv.design.levels import MISSING_LEVEL
+from mpisurv.design.names import find_column, folded_name, list_items
+from mpisurv.design.options import RoleOptions, TableOptions
+from mpisurv.design.schema import Schema, require_few_columns
+from mpisurv.errors import InputError, refuse_all
+from mpisurv.tables.spelling import Reading
+from mpisurv.wording import offered, option, using
 
 
 @dataclass(frozen=True)
 class Roles:
     """The columns in use, by the names that the table gives them."""
 
-    time: str | None
-    event: str | None
-    entry: str | None
-    id: str | None
-    site: str | None
+    source: str  # what messages call the table
+    options: TableOptions  # with those names, and with each list split into its items
     covariates: list[str]
-    categorical: set[str]
-    strata: list[str]
-    dates: list[str]  # the start, the end and any entry, from which `time` and `entry` are then made
-    baselines: dict[str, str]
-    missing_level: set[str]
+    site: str | None = None
+    outcomes: bool = True  # whether the time and the event are read
+    log_time: bool = False  # whether a time must be above zero
+    model: Schema | None = None  # whose terms the covariates are, in order
 
     @property
+    def times(self) -> list[str]:
+        """The column at which follow-up ends, and any at which it is entered: times, or dates."""
+        named = [self.options.end_date or self.options.time, self.options.entry]
+        return [name for name in named if name and self.outcomes]
+
+    @property
+    def start(self) -> str | None:
+        return self.options.start_date if self.outcomes else None
+
+    @property
+    def event(self) -> str | None:
+        return self.options.event if self.outcomes else None
+
+    @cached_property
+    def readings(self) -> dict[str, Reading]:
+        """Of every column in use but the identifier, in the order in which a row's missing cells are counted."""
+        labels = [self.event, self.site, *self.options.strata]
+        found: dict[str | None, Reading] = dict.fromkeys(
+            [self.start, *self.times], "date" if self.start else "quantity"
+        )
+        found |= dict.fromkeys(labels, "label")
+        for name in self.covariates:
+            found.setdefault(name, "label" if name in self.categorical else "quantity")
+        return {name: reading for name, reading in found.items() if name}
+
+    @cached_property
+    def categorical(self) -> set[str]:
+        return {*self.options.categorical, *self.options.baselines}
+
+    @cached_property
     def required(self) -> list[str]:
         """Those in which a missing cell matters."""
-        times: list[str | None] = [*self.dates] if self.dates else [self.time, self.entry]
-        covariates = [name for name in self.covariates if name not in self.missing_level]
-        named = [times[0], self.event, *times[1:], self.site, *self.strata, *covariates]
-        return list(dict.fromkeys(name for name in named if name))
-
-    @property
-    def labels(self) -> list[str]:
-        """Those that are read as labels, even if they hold numbers."""
-        covariates = [name for name in self.covariates if name in self.categorical]
-        return [name for name in (self.event, self.site, *self.strata, *covariates) if name]
+        return [name for name in self.readings if name not in self.options.missing_level]
 
 
-def assign_roles(table: Table, options: TableOptions, site: str | None, outcomes: bool) -> Roles:
-    def find(name: str | None, flag: str) -> str | None:
+def assign_roles(
+    names: Collection[str],
+    source: str,
+    options: TableOptions,
+    site: str | None = None,
+    outcomes: bool = True,
+    model: Schema | None = None,
+) -> Roles:
+    """With a `model`, the table is read as the model's own was."""
+    names = dict.fromkeys(names)  # for quick look-ups in a wide table
+    faults = []
+
+    def find_list(texts: Iterable[str]) -> tuple[str, ...]:
+        return tuple(find(name) or "" for name in list_items(texts, names))
+
+    def find(name: str | None, role: str = "", hint: str = "") -> str | None:
         try:
-            return table.find(name) if name else None
+            return find_column(name, names, source) if name else None
         except InputError as error:
-            raise InputError(f"{error} Name the right one with {flag}.") from error
+            faults.append(InputError(f"{error} Name the right one with {option(role)}{hint}.") if role else error)
+            return None
 
-    time = event = entry = start = None
+    options = _as_for(model, options, names) if model else options
+    found = {"id": find(options.id, "id")}
     if outcomes:
-        start = find(options.start_date, "--start-date")
-        time = find(options.end_date, "--end-date") or find(
-            options.time_column, "--time, or give --start-date and --end-date"
+        by_dates = f", or give {option('start_date')} and {option('end_date')}"
+        uncensored = f" or, if nobody is censored, give {option('all_events')}"
+        found |= {role: find(getattr(options, role), role) for role in ("start_date", "end_date", "entry")}
+        found["time"] = None if options.end_date else find(options.time_column, "time", by_dates)
+        found["event"] = None if options.all_events else find(options.event_column, "event", uncensored)
+    lists = {role: find_list(getattr(options, role)) for role in ("exclude", "categorical", "missing_level", "strata")}
+    chosen = None if options.covariates is None else find_list(options.covariates)
+    baselines = [f"{find(name)}={level}" for name, level in _baselines(options, names).items()]
+    site = find(site, "site")
+    if faults and len(names) == 1 and offered("encoding") and re.search(r"\W", "".join(names)):
+        raise InputError(f"{faults[0]} Names must stand between commas, semicolons, tabs, bars or spaces.")
+    refuse_all(source, faults)
+
+    options = replace(options, **found, **lists, covariates=chosen, baseline=tuple(baselines))  # type: ignore[arg-type]
+    unused = {*options.exclude, *options.strata, *([*found.values(), site] if chosen is None else [])}
+    covariates = [name for name in (names if chosen is None else chosen) if name not in unused]
+    roles = Roles(source, options, covariates, site, outcomes, model=model)
+    roles = _with_default_covariates(roles) if chosen is None else roles
+    _require_one_role_each(roles)
+    require_few_columns(len(roles.covariates))
+    missing_level = tuple(name for name in options.missing_level if name in roles.covariates)
+    return replace(roles, options=replace(roles.options, missing_level=missing_level))
+
+
+def _baselines(options: TableOptions, names: Collection[str]) -> dict[str, str]:
+    """Levels hold commas too, so only one before a column's name and an equals sign parts two choices."""
+    choices = []
+    for text in options.baseline:
+        choices += re.split(rf",(?=\s*(?:{'|'.join(map(re.escape, names))})\s*=)", text, flags=re.IGNORECASE)
+    return replace(options, baseline=tuple(choices)).baselines
+
+
+def _with_default_covariates(roles: Roles) -> Roles:
+    """A column named for a role is no covariate unasked."""
+    options = roles.options
+    unclaimed = {folded_name(name): name for name in roles.covariates if name not in roles.categorical}
+    suspects = {"entry": "late entry"}
+    suspects |= {"time": "the follow-up"} if roles.start else {}
+    suspects |= {"event": "the event"} if options.all_events else {}
+    for role in sorted(suspects.keys() & unclaimed.keys()):
+        choose = f"name it in {option('covariates')}" if offered("covariates") else "rename it"
+        raise InputError(
+            f"Column {unclaimed[role]!r} looks like {suspects[role]}, but would be a covariate. "
+            f"Give it as {option(role)}, {choose}, or leave it out{using('exclude')}."
         )
-        event, entry = find(options.event_column, "--event"), find(options.entry, "--entry")
-        if options.time_unit and not start:
-            raise InputError("--time-unit goes with --start-date and --end-date.")
-    identifier, site = find(options.id, "--id"), find(site, "--site")
-    baselines = {table.find(name): level for name, level in options.baselines.items()}
-    categorical = {*map(table.find, options.categorical), *baselines}
-    covariates = choose(options, table.names, table.source)
-    if options.covariates is None:
-        covariates = [name for name in covariates if name not in (start, time, event, entry, identifier, site)]
-        unclaimed = {name.casefold(): name for name in covariates if name not in categorical}
-        for role, meaning in (("entry", "late entry"), ("time", "the follow-up")):
-            if role in unclaimed and (start or role == "entry"):
-                raise InputError(
-                    f"Column {unclaimed[role]!r} looks like {meaning}, but would be a covariate. "
-                    f"Give it as --{role}, or name it in --covariates or --exclude."
-                )
-        if identifier is None and (identifier := unclaimed.get("id")):
-            covariates.remove(identifier)
-    for role, name in (("event", event), ("entry", entry), ("start date", start)):
-        if time and time == name:
-            raise InputError(f"Column {time!r} cannot be both the {'end date' if start else 'time'} and the {role}.")
-    strata = [table.find(name) for name in options.strata]
-    if leaked := {start, time, event} & {*covariates, *strata}:
+    identifier = options.id or unclaimed.get("id")
+    covariates = [name for name in roles.covariates if name != identifier]
+    return replace(roles, options=replace(options, id=identifier), covariates=covariates)
+
+
+def _require_one_role_each(roles: Roles) -> None:
+    options = roles.options
+    end = roles.times[0] if roles.times else None
+    for role, name in (("event", options.event), ("entry", options.entry), ("start date", roles.start)):
+        if end and end == name:
+            raise InputError(
+                f"Column {end!r} cannot be both the {'end date' if roles.start else 'time'} and the {role}."
+            )
+    predictors = {*roles.covariates, *options.strata}
+    dates = [roles.start, *roles.times] if roles.start else []
+    if leaked := {end, roles.event, *dates} & predictors:
         raise InputError(
             f"Column {leaked.pop()!r} is part of the outcome, so it cannot be a covariate or a stratum too."
         )
-    if len(covariates) > MAX_COLUMNS:
-        raise too_many_columns(len(covariates))
-    dates = [name for name in (start, time, entry) if name and start]
-    if start and time:
-        time, entry = options.span_to(time), entry and options.span_to(entry)
-        if taken := {time, entry} & {*covariates, *strata}:
-            raise InputError(f"The name {taken.pop()!r} is that of the follow-up. Rename that column, or --exclude it.")
-    missing_level = set(map(table.find, options.missing_level)) & set(covariates)
-    return Roles(time, event, entry, identifier, site, covariates, categorical, strata, dates, baselines, missing_level)
+
+
+def _as_for(model: Schema, given: TableOptions, names: Collection[str]) -> TableOptions:
+    """The model's roles, apart from those that are given anew. Its baselines are in its terms."""
+    fitted = model.options
+    if given.time_unit and fitted.known_unit not in (None, given.time_unit):
+        raise InputError(f"The model counts time in {fitted.known_unit}, so leave out {option('time_unit')}.")
+    spare = {folded_name(name) for name in names} - {folded_name(name) for name in model.names}
+    if given.time or given.end_date:
+        fitted = replace(fitted, time=None, start_date=None, end_date=None, time_unit=fitted.known_unit)
+    if given.all_events or given.event not in (None, fitted.event):
+        fitted = replace(fitted, event=None, event_value=None)
+    if given.event or given.event_value or "event" in spare:
+        fitted = replace(fitted, all_events=False)
+    roles = {role.name: getattr(given, role.name) or getattr(fitted, role.name) for role in fields(RoleOptions)}
+    roles |= {
+        "id": given.id or next((name for name in (fitted.id, "id") if name and folded_name(name) in spare), None),
+        "covariates": tuple(model.names),
+        "exclude": (),
+        "categorical": tuple(term.name for term in model.terms if term.levels),
+        "baseline": (),
+        "missing_level": tuple(term.name for term in model.terms if MISSING_LEVEL in (term.levels or ())),
+        "missing_value": (*fitted.missing_value, *given.missing_value),
+        "strata": fitted.strata if model.strata else (),
+    }
+    return replace(given, **roles)

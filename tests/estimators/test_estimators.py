@@ -152,7 +152,7 @@ def test_kaplan_meier_by_hand():
     assert groups.predict(new) == pytest.approx([3 + 5 * 0.5 + 2 * 0.25, 2 + 5 * 0.75 + 3 * 0.375])
     assert (groups.log_rank_.df, whole.log_rank_, whole.score(None, B_Y)) == (1, None, 0.5)
     assert groups.score({"g": B_G}, B_Y) == CoxRegression().fit({"g": B_G}, B_Y).score({"g": B_G}, B_Y)
-    with pytest.raises(InputError, match="has 'c'"):
+    with pytest.raises(InputError, match="has the level 'c'"):
         groups.predict({"g": ["c"]})
 
 

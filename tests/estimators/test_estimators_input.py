@@ -29,6 +29,7 @@ def structured(**fields):
         np.ma.masked_invalid(X.to_numpy(float)),
         X.convert_dtypes(),
         X.map(Decimal),
+        X.astype({"z": str}),
         X.astype({"x": bool}),
         X.astype({"x": "category"}),
         X.assign(x=X["x"].map({0: "no ", 1: "yes"})),
@@ -56,6 +57,7 @@ def test_every_form_of_x_gives_rs_fit(x):
         (structured(Status=FLAGS, Survival_in_days=B["time"]), {}),
         (structured(days=B["time"], died=FLAGS), {}),
         (pl.DataFrame({"Event": FLAGS, "TIME": B["time"]}), {}),
+        (Y.assign(time=pd.to_timedelta(Y["time"], "D")), {}),
         (Y.assign(event=np.where(FLAGS, "Yes", "no")), {}),
         (Y.assign(event=Y["event"] + 1.0), {"event_value": 2}),
         ({"censored": ~FLAGS, "days": B["time"]}, {"time": "days", "event": "censored", "event_value": False}),
@@ -78,7 +80,6 @@ def test_every_form_of_y_gives_rs_fit(y, options):
         (X, Y.to_numpy(), "y must be a frame"),
         (X, (Y["time"], Y["event"]), "y must be a frame"),
         (X, Y["time"], "y must be a frame"),
-        (X, Y.assign(time=pd.to_timedelta(Y["time"], "D")), "'time' holds dates or durations"),
         (X, Y.assign(entry=3), "'entry' is at or after the time in 3 rows, first in row 0"),
         (X, Y[::-1], "different indexes"),
         (X, {"time": Y["time"], "event": Y["event"][::-1]}, "different indexes"),
@@ -86,8 +87,7 @@ def test_every_form_of_y_gives_rs_fit(y, options):
         (X[:0], Y[:0], "no rows"),
         (X.assign(time=Y["time"]), Y, "'time', which belongs to the outcome"),
         (X[["x", "x"]], Y, "more than one column named 'x'"),
-        (X.assign(z=[*B_Z[:7], "<0.1"]), Y, "'z' holds a word, such as '<0.1', in 1 row: row 7"),
-        (X.astype({"z": str}), Y, "'z' holds numbers stored as text"),
+        (X.assign(z=[*B_Z[:7], "<0.1"]), Y, "'z' is not a number in 1 row: row 7 .* '<0.1'"),
         (X.assign(z=list("abcdefgh")), Y, "like an identifier"),
         (X.assign(z=pd.Timestamp(0)), Y, "'z' holds dates"),
         (X.assign(z=[[1]] * 8), Y, "'z' holds objects of type list"),
@@ -143,7 +143,7 @@ def test_new_rows_are_matched_by_name():
     for new, message in [
         (x.assign(x="c"), "the level 'c', which the model never saw"),
         (x.assign(z=np.nan), "'z' is missing"),
-        (x.assign(z="high"), "'z' holds a word"),
+        (x.assign(z="high"), "'z' is not a number"),
         (x.rename(columns={"z": "zz"}), "no column 'z' in X. Did you mean 'zz'"),
         (np.zeros((2, 3)), "must have 2 columns"),
     ]:
@@ -155,7 +155,7 @@ def test_new_rows_are_matched_by_name():
 
 def test_a_baseline_or_an_event_value_that_matches_nothing_is_refused():
     assert CoxRegression(baseline={"x": 1.0}).fit(X, Y).coef_names_ == ["x[0]", "z"]
-    with pytest.raises(InputError, match="'7' is no level of 'x'"):
+    with pytest.raises(InputError, match="x=7 names no level"):
         CoxRegression(baseline={"x": 7}).fit(X, Y)
     with pytest.raises(InputError, match="`event_value` '2' matches no row"):
         CoxRegression(event_value=2).fit(X, Y)

@@ -96,7 +96,7 @@ def fit_with_a_fault(comm, cells, parameters):
     ("cells", "parameters", "message"),
     [
         ({"u": [1.0] * 99 + [None]}, {}, "'u' is missing or infinite in 1 row: row 99 of rank 2"),
-        ({"u": ["low", "high"] * 50}, {}, "'u' holds a word, such as 'low', in 100 rows, first in row 0 of rank 2"),
+        ({"u": ["low", "high"] * 50}, {}, "'u' is not a number in 100 rows, first in row 0 of rank 2"),
         ({"u": [1.0] * 99}, {}, "has 99"),
         ({"w": [1.0] * 100}, {}, "Of ranks 0 and 2, only one has 'w' in X"),
         ({"u": Unreadable()}, {}, "Rank 2 failed with OSError('the disk is gone')"),

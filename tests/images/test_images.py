@@ -190,4 +190,4 @@ def test_a_planted_effect_is_found_in_the_right_place(on, tmp_path, stored, anat
     on[1].json("predict", tmp_path / "fit", table, "--images", scans, "-o", tmp_path / "p.csv")
     assert np.corrcoef(numbers(read_table(tmp_path / "p.csv")["linear_predictor"]), loss)[0, 1] < -0.9
     on[1].json("convert", table, tmp_path / "other.h5", "--images", scans, *steps[:2], *steps[4:])
-    assert "differ from the model's" in on[1].refusal("score", tmp_path / "fit", tmp_path / "other.h5")
+    assert "their images differ" in on[1].refusal("score", tmp_path / "fit", tmp_path / "other.h5")

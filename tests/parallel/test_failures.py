@@ -104,12 +104,20 @@ def test_an_unwritable_folder(pbc, tmp_path):
 def test_truncated_missing_and_unlike_files(on, pbc, earlier, tmp_path):
     (tmp_path / "cut.h5").write_bytes(pbc.read_bytes()[:30_000])
     for stage in (2, 3):
-        options = ("--event", "status", "--event-value", 2, "--covariates", "stage", "--categorical", "stage")
+        options = (
+            "--event",
+            "status",
+            "--event-value",
+            2,
+            "--covariates",
+            "stage",
+            *["--categorical", "stage"] * (stage == 2),
+        )
         on[1].json("convert", PBC, tmp_path / f"{stage}.h5", *options, "--where", f"stage >= {stage}")
     for names, message in (
         (["cut"], "Is it whole?"),
         (["2", "absent"], "There is no file"),
-        (["2", "3"], "'stage' holds '2', '3', '4' in one"),
+        (["2", "3"], "'stage' holds '2', '3', '4' in one, and numbers"),
     ):
         assert message in on[3].refusal("cox", *(tmp_path / f"{name}.h5" for name in names), "-o", earlier, "--force")
 

@@ -13,7 +13,8 @@ from mpisurv import CoxRegression, FitWarning, load
 from mpisurv.design.images import ImageOptions
 from mpisurv.design.options import TableOptions
 from mpisurv.errors import InputError
-from mpisurv.tables import convert, readers
+from mpisurv.parallel.comm import SERIAL
+from mpisurv.tables import convert
 
 CLEAN = "time,event,dose,town\n1200,yes,0.5,Zürich\n30,no,1234.25,Århus\n45,yes,2.125,Zürich\n60,no,-7,Århus\n"
 EXPECTED = {"time": [1200, 30, 45, 60], "event": [1, 0, 1, 0], "x": [[0.5, 0], [1234.25, 1], [2.125, 0], [-7, 1]]}
@@ -31,7 +32,8 @@ def read(tmp_path):
         if isinstance(saved, str | bytes):
             (tmp_path / name).write_bytes(saved.encode() if isinstance(saved, str) else saved)
             saved = tmp_path / name
-        [header] = convert.convert([saved], tmp_path / "out.h5", TableOptions(**options)).values()
+        (tmp_path / "out.h5").unlink(missing_ok=True)
+        [header] = convert.convert([saved], tmp_path / "out.h5", TableOptions(**options), SERIAL).values()
         with h5py.File(tmp_path / "out.h5") as file:
             return {"header": header, **{name: file[name][()].tolist() for name in file}}
 
@@ -178,7 +180,7 @@ def test_sas_and_stata_files(read, tmp_path, monkeypatch, suffix):
     import polars
     import pyreadstat
 
-    monkeypatch.setattr(readers, "CHUNK_CELLS", 8)
+    monkeypatch.setattr("mpisurv.tables.sources.batch.MOST_ROWS", 2)
     columns = {
         "begun": [*STARTS, STARTS[0]],
         "out": [*ENDS, ENDS[0]],
@@ -307,12 +309,11 @@ def test_the_warning_of_absolute_risk_reaches_json_and_predictions(serial, tmp_p
 
 
 def test_too_many_levels_are_refused_before_the_rest_is_read(read, monkeypatch):
-    monkeypatch.setattr(convert, "TRIAL_BYTES", 0)
-    rows = "".join(f"1,1,p{row}\n" for row in range(convert.TRIAL_ROWS))
-    with pytest.raises(InputError, match="more than 1,000 different values"):
+    monkeypatch.setattr("mpisurv.tables.reading.PATIENT_CELLS", 0)
+    monkeypatch.setattr("mpisurv.tables.sources.batch.MOST_ROWS", 3000)
+    rows = "".join(f"1,1,p{row}\n" for row in range(9000))
+    with pytest.raises(InputError, match=r"^Column 'name' has more than 1,000 .* stopped after [12],... rows.$"):
         read(f"time,event,name\n{rows}a line that would be refused\n")
-    monkeypatch.setattr(convert, "TRIAL_ROWS", 1)  # on which alone the mark is in doubt
-    assert read("time;event\n1,234;1\n0,5;1\n")["time"] == [1.234, 0.5]
 
 
 @pytest.mark.parametrize(("shape", "message"), [((2000, 2000), "1,048,576 pixels"), ((700,) * 3, "268,435,456 voxels")])
@@ -324,7 +325,9 @@ def test_large_images_are_refused_from_their_header(tmp_path, shape, message):
             np.save(file, [1])
     path = write_table(tmp_path / "t.csv", id=[1], time=["never read"], event=[1])
     with pytest.raises(InputError, match=message):
-        convert.convert([path], tmp_path / "out.h5", TableOptions(), images=ImageOptions(str(tmp_path / "s.npz")))
+        convert.convert(
+            [path], tmp_path / "out.h5", TableOptions(), SERIAL, images=ImageOptions(str(tmp_path / "s.npz"))
+        )
 
 
 def test_a_late_row_that_spills_past_a_trailing_separator_is_refused(serial, tmp_path):

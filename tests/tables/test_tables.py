@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 from samples import B_G, B_Z, PBC, PBC_OUTCOME, B, numbers, read_table, write_table
 
-from mpisurv.tables import convert
-
 
 def contents(path):
     with h5py.File(path) as file:
@@ -26,7 +24,7 @@ def converted(serial, tmp_path):
 
 
 def test_the_layout(converted, tmp_path, monkeypatch):
-    monkeypatch.setattr(convert, "BATCH_CELLS", 30)
+    monkeypatch.setattr("mpisurv.tables.sources.batch.MOST_ROWS", 3)
     path = write_table(tmp_path / "b.csv", **B, g=B_G, z=[10, 9, 2, 2, 9, 10, 2, 9], who=list("ABCDEFGH"))
     found = converted(path, "--id", "who", "--categorical", "z", "--where", "time <> 5")
     assert found == {
@@ -139,7 +137,7 @@ def test_names_and_levels_are_never_sql(converted, tmp_path):
         ("time,event\n", "", "has no rows"),
         ("time,event,x\n1,1,2\n2,1\n", "", "Line 3 of"),
         ("time,event,x\n1,1,2\n2,1,3,4\n", "", "has 4 cells, but the header has 3"),
-        ("time event\n1 1\n", "", "between commas, semicolons"),
+        ("time:event\n1:1\n", "", "between commas, semicolons"),
         ("time,event\n1,1\n", "--where time>5", "No rows of"),
         ("time,event\n1,1\n", "--where tmie>5", "Did you mean 'time'?"),
         ("time,event\n1,1\n", "--where true;select(1)", "Cannot use --where"),

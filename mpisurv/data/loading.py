@@ -1,0 +1,140 @@
+"""From HDF5 files to each rank's `Blocks`."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from mpisurv.arrays import Array
+from mpisurv.data.blocks import Blocks, Part, Sample
+from mpisurv.data.hdf5 import Header, StoredRows, open_file, read_header
+from mpisurv.data.partition import block_sizes, share_of
+from mpisurv.data.recoding import Recoding
+from mpisurv.data.strata import from_dataset, from_terms, with_strata
+from mpisurv.data.validation import check_headers, with_outcomes
+from mpisurv.design.agreement import disagreement, united
+from mpisurv.design.names import find_column, find_columns, folded_name, list_items
+from mpisurv.design.options import TableOptions
+from mpisurv.design.outcomes import Outcomes
+from mpisurv.design.schema import Schema
+from mpisurv.errors import InputError, listed
+from mpisurv.parallel.comm import Comm
+
+
+def require_file(path: Path) -> None:
+    if not path.is_file():
+        raise InputError(f"{path} is not a file." if path.exists() else f"There is no file {path}.")
+
+
+class DataFiles:
+    """One file, or several sites. Each is opened only on the ranks that need it."""
+
+    def __init__(self, paths: Sequence[Path], comm: Comm, stack: ExitStack, opened: h5py.File | None = None) -> None:
+        """With as many ranks as sites, a rank opens no file but its own. Collective."""
+        self._paths, self._comm, self._stack = paths, comm, stack
+        self._files = {0: opened} if opened else {}
+        self._source = str(paths[0])
+        dealt = range(comm.rank, len(paths), comm.size)
+        hands = comm.collect([read_header(self._file(site), str(paths[site])) for site in dealt])
+        self._headers = [hands[site % comm.size][site // comm.size] for site in range(len(paths))]
+
+    def load(
+        self, options: TableOptions, blocks: int | None, outcomes: bool, uses: Collection[str], like: Schema | None
+    ) -> Blocks:
+        """The arguments are those of `open_data`. Collective."""
+        headers = self._headers
+        check_headers(dict(zip(map(str, self._paths), headers, strict=True)), options, outcomes)
+        has_sites = len({header.site and header.site.name for header in headers}) == 1
+        offered = united([_with_site(header) if has_sites else header.schema for header in headers])
+        if like:
+            options = replace(options, min_time=options.min_time or like.options.min_time)
+            options = replace(options, strata=like.options.strata if like.strata else ())
+        schema = self._as_for(like, offered, outcomes) if like else offered.keeping(self._chosen(options, offered))
+        data = self._shared_out(schema, blocks)
+        if outcomes:
+            entry = self._vector(data, "entry") if "entry" in headers[0].datasets else None
+            data = with_outcomes(data, self._vector(data, "time"), self._vector(data, "event"), entry, options.min_time)
+        data = self._stratified(data, offered, options.strata if "stratum" in uses else None, blocks)
+        if data.schema.image and "image" not in uses:
+            data = replace(data, schema=replace(data.schema, image=None)).noted("The images are not used here.")
+        return data
+
+    def _chosen(self, options: TableOptions, offered: Schema) -> list[str]:
+        """The covariates that the options leave, in the user's order. A site's own column must be asked for."""
+        strata = set(map(folded_name, list_items(options.strata, offered.names)))
+        excluded = find_columns(options.exclude, offered.names, self._source)
+        wanted = self._headers[0].schema.names
+        wanted = wanted if options.covariates is None else find_columns(options.covariates, offered.names, self._source)
+        return [name for name in wanted if name not in excluded and folded_name(name) not in strata]
+
+    def _as_for(self, model: Schema, offered: Schema, outcomes: bool) -> Schema:
+        names = dict.fromkeys(offered.names)
+        given = offered.keeping([find_column(name, names, self._source) for name in model.names])
+        if difference := disagreement(model, given if model.image else replace(given, image=None), outcomes):
+            raise InputError(
+                f"The model and {self._source} disagree: {difference}. "
+                "Give the table as DATA, and it will be read as the model's own was."
+            )
+        return replace(given, terms=model.terms)
+
+    def _shared_out(self, schema: Schema, blocks: int | None) -> Blocks:
+        comm, headers = self._comm, self._headers
+        several = len(headers) > 1
+        if blocks is not None and several:
+            raise InputError("--blocks cannot be used with site files: each file is one block.")
+        sizes = [header.rows for header in headers] if several else block_sizes(headers[0].rows, blocks, comm.size)
+        parts = []
+        for block, span in share_of(comm.rank, comm.size, sizes):
+            site, offset = (block, 0) if several else (0, sum(sizes[:block]))
+            header, path = headers[site], str(self._paths[site])
+            recoding = Recoding.between(_with_site(header).terms, schema, path)
+            rows = StoredRows(self._file(site), range(offset + span.start, offset + span.stop), recoding)
+            label = header.site.levels[0] if header.site and header.site.levels else None
+            parts.append(Part(block, rows, path if several else None, label))
+        left_out = sum((Counter(header.left_out) for header in headers), Counter[str]())
+        notes = tuple(dict.fromkeys(note for header in headers for note in header.notes))
+        sample = Sample(sum(sizes), 0, comm.size, len(sizes), several, dict(left_out), notes)
+        return Blocks(comm, schema, sample, parts, Outcomes.unknown(sum(len(part.rows) for part in parts)))
+
+    def _stratified(self, data: Blocks, offered: Schema, asked: Sequence[str] | None, blocks: int | None) -> Blocks:
+        """From the terms `asked` for, or by default from /stratum. With None, the caller has no use for strata."""
+        first = self._headers[0]
+        own = (first.schema.options.strata or ("stratum",)) if "stratum" in first.datasets else ()
+        names = list(list_items(asked or (), [*offered.names, *own]))
+        if own and asked is not None and list(map(folded_name, names or own)) == list(map(folded_name, own)):
+            known = [self._headers[part.block if part.file else 0].schema.strata for part in data.parts]
+            return with_strata(data, own, list(map(from_dataset, self._vectors(data, "stratum"), known)))
+        if set(map(folded_name, names)) & set(map(folded_name, own)):
+            raise InputError(
+                f"{self._source} was converted with --strata {','.join(own)}. "
+                f"Convert it again with --strata {','.join(names)}."
+            )
+        data = replace(data, schema=replace(data.schema, strata=None))
+        data = data.noted(f"The file's strata, {listed(own)}, are not used here.") if own else data
+        if not names:
+            return data
+        source = self._shared_out(offered.keeping(find_columns(names, offered.names, self._source)), blocks)
+        return with_strata(data, source.schema.names, [from_terms(source)])
+
+    def _vector(self, data: Blocks, name: str) -> Array:
+        return np.concatenate([np.empty(0, bool if name == "event" else float), *self._vectors(data, name)])
+
+    def _vectors(self, data: Blocks, name: str) -> list[Array]:
+        return [part.rows.vector(name) for part in data.parts if isinstance(part.rows, StoredRows)]
+
+    def _file(self, site: int) -> h5py.File:
+        if site not in self._files:
+            require_file(self._paths[site])
+            self._files[site] = self._stack.enter_context(open_file(self._paths[site]))
+        return self._files[site]
+
+
+def _with_site(header: Header) -> Schema:
+    """A site's column has one level there, and so takes no room in x."""
+    if header.site is None or header.site.name in header.schema.names:
+        return header.schema
+    return replace(header.schema, terms=(*header.schema.terms, header.site))

@@ -1,0 +1,46 @@
+"""Finding the columns that a user names."""
+
+import difflib
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator
+
+from mpisurv.errors import InputError, listed
+
+
+def folded_name(name: str) -> str:
+    """Names match in any letter case. A file's are trimmed and composed as it is read, and a frame's are not."""
+    return unicodedata.normalize("NFC", name.strip()).casefold()
+
+
+def find_column(name: str, offered: Collection[str], source: str) -> str:
+    """The offered name that the user means: the same, or the only one that differs just in letter case."""
+    if name in offered:
+        return name
+    alike = [other for other in offered if folded_name(other) == folded_name(name)]
+    if len(alike) == 1:
+        return alike[0]
+    folded = {other.casefold(): other for other in offered}
+    close = alike or [folded[match] for match in difflib.get_close_matches(name.casefold(), folded, n=1)]
+    hint = f"Did you mean {listed(close)}?" if close else f"It has {listed(offered, 25) or 'none'}."
+    raise InputError(f"There is no column {name!r} in {source}. {hint}")
+
+
+def find_columns(texts: Iterable[str], offered: Iterable[str], source: str) -> list[str]:
+    """The columns of a list option."""
+    known = dict.fromkeys(offered)
+    return [find_column(name, known, source) for name in list_items(texts, known)]
+
+
+def list_items(texts: Iterable[str], known: Collection[str]) -> Iterator[str]:
+    """Commas part the items of a list option, apart from those within a name or a label that is `known`."""
+    whole = {folded_name(each) for each in known if "," in each}
+    most_pieces = 1 + max((each.count(",") for each in whole), default=0)
+    for text in texts:
+        pieces = text.split(",")
+        while pieces:
+            joined = (count for count in range(most_pieces, 1, -1) if folded_name(",".join(pieces[:count])) in whole)
+            count = next(joined, 1)
+            item = ",".join(pieces[:count])
+            del pieces[:count]
+            if item.strip():
+                yield item if item in known else item.strip()

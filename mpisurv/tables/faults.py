@@ -1,0 +1,93 @@
+"""The words for the lines and cells that a survey found amiss. Part of the rules."""
+
+from collections.abc import Collection, Iterator
+
+from mpisurv.data.validation import TIME_FAULTS, time_fault
+from mpisurv.errors import InputError, listed
+from mpisurv.tables.reading import Reader
+from mpisurv.tables.survey import Survey
+from mpisurv.wording import offered, option, using
+
+NOT_A_DATE = (
+    "Write dates like 2024-01-31, 31/01/2024 or 31 Jan 2024, with a year of four digits, from 1800 to 2199. "
+    "In a spreadsheet, give the cells a date format."
+)
+
+
+def line_faults(survey: Survey) -> Iterator[InputError]:
+    for flaw in ("ragged", "quote"):
+        if seen := survey.sightings.get(("", flaw)):
+            origin, row = survey.place(seen.row)
+            more = f" There are {seen.count:,} such lines." if seen.count > 1 else ""
+            yield InputError(origin.line_name(row) + seen.text + more)
+    for origin in survey.rows:
+        if {(str(origin.path), "utf-8"), (str(origin.path), "windows-1252")} <= survey.traits:
+            yield InputError(f"Only part of {origin.path} is UTF-8 text. Save it again, in one encoding.")
+    for origin, last in () if survey.stopped else survey.last_rows.items():
+        if last.label or last.sums_up_the_rest():
+            sign = f"is marked {last.label!r}" if last.label else "holds the sums or the means of those above it,"
+            yield InputError(
+                f"{origin.line_name(survey.place(last.row)[1])}, the last, {sign} like a row of totals. "
+                "Remove it or, if it is a subject, move it up."
+            )
+
+
+def cell_faults(survey: Survey, reader: Reader, numeric: Collection[str]) -> Iterator[InputError]:
+    roles = reader.roles
+    for name in reader.names:
+        is_date = roles.readings.get(name) == "date" or bool(reader.where and name in reader.where.dates)
+        doubt = _date_doubt() if is_date else _mark_doubt()
+        if roles.readings.get(name) == "date":
+            yield from survey.fault(name, "word", "is not a date", NOT_A_DATE)
+            problem = "has day and month in the other order than most of its dates"
+            yield from survey.fault(name, "other order", problem, "Write all its dates one way.")
+        elif name in roles.times or name in numeric:
+            yield from survey.fault(
+                name, "word", "is not a number", _about_numbers(name in numeric and not roles.model)
+            )
+        else:
+            yield from survey.fault(name, "error", "holds a spreadsheet's error", "Correct those cells, or empty them.")
+        if name in roles.times:
+            yield from survey.fault(name, "named", "is no time", "Are the time and the event swapped?")
+            for amiss in TIME_FAULTS:
+                yield from survey.fault(name, amiss, *time_fault(amiss, roles.start))
+        yield from survey.fault(name, "garbled", "is not a date", NOT_A_DATE)
+        unsettled = survey.fault(name, "doubt", *doubt) if is_date or name in roles.times or name in numeric else []
+        yield from unsettled or survey.fault(name, "unclear", *doubt)
+    if not roles.options.drop_missing:
+        yield from _missing_cells(survey, reader, numeric)
+
+
+def _about_numbers(may_be_labels: bool) -> str:
+    remedy = "Correct the table (a number has no unit, and the same decimal mark as the rest)"
+    labels = f", or give {option('categorical')} if the column's values are labels" if may_be_labels else ""
+    return f"{remedy}{labels}. If that cell means missing, name it in {option('missing_value')}."
+
+
+def _date_doubt() -> tuple[str, str]:
+    return (
+        "could have the day or the month first",
+        f"Give {option('date_order', 'dmy')} or {option('date_order', 'mdy')}.",
+    )
+
+
+def _mark_doubt() -> tuple[str, str]:
+    return (
+        "has a mark that could be for decimals or for thousands",
+        f"Say which is the decimal mark with {option('decimal', 'point')} or {option('decimal', 'comma')}.",
+    )
+
+
+def _missing_cells(survey: Survey, reader: Reader, numeric: Collection[str]) -> Iterator[InputError]:
+    """One fault for all the columns, since one remedy serves them."""
+    roles = reader.roles
+    leave_out = f"leave such rows out{using('drop_missing')}"
+    if incomplete := [name for name in roles.required if (name, "missing") in survey.sightings]:
+        name, *others = incomplete
+        remedy = f"Fill those cells in, or {leave_out}."
+        if name in roles.covariates and roles.options.covariates is None and offered("exclude"):
+            remedy += f" Or {option('exclude')} the column."
+        if name in roles.covariates and name not in numeric and not roles.model:
+            remedy += f" With {option('missing_level')} they are a category."
+        remedy += f" Cells are also missing in {listed(others)}." if others else ""
+        yield from survey.fault(name, "missing", "is missing or infinite", remedy)

@@ -1,0 +1,235 @@
+"""The rules for tables, files and frames alike: a pure function from a survey to a schema, or to all its faults."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from mpisurv.data.validation import raised_note
+from mpisurv.design.agreement import level_positions
+from mpisurv.design.levels import MISSING_LEVEL, in_order, meaning, merged, merged_strata, with_baseline
+from mpisurv.design.schema import Schema, Term, require_few_strata
+from mpisurv.errors import InputError, TooEarly, counted, listed, refuse_all
+from mpisurv.tables import dates
+from mpisurv.tables.column import JOINER
+from mpisurv.tables.faults import cell_faults, line_faults
+from mpisurv.tables.reading import KEPT, Reader
+from mpisurv.tables.roles import Roles
+from mpisurv.tables.survey import MAX_LEVELS, STRATA, Survey
+from mpisurv.wording import offered, option, using
+
+MAX_UNASKED_LEVELS = 100
+EVENT_CODINGS = (("0", "1"), ("no", "yes"), ("n", "y"), ("f", "t"))  # (censored, event)
+NUMBERLIKE = re.compile(
+    "[-+<>=~$€£\N{MINUS SIGN} ]*[0-9][0-9.,' ]*[%$€£]?|[0-9]+[.,][0-9]+ ?[A-Za-zµ/]+"
+)  # 12%, 3.5 kg
+BAND = re.compile(r"[<>]=? ?[-$€£]?[0-9][0-9.,]*%?")  # as <=20 is, though like a number
+
+
+@dataclass
+class Plan:
+    """How to turn the kept rows into stored ones. Each mapping of labels gives their codes."""
+
+    schema: Schema
+    levels: dict[str, dict[str, int]] = field(default_factory=dict)  # by categorical covariate
+    strata: dict[str, int] = field(default_factory=dict)
+    events: dict[str, int] = field(default_factory=dict)
+    rows: dict[str, int] = field(default_factory=dict)  # by site, in order; without sites, under ""
+    left_out: dict[str, dict[str, int]] = field(default_factory=dict)  # by site, and then by reason
+    notes: list[str] = field(default_factory=list)
+
+
+def apply_rules(survey: Survey, reader: Reader) -> Plan:
+    roles = reader.roles
+    options = replace(roles.options, missing_value=reader.spelling.missing_values)
+    plan = Plan(Schema((), options), notes=list(survey.notes))
+    for path in (path for path, trait in sorted(survey.traits) if trait == "windows-1252"):
+        plan.notes.append(f"{Path(path).name} was read as Windows-1252. If its letters look wrong, give --encoding.")
+    if reader.spelling.mark == "," and not options.decimal:
+        plan.notes.append("Commas in numbers are read as decimal marks.")
+    numeric = {name for name in roles.covariates if _is_numeric(name, survey, roles)}
+    faults = [*line_faults(survey), *cell_faults(survey, reader, numeric)]
+
+    terms = []
+    for at, name in enumerate(roles.covariates):
+        with _noting(faults):
+            fitted = roles.model.terms[at] if roles.model else None
+            terms.append(
+                _numeric_term(name, survey, roles) if name in numeric else _term(name, fitted, survey, roles, plan)
+            )
+    with _noting(faults):
+        plan.schema = replace(plan.schema, terms=tuple(terms))
+    for rule in (_count_rows, _code_strata, _settle_time, _code_events):
+        with _noting(faults):
+            rule(survey, reader, plan)
+    if survey.stopped:
+        faults = [fault for fault in faults if not isinstance(fault, TooEarly)]
+        faults[-1] = InputError(f"{faults[-1]} The reading stopped after {counted(survey.rows.total(), 'row')}.")
+    refuse_all(roles.source, faults)
+    return plan
+
+
+@contextmanager
+def _noting(faults: list[InputError]) -> Iterator[None]:
+    try:
+        yield
+    except InputError as fault:
+        faults.append(fault)
+
+
+def _is_numeric(name: str, survey: Survey, roles: Roles) -> bool:
+    """A column of numbers with a stray word is still one of numbers, and so is refused: it never turns categorical."""
+    if name in roles.categorical or roles.model:
+        return name not in roles.categorical
+    if (name, "category") in survey.traits:
+        return False
+    words = survey.labels.get(name, ())
+    if (name, "numbers") in survey.traits or (name, "doubt") in survey.sightings:
+        return True
+    return any(NUMBERLIKE.fullmatch(word) and not BAND.fullmatch(word) for word in words) or not words
+
+
+def _numeric_term(name: str, survey: Survey, roles: Roles) -> Term:
+    if name in roles.options.missing_level:
+        raise InputError(
+            f"{option('missing_level')} is for categorical columns, and {name!r} holds numbers. "
+            f"Give {option('categorical')} too if they are labels."
+        )
+    return Term(name)
+
+
+def _term(name: str, fitted: Term | None, survey: Survey, roles: Roles, plan: Plan) -> Term:
+    counts = survey.labels.get(name, Counter())
+    if fitted and fitted.levels:
+        plan.levels[name] = level_positions(name, counts, fitted.levels)
+        return fitted
+    confirmed = name in roles.categorical or (name, "category") in survey.traits
+    _require_levels(name, counts, confirmed)
+    level_of = merged(counts)
+    levels = in_order(level_of.values(), survey.orders.get(name, ()))
+    if not confirmed:
+        _require_plausible(name, levels, sum(rows for (_, fate), rows in survey.fates.items() if fate == KEPT))
+    if (baseline := roles.options.baselines.get(name)) is not None:
+        if not (chosen := with_baseline(levels, baseline)):
+            raise TooEarly(f"The baseline {name}={baseline} names no level in use. The column has {listed(levels)}.")
+        levels = chosen
+    position = {level: at for at, level in enumerate(levels)}
+    plan.levels[name] = {label: position[level] for label, level in level_of.items()}
+    plan.notes += _merging_note(name, level_of)
+    return Term(name, tuple(levels))
+
+
+def _require_levels(name: str, counts: Counter[str], confirmed: bool) -> None:
+    labels = [label for label in counts if label != MISSING_LEVEL][:MAX_LEVELS]
+    if not confirmed and labels and all(map(dates.readings, labels)):
+        raise InputError(
+            f"Column {name!r} holds dates. Turn them into numbers, such as years, leave it out{using('exclude')}, "
+            f"or give {option('categorical')} if each date is a level."
+        )
+    if len(counts) > MAX_LEVELS:
+        raise InputError(
+            f"Column {name!r} has more than {MAX_LEVELS:,} different values, too many for a categorical covariate. "
+            f"{_as_identifier()} it out{using('exclude')}."
+        )
+
+
+def _require_plausible(name: str, levels: list[str], rows: int) -> None:
+    """Unless the user says that the column is categorical."""
+    if len(levels) > min(MAX_UNASKED_LEVELS, max(2, rows / 2)):
+        raise TooEarly(
+            f"Column {name!r} has {len(levels):,} different values in {rows:,} rows, like an identifier. "
+            f"{_as_identifier()} it out{using('exclude')}, or confirm it with {option('categorical')}."
+        )
+    spellings = Counter(level.casefold() for level in levels)
+    if alike := [level for level in levels if spellings[level.casefold()] > 1]:
+        raise InputError(
+            f"Column {name!r} has levels that differ only in letter case: {listed(alike)}. "
+            f"Correct the table, or confirm that they differ with {option('categorical')}."
+        )
+
+
+def _as_identifier() -> str:
+    return f"Give it as {option('id')}, or leave" if offered("id") else "Leave"
+
+
+def _merging_note(name: str, level_of: dict[str, str]) -> list[str]:
+    others = [f"{label!r} as {level!r}" for label, level in level_of.items() if label != level]
+    shown = ", ".join([*others[:5], "..."] if len(others) > 5 else others)
+    return [f"In {name!r}, other spellings are read alike: {shown}."] if others else []
+
+
+def _count_rows(survey: Survey, reader: Reader, plan: Plan) -> None:
+    """Rows that are left out, and are of no site that remains, count with the first."""
+    source, column = reader.roles.source, reader.roles.site
+    sites = in_order(site for site, fate in survey.fates if fate == KEPT)
+    if len(sites) > MAX_LEVELS:
+        raise InputError(f"Column {column!r} has more than {MAX_LEVELS:,} values, which is the limit on sites.")
+    if len({site.casefold() for site in sites}) < len(sites):
+        raise InputError(f"Column {column!r} has sites that differ only in letter case: {listed(sites)}.")
+    plan.rows = {site: survey.fates[site, KEPT] for site in sites}
+    plan.left_out = {site: Counter() for site in sites or [""]}
+    first = next(iter(plan.left_out.values()))
+    for (site, fate), rows in sorted(survey.fates.items(), key=lambda item: item[0][1]):
+        if fate != KEPT:
+            plan.left_out.get(site, first)[reader.reasons[fate]] += rows
+    if not sites:
+        why = "; ".join(f"{counted(rows, 'row')} {reason}" for reason, rows in first.items())
+        raise TooEarly(f"No rows of {source} are left: {why}." if why else f"{source} has no rows.")
+
+
+def _code_strata(survey: Survey, reader: Reader, plan: Plan) -> None:
+    counts = {tuple(label.split(JOINER)): rows for label, rows in survey.labels.get(STRATA, Counter()).items()}
+    require_few_strata(len(counts))
+    strata, position = merged_strata(counts)
+    plan.schema = replace(plan.schema, strata=strata or None)
+    plan.strata = {JOINER.join(stratum): at for stratum, at in position.items()}
+    for name in reader.roles.options.strata:
+        plan.notes += _merging_note(name, merged(survey.labels.get(name, {})))
+
+
+def _settle_time(survey: Survey, reader: Reader, plan: Plan) -> None:
+    roles, options = reader.roles, plan.schema.options
+    durations = [name for name in roles.readings if (name, "duration") in survey.traits]
+    if roles.model and (durations or roles.start) and not (roles.model.options.known_unit or options.time_unit):
+        raise InputError(f"Say with {option('time_unit')} what unit of time the model was fitted in.")
+    if options.time_unit and not (durations or roles.start or roles.model):
+        raise InputError(
+            f"{option('time_unit')} goes with {option('start_date')} and {option('end_date')}, or with durations."
+        )
+    unit = options.time_unit or "days"
+    if roles.start:
+        plan.notes.append(f"Time is in {unit} from {roles.start} to {options.end_date}.")
+    if durations:
+        plan.notes.append(f"The durations in {listed(durations)} are in {unit}.")
+        plan.schema = replace(plan.schema, options=replace(options, time_unit=unit))
+    if options.min_time and (raised := survey.sightings.get(("", "raised"))):
+        plan.notes.append(raised_note(raised.count, options.min_time, " of the whole table" if roles.site else ""))
+
+
+def _code_events(survey: Survey, reader: Reader, plan: Plan) -> None:
+    """Which value is the event is never guessed."""
+    name, chosen = reader.roles.event, reader.roles.options.event_value
+    if not name or not survey.labels.get(name):
+        return
+    labels = in_order(survey.labels[name])
+    codes = {meaning(label): label for label in labels}
+    if len(codes) > 2 and not chosen and (reader.roles.times[0], "not a flag") not in survey.traits:
+        raise InputError(
+            f"Column {reader.roles.times[0]!r} holds only 0 and 1, and {name!r} does not. Are they swapped?"
+        )
+    if len(labels) > MAX_LEVELS:
+        raise InputError(f"Column {name!r} has more than {MAX_LEVELS:,} values. Is it the right {option('event')}?")
+    if chosen and (name, "event value") not in survey.traits:
+        raise TooEarly(f"{option('event_value')} {chosen!r} matches no row. Column {name!r} holds {listed(labels)}.")
+    usual = (event for censored, event in EVENT_CODINGS if codes.keys() <= {meaning(censored), meaning(event)})
+    if (event := chosen or next(usual, None)) is None:
+        raise InputError(
+            f"Column {name!r} holds {listed(labels)}. Say which means the event with {option('event_value')}; "
+            "the others will count as censored."
+        )
+    plan.events = {label: 1 for label in labels if meaning(label) == meaning(event)}
+    censored = tuple(label for label in codes.values() if chosen and label not in plan.events)
+    plan.schema = replace(plan.schema, censored=censored)
+    plan.notes += plan.schema.event_notes

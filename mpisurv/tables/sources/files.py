@@ -1,0 +1,129 @@
+"""A table in one or more files, end to end, and each rank's share of them."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
+from urllib.parse import unquote
+
+import numpy as np
+
+from mpisurv.data.loading import require_file
+from mpisurv.data.partition import share_of
+from mpisurv.design.names import find_column, folded_name
+from mpisurv.design.options import FileOptions
+from mpisurv.errors import InputError, listed
+from mpisurv.parallel.comm import SERIAL, Comm
+from mpisurv.tables.column import Column
+from mpisurv.tables.sources.batch import Batch, Origin, Source, batch_rows
+
+PARQUET = (".parquet", ".pq")
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+STATISTICAL = (".xpt", ".sas7bdat", ".dta", ".sav")
+TEXT_PARTS = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
+TRIAL_CELLS = 2000
+NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+Part = tuple[Path, dict[str, str]]  # a file, and the columns that its folders name, as in year=2020/
+
+
+class Files:
+    def __init__(self, paths: Sequence[Path], options: FileOptions, expected: Collection[str], comm: Comm) -> None:
+        """The `expected` column names tell a header from a title. Collective."""
+        self._options, self._expected, self._comm = options, {folded_name(name) for name in expected}, comm
+        self._opened: dict[int, Source] = {}
+        self._parts = comm.broadcast([part for path in paths for part in parts_of(path)] if comm.is_root else [])
+        self._sizes = comm.broadcast([path.stat().st_size for path, _ in self._parts] if comm.is_root else [])
+        self.source = str(paths[0])
+        every_name = comm.broadcast(self._names(0) if comm.is_root else [])
+        self.names = list(filter(None, every_name))  # R and pandas leave row labels unnamed
+        self.unnamed = [at for at, name in enumerate(every_name, 1) if not name]
+
+    def first_rows(self, names: Sequence[str]) -> Batch | None:
+        """A few, on this rank alone."""
+        rows = max(2, min(batch_rows(len(names)), TRIAL_CELLS // max(len(names), 1)))
+        return next(self._batches(0, names, {}, rows, SERIAL), None)
+
+    def batches(self, names: Sequence[str], plain: Mapping[str, str]) -> Iterator[Batch]:
+        """This rank's: of some whole files, or of one that it shares with a team. Collective."""
+        share = [part for part, _ in share_of(self._comm.rank, self._comm.size, self._sizes)]
+        with self._comm.team(share[0] if share else len(self._parts)) as team:
+            is_alone = [self._parts[part][0].suffix.lower() in (*WORKBOOKS, *STATISTICAL) for part in share]
+            share = [] if any(is_alone) and not team.is_root else share
+            batches = (
+                batch for part in share for batch in self._batches(part, names, plain, batch_rows(len(names)), team)
+            )
+            return chain(list(islice(batches, 1)), batches)  # the team is needed only before the first
+
+    def _batches(
+        self, part: int, names: Sequence[str], plain: Mapping[str, str], rows: int, team: Comm
+    ) -> Iterator[Batch]:
+        (path, constants), source = self._parts[part], self._source(part)
+        own = {name: at for at, name in enumerate(self._names(part)) if name}
+        if extra := set(map(folded_name, own)) - set(map(folded_name, self.names)):
+            raise InputError(f"{path} has columns that {self._parts[0][0]} lacks: {listed(sorted(extra))}.")
+        found = {name: find_column(name, own, str(path)) for name in names}
+        positions = {own[each]: plain.get(name) for name, each in found.items() if own[each] < len(source.names)}
+        origin = Origin(path, part, len(self._parts) == 1, source.header_lines)
+        for batch in source.batches(positions, rows, team):
+            named = {own[name]: Column.coded(np.zeros(batch.rows, np.int8), [text]) for name, text in constants.items()}
+            stored = {**named, **batch.cells}
+            yield replace(batch, cells={name: stored[own[each]] for name, each in found.items()}, origin=origin)
+
+    def _names(self, part: int) -> list[str]:
+        path, constants = self._parts[part]
+        names = [unicodedata.normalize("NFC", name.strip()) for name in self._source(part).names]
+        if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+            raise InputError(f"{path} has more than one column named {listed(repeated)}. Rename them.")
+        return names + [name for name in constants if name not in names]
+
+    def _source(self, part: int) -> Source:
+        """Only the latest stays open."""
+        if part not in self._opened:
+            self._opened = {part: _opened(self._parts[part][0], self._options, self._expected)}
+        return self._opened[part]
+
+
+def parts_of(path: Path) -> list[Part]:
+    """A folder stands for the Parquet or CSV files within it, with part-9 before part-10."""
+    if not path.is_dir():
+        require_file(path)
+        return [(path, {})]
+    inside = [file.relative_to(path) for file in path.rglob("*") if file.is_file()]
+    shown = [file for file in inside if not any(name.startswith(("_", ".")) for name in file.parts)]
+    kinds = [[file for file in shown if file.name.lower().endswith(suffixes)] for suffixes in (PARQUET, TEXT_PARTS)]
+    if all(kinds) or not any(kinds):
+        held = "both Parquet and CSV files. Name those that you mean" if all(kinds) else "no HDF5, Parquet or CSV files"
+        raise InputError(f"The folder {path} holds {held}.")
+    files = sorted(kinds[0] or kinds[1], key=lambda file: re.sub(r"\d+", lambda run: run[0].zfill(20), str(file)))
+    return [(path / file, _partition(file)) for file in files]
+
+
+def _partition(file: Path) -> dict[str, str]:
+    pairs = [name.split("=", 1) for name in file.parent.parts if "=" in name]
+    return {unquote(name): "" if value == NO_PARTITION else unquote(value) for name, value in pairs}
+
+
+def _opened(path: Path, options: FileOptions, expected: Collection[str]) -> Source:
+    """The format goes by the file's extension."""
+    suffix = path.suffix.lower()
+    if suffix in WORKBOOKS:
+        from mpisurv.tables.sources.workbook import Workbook
+
+        return Workbook(path, options.sheet, expected)
+    if options.sheet:
+        raise InputError(f"--sheet goes with a workbook, and {path} is not one.")
+    if suffix in STATISTICAL:
+        from mpisurv.tables.sources.statistical import Statistical
+
+        return Statistical(path, options.encoding)
+    if suffix in PARQUET:
+        from mpisurv.tables.sources.parquet import Parquet
+
+        return Parquet(path)
+    from mpisurv.tables.sources.text import Text
+
+    return Text(path, options.encoding, expected)

@@ -1,0 +1,119 @@
+"""The header of a text file or a sheet, and what it asks of the lines below it."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice, takewhile
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from mpisurv.errors import InputError, counted
+from mpisurv.tables import numbers
+from mpisurv.tables.sources.batch import Batch, Sighting
+from mpisurv.tables.spelling import MISSING
+
+HEAD_LINES = 50  # the header is among this many
+WORD = re.compile(r"[^\W\d]")
+SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average|median|min|max|sd|count):?( ?\(.*\))?", re.IGNORECASE)
+
+Line = Sequence[Any]  # of cells: text or, from a sheet, any values
+
+
+@dataclass(frozen=True)
+class Header:
+    names: list[str]
+    lines: int  # before the first row
+    widths: tuple[int, ...]  # that a row may have, the usual one first: there may be separators at its end
+    notes: tuple[str, ...]
+
+    @classmethod
+    def find(cls, path: Path, head: Sequence[Line], expected: Collection[str], has_row_names: bool = False) -> Self:
+        """The first full line with the most `expected` names. With `has_row_names`, R may have written it."""
+        likeness = [likeness_to_header(line, expected) for line in head]
+        most_names, most_words = max(likeness, default=(0, 0))
+        if not most_words:
+            raise InputError(f"{path} has no column names in its first lines.")
+        at = next(at for at, (found, words) in enumerate(likeness) if found == most_names and 2 * words > most_words)
+        names = [str(cell).strip() for cell in head[at]]
+        below = [line for line in head[at + 1 :] if not is_blank(line)]
+        notes = [f"The column names of {path.name} are on line {at + 1}; what is above them is not read."] if at else []
+        if has_row_names and _start_with_row_names(below, len(names)):
+            names.insert(0, "")
+            notes.append(f"The rows of {path.name} have one more cell than its header, so each starts with its name.")
+        if described := _description_lines(head[at + 1 :]):
+            lines = f"Lines {at + 2} to {at + 1 + described}" if described > 1 else f"Line {at + 2}"
+            notes.append(f"{lines} of {path.name} can only describe the columns, and so no row is read there.")
+        # Past the last column that has a name or a cell, any cell has spilled over from one that holds the separator.
+        width = 1 + max(j for j, name in enumerate(names) if name or not all(is_blank(row[j : j + 1]) for row in below))
+        first = [len(row) for row in below[:1] if len(row) >= width]
+        return cls(names[:width], at + 1 + described, (*first, len(names), width), tuple(notes))
+
+    def batch(self, lines: Sequence[Line], positions: Iterable[int], column: Callable[[list[Any]], Any]) -> Batch:
+        """Row by row, in Python. `column` stores a list of cells."""
+        width = len(self.names)
+        blank = np.array([is_blank(line) for line in lines], bool)
+        ragged = ~blank & np.array([len(line) not in self.widths or not is_blank(line[width:]) for line in lines], bool)
+        rows = [[""] * width if unread else line for line, unread in zip(lines, blank | ragged, strict=True)]
+        flaws = {}
+        if ragged.any():
+            first = int(np.argmax(ragged))
+            flaws["ragged"] = Sighting(int(ragged.sum()), first, self._about_ragged(lines[first]))
+        cells = {at: column([row[at] for row in rows]) for at in positions}
+        return Batch(len(lines), cells, empty=blank | ragged, flaws=flaws)
+
+    def _about_ragged(self, line: Line) -> str:
+        remedy = "Complete the row or, if it is a note, remove it."
+        if len(line) > len(self.names):
+            remedy = "Name every column (from R, write with row.names = FALSE), and quote a cell with the separator."
+        cells = counted(len(line), "cell")
+        return f", which starts {str(line[0])[:40]!r}, has {cells}, but the header has {len(self.names):,}. {remedy}"
+
+
+def likeness_to_header(line: Line, expected: Collection[str]) -> tuple[int, int]:
+    """How many of the expected names a line holds, and how many cells that are no number. The names are casefolded."""
+    words = {cell.strip().casefold() for cell in line if isinstance(cell, str) and WORD.search(cell)}
+    return len(words.intersection(expected)), len(words)
+
+
+def summary_label(last: Line, lines: Callable[[], Iterable[Line]]) -> str | None:
+    """The first word of a last row, if it is such as Total. One that is in other rows too is a level."""
+    at = next((at for at, cell in enumerate(last) if isinstance(cell, str) and WORD.search(cell)), None)
+    if at is None or not SUMMARY.fullmatch(last[at].strip()):
+        return None
+    alike = (line for line in lines() if last[at] in line[at : at + 1])
+    return None if len(list(islice(alike, 2))) > 1 else last[at].strip()
+
+
+def is_blank(line: Line) -> bool:
+    return not any(str(cell).strip() for cell in line)
+
+
+def _start_with_row_names(rows: Sequence[Line], names: int) -> bool:
+    """As from R's write.table: each row has one cell more than the header, and its first is its own."""
+    firsts = {row[0] for row in rows if len(row) == names + 1 and not re.fullmatch(r"-?\d*[.,]\d+", row[0])}
+    return len(firsts) == len(rows) > 1 and not all(is_blank(row[-1:]) for row in rows)
+
+
+def _description_lines(lines: Sequence[Line]) -> int:
+    """How many lines open with no number, words in two or more columns of numbers, and no cell of the rows below."""
+    opening = list(takewhile(lambda line: not is_blank(line) and not any(map(_is_number, line)), lines))
+    rows = [line for line in lines[len(opening) :] if opening and len(line) == len(opening[0])]
+    columns = [
+        {cell for cell in column if not re.fullmatch(MISSING, str(cell).strip())} for column in zip(*rows, strict=True)
+    ]
+
+    def describes(line: Line) -> bool:
+        pairs = [(cell, column) for cell, column in zip(line, columns, strict=False) if column]
+        over_numbers = [cell for cell, column in pairs if all(map(_is_number, column))]
+        words = [
+            cell for cell in over_numbers if WORD.search(str(cell)) and not re.fullmatch(MISSING, str(cell).strip())
+        ]
+        return len(words) > 1 and not any(cell in column for cell, column in pairs)
+
+    return len(list(takewhile(describes, opening)))
+
+
+def _is_number(cell: Any) -> bool:
+    return bool(numbers.readings(str(cell).strip()))

@@ -1,0 +1,168 @@
+"""A text file as runs of whole rows, in UTF-8, for whichever share of it a rank takes."""
+
+import codecs
+import gzip
+import math
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpisurv.errors import InputError
+from mpisurv.job import progress
+from mpisurv.parallel.comm import Comm
+from mpisurv.tables.sources.batch import not_text, reading
+
+ENCODINGS = ("utf-8", "windows-1252")  # of a file with no byte-order mark
+MAX_ROW_BYTES = 32 << 20
+SCANNED_BYTES = 4 << 20
+BLANK = b"\r\n "
+
+
+class Quotes(NamedTuple):
+    """What `follow_quotes` finds."""
+
+    rows_end: int
+    ends_quoted: bool = False
+    padded: bool = False
+    misplaced: bool = False
+
+
+@dataclass(frozen=True)
+class TextFile:
+    path: Path
+    encoding: str | None = None
+    separator: str = ","
+    width: int = 1
+    start: int = 0  # of the first row, in bytes
+
+    @classmethod
+    def of(cls, path: Path, encoding: str | None) -> "TextFile":
+        try:
+            "".encode(encoding or "utf-8")
+        except LookupError as error:
+            raise InputError(
+                f"--encoding {encoding!r} is not known. Give a name such as cp1250 or shift-jis."
+            ) from error
+        with cls(path).opened() as file:
+            if not encoding and not (opening := file.read(4)).isascii():
+                from bs4.dammit import EncodingDetector
+
+                encoding = EncodingDetector.strip_byte_order_mark(opening)[1]
+        return cls(path, encoding)
+
+    @contextmanager
+    def opened(self) -> Iterator[Any]:
+        """Bytes in which separators, quotes and line ends are ASCII's."""
+        with (
+            reading(self.path, EOFError, zlib.error),
+            (gzip.open if self._is_compressed else open)(self.path, "rb") as file,
+        ):
+            yield codecs.EncodedFile(file, "utf-8", self.encoding) if self._is_wide else file
+
+    def in_utf8(self, text: bytes) -> tuple[bytes, str | None]:
+        """Whole lines, and the encoding that they were found to have, if that was open."""
+        if text.isascii() or self._is_wide:
+            return text, None
+        if self.encoding:
+            return text.decode(self.encoding).encode(), None
+        from bs4 import UnicodeDammit
+
+        found = UnicodeDammit(text, ENCODINGS)
+        if (
+            found.unicode_markup is None
+            or found.contains_replacement_characters
+            or found.original_encoding not in ENCODINGS
+        ):
+            raise not_text(self.path)
+        return found.unicode_markup.encode(), found.original_encoding
+
+    def runs(self, size: int, team: Comm) -> Iterator[tuple[bytes, Quotes]]:
+        """About `size` bytes each. Blank lines at the end are no rows. After a misplaced quote, nothing comes."""
+        start, stop = self._share(team)
+        with self.opened() as file:
+            rest = (
+                file.read(start)[start:] if self._is_wide else b""
+            )  # such a stream counts characters, and cannot seek
+            at = start if self._is_wide else file.seek(start)
+            while block := file.read(min(size, stop - at)):
+                at += len(block)
+                text = rest + block
+                quotes = self._follow(
+                    text.rstrip(BLANK)
+                )  # so the last line waits, since only the next block can end it
+                rest = text[quotes.rows_end :]
+                if quotes.misplaced or len(rest) > MAX_ROW_BYTES:
+                    yield text[: quotes.rows_end], quotes._replace(misplaced=True)
+                    return
+                if len(block) >= size and at < stop:
+                    yield text[: quotes.rows_end], quotes
+                else:
+                    rest = text
+                progress.advance(at - start, stop - start)
+            rest = rest if at == stop and file.read(1) else rest.rstrip(BLANK)
+        quotes = self._follow(rest)
+        if quotes.misplaced or quotes.ends_quoted:
+            yield rest[: quotes.rows_end], quotes._replace(misplaced=True)
+        else:
+            yield rest, quotes
+
+    def _share(self, team: Comm) -> tuple[int, Any]:
+        """This rank's range of bytes, which starts and ends between rows. Collective.
+
+        Whether a line starts within quotes depends on all before it. So each rank finds how its range would end in
+        either case, and those answers are chained from the first.
+        """
+        if team.size == 1 or self._is_compressed or self._is_wide:
+            return (self.start, math.inf) if team.is_root else (0, 0)
+        with self.opened() as file:
+            size = team.broadcast(self.path.stat().st_size)
+            cuts = (self.start + (size - self.start) * rank // team.size for rank in (team.rank, team.rank + 1))
+            start, stop = (self._past_line(file, cut) for cut in cuts)
+            ends_quoted = {False: False, True: True}
+            file.seek(start)
+            while file.tell() < stop and team.rank < team.size - 1:
+                text = file.read(min(SCANNED_BYTES, stop - file.tell()))
+                text += file.readline() if file.tell() < stop else b""
+                endings = {quoted: self._follow(text, quoted).ends_quoted for quoted in set(ends_quoted.values())}
+                ends_quoted = {first: endings[quoted] for first, quoted in ends_quoted.items()}
+            quoted = False
+            for earlier in team.collect(ends_quoted)[: team.rank]:
+                quoted = earlier[quoted]
+            file.seek(start)
+            while quoted and (line := file.readline()):
+                quoted = self._follow(line, quoted).ends_quoted
+                start = start if quoted else self._past_line(file, file.tell() - 1)
+        starts = [*team.collect(size if quoted else start), size]
+        return starts[team.rank], starts[team.rank + 1]
+
+    def _past_line(self, file: Any, cut: int) -> int:
+        """The start of the next line that is not blank, or the end of the file."""
+        file.seek(cut)
+        while cut > self.start and (line := file.readline(MAX_ROW_BYTES)):
+            if line.endswith(b"\n"):
+                break
+        past = file.tell()
+        while cut > self.start and (line := file.readline()) and not line.strip(BLANK):
+            past = file.tell()
+        return past
+
+    def _follow(self, text: bytes, quoted: bool = False) -> Quotes:
+        if b'"' not in text:
+            return Quotes(1 + max(last := text.rfind(b"\n"), text.rfind(b"\r", last + 1)), quoted)
+        from mpisurv.kernels.quotes import follow_quotes
+
+        return Quotes(*follow_quotes(np.frombuffer(text, np.uint8), ord(self.separator), self.width, quoted))
+
+    @property
+    def _is_compressed(self) -> bool:
+        return self.path.suffix.lower() == ".gz"
+
+    @property
+    def _is_wide(self) -> bool:
+        """As UTF-16 is."""
+        return "\n".encode(self.encoding or "utf-8") != b"\n"

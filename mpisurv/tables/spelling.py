@@ -1,0 +1,200 @@
+"""What a cell of text says. That can depend on the rest of its table, as 1,234 and 01/02/2024 do.
+
+So a table is read under a `Spelling`, which starts from its first rows. Reading gathers `Clues`, and in the rare case
+that they change the spelling, the table is read again.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mpisurv.arrays import Array
+from mpisurv.design.levels import TRUTH, as_label, folded, meaning
+from mpisurv.design.names import list_items
+from mpisurv.design.options import TableOptions
+from mpisurv.errors import InputError
+from mpisurv.tables import dates, numbers
+from mpisurv.tables.column import Cell, Column, Kind
+
+MISSING_WORDS = ("", "NA", "<NA>", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", ".")
+REGISTRY_WORDS = r"'?--|\[(?i:not [a-z]+|unknown|discrepancy|pending|completed)\]"
+MISSING = "|".join([*map(re.escape, MISSING_WORDS), REGISTRY_WORDS])
+NOT_FINITE = re.compile(r"[-+]?(inf|infinity|nan)", re.IGNORECASE)  # missing among numbers, but a word among words
+SPREADSHEET_ERROR = re.compile(r"#[^ ]+[!?]")
+MAX_ID_BYTES = 1000
+REMEMBERED_CELLS = 200_000
+
+Reading = Literal["quantity", "label", "date"]
+Clue = tuple[str, Any]  # such as ("mark", ","), or ("dmy", column)
+Clues = Counter[Clue]
+
+
+@dataclass(frozen=True)
+class Spelling:
+    options: TableOptions
+    levels: frozenset[str] = frozenset()  # a model's, which are never missing
+    mark: str | None = None  # the decimal mark
+    grouped: bool = False  # whether the other mark is known to group thousands
+    orders: Mapping[str, str] = field(default_factory=dict)  # of day and month, by column
+    worded: frozenset[str] = frozenset()  # the columns with words, of those where that matters
+    whole: frozenset[str] = frozenset()  # the texts of --missing-value that are labels, commas and all
+
+    @classmethod
+    def given(cls, options: TableOptions, levels: Collection[str]) -> Self:
+        return cls(options, frozenset(levels), numbers.MARKS.get(options.decimal or ""), bool(options.decimal))
+
+    def refined(self, clues: Clues) -> Self:
+        """What is settled stays so: a cell against it is refused."""
+        mark = self.mark or _vote({mark: clues["mark", mark] for mark in numbers.OTHER})
+        dated = {name for clue, name in clues if clue in dates.ORDERS}
+        orders = {name: _vote({order: clues[order, name] for order in dates.ORDERS}) or "" for name in dated}
+        worded = {name for clue, name in clues if clue == "words matter" and clues["words", name]}
+        return replace(
+            self,
+            mark=mark,
+            grouped=self.grouped or clues["grouped", mark] > 0,
+            orders=orders | dict(self.orders),
+            worded=self.worded | worded,
+            whole=self.whole | {text for clue, text in clues if clue == "whole"},
+        )
+
+    @cached_property
+    def missing_values(self) -> tuple[str, ...]:
+        return tuple(list_items(self.options.missing_value, self.whole))
+
+    def column(self, name: str, stored: Any, reading: Reading, clues: Clues, has_locale: bool) -> Column:
+        """The column with every cell read. Python looks only at the distinct cells of a batch that fails a cast."""
+        quick = self._cast(stored, reading)
+        column = Column.of(name, stored) if quick is None else Column(quick)
+        if reading == "label" or column.is_category or (reading == "date" and quick is None):
+            column = column.labelled()
+        if column.cells is None:
+            return self._without_missing_numbers(column) if self.missing_values else column
+        known = self._known.setdefault((name, reading, has_locale), {})
+        if len(known) > REMEMBERED_CELLS // len(self._known):
+            known.clear()
+        for cell in column.cells:
+            if cell not in known:
+                known[cell] = self._cell(name, cell, reading, clues, has_locale)
+        cells = [known[cell] for cell in column.cells]
+        column = replace(column, cells=cells)
+        clues["words", name] += not column.kinds.isdisjoint((Kind.WORD, Kind.ERROR))
+        return column
+
+    def _cast(self, stored: Any, reading: Reading) -> Array | None:
+        if not isinstance(stored, pa.Array):
+            return None
+        if reading == "date" and not self.missing_values and (is_text(stored) or pa.types.is_temporal(stored.type)):
+            return dates.cast_dates(stored)
+        if reading == "quantity" and is_text(stored):
+            return numbers.cast_numbers(stored, self.mark, self._missing_pattern)
+        return None
+
+    @cached_property
+    def _known(self) -> dict[tuple[str, Reading, bool], dict[Cell, Cell]]:
+        """Labels and dates come again in every batch."""
+        return {}
+
+    @cached_property
+    def _missing_pattern(self) -> str:
+        return "|".join([MISSING, *(re.sub(r"([!-/:-@[-`{-~])", r"\\\1", text) for text in self.missing_values)])
+
+    @cached_property
+    def _missing_meanings(self) -> set[str | float]:
+        return set(map(meaning, self.missing_values))
+
+    def _without_missing_numbers(self, column: Column) -> Column:
+        codes = [code for code in self._missing_meanings if isinstance(code, float)]
+        missing = np.isin(column.values, np.array(codes, np.result_type(column.values, 1.0)))  # as float32 holds them
+        return replace(column, values=np.where(missing, np.nan, column.values), is_complete=False)
+
+    def _cell(self, name: str, cell: Cell, reading: Reading, clues: Clues, has_locale: bool) -> Cell:
+        clue: Clue | None = None
+        if reading == "date" and cell.kind != Kind.MISSING:
+            cell, order = _date(cell.text, self.options.date_order or self.orders.get(name))
+            clue = (order, name) if order else None
+        elif cell.kind == Kind.TEXT:
+            cell, marks = _number_or_word(cell.text, self.mark, self.grouped, has_locale)
+            clues.update(marks if reading == "quantity" else ())  # labels have no say in the decimal mark
+        if cell.kind == Kind.MISSING and NOT_FINITE.fullmatch(cell.text) and cell.text not in MISSING_WORDS:
+            clue = ("words matter", name)
+            cell = cell._replace(kind=Kind.WORD if name in self.worded else cell.kind)
+        if cell.kind == Kind.MISSING and cell.label in self.levels:
+            cell = cell._replace(kind=Kind.WORD)
+        if self.missing_values:
+            if "," in cell.text and any(folded(cell.text) in folded(text) for text in self.options.missing_value):
+                clues["whole", cell.text] = 1
+            if {meaning(cell.label), cell.number} & self._missing_meanings:
+                cell = Cell(cell.text, Kind.MISSING)
+        if clue:
+            clues[clue] += 1
+        return cell
+
+
+def identifiers(name: str, stored: Any) -> Array:
+    """As UTF-8, and empty where missing. There may be one for each row, so Arrow does the work."""
+    if isinstance(stored, np.ndarray) and stored.dtype.kind in "iu":
+        return stored.astype("S")
+    if not (isinstance(stored, pa.Array) and (is_text(stored) or pa.types.is_integer(stored.type))):
+        stored = pa.array([cell.text for cell in Column.of(name, stored).labelled().each_cell()], pa.string())
+    text = pc.utf8_trim_whitespace(stored.cast(pa.string()))
+    odd = rf"^(?:(-?\d+)\.0|{MISSING})$"
+    if pc.any(pc.match_substring_regex(text, odd)).as_py():  # which is far quicker than replacing
+        text = pc.replace_substring_regex(text, odd, r"\1")
+    if (pc.max(pc.binary_length(text)).as_py() or 0) > MAX_ID_BYTES:
+        raise InputError(f"Column {name!r} has a cell of over {MAX_ID_BYTES:,} bytes, the limit for an identifier.")
+    return np.array([each or b"" for each in text.cast(pa.binary()).to_pylist()], "S")
+
+
+def is_text(stored: pa.Array) -> bool:
+    return pa.types.is_string(stored.type) or pa.types.is_large_string(stored.type)
+
+
+def _number_or_word(text: str, mark: str | None, grouped: bool, has_locale: bool) -> tuple[Cell, tuple[Clue, ...]]:
+    """Also what it shows of the table's marks. Without a locale, as between commas, 1.234 shows a decimal point."""
+    if re.fullmatch(MISSING, text) or NOT_FINITE.fullmatch(text):
+        return Cell(text, Kind.MISSING, text), ()
+    if text.casefold() in TRUTH:
+        return Cell(text, Kind.NAMED, text, TRUTH[text.casefold()]), ()
+    plain = numbers.readings(text)
+    if not plain:
+        return Cell(text, Kind.ERROR if SPREADSHEET_ERROR.fullmatch(text) else Kind.WORD, text), ()
+    clues: tuple[Clue, ...] = ()
+    if len(plain) == 1:
+        [shown] = plain
+        clues = (("mark", shown), ("grouped", shown if numbers.OTHER[shown] in text else ""))
+    elif plain["."] != plain[","]:
+        clues = (("mark", "."),) if "." in text and not has_locale else ()
+        if not (mark and (grouped or mark in text)):
+            return Cell(text, Kind.DOUBT, text), clues
+    spelled = plain.get(mark) if mark else next(iter(plain.values()))
+    if spelled is None:
+        return Cell(text, Kind.WORD, text), clues
+    return Cell(
+        text, Kind.NUMBER if math.isfinite(float(spelled)) else Kind.MISSING, as_label(spelled), float(spelled)
+    ), clues
+
+
+def _date(text: str, order: str | None) -> tuple[Cell, str | None]:
+    """Its number is in seconds, and its label in ISO form. Also the order that it shows, as 31/01/2024 does."""
+    found = dates.readings(text)
+    shown = next(iter(found)) if len(found) == 1 else None
+    if not found:
+        return Cell(text, Kind.MISSING if re.fullmatch(MISSING, text) else Kind.WORD, text), None
+    if not order and len(set(found.values())) > 1:
+        return Cell(text, Kind.DOUBT, text), None
+    if (moment := found.get(order or shown or "dmy")) is None:
+        return Cell(text, Kind.OTHER_ORDER, text), shown
+    return Cell(text, Kind.NUMBER, str(moment).removesuffix(" 00:00:00"), dates.seconds(moment)), shown
+
+
+def _vote(counts: Mapping[str, int]) -> str | None:
+    return max(counts, key=counts.__getitem__) if any(counts.values()) else None

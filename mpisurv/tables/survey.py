@@ -1,0 +1,78 @@
+"""All that the rules need to know of a table. It adds up, in row order, over batches and over ranks."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from mpisurv.arrays import Bools
+from mpisurv.errors import InputError, bad_rows
+from mpisurv.tables.column import Column
+from mpisurv.tables.sources.batch import Origin, Sighting
+from mpisurv.tables.spelling import Clues
+from mpisurv.tables.totals import LastRow
+
+MAX_LEVELS = 1000  # of one column; and the sites
+STRATA = ""  # the name of the strata's columns crossed, which no column has
+
+
+@dataclass
+class Survey:
+    rows: Counter[Origin] = field(default_factory=Counter)  # of each file, or each rank's frame
+    fates: Counter[tuple[str, int]] = field(default_factory=Counter)  # rows by site, and by reason to leave them out
+    sightings: dict[tuple[str, str], Sighting] = field(default_factory=dict)  # by column, and what is amiss
+    labels: dict[str, Counter[str]] = field(default_factory=dict)  # kept rows by column and label, to past the limit
+    orders: dict[str, list[tuple[str, ...]]] = field(default_factory=dict)  # the stored orders of a column's levels
+    traits: set[tuple[str, str]] = field(default_factory=set)  # such as (column, "numbers") or (column, "category")
+    last_rows: dict[Origin, LastRow] = field(default_factory=dict)
+    clues: Clues = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
+    subjects: list[tuple[str, bool]] = field(default_factory=list)  # with images: each row's, and whether it is kept
+    id_bytes: int = 1  # of the longest identifier
+    stopped: bool = False  # whether the reading ended early
+
+    def __iadd__(self, later: "Survey") -> Self:
+        if self.stopped:  # the rows after a gap cannot be numbered
+            return self
+        before = self.rows.total()
+        for key, seen in later.sightings.items():
+            first = self.sightings.get(key) or Sighting(0, seen.row + before, seen.text)
+            self.sightings[key] = replace(first, count=first.count + seen.count)
+        for origin, last in later.last_rows.items():
+            self.last_rows[origin] = last.after(self.last_rows.get(origin), before)
+        for name, counts in later.labels.items():
+            if len(self.labels.setdefault(name, Counter())) <= MAX_LEVELS:
+                self.labels[name].update(counts)
+        for name, orders in later.orders.items():
+            self.orders[name] = list(dict.fromkeys([*self.orders.get(name, []), *orders]))[:MAX_LEVELS]
+        self.rows.update(later.rows)
+        self.fates.update(later.fates)
+        self.clues.update(later.clues)
+        self.traits |= later.traits
+        self.subjects += later.subjects
+        self.notes += [note for note in later.notes if note not in self.notes]
+        self.id_bytes = max(self.id_bytes, later.id_bytes)
+        self.stopped = later.stopped
+        return self
+
+    def sight(self, name: str, amiss: str, rows: Bools, column: Column | None = None) -> None:
+        """Note these rows of a batch, and the first one's cell."""
+        if count := int(np.count_nonzero(rows)):
+            first = int(np.argmax(rows))
+            self.sightings[name, amiss] = Sighting(count, first, column.text(first) if column else "")
+
+    def fault(self, name: str, amiss: str, problem: str, remedy: str) -> list[InputError]:
+        """The error for what was sighted, if it was."""
+        if (seen := self.sightings.get((name, amiss))) is None:
+            return []
+        origin, row = self.place(seen.row)
+        return [bad_rows(name, problem, seen.count, origin.row_name(row, seen.text), remedy)]
+
+    def place(self, row: int) -> tuple[Origin, int]:
+        """Where a row of the whole table came from, and its position there."""
+        for origin, rows in self.rows.items():
+            if row < rows:
+                return origin, row
+            row -= rows
+        raise IndexError(row)
