@@ -89,9 +89,13 @@ def require_positive_times(blocks: Blocks) -> None:
 
 def _difference(one: Header, other: Header) -> str | None:
     unshared = one.datasets ^ other.datasets
-    if "stratum" in unshared or one.schema.options.strata != other.schema.options.strata:
+    if "stratum" in unshared or _strata_form(one) != _strata_form(other):
         return "their strata differ"
     return "only one has entry times" if "entry" in unshared else disagreement(one.schema, other.schema)
+
+
+def _strata_form(header: Header) -> object:
+    return list(map(str.casefold, header.schema.options.strata)), {len(each) for each in header.schema.strata or [()]}
 
 
 def _refuse_late_options(source: str, header: Header, options: TableOptions) -> None:

@@ -24,8 +24,8 @@ def as_label(text: str) -> str:
 
 
 def folded(label: str) -> str:
-    """Without letter case, the width of its letters, or a closing full stop. TRUE is 1."""
-    word = unicodedata.normalize("NFKC", label).strip().removesuffix(".").casefold()
+    """Without letter case, letter width, a closing full stop, or a date's midnight. TRUE is 1."""
+    word = unicodedata.normalize("NFKC", label).strip().removesuffix(".").removesuffix(" 00:00:00").casefold()
     return str(TRUTH.get(word, word))
 
 

@@ -1,10 +1,19 @@
 """Finding the columns that a user names."""
 
 import difflib
+import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator
 
 from mpisurv.errors import InputError, listed
+
+# The name of a column that identifies subjects, such as id, case_id, USUBJID, PatientID or Patient No.
+IDENTIFIER = re.compile(
+    r"(^|[\W_])(id|ids|seqn|mrn|barcode)$|^id[\W_]|(?-i:[a-z]I[Dd]$)"
+    r"|^u?(subj|subject|pat|patient|pt|person|participant|sample|case|record|p|e)[\W_]?(id|no|nr|num|number)\.?$"
+    r"|^(subject|patient|person|participant|sample)$",
+    re.IGNORECASE,
+)
 
 
 def folded_name(name: str) -> str:

@@ -113,7 +113,7 @@ class Schema:
         stored = json.loads(text, object_hook=_with_tuples)
         terms = tuple(Term(**term) for term in stored["terms"])
         options = TableOptions(**stored.get("options", {}))
-        strata = tuple((each,) if isinstance(each, str) else tuple(each) for each in stored.get("strata") or ())
+        strata = _strata(stored.get("strata") or (), len(options.strata))
         image = stored.get("image") and ImageLayout(
             **stored["image"] | {"preparation": Preparation(**stored["image"]["preparation"])}
         )
@@ -131,6 +131,14 @@ def require_few_columns(count: int) -> None:
 def require_few_strata(count: int) -> None:
     if count > MAX_STRATA:
         raise InputError(f"There are more than {MAX_STRATA:,} strata, which is the limit.")
+
+
+def _strata(stored: Sequence[str | list[str]], columns: int) -> tuple[Stratum, ...]:
+    """Those of several columns may each be one text, with ", " between its levels. It stays so if that is unclear."""
+    parted = [each.split(", ") if isinstance(each, str) else each for each in stored]
+    if all(len(each) == columns for each in parted):
+        return tuple(map(tuple, parted))
+    return tuple((each,) if isinstance(each, str) else tuple(each) for each in stored)
 
 
 def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:

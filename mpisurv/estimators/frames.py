@@ -184,6 +184,8 @@ def _stored(series: "nw.Series[Any]") -> Any:
         )
     if isinstance(getattr(native, "dtype", None), np.dtype) or series.dtype == nw.Object:
         return series.to_numpy()
+    if series.dtype in (nw.Unknown, nw.Int128, nw.UInt128) and not hasattr(native.dtype, "pyarrow_dtype"):
+        return series.to_list()
     stored = series.to_arrow()
     stored = stored.combine_chunks() if isinstance(stored, pa.ChunkedArray) else stored
     if pa.types.is_dictionary(stored.type) and not stored.type.ordered:

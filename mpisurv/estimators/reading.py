@@ -66,12 +66,13 @@ def for_fitting(x: Frame, y: Frame, options: TableOptions, comm: Comm, method: M
     lists = ("covariates", "categorical", "missing_level", "strata")  # which may give positions
     found = {name: tuple(map(x.find, given)) for name in lists if (given := getattr(options, name))}
     options = replace(outcome_roles(y, options, comm), **found)  # type: ignore[arg-type]
-    offered = [name for name in x.names if not (takes_images and name.casefold() == IMAGE)]
+    offered = [name for name in x.names if name and not (takes_images and name.casefold() == IMAGE)]
     in_use = offered if options.covariates is None else (*options.covariates, *options.strata)
     if leaked := [name for name in in_use if name.casefold() in map(str.casefold, y.names)]:
         raise InputError(f"X has {listed(leaked)}, which belongs to the outcome. It goes in y alone.")
     roles = assign_roles([*offered, *y.names], "X", options)
     rows = _read(x, y, replace(roles, log_time=method.log_time), comm, takes_images)
+    rows = rows.noted("A column of X has no name, and is not used.") if "" in x.cells else rows
     identifier = roles.options.id
     return rows.noted(f"Column {identifier!r} identifies the subjects, and is no covariate.") if identifier else rows
 

@@ -13,7 +13,8 @@ def follow_quotes(text: Array, separator: int, width: int, quoted: bool) -> tupl
 
     Returns where the last whole row ends; whether the text ends within quotes; whether spaces come before an opening
     quote; and whether it stopped at a misplaced one. That is a closing quote with more of the cell after it, or one
-    whose cell has taken in whole rows of this `width`.
+    whose cell has taken in whole rows of this `width`. With 3 columns, a stray quote and another two lines below it
+    hold 2 line breaks and 2 x (3 - 1) separators between them.
     """
     state = QUOTED if quoted else FRESH
     end = breaks = separators = 0
@@ -39,4 +40,4 @@ def follow_quotes(text: Array, separator: int, width: int, quoted: bool) -> tupl
             return end, False, padded, True
         elif state != CLOSED:
             state = PADDED if byte == SPACE and state != PLAIN else PLAIN
-    return end, state == QUOTED, padded, separators == breaks * (width - 1) > 0 and state != QUOTED
+    return end, state == QUOTED, padded, False

@@ -105,11 +105,11 @@ class ReadTable:
     def _pieces(self) -> Iterator[Piece]:
         """Collective, before the first."""
         roles, plan = self.roles, self.plan
-        first_row = 1 + int(self.comm.before(self.mine.rows.total(), "sum"))
+        first_row = 1 + int(self.comm.before(self.mine.count, "sum"))
         starts = self.comm.before([self.mine.fates[site, KEPT] for site in plan.rows], "sum").astype(np.int64)
         positions = {site: at for at, site in enumerate(plan.rows)}
         for kept in encoding.in_pieces(self.spool, plan):
-            progress.advance(kept.rows[-1] + 1, self.mine.rows.total())
+            progress.advance(kept.rows[-1] + 1, self.mine.count)
             rows = {"x": encoding.matrix(kept, roles, plan), "row": first_row + kept.rows}
             rows |= encoding.vectors(kept, roles, plan)
             if self.pictures and plan.schema.image:

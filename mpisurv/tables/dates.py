@@ -27,7 +27,7 @@ LAYOUTS = [(re.compile(layout + CLOCK), ORDERS) for layout in PLAIN] + [
 ]
 
 
-def readings(text: str) -> dict[str, datetime]:
+def interpretations(text: str) -> dict[str, datetime]:
     """The text as a moment, under each order that makes it one. Those of 01/02/2024 differ. A zone becomes UTC."""
     found = {}
     with suppress(ValueError, OverflowError):

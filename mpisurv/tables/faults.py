@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from mpisurv.data.validation import TIME_FAULTS, time_fault
 from mpisurv.errors import InputError, listed
 from mpisurv.tables.reading import Reader
-from mpisurv.tables.survey import Survey
+from mpisurv.tables.survey import WHOLE_ROW, Survey
 from mpisurv.wording import offered, option, using
 
 NOT_A_DATE = (
@@ -16,18 +16,18 @@ NOT_A_DATE = (
 
 def line_faults(survey: Survey) -> Iterator[InputError]:
     for flaw in ("ragged", "quote"):
-        if seen := survey.sightings.get(("", flaw)):
+        if seen := survey.sightings.get((WHOLE_ROW, flaw)):
             origin, row = survey.place(seen.row)
             more = f" There are {seen.count:,} such lines." if seen.count > 1 else ""
             yield InputError(origin.line_name(row) + seen.text + more)
-    for origin in survey.rows:
-        if {(str(origin.path), "utf-8"), (str(origin.path), "windows-1252")} <= survey.traits:
-            yield InputError(f"Only part of {origin.path} is UTF-8 text. Save it again, in one encoding.")
-    for origin, last in () if survey.stopped else survey.last_rows.items():
-        if last.label or last.sums_up_the_rest():
-            sign = f"is marked {last.label!r}" if last.label else "holds the sums or the means of those above it,"
+    for path, encoding in sorted(survey.encodings):
+        if encoding != "utf-8" and (path, "utf-8") in survey.encodings:
+            yield InputError(f"Only part of {path} is UTF-8 text. Save it again in one encoding, or give --encoding.")
+    for origin, foot in () if survey.stopped else survey.feet.items():
+        if (total := foot.rows[-1] if foot.label else foot.summary_row()) is not None:
+            sign = f"is marked {foot.label!r}" if foot.label else "holds the sums or the means of those above it,"
             yield InputError(
-                f"{origin.line_name(survey.place(last.row)[1])}, the last, {sign} like a row of totals. "
+                f"{origin.line_name(survey.place(total)[1])} {sign} like a row of totals. "
                 "Remove it or, if it is a subject, move it up."
             )
 
@@ -35,11 +35,11 @@ def line_faults(survey: Survey) -> Iterator[InputError]:
 def cell_faults(survey: Survey, reader: Reader, numeric: Collection[str]) -> Iterator[InputError]:
     roles = reader.roles
     for name in reader.names:
-        is_date = roles.readings.get(name) == "date" or bool(reader.where and name in reader.where.dates)
+        is_date = roles.read_as.get(name) == "date" or bool(reader.where and name in reader.where.dates)
         doubt = _date_doubt() if is_date else _mark_doubt()
-        if roles.readings.get(name) == "date":
+        if roles.read_as.get(name) == "date":
             yield from survey.fault(name, "word", "is not a date", NOT_A_DATE)
-            problem = "has day and month in the other order than most of its dates"
+            problem = "has day and month in the other order than the rest of its dates"
             yield from survey.fault(name, "other order", problem, "Write all its dates one way.")
         elif name in roles.times or name in numeric:
             yield from survey.fault(

@@ -25,7 +25,7 @@ PLAINLY = {mark: str.maketrans(mark, ".", other + SPACES) for mark, other in OTH
 PROBED_CELLS = 8  # a cast that fails is slow, and labels show at once
 
 
-def readings(text: str) -> dict[str, str]:
+def interpretations(text: str) -> dict[str, str]:
     """The text as a plain number, under each decimal mark that makes it one. Those of 1,234 differ."""
     return {mark: text.translate(PLAINLY[mark]) for mark, spelling in SPELLINGS.items() if spelling.fullmatch(text)}
 

@@ -17,14 +17,14 @@ from mpisurv.tables.column import Column, Kind
 from mpisurv.tables.dates import is_garbled
 from mpisurv.tables.roles import Roles
 from mpisurv.tables.sources.batch import Batch
-from mpisurv.tables.spelling import Reading, Spelling, identifiers
-from mpisurv.tables.survey import MAX_LEVELS, STRATA, Survey
-from mpisurv.tables.totals import LastRow
+from mpisurv.tables.spelling import ReadAs, Spelling, identifiers
+from mpisurv.tables.survey import MAX_LEVELS, STRATA, WHOLE_ROW, Survey
+from mpisurv.tables.totals import Foot
 
 if TYPE_CHECKING:
     from mpisurv.tables.where import Where
 
-KEPT = -1  # the fate of a row that has no reason to be left out
+KEPT, EMPTY, UNWANTED, LACKING = range(-1, 3)  # a row's fate: all but the first are positions in `Reader.reasons`
 WORDS = (Kind.WORD, Kind.ERROR, Kind.NAMED)
 AMISS = {
     "word": (Kind.WORD, Kind.ERROR),
@@ -72,16 +72,16 @@ class Reader:
         if roles.options.where:
             from mpisurv.tables.where import Where  # DuckDB is slow to import
 
-            dates = [name for name, reading in roles.readings.items() if reading == "date"]
-            where = Where(roles.options.where, names, roles.source, dates)
+            where = Where(roles.options.where, names, roles.source, roles.read_as)
         levels = [level for term in (roles.model.terms if roles.model else ()) for level in term.levels or ()]
+        levels += [level for stratum in (roles.model and roles.model.strata) or () for level in stratum]
         return cls(roles, Spelling.given(roles.options, levels), where, pictured)
 
     @cached_property
     def names(self) -> list[str]:
         """The columns that a batch must have."""
         others = [self.roles.options.id, *sorted(self.where.columns if self.where else ())]
-        return list(dict.fromkeys([*self.roles.readings, *filter(None, others)]))
+        return list(dict.fromkeys([*self.roles.read_as, *filter(None, others)]))
 
     @cached_property
     def reasons(self) -> list[str]:
@@ -99,7 +99,7 @@ class Reader:
         """The columns that seem to hold plain numbers alone, by this survey of some rows, and their decimal mark."""
         as_text = {self.roles.options.id, *(self.where.columns if self.where else ())}
         quantities = (
-            name for name, reading in self.roles.readings.items() if reading == "quantity" and name not in as_text
+            name for name, reading in self.roles.read_as.items() if reading == "quantity" and name not in as_text
         )
         names = [name for name in quantities if (name, "numbers") in survey.traits and not survey.clues["words", name]]
         return dict.fromkeys(names, self.spelling.mark) if self.spelling.mark else {}
@@ -110,16 +110,17 @@ class Reader:
 
     def read(self, batch: Batch, first_row: int = 0) -> tuple[Kept, Survey]:
         roles, options = self.roles, self.roles.options
-        survey = Survey(Counter({batch.origin: batch.rows}), notes=list(batch.notes), stopped=batch.is_last_readable)
-        survey.traits.add((str(batch.origin.path), batch.encoding or ""))
-        survey.sightings |= {("", flaw): seen for flaw, seen in batch.flaws.items()}
-        columns = {name: self._column(batch, name, reading, survey) for name, reading in roles.readings.items()}
+        survey = Survey(batch.rows, Counter({batch.origin: batch.rows}), notes=dict.fromkeys(batch.notes))
+        survey.encodings = {(batch.origin.path, encoding) for encoding in batch.encodings}
+        survey.sightings = {(WHOLE_ROW, flaw): seen for flaw, seen in batch.flaws.items()}
+        survey.stopped = "quote" in batch.flaws
+        columns = {name: self._column(batch, name, reading, survey) for name, reading in roles.read_as.items()}
         vectors = self._times(columns)
         if options.id:
             vectors["id"] = identifiers(options.id, batch.cells[options.id])
 
         empty = np.zeros(batch.rows, bool) if batch.empty is None else batch.empty
-        fate = np.where(empty, 0, np.where(self._meets(batch, ~empty, survey), KEPT, 1))
+        fate = np.where(empty, EMPTY, np.where(self._meets(batch, ~empty, survey), KEPT, UNWANTED))
         wanted = fate == KEPT
         for name, column in columns.items():
             self._note_kinds(name, column, wanted, survey)
@@ -129,7 +130,10 @@ class Reader:
                 fate[lacking & (fate == KEPT)] = reason
         is_kept = fate == KEPT
 
-        self._note_last_row(batch, ~empty, is_kept, columns, vectors, survey)
+        if not empty.all():
+            names = filter(None, [roles.event, *roles.covariates[:TOTALLED_COVARIATES]])
+            totalled = [vectors["time"], *(columns[name].numbers() for name in names)] if roles.times else []
+            survey.feet[batch.origin] = Foot.of(batch.summary_label, ~empty, is_kept, totalled)
         if roles.times:
             self._note_times(columns, vectors, is_kept, survey)
             vectors["time"] = np.maximum(vectors["time"], options.min_time or 0)
@@ -145,7 +149,7 @@ class Reader:
         self._count(kept, columns, fate, survey)
         return kept, survey
 
-    def _column(self, batch: Batch, name: str, reading: Reading, survey: Survey) -> Column:
+    def _column(self, batch: Batch, name: str, reading: ReadAs, survey: Survey) -> Column:
         column = self.spelling.column(name, batch.cells[name], reading, survey.clues, batch.has_locale)
         if column.is_duration and column.cells is None:
             survey.traits.add((name, "duration"))
@@ -164,12 +168,12 @@ class Reader:
     def _meets(self, batch: Batch, rows: Bools, survey: Survey) -> Bools:
         """Which rows meet --where. It reads its columns for itself, since it may want both their text and numbers."""
 
-        def read(name: str, reading: Reading) -> Column:
+        def read(name: str, reading: ReadAs) -> Column:
             stored = Column.of(name, batch.cells[name]) if reading == "date" else batch.cells[name]  # for its labels
             column = self._column(replace(batch, cells={name: stored}), name, reading, survey)
             if reading == "quantity":
                 survey.clues["words matter", name] = 1
-            if reading == "date" and self.roles.readings.get(name) != "date":
+            if reading == "date" and self.roles.read_as.get(name) != "date":
                 garbled = {
                     cell.label: 1 for cell in column.cells or () if cell.kind == Kind.WORD and is_garbled(cell.text)
                 }
@@ -199,38 +203,25 @@ class Reader:
         least = roles.options.min_time or 0
         for (at, amiss), rows in impossible_times(time, vectors.get("entry"), least, roles.log_time).items():
             survey.sight(roles.times[at], amiss, rows & kept, None if roles.start else columns[roles.times[at]])
-        survey.sight("", "raised", kept & (time < least))
+        survey.sight(WHOLE_ROW, "raised", kept & (time < least))
         if np.any((time != 0) & (time != 1)):
             survey.traits.add((roles.times[0], "not a flag"))
 
     def _lacking(self, columns: dict[str, Column], vectors: dict[str, Array]) -> Iterator[tuple[int, str, Bools]]:
         """Each reason's position, its column, and the rows that lack a cell there."""
-        for reason, name in enumerate(self.roles.required, 2):
+        for reason, name in enumerate(self.roles.required, LACKING):
             if (missing := columns[name].missing()) is not None:
                 yield reason, name, missing
         if self.pictured is not None:
             unpictured = [subject.decode() not in self.pictured for subject in vectors["id"]]
-            yield len(self.reasons) - 1, "", np.array(unpictured, bool)
-
-    def _note_last_row(
-        self,
-        batch: Batch,
-        filled: Bools,
-        kept: Bools,
-        columns: dict[str, Column],
-        vectors: dict[str, Array],
-        survey: Survey,
-    ) -> None:
-        if filled.any():
-            last = batch.rows - 1 - int(np.argmax(filled[::-1]))
-            names = filter(None, [self.roles.event, *self.roles.covariates[:TOTALLED_COVARIATES]])
-            totalled = [vectors["time"], *(columns[name].numbers() for name in names)] if self.roles.times else []
-            survey.last_rows[batch.origin] = LastRow.of(last, batch.summary_label, totalled, kept[last])
+            yield len(self.reasons) - 1, WHOLE_ROW, np.array(unpictured, bool)
 
     def _count(self, kept: Kept, columns: dict[str, Column], fate: Ints, survey: Survey) -> None:
         for name, column in kept.columns.items():
             if column.cells is not None:
-                is_labels = self.roles.readings.get(name, "label") == "label" or column.is_category
+                is_labels = self.roles.read_as.get(name, "label") == "label" or (
+                    column.is_category and not self.roles.model
+                )
                 survey.labels[name] = column.counts(*WORDS, *([Kind.NUMBER, Kind.DOUBT] if is_labels else []))
         for name in self.roles.options.missing_level:
             if kept.columns[name].missing() is not None:
@@ -254,10 +245,10 @@ def survey_table(
         store.clear()
         mine = Survey()
         for batch in batches():
-            kept, survey = reader.read(batch, mine.rows.total())
+            kept, survey = reader.read(batch, mine.count)
             store.append(kept)
             mine += survey
-            if mine.rows.total() * len(reader.names) > PATIENT_CELLS:
+            if mine.count * len(reader.names) > PATIENT_CELLS:
                 mine.stopped |= any(len(counts) > MAX_LEVELS for counts in mine.labels.values())
             mine.stopped |= reader.after(mine) != reader
             if mine.stopped:

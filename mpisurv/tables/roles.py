@@ -10,7 +10,7 @@ from mpisurv.design.names import find_column, folded_name, list_items
 from mpisurv.design.options import RoleOptions, TableOptions
 from mpisurv.design.schema import Schema, require_few_columns
 from mpisurv.errors import InputError, refuse_all
-from mpisurv.tables.spelling import Reading
+from mpisurv.tables.spelling import ReadAs
 from mpisurv.wording import offered, option, using
 
 
@@ -41,12 +41,10 @@ class Roles:
         return self.options.event if self.outcomes else None
 
     @cached_property
-    def readings(self) -> dict[str, Reading]:
+    def read_as(self) -> dict[str, ReadAs]:
         """Of every column in use but the identifier, in the order in which a row's missing cells are counted."""
         labels = [self.event, self.site, *self.options.strata]
-        found: dict[str | None, Reading] = dict.fromkeys(
-            [self.start, *self.times], "date" if self.start else "quantity"
-        )
+        found: dict[str | None, ReadAs] = dict.fromkeys([self.start, *self.times], "date" if self.start else "quantity")
         found |= dict.fromkeys(labels, "label")
         for name in self.covariates:
             found.setdefault(name, "label" if name in self.categorical else "quantity")
@@ -59,7 +57,7 @@ class Roles:
     @cached_property
     def required(self) -> list[str]:
         """Those in which a missing cell matters."""
-        return [name for name in self.readings if name not in self.options.missing_level]
+        return [name for name in self.read_as if name not in self.options.missing_level]
 
 
 def assign_roles(

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from mpisurv.data.validation import raised_note
 from mpisurv.design.agreement import level_positions
@@ -17,7 +16,7 @@ from mpisurv.tables.column import JOINER
 from mpisurv.tables.faults import cell_faults, line_faults
 from mpisurv.tables.reading import KEPT, Reader
 from mpisurv.tables.roles import Roles
-from mpisurv.tables.survey import MAX_LEVELS, STRATA, Survey
+from mpisurv.tables.survey import MAX_LEVELS, STRATA, WHOLE_ROW, Survey
 from mpisurv.wording import offered, option, using
 
 MAX_UNASKED_LEVELS = 100
@@ -45,8 +44,8 @@ def apply_rules(survey: Survey, reader: Reader) -> Plan:
     roles = reader.roles
     options = replace(roles.options, missing_value=reader.spelling.missing_values)
     plan = Plan(Schema((), options), notes=list(survey.notes))
-    for path in (path for path, trait in sorted(survey.traits) if trait == "windows-1252"):
-        plan.notes.append(f"{Path(path).name} was read as Windows-1252. If its letters look wrong, give --encoding.")
+    for path in sorted(path for path, encoding in survey.encodings if encoding != "utf-8"):
+        plan.notes.append(f"{path.name} was read as Windows-1252. If its letters look wrong, give --encoding.")
     if reader.spelling.mark == "," and not options.decimal:
         plan.notes.append("Commas in numbers are read as decimal marks.")
     numeric = {name for name in roles.covariates if _is_numeric(name, survey, roles)}
@@ -57,16 +56,20 @@ def apply_rules(survey: Survey, reader: Reader) -> Plan:
         with _noting(faults):
             fitted = roles.model.terms[at] if roles.model else None
             terms.append(
-                _numeric_term(name, survey, roles) if name in numeric else _term(name, fitted, survey, roles, plan)
+                _numeric_term(name, survey, roles, plan)
+                if name in numeric
+                else _term(name, fitted, survey, roles, plan)
             )
     with _noting(faults):
         plan.schema = replace(plan.schema, terms=tuple(terms))
     for rule in (_count_rows, _code_strata, _settle_time, _code_events):
         with _noting(faults):
             rule(survey, reader, plan)
+    if survey.stopped or not plan.rows:  # what more rows might cure is then beside the point
+        faults = [fault for fault in faults if not isinstance(fault, TooEarly)] or faults
     if survey.stopped:
-        faults = [fault for fault in faults if not isinstance(fault, TooEarly)]
-        faults[-1] = InputError(f"{faults[-1]} The reading stopped after {counted(survey.rows.total(), 'row')}.")
+        last = faults.pop() if faults else f"A column of labels has more than {MAX_LEVELS:,} values."
+        faults.append(InputError(f"{last} The reading stopped after {counted(survey.count, 'row')}."))
     refuse_all(roles.source, faults)
     return plan
 
@@ -91,12 +94,14 @@ def _is_numeric(name: str, survey: Survey, roles: Roles) -> bool:
     return any(NUMBERLIKE.fullmatch(word) and not BAND.fullmatch(word) for word in words) or not words
 
 
-def _numeric_term(name: str, survey: Survey, roles: Roles) -> Term:
+def _numeric_term(name: str, survey: Survey, roles: Roles, plan: Plan) -> Term:
     if name in roles.options.missing_level:
         raise InputError(
             f"{option('missing_level')} is for categorical columns, and {name!r} holds numbers. "
             f"Give {option('categorical')} too if they are labels."
         )
+    if (named := survey.sightings.get((name, "named"))) and not roles.model:
+        plan.notes.append(f"Column {name!r} is read as numbers, with a label such as {named.text!r} as its code.")
     return Term(name)
 
 
@@ -123,7 +128,7 @@ def _term(name: str, fitted: Term | None, survey: Survey, roles: Roles, plan: Pl
 
 def _require_levels(name: str, counts: Counter[str], confirmed: bool) -> None:
     labels = [label for label in counts if label != MISSING_LEVEL][:MAX_LEVELS]
-    if not confirmed and labels and all(map(dates.readings, labels)):
+    if not confirmed and labels and all(map(dates.interpretations, labels)):
         raise InputError(
             f"Column {name!r} holds dates. Turn them into numbers, such as years, leave it out{using('exclude')}, "
             f"or give {option('categorical')} if each date is a level."
@@ -191,9 +196,12 @@ def _code_strata(survey: Survey, reader: Reader, plan: Plan) -> None:
 
 def _settle_time(survey: Survey, reader: Reader, plan: Plan) -> None:
     roles, options = reader.roles, plan.schema.options
-    durations = [name for name in roles.readings if (name, "duration") in survey.traits]
+    durations = [name for name in roles.read_as if (name, "duration") in survey.traits]
     if roles.model and (durations or roles.start) and not (roles.model.options.known_unit or options.time_unit):
-        raise InputError(f"Say with {option('time_unit')} what unit of time the model was fitted in.")
+        raise InputError(
+            f"Say with {option('time_unit')} what unit of time the model was fitted in. If it is none of those, "
+            "store the times as plain numbers in that unit."
+        )
     if options.time_unit and not (durations or roles.start or roles.model):
         raise InputError(
             f"{option('time_unit')} goes with {option('start_date')} and {option('end_date')}, or with durations."
@@ -204,7 +212,7 @@ def _settle_time(survey: Survey, reader: Reader, plan: Plan) -> None:
     if durations:
         plan.notes.append(f"The durations in {listed(durations)} are in {unit}.")
         plan.schema = replace(plan.schema, options=replace(options, time_unit=unit))
-    if options.min_time and (raised := survey.sightings.get(("", "raised"))):
+    if options.min_time and (raised := survey.sightings.get((WHOLE_ROW, "raised"))):
         plan.notes.append(raised_note(raised.count, options.min_time, " of the whole table" if roles.site else ""))
 
 

@@ -28,11 +28,12 @@ MISSING_WORDS = ("", "NA", "<NA>", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "
 REGISTRY_WORDS = r"'?--|\[(?i:not [a-z]+|unknown|discrepancy|pending|completed)\]"
 MISSING = "|".join([*map(re.escape, MISSING_WORDS), REGISTRY_WORDS])
 NOT_FINITE = re.compile(r"[-+]?(inf|infinity|nan)", re.IGNORECASE)  # missing among numbers, but a word among words
+NO_ANSWER = re.compile(r"\b(unk|don.t know|miss|refus|declin|no answer|not |n/?[ad]\b|dk\b)", re.IGNORECASE)
 SPREADSHEET_ERROR = re.compile(r"#[^ ]+[!?]")
 MAX_ID_BYTES = 1000
 REMEMBERED_CELLS = 200_000
 
-Reading = Literal["quantity", "label", "date"]
+ReadAs = Literal["quantity", "label", "date"]
 Clue = tuple[str, Any]  # such as ("mark", ","), or ("dmy", column)
 Clues = Counter[Clue]
 
@@ -70,7 +71,7 @@ class Spelling:
     def missing_values(self) -> tuple[str, ...]:
         return tuple(list_items(self.options.missing_value, self.whole))
 
-    def column(self, name: str, stored: Any, reading: Reading, clues: Clues, has_locale: bool) -> Column:
+    def column(self, name: str, stored: Any, reading: ReadAs, clues: Clues, has_locale: bool) -> Column:
         """The column with every cell read. Python looks only at the distinct cells of a batch that fails a cast."""
         quick = self._cast(stored, reading)
         column = Column.of(name, stored) if quick is None else Column(quick)
@@ -89,7 +90,7 @@ class Spelling:
         clues["words", name] += not column.kinds.isdisjoint((Kind.WORD, Kind.ERROR))
         return column
 
-    def _cast(self, stored: Any, reading: Reading) -> Array | None:
+    def _cast(self, stored: Any, reading: ReadAs) -> Array | None:
         if not isinstance(stored, pa.Array):
             return None
         if reading == "date" and not self.missing_values and (is_text(stored) or pa.types.is_temporal(stored.type)):
@@ -99,7 +100,7 @@ class Spelling:
         return None
 
     @cached_property
-    def _known(self) -> dict[tuple[str, Reading, bool], dict[Cell, Cell]]:
+    def _known(self) -> dict[tuple[str, ReadAs, bool], dict[Cell, Cell]]:
         """Labels and dates come again in every batch."""
         return {}
 
@@ -116,7 +117,7 @@ class Spelling:
         missing = np.isin(column.values, np.array(codes, np.result_type(column.values, 1.0)))  # as float32 holds them
         return replace(column, values=np.where(missing, np.nan, column.values), is_complete=False)
 
-    def _cell(self, name: str, cell: Cell, reading: Reading, clues: Clues, has_locale: bool) -> Cell:
+    def _cell(self, name: str, cell: Cell, reading: ReadAs, clues: Clues, has_locale: bool) -> Cell:
         clue: Clue | None = None
         if reading == "date" and cell.kind != Kind.MISSING:
             cell, order = _date(cell.text, self.options.date_order or self.orders.get(name))
@@ -164,7 +165,7 @@ def _number_or_word(text: str, mark: str | None, grouped: bool, has_locale: bool
         return Cell(text, Kind.MISSING, text), ()
     if text.casefold() in TRUTH:
         return Cell(text, Kind.NAMED, text, TRUTH[text.casefold()]), ()
-    plain = numbers.readings(text)
+    plain = numbers.interpretations(text)
     if not plain:
         return Cell(text, Kind.ERROR if SPREADSHEET_ERROR.fullmatch(text) else Kind.WORD, text), ()
     clues: tuple[Clue, ...] = ()
@@ -185,7 +186,7 @@ def _number_or_word(text: str, mark: str | None, grouped: bool, has_locale: bool
 
 def _date(text: str, order: str | None) -> tuple[Cell, str | None]:
     """Its number is in seconds, and its label in ISO form. Also the order that it shows, as 31/01/2024 does."""
-    found = dates.readings(text)
+    found = dates.interpretations(text)
     shown = next(iter(found)) if len(found) == 1 else None
     if not found:
         return Cell(text, Kind.MISSING if re.fullmatch(MISSING, text) else Kind.WORD, text), None

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -11,23 +12,27 @@ from mpisurv.errors import InputError, bad_rows
 from mpisurv.tables.column import Column
 from mpisurv.tables.sources.batch import Origin, Sighting
 from mpisurv.tables.spelling import Clues
-from mpisurv.tables.totals import LastRow
+from mpisurv.tables.totals import Foot
 
 MAX_LEVELS = 1000  # of one column; and the sites
-STRATA = ""  # the name of the strata's columns crossed, which no column has
+# In the place of a column's name, which is never empty or unprintable.
+STRATA = "\x1f"  # the columns of strata, crossed
+WHOLE_ROW = ""
 
 
 @dataclass
 class Survey:
+    count: int = 0
     rows: Counter[Origin] = field(default_factory=Counter)  # of each file, or each rank's frame
     fates: Counter[tuple[str, int]] = field(default_factory=Counter)  # rows by site, and by reason to leave them out
     sightings: dict[tuple[str, str], Sighting] = field(default_factory=dict)  # by column, and what is amiss
     labels: dict[str, Counter[str]] = field(default_factory=dict)  # kept rows by column and label, to past the limit
     orders: dict[str, list[tuple[str, ...]]] = field(default_factory=dict)  # the stored orders of a column's levels
     traits: set[tuple[str, str]] = field(default_factory=set)  # such as (column, "numbers") or (column, "category")
-    last_rows: dict[Origin, LastRow] = field(default_factory=dict)
+    feet: dict[Origin, Foot] = field(default_factory=dict)
+    encodings: set[tuple[Path, str]] = field(default_factory=set)  # that runs of each file were found to have
     clues: Clues = field(default_factory=Counter)
-    notes: list[str] = field(default_factory=list)
+    notes: dict[str, None] = field(default_factory=dict)  # each once, in order
     subjects: list[tuple[str, bool]] = field(default_factory=list)  # with images: each row's, and whether it is kept
     id_bytes: int = 1  # of the longest identifier
     stopped: bool = False  # whether the reading ended early
@@ -35,23 +40,25 @@ class Survey:
     def __iadd__(self, later: "Survey") -> Self:
         if self.stopped:  # the rows after a gap cannot be numbered
             return self
-        before = self.rows.total()
+        before = self.count
         for key, seen in later.sightings.items():
             first = self.sightings.get(key) or Sighting(0, seen.row + before, seen.text)
             self.sightings[key] = replace(first, count=first.count + seen.count)
-        for origin, last in later.last_rows.items():
-            self.last_rows[origin] = last.after(self.last_rows.get(origin), before)
+        for origin, foot in later.feet.items():
+            self.feet[origin] = foot.after(self.feet.get(origin), before)
         for name, counts in later.labels.items():
             if len(self.labels.setdefault(name, Counter())) <= MAX_LEVELS:
                 self.labels[name].update(counts)
         for name, orders in later.orders.items():
             self.orders[name] = list(dict.fromkeys([*self.orders.get(name, []), *orders]))[:MAX_LEVELS]
+        self.count += later.count
         self.rows.update(later.rows)
         self.fates.update(later.fates)
         self.clues.update(later.clues)
         self.traits |= later.traits
+        self.encodings |= later.encodings
         self.subjects += later.subjects
-        self.notes += [note for note in later.notes if note not in self.notes]
+        self.notes |= later.notes
         self.id_bytes = max(self.id_bytes, later.id_bytes)
         self.stopped = later.stopped
         return self

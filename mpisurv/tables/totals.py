@@ -1,53 +1,73 @@
-"""A last row of sums or means would pass for a subject."""
+"""A row of sums or means at the foot of a table would pass for a subject."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Self
 
 import numpy as np
 
-from mpisurv.arrays import Floats
+from mpisurv.arrays import Bools, Floats, Ints
 
-FEWEST_ROWS = 4
-COINCIDENCE = 1e-4  # a match less likely than this is no subject
+FOOT_ROWS = 3  # such as sums, means and standard deviations
+FEWEST_ROWS = 4  # above it
+COINCIDENCE = 3e-5  # a match less likely than this is no subject
 
 
 @dataclass(frozen=True)
-class LastRow:
-    """The last row so far that is not empty, and what it may sum up."""
+class Foot:
+    """The last rows so far that are not empty, and what they may sum up."""
 
-    row: int
-    label: str | None  # such as Total
-    values: Floats  # in a few columns; none if the row is left out anyway
+    label: str | None  # of the very last, such as Total
+    rows: Ints
+    kept: Bools
+    values: Floats  # (rows, a few columns)
     powers: Floats  # (3, columns): over all rows so far, the count, the sum and the sum of squares
 
     @classmethod
-    def of(cls, row: int, label: str | None, columns: Sequence[Floats], is_kept: bool) -> Self:
-        known = [column[np.isfinite(column)].astype(float) for column in columns]
-        with np.errstate(over="ignore", invalid="ignore"):
-            powers = np.array([[len(each), each.sum(), each @ each] for each in known]).reshape(-1, 3).T
-        return cls(row, label, np.array([column[row] if is_kept else np.nan for column in columns], float), powers)
+    def of(cls, label: str | None, filled: Bools, kept: Bools, columns: Sequence[Floats]) -> Self:
+        rows = np.flatnonzero(filled)[-FOOT_ROWS:]
+        values = np.array([column[rows] for column in columns], float).reshape(len(columns), len(rows)).T
+        return cls(label, rows, kept[rows], values, _powers(columns))
 
-    def after(self, earlier: "LastRow | None", rows_before: int) -> Self:
-        return replace(self, row=self.row + rows_before, powers=self.powers + (earlier.powers if earlier else 0))
+    def after(self, earlier: "Foot | None", rows_before: int) -> "Foot":
+        if earlier is None:
+            return Foot(self.label, self.rows + rows_before, self.kept, self.values, self.powers)
+        rows = np.append(earlier.rows, self.rows + rows_before)[-FOOT_ROWS:]
+        kept = np.append(earlier.kept, self.kept)[-FOOT_ROWS:]
+        values = np.vstack([earlier.values, self.values])[-FOOT_ROWS:]
+        return Foot(self.label, rows, kept, values, self.powers + earlier.powers)
 
-    def sums_up_the_rest(self) -> bool:
-        """Whether each number is the sum or the mean of those above it, to the digits shown, and not by chance.
+    def summary_row(self) -> int | None:
+        """The first that would be used, and holds the sums or the means of the rows above it."""
+        for at in np.flatnonzero(self.kept):
+            if _sums_up(self.values[at], self.powers - _powers(list(self.values[at:].T))):
+                return int(self.rows[at])
+        return None
 
-        A subject's number, z standard deviations from the mean, would match with a chance of about
-        (width of the rounding / standard deviation) * exp(-z^2 / 2).
-        """
-        filled = np.isfinite(self.values) & (self.powers[0] > FEWEST_ROWS)
-        last = self.values[filled]
-        with np.errstate(all="ignore"):
-            count, total, squares = self.powers[:, filled] - [last**0, last, last**2]
-            mean = total / count
-            spread = np.sqrt(np.maximum(squares / count - mean**2, 0))
-            rounding = np.array([_last_digit(value) for value in last.tolist()]) + 1e-7 * np.abs(last)
-            matches = np.minimum(np.abs(last - total), np.abs(last - mean)) <= rounding / 2
-            chances = np.fmin(1, rounding / spread * np.exp(-0.5 * ((last - mean) / spread) ** 2))
-        return bool(matches.all() and chances.prod() < COINCIDENCE)
+
+@np.errstate(all="ignore")
+def _powers(columns: Sequence[Floats]) -> Floats:
+    known = [column[np.isfinite(column)].astype(float) for column in columns]
+    return np.array([[len(each), each.sum(), each @ each] for each in known]).reshape(-1, 3).T
+
+
+@np.errstate(all="ignore")
+def _sums_up(row: Floats, powers: Floats) -> bool:
+    """Whether each number is its column's sum or mean, to the digits shown, and not by chance.
+
+    A subject's number, z standard deviations from the mean, would match with a chance of about
+    (width of the rounding / standard deviation) * exp(-z^2 / 2).
+    """
+    filled = np.isfinite(row) & (powers[0] >= FEWEST_ROWS)
+    row = row[filled]
+    count, total, squares = powers[:, filled]
+    mean = total / count
+    spread = np.sqrt(np.maximum(squares / count - mean**2, 0))
+    rounding = np.array([_last_digit(value) for value in row.tolist()]) + 1e-7 * np.abs(row)
+    matches = np.minimum(np.abs(row - total), np.abs(row - mean)) <= rounding / 2
+    chances = np.fmin(1, rounding / spread * np.exp(-0.5 * ((row - mean) / spread) ** 2))
+    return bool(matches.all() and chances.prod() < COINCIDENCE)
 
 
 def _last_digit(value: float) -> float:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,25 +14,30 @@ from mpisurv.arrays import Bools
 from mpisurv.design.levels import TRUTH
 from mpisurv.design.names import find_column, folded_name
 from mpisurv.errors import InputError, listed
-from mpisurv.tables.column import Column, Kind
-from mpisurv.tables.spelling import Reading
+from mpisurv.tables.column import Cell, Column, Kind
+from mpisurv.tables.numbers import interpretations
+from mpisurv.tables.spelling import ReadAs
 
 QUOTING = """It is SQL: put text in 'single quotes', and a name with a dot or a space in "double quotes"."""
-MATCHES = ("COMPARE_EQUAL", "COMPARE_NOTEQUAL", "COMPARE_IN", "COMPARE_NOT_IN", "FUNCTION")  # LIKE is a function
+COMPARISONS = ("EQUAL", "NOTEQUAL", "IN", "NOT_IN", "DISTINCT_FROM", "NOT_DISTINCT_FROM")
+MATCHES = (*(f"COMPARE_{name}" for name in COMPARISONS), "OPERATOR_COALESCE", "FUNCTION")  # LIKE is a function
 TEXT_FUNCTIONS = ("lower", "upper", "trim", "length", "left", "right", "substr", "substring")
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+ZONE_OR_ZEROS = re.compile(r"( 00:00(:00(\.0+)?)?|(?<=:\d\d)\.0+|(?<=:\d\d)(?=[Z+-]))(Z|[+-][\d:]+)?$")
 Node = dict[str, Any]  # of DuckDB's syntax tree
 
 
 class Where:
-    """A column is numbers if it has no words, but text wherever it is matched with 'text': so '250.00' is not 250.0."""
+    """A column with no words is numbers. But unless it is fitted as such, it is text where it meets 'text'."""
 
-    def __init__(self, condition: str, names: Collection[str], source: str, dates: Collection[str]) -> None:
+    def __init__(self, condition: str, names: Collection[str], source: str, read_as: Mapping[str, ReadAs]) -> None:
         self._condition, self._names, self._source = condition, names, source
         self._database = duckdb.connect(config={"enable_external_access": False, "threads": 1})
         self.typed: set[str] = set()  # the columns that are wanted as numbers, if they can be
-        self.texts: dict[str, set[str]] = {}  # those wanted as text, with what they are matched against
-        self.dates = set(dates)  # these, and any that are compared with a date, are seen in ISO form
+        self.texts: set[str] = set()  # those wanted as text
+        self._quoted: dict[str, set[str]] = {}  # what each is matched with
+        self.dates = {name for name in read_as if read_as[name] == "date"}  # and any that are compared with a date
+        self._quantities = {name for name in read_as if read_as[name] == "quantity"}
         with self._explained():
             duckdb.SQLExpression(condition)  # which takes one expression, and nothing else
             tree = json.loads(self._value("json_serialize_sql(?)", f"SELECT ({condition}\n)::BOOLEAN FROM cells"))
@@ -45,7 +50,7 @@ class Where:
     def columns(self) -> set[str]:
         return {*self.typed, *self.texts}
 
-    def met(self, rows: int, read: Callable[[str, Reading], Column], worded: Collection[str]) -> Bools:
+    def met(self, rows: int, read: Callable[[str, ReadAs], Column], worded: Collection[str]) -> Bools:
         """Which rows of a batch meet the condition. A missing cell meets none but IS NULL."""
         cells = {"#row": pa.nulls(rows)}
         for name in self.texts:
@@ -74,10 +79,17 @@ class Where:
         if node["class"] != "COLUMN_REF" or not parent or not (name := self._column(node["column_names"][-1])):
             return
         quoted = {text for sibling in _children(parent) if (text := _quoted(sibling)) is not None}
+        if quoted and parent["type"] in MATCHES:
+            self._quoted.setdefault(name, set()).update(quoted)
         if quoted and all(map(ISO_DATE.match, quoted)) and parent["class"] != "FUNCTION":
             self.dates.add(name)
-        if (quoted and parent["type"] in MATCHES) or parent.get("function_name") in TEXT_FUNCTIONS:
-            self.texts.setdefault(name, set()).update(quoted)
+            for literal in (sibling["literal"] for sibling in _children(parent) if _quoted(sibling)):
+                literal["text"] = _plain_iso(literal["text"])
+        is_quantity = name in self._quantities and all(map(interpretations, quoted))
+        is_matched = quoted and parent["type"] in MATCHES and not is_quantity
+        is_cast = parent.get("type_expr", {}).get("type_name", "").lower() in ("varchar", "text")
+        if is_matched or is_cast or parent.get("function_name") in (*TEXT_FUNCTIONS, "~~", "!~~"):
+            self.texts.add(name)
             node["column_names"] = [f"#text {name}"]
         else:
             self.typed.add(name)
@@ -97,12 +109,12 @@ class Where:
 
     def _text(self, name: str, column: Column) -> pa.Array:
         """'2' also matches the 2.0 that pandas saves, and 'true' matches True."""
-        quoted = self.texts.get(name, set())
+        quoted = self._quoted.get(name, set())
         aliases = {f"{text}.0": text for text in quoted if text.lstrip("-").isdigit()}
         aliases |= {text.title(): text for text in quoted if text.casefold() in TRUTH}
         column = column.labelled()
         texts = [
-            None if cell.kind == Kind.MISSING else cell.label if name in self.dates else cell.text
+            None if cell.kind == Kind.MISSING else _as_iso(cell) if name in self.dates else cell.text
             for cell in column.cells or ()
         ]
         texts = [text if text is None or text in quoted else aliases.get(text, text) for text in texts]
@@ -137,6 +149,15 @@ def _children(tree: Any) -> Iterator[Node]:
 def _quoted(node: Node) -> str | None:
     literal = node.get("literal") or {}
     return literal.get("text", "") if literal.get("kind") == "STRING" else None
+
+
+def _as_iso(cell: Cell) -> str:
+    return _plain_iso(cell.text) if ISO_DATE.match(cell.text) else cell.label
+
+
+def _plain_iso(text: str) -> str:
+    """The time on the wall, spelled so that the order of texts is that of times."""
+    return ZONE_OR_ZEROS.sub("", text.replace("T", " "))
 
 
 def _numbers(column: Column) -> pa.Array:

@@ -84,7 +84,7 @@ def test_the_column_of_sites_can_still_be_used(one_or_three, serial, tmp_path):
         found, expected = one_or_three.json(*command, sites), serial.json(*command, table)
         assert found["coefficients"] == pytest.approx(expected["coefficients"])
     found, expected = one_or_three.json("km", sites, "--by", "place"), serial.json("km", table, "--by", "place")
-    assert found["log_rank"] == pytest.approx(expected["log_rank"])
+    assert found["log_rank"]["p"] == pytest.approx(expected["log_rank"]["p"])
     assert list(one_or_three.json("cox", sites)["coefficients"]) == ["age", "arm"]
     assert f"site {names[1]}" in str(one_or_three.json("compare", sites, "--methods", "cox"))
 

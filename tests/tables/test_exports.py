@@ -80,6 +80,12 @@ def test_unquoted_decimal_commas_are_no_row_names(serial, saved):
     assert "Line 2" in serial.refusal("info", saved("id,time,event,x\n1,1,1,2,5\n2,0,1,3,5\n3,1,0,1,5\n"))
 
 
+def test_a_header_that_lacks_a_name_is_not_taken_for_rs(serial, saved):
+    rows = "".join(f"{at + 1}\t{time}\t{event}\t{age}\t{arm}\n" for at, (time, event, age, arm) in COHORT.iterrows())
+    assert serial.json("cox", saved(f"time\tevent\tage\tarm\n{rows}"))["coefficients"]["arm"] == ARM_B
+    assert "has 5 cells" in serial.refusal("cox", saved(f"id\ttime\tevent\tage\n{rows}"))
+
+
 def test_descriptions_under_the_header(one_or_three):
     outcome = ("--time", "os_days", "--event", "vital_status", "--event-value", "Dead")
     found = one_or_three.json("km", INPUTS / "three_headers.txt", *outcome)
@@ -87,8 +93,9 @@ def test_descriptions_under_the_header(one_or_three):
     assert "Lines 2 to 3" in found["notes"][0]
 
 
-def test_a_first_subject_with_words_for_numbers_is_no_description(serial, saved):
-    assert "not a number" in serial.refusal("info", saved("time,event,age\nlost,no,old\n" + "1,yes,50\n2,no,60\n" * 3))
+@pytest.mark.parametrize("first", ["lost,no,old", "unknown,unknown,unknown"])
+def test_a_first_subject_with_words_for_numbers_is_no_description(serial, saved, first):
+    assert "not a number" in serial.refusal("info", saved(f"time,event,age\n{first}\n" + "1,yes,50\n2,no,60\n" * 3))
 
 
 def test_a_name_with_commas(one_or_three, serial, tmp_path):
@@ -145,6 +152,11 @@ def test_a_last_row_of_totals_with_no_label(one_or_three, saved, summary):
     assert "Line 62 of" in one_or_three.refusal("cox", saved(text), "--event-value", 1)
 
 
+def test_sums_above_a_last_row_of_means(one_or_three, saved):
+    text = pd.concat([COHORT, COHORT.agg(["sum", "mean"])]).to_csv(index=False)
+    assert "Line 62 of" in one_or_three.refusal("cox", saved(text), "--event-value", 1)
+
+
 def test_subjects_are_not_taken_for_totals():
     """Each row of the cohort, and of small tables of small numbers, takes its turn as the last."""
     random = np.random.default_rng(1)
@@ -184,7 +196,7 @@ def test_where_on_dates(serial, tmp_path, form):
         ("flag AND flag = 'true'", 4),
     ],
 )
-@pytest.mark.parametrize("role", ["--exclude", "--categorical"])
+@pytest.mark.parametrize("role", ["--exclude", "--categorical", "--id"])
 def test_where_compares_quoted_digits_as_text(serial, tmp_path, where, rows, role):
     columns = {"icd": ["250.00", "250.0", "250.01", "401.9"] * 2, "stage": [1.0, 2.0] * 4, "flag": [True, False] * 4}
     path = write_table(tmp_path / "t.csv", **B, **columns)
@@ -303,6 +315,39 @@ def test_a_file_and_a_frame_go_by_one_rule(serial, tmp_path, cells, options, exp
 def test_a_column_named_entry_is_no_covariate_unasked_in_a_frame():
     with pytest.raises(InputError, match="looks like late entry"):
         CoxRegression().fit({"entry": COHORT["age"]}, COHORT[["time", "event"]])
+
+
+@pytest.mark.parametrize(
+    ("cells", "where"),
+    [
+        (["2020-01-31T08:00:00", "2020-01-31T10:00:00"], "at < '2020-01-31T09:00:00'"),
+        (["2020-01-31 00:30:00+01:00", "2020-01-30 23:30:00+01:00"], "at >= '2020-01-31'"),
+        (pd.to_datetime(["2020-02-01", "2020-01-31"]).tolist(), "at >= '2020-02-01 00:00:00'"),
+        (["0.50", "1.50"], "x = '0.5'"),
+    ],
+)
+def test_where_on_times_of_day_and_fitted_numbers(serial, tmp_path, cells, where):
+    path = parquet(tmp_path / "t.parquet", **B | {"x": ["0.50", "1.50"] * 4}, when=cells * 4)
+    found = serial.json("info", path, "--covariates", "x", "--where", where.replace("at ", '"when" '))
+    assert found["means"] == {"x": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"time,event,g\n1,1,\xc3\xa9\n" + b"1,1,a\n" * 300 + b"1,1,\xe9\n", "Only part of"),
+        (b"\xef\xbb\xbftime,event,g\n" + b"1,1,a\n" * 300 + b"1,1,\xe9\n", "--encoding"),
+        ("time,event,g\n1,1,ab\n2,1,ab".encode("utf-16")[:-1], "--encoding"),
+    ],
+)
+def test_damaged_text_is_refused(one_or_three, tmp_path, content, message):
+    (tmp_path / "t.csv").write_bytes(content)
+    assert message in one_or_three.refusal("info", tmp_path / "t.csv")
+
+
+def test_sparse_and_unnamed_columns_of_a_frame():
+    x = COHORT[["age", "arm"]].astype({"arm": pd.SparseDtype(int)}).assign(**{"": range(60)})
+    assert CoxRegression().fit(x, COHORT[["time", "event"]]).coef_[1] == ARM_B
 
 
 def test_a_pandas_column_of_arrow_dictionaries():

@@ -99,7 +99,14 @@ def converted(comm, table, options, batch_rows, far=False):
 def test_quoted_line_breaks_do_not_fool_the_split(ranks, tmp_path, seed):
     """The notes look like rows, and the heights have a quote that opens nothing."""
     random, end = np.random.default_rng(seed), ["\n", "\r\n", "\r"][seed % 3]
-    notes = ["", "plain", f'"7,1,a{end}8,0,b,""c""{end}{end}9"', '"' + f"1,1{end}" * 40 + '"', '""""']
+    notes = [
+        "",
+        "plain",
+        f'"7,1,a{end}8,0,b,""c""{end}{end}9"',
+        '"' + f"1,1{end}" * 40 + '"',
+        '""""',
+        f'"""{end},  , ,{end}"',
+    ]
     lines = [f"{row + 1},{row % 2},{random.choice(notes)},5'{row % 3}\"" for row in range(90)]
     lines[40] = ""
     (tmp_path / "t.csv").write_bytes(end.join(["time,event,note,height", *lines, "", "", ""]).encode())

@@ -55,13 +55,9 @@ class Batch:
     empty: Bools | None = None  # the rows with no cell in any column, in use or not
     flaws: Mapping[str, Sighting] = field(default_factory=dict)  # lines that are "ragged", or have a stray "quote"
     summary_label: str | None = None  # such as Total, on the last row that is not empty
-    encoding: str | None = None  # that its text was found to have, if that was open
+    encodings: Sequence[str] = ()  # that its text was found to have, if that was open
     has_locale: bool = False  # whether 1.234 might be a thousand and more
     notes: Sequence[str] = ()
-
-    @property
-    def is_last_readable(self) -> bool:
-        return "quote" in self.flaws
 
 
 class Source(Protocol):
@@ -84,7 +80,7 @@ def batch_rows(columns: int) -> int:
 
 
 @contextmanager
-def reading(path: Path, *failures: type[Exception]) -> Iterator[None]:
+def explained(path: Path, *failures: type[Exception]) -> Iterator[None]:
     failures += (OSError,)
     try:
         yield

@@ -12,13 +12,14 @@ import numpy as np
 from mpisurv.errors import InputError, counted
 from mpisurv.tables import numbers
 from mpisurv.tables.sources.batch import Batch, Sighting
-from mpisurv.tables.spelling import MISSING
+from mpisurv.tables.spelling import MISSING, NO_ANSWER
 
 HEAD_LINES = 50  # the header is among this many
 WORD = re.compile(r"[^\W\d]")
 SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average|median|min|max|sd|count):?( ?\(.*\))?", re.IGNORECASE)
 
 Line = Sequence[Any]  # of cells: text or, from a sheet, any values
+RowNames = Callable[[list[str], list[str]], bool]  # whether, under this header, these first cells are row names
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,10 @@ class Header:
     notes: tuple[str, ...]
 
     @classmethod
-    def find(cls, path: Path, head: Sequence[Line], expected: Collection[str], has_row_names: bool = False) -> Self:
-        """The first full line with the most `expected` names. With `has_row_names`, R may have written it."""
+    def find(
+        cls, path: Path, head: Sequence[Line], expected: Collection[str], has_row_names: RowNames | None = None
+    ) -> Self:
+        """The first full line with the most `expected` names."""
         likeness = [likeness_to_header(line, expected) for line in head]
         most_names, most_words = max(likeness, default=(0, 0))
         if not most_words:
@@ -39,7 +42,7 @@ class Header:
         names = [str(cell).strip() for cell in head[at]]
         below = [line for line in head[at + 1 :] if not is_blank(line)]
         notes = [f"The column names of {path.name} are on line {at + 1}; what is above them is not read."] if at else []
-        if has_row_names and _start_with_row_names(below, len(names)):
+        if has_row_names and _have_one_more(below, names) and has_row_names(names, [row[0] for row in below]):
             names.insert(0, "")
             notes.append(f"The rows of {path.name} have one more cell than its header, so each starts with its name.")
         if described := _description_lines(head[at + 1 :]):
@@ -77,22 +80,26 @@ def likeness_to_header(line: Line, expected: Collection[str]) -> tuple[int, int]
     return len(words.intersection(expected)), len(words)
 
 
-def summary_label(last: Line, lines: Callable[[], Iterable[Line]]) -> str | None:
-    """The first word of a last row, if it is such as Total. One that is in other rows too is a level."""
+def summary_label(last: Line, is_level: Callable[[int, str], bool]) -> str | None:
+    """The first word of a last row, if it is such as Total."""
     at = next((at for at, cell in enumerate(last) if isinstance(cell, str) and WORD.search(cell)), None)
-    if at is None or not SUMMARY.fullmatch(last[at].strip()):
+    if at is None or not SUMMARY.fullmatch(last[at].strip()) or is_level(at, last[at]):
         return None
-    alike = (line for line in lines() if last[at] in line[at : at + 1])
-    return None if len(list(islice(alike, 2))) > 1 else last[at].strip()
+    return last[at].strip()
+
+
+def recurs(lines: Callable[[], Iterable[Line]], at: int, word: str) -> bool:
+    """Whether a column has this word in more than one row, as a level would be."""
+    return len(list(islice((line for line in lines() if word in line[at : at + 1]), 2))) > 1
 
 
 def is_blank(line: Line) -> bool:
     return not any(str(cell).strip() for cell in line)
 
 
-def _start_with_row_names(rows: Sequence[Line], names: int) -> bool:
+def _have_one_more(rows: Sequence[Line], names: Line) -> bool:
     """As from R's write.table: each row has one cell more than the header, and its first is its own."""
-    firsts = {row[0] for row in rows if len(row) == names + 1 and not re.fullmatch(r"-?\d*[.,]\d+", row[0])}
+    firsts = {row[0] for row in rows if len(row) == len(names) + 1}
     return len(firsts) == len(rows) > 1 and not all(is_blank(row[-1:]) for row in rows)
 
 
@@ -107,13 +114,12 @@ def _description_lines(lines: Sequence[Line]) -> int:
     def describes(line: Line) -> bool:
         pairs = [(cell, column) for cell, column in zip(line, columns, strict=False) if column]
         over_numbers = [cell for cell, column in pairs if all(map(_is_number, column))]
-        words = [
-            cell for cell in over_numbers if WORD.search(str(cell)) and not re.fullmatch(MISSING, str(cell).strip())
-        ]
-        return len(words) > 1 and not any(cell in column for cell, column in pairs)
+        words = [cell for cell in over_numbers if not re.fullmatch(MISSING, str(cell).strip())]
+        is_a_subjects = any(cell in column for cell, column in pairs) or any(map(NO_ANSWER.match, map(str, words)))
+        return len(words) > 1 and not is_a_subjects
 
     return len(list(takewhile(describes, opening)))
 
 
 def _is_number(cell: Any) -> bool:
-    return bool(numbers.readings(str(cell).strip()))
+    return bool(numbers.interpretations(str(cell).strip()))

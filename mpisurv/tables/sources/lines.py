@@ -1,13 +1,14 @@
 """A text file as runs of whole rows, in UTF-8, for whichever share of it a rank takes."""
 
-import codecs
 import gzip
+import io
 import math
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ import numpy as np
 from mpisurv.errors import InputError
 from mpisurv.job import progress
 from mpisurv.parallel.comm import Comm
-from mpisurv.tables.sources.batch import not_text, reading
+from mpisurv.tables.sources.batch import explained, not_text
 
 ENCODINGS = ("utf-8", "windows-1252")  # of a file with no byte-order mark
 MAX_ROW_BYTES = 32 << 20
@@ -39,6 +40,7 @@ class TextFile:
     separator: str = ","
     width: int = 1
     start: int = 0  # of the first row, in bytes
+    has_newlines: bool = True  # and not just carriage returns
 
     @classmethod
     def of(cls, path: Path, encoding: str | None) -> "TextFile":
@@ -59,57 +61,56 @@ class TextFile:
     def opened(self) -> Iterator[Any]:
         """Bytes in which separators, quotes and line ends are ASCII's."""
         with (
-            reading(self.path, EOFError, zlib.error),
+            explained(self.path, EOFError, zlib.error),
             (gzip.open if self._is_compressed else open)(self.path, "rb") as file,
         ):
-            yield codecs.EncodedFile(file, "utf-8", self.encoding) if self._is_wide else file
+            text = io.TextIOWrapper(file, self.encoding, newline="") if self._is_wide else None
+            yield SimpleNamespace(read=lambda size: text.read(size).encode()) if text else file
 
-    def in_utf8(self, text: bytes) -> tuple[bytes, str | None]:
-        """Whole lines, and the encoding that they were found to have, if that was open."""
+    def in_utf8(self, text: bytes) -> tuple[bytes, list[str]]:
+        """Whole lines, and the encodings that they were found to have, if that was open."""
         if text.isascii() or self._is_wide:
-            return text, None
+            return text, []
         if self.encoding:
-            return text.decode(self.encoding).encode(), None
+            with explained(self.path):
+                return text.decode(self.encoding).encode(), []
         from bs4 import UnicodeDammit
 
         found = UnicodeDammit(text, ENCODINGS)
         if (
-            found.unicode_markup is None
+            not found.unicode_markup
             or found.contains_replacement_characters
             or found.original_encoding not in ENCODINGS
         ):
             raise not_text(self.path)
-        return found.unicode_markup.encode(), found.original_encoding
+        has_utf8 = not text.decode(errors="ignore").isascii()
+        return found.unicode_markup.encode(), [found.original_encoding, *(["utf-8"] if has_utf8 else [])]
 
     def runs(self, size: int, team: Comm) -> Iterator[tuple[bytes, Quotes]]:
         """About `size` bytes each. Blank lines at the end are no rows. After a misplaced quote, nothing comes."""
         start, stop = self._share(team)
         with self.opened() as file:
-            rest = (
-                file.read(start)[start:] if self._is_wide else b""
-            )  # such a stream counts characters, and cannot seek
+            # A wide stream cannot seek. It counts characters, so it gives at least the bytes that are asked for.
+            waiting = file.read(start)[start:] if self._is_wide else b""
             at = start if self._is_wide else file.seek(start)
             while block := file.read(min(size, stop - at)):
                 at += len(block)
-                text = rest + block
-                quotes = self._follow(
-                    text.rstrip(BLANK)
-                )  # so the last line waits, since only the next block can end it
-                rest = text[quotes.rows_end :]
-                if quotes.misplaced or len(rest) > MAX_ROW_BYTES:
-                    yield text[: quotes.rows_end], quotes._replace(misplaced=True)
+                waiting += block
+                quotes = self._follow(waiting.rstrip(BLANK))  # so the last line waits, with any blank ones after it
+                if quotes.misplaced or len(waiting) - quotes.rows_end > MAX_ROW_BYTES:
+                    yield waiting[: quotes.rows_end], quotes._replace(misplaced=True)
                     return
                 if len(block) >= size and at < stop:
-                    yield text[: quotes.rows_end], quotes
-                else:
-                    rest = text
+                    yield waiting[: quotes.rows_end], quotes
+                    waiting = waiting[quotes.rows_end :]
                 progress.advance(at - start, stop - start)
-            rest = rest if at == stop and file.read(1) else rest.rstrip(BLANK)
-        quotes = self._follow(rest)
+            ends_file = at < stop or not file.read(1)
+        last = waiting.rstrip(BLANK) if ends_file else waiting
+        quotes = self._follow(last + b"\n")
         if quotes.misplaced or quotes.ends_quoted:
-            yield rest[: quotes.rows_end], quotes._replace(misplaced=True)
+            yield last[: quotes.rows_end], quotes._replace(misplaced=True)
         else:
-            yield rest, quotes
+            yield last, quotes
 
     def _share(self, team: Comm) -> tuple[int, Any]:
         """This rank's range of bytes, which starts and ends between rows. Collective.
@@ -117,7 +118,7 @@ class TextFile:
         Whether a line starts within quotes depends on all before it. So each rank finds how its range would end in
         either case, and those answers are chained from the first.
         """
-        if team.size == 1 or self._is_compressed or self._is_wide:
+        if team.size == 1 or self._is_compressed or self._is_wide or not self.has_newlines:
             return (self.start, math.inf) if team.is_root else (0, 0)
         with self.opened() as file:
             size = team.broadcast(self.path.stat().st_size)
@@ -128,14 +129,14 @@ class TextFile:
             while file.tell() < stop and team.rank < team.size - 1:
                 text = file.read(min(SCANNED_BYTES, stop - file.tell()))
                 text += file.readline() if file.tell() < stop else b""
-                endings = {quoted: self._follow(text, quoted).ends_quoted for quoted in set(ends_quoted.values())}
+                endings = {quoted: self._ends_quoted(text, quoted) for quoted in set(ends_quoted.values())}
                 ends_quoted = {first: endings[quoted] for first, quoted in ends_quoted.items()}
             quoted = False
             for earlier in team.collect(ends_quoted)[: team.rank]:
                 quoted = earlier[quoted]
             file.seek(start)
             while quoted and (line := file.readline()):
-                quoted = self._follow(line, quoted).ends_quoted
+                quoted = self._ends_quoted(line, quoted)
                 start = start if quoted else self._past_line(file, file.tell() - 1)
         starts = [*team.collect(size if quoted else start), size]
         return starts[team.rank], starts[team.rank + 1]
@@ -150,6 +151,9 @@ class TextFile:
         while cut > self.start and (line := file.readline()) and not line.strip(BLANK):
             past = file.tell()
         return past
+
+    def _ends_quoted(self, text: bytes, quoted: bool) -> bool:
+        return replace(self, width=0)._follow(text, quoted).ends_quoted  # part of a cell shows nothing of whole rows
 
     def _follow(self, text: bytes, quoted: bool = False) -> Quotes:
         if b'"' not in text:

@@ -12,7 +12,7 @@ from pyarrow.parquet import ParquetFile
 from mpisurv.job import progress
 from mpisurv.parallel.comm import Comm
 from mpisurv.tables.column import Column
-from mpisurv.tables.sources.batch import Batch, Wanted, reading
+from mpisurv.tables.sources.batch import Batch, Wanted, explained
 
 
 class Parquet:
@@ -20,7 +20,7 @@ class Parquet:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        with reading(path, pa.ArrowException):
+        with explained(path, pa.ArrowException):
             # Through a buffer, so that memory does not grow with a row group.
             self._file = ParquetFile(pa.OSFile(str(path)), buffer_size=1 << 16, pre_buffer=False)
             schema = self._file.schema_arrow
@@ -35,7 +35,7 @@ class Parquet:
         groups = np.flatnonzero((middles * team.size // max(sizes.sum(), 1) == team.rank) & (sizes > 0))
         names = [self._fields[at].name for at in positions]
         done = 0
-        with reading(self._path, pa.ArrowException):
+        with explained(self._path, pa.ArrowException):
             for stored in (
                 self._file.iter_batches(rows, groups.tolist(), names, use_threads=False) if len(groups) else ()
             ):

@@ -14,13 +14,13 @@ import pyreadstat
 from mpisurv.errors import InputError
 from mpisurv.parallel.comm import Comm
 from mpisurv.tables.column import Cell, Column, Kind
-from mpisurv.tables.sources.batch import Batch, Wanted, reading
+from mpisurv.tables.sources.batch import Batch, Wanted, explained
+from mpisurv.tables.spelling import NO_ANSWER
 
 READERS = {".xpt": "read_xport", ".sas7bdat": "read_sas7bdat", ".dta": "read_dta", ".sav": "read_sav"}
 FAILURES = (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError)
 XPT_RECORD = 80
-SCALE_TOPS = (2, 3, 4, 5, 6, 7, 9, 10, 20, 100)
-NO_ANSWER = re.compile(r"unk|know|miss|refus|declin|answer|applic|stated|n/a|^na$|^dk$", re.IGNORECASE)
+SCALE_TOPS = (*range(5, 11), 20, 100)
 
 
 class Statistical:
@@ -29,7 +29,7 @@ class Statistical:
     def __init__(self, path: Path, encoding: str | None) -> None:
         self._path = path
         read = partial(getattr(pyreadstat, READERS[path.suffix.lower()]), path, encoding=encoding, output_format="dict")
-        with reading(path, *FAILURES):
+        with explained(path, *FAILURES):
             _, self._about = read(metadataonly=True)
             if path.suffix.lower() == ".xpt":
                 _require_one_whole_data_set(path)
@@ -45,7 +45,7 @@ class Statistical:
         names = [self.names[at] for at in positions or [0]]
         done = 0
         while done != self._about.number_rows:  # which an XPT file does not state
-            with reading(self._path, *FAILURES):
+            with explained(self._path, *FAILURES):
                 stored, _ = self._read(usecols=names, row_offset=done, row_limit=rows)
             if not (count := len(stored[names[0]])):
                 return
@@ -72,7 +72,8 @@ def _is_scale(labels: Mapping[Any, str]) -> bool:
     if len(labels) < 2 or any(isinstance(code, str) or NO_ANSWER.search(label) for code, label in labels.items()):
         return False
     bottom, top = min(labels), max(labels)
-    return top in SCALE_TOPS and bottom in (0, 1, -top) and labels.keys() <= {bottom, (bottom + top) / 2, top}
+    middle = [(bottom + top) / 2] if bottom != 1 else []  # 1, 3 and 5 may well be codes
+    return (bottom == -top or (bottom in (0, 1) and top in SCALE_TOPS)) and labels.keys() <= {bottom, *middle, top}
 
 
 def _require_one_whole_data_set(path: Path) -> None:

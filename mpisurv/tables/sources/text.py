@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
@@ -14,10 +14,12 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from mpisurv.arrays import Bools
+from mpisurv.design.names import IDENTIFIER
 from mpisurv.parallel.comm import SERIAL, Comm
+from mpisurv.tables import numbers
 from mpisurv.tables.column import from_arrow
 from mpisurv.tables.sources.batch import Batch, Sighting, Wanted, batch_rows, not_text
-from mpisurv.tables.sources.header import HEAD_LINES, Header, likeness_to_header, summary_label
+from mpisurv.tables.sources.header import HEAD_LINES, Header, likeness_to_header, recurs, summary_label
 from mpisurv.tables.sources.lines import MAX_ROW_BYTES, SCANNED_BYTES, TextFile
 from mpisurv.tables.spelling import MISSING_WORDS, is_text
 
@@ -49,20 +51,35 @@ class Text:
         self._separator = max(
             (each for each in SEPARATORS if each == "," or any(each in line for line in head)), key=likeness
         )
-        # A header that is one name short may also be that of decimal commas with no quotes.
-        may_have_row_names = self._separator != "," or any(line.startswith('"') for line in head[-1:])
-        self._header = Header.find(path, list(_rows(head, self._separator)), expected, may_have_row_names)
+        is_quoted = any(line.startswith('"') for line in head[-1:])
+
+        def has_row_names(names: list[str], firsts: list[str]) -> bool:
+            """R quotes them, by default. If not, a name may be lacking, or a decimal comma may have split a cell."""
+            if is_quoted or self._separator == "," or IDENTIFIER.search(names[0]):
+                return is_quoted
+            return not any(map(numbers.interpretations, firsts)) or (
+                all(map(str.isdigit, firsts)) and firsts == sorted(firsts, key=int)
+            )
+
+        self._header = Header.find(path, list(_rows(head, self._separator)), expected, has_row_names)
         self.names, self.header_lines = self._header.names, self._header.lines
         reader = csv.reader(head, delimiter=self._separator, skipinitialspace=True)
         list(islice(reader, self.header_lines))
         start = sum(map(len, raw[: reader.line_num]))
-        self._file = replace(file, separator=self._separator, width=self._header.widths[0], start=start)
+        self._file = replace(
+            file,
+            separator=self._separator,
+            width=self._header.widths[0],
+            start=start,
+            has_newlines=b"\n" in b"".join(raw),
+        )
         self._row_bytes = max(len(self.names), int(np.median([len(line) for line in raw[reader.line_num :] or raw])))
 
     def batches(self, positions: Wanted, rows: int, team: Comm) -> Iterator[Batch]:
         size = min(min(rows, batch_rows(len(self.names))) * self._row_bytes, RUN_BYTES)
+        is_level = cache(partial(recurs, self._all_lines))
         for run, quotes in self._file.runs(size, team):
-            text, encoding = self._file.in_utf8(run)
+            text, encodings = self._file.in_utf8(run)
             is_regular = bool(text) and not (
                 quotes.padded or quotes.misplaced or (self._separator == " " and b"  " in text)
             )
@@ -71,11 +88,11 @@ class Text:
                 positions = dict.fromkeys(positions)  # they are not all plain numbers, so from here on they are text
                 batch = self._by_arrow(text, positions)
             batch = batch or self._by_python(text, positions, quotes.misplaced)
-            label = summary_label(self._last_line(text), self._all_lines)
+            label = summary_label(self._last_line(text), is_level)
             has_locale = self._separator not in ", "
             if batch.rows:
                 yield replace(
-                    batch, notes=self._header.notes, encoding=encoding, has_locale=has_locale, summary_label=label
+                    batch, notes=self._header.notes, encodings=encodings, has_locale=has_locale, summary_label=label
                 )
 
     def _by_python(self, text: bytes, positions: Wanted, before_stray_quote: bool) -> Batch:
@@ -88,10 +105,10 @@ class Text:
         """None unless every line has the usual number of cells, and the plain numbers are so."""
         spare = range(len(self.names), self._header.widths[0])
         try:
-            cells = self._parsed(text, {**positions, **dict.fromkeys(spare)} or {0: None}, MISSING_WORDS)
+            cells = self._parsed(text, positions or {0: None}, MISSING_WORDS)
         except pa.ArrowInvalid:
             return None
-        if not all(_blank_rows([cells[at]]).all() for at in spare):
+        if spare and not _blank_rows(list(self._parsed(text, dict.fromkeys(spare), [""]).values())).all():
             return None
         empty = _blank_rows(list(cells.values()))
         if empty.any():  # only then do the columns that are not in use matter

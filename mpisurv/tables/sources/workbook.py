@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from datetime import time
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,13 @@ from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTyp
 
 from mpisurv.errors import InputError, listed
 from mpisurv.parallel.comm import Comm
-from mpisurv.tables.sources.batch import Batch, Wanted, reading
-from mpisurv.tables.sources.header import HEAD_LINES, Header, is_blank, summary_label
+from mpisurv.tables.sources.batch import Batch, Wanted, explained
+from mpisurv.tables.sources.header import HEAD_LINES, Header, is_blank, recurs, summary_label
 
 
 class Workbook:
     def __init__(self, path: Path, wanted: str | None, expected: Collection[str]) -> None:
-        with reading(path, CalamineError), CalamineWorkbook.from_path(path) as book:
+        with explained(path, CalamineError), CalamineWorkbook.from_path(path) as book:
             offered = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
             if wanted:
                 names = [each.name for each in offered if each.name.casefold() == wanted.casefold()]
@@ -33,11 +34,12 @@ class Workbook:
         self.names, self.header_lines = self._header.names, self._header.lines
 
     def batches(self, positions: Wanted, rows: int, team: Comm) -> Iterator[Batch]:
+        is_level = cache(partial(recurs, self._lines))
         below = islice(self._lines(), self.header_lines, None)
         while lines := list(islice(below, rows)):
             batch = self._header.batch(lines, positions, lambda cells: [None if each == "" else each for each in cells])
             last: list[Any] = next((line for line in reversed(lines) if not is_blank(line)), [])
-            yield replace(batch, notes=self._header.notes, summary_label=summary_label(last, self._lines))
+            yield replace(batch, notes=self._header.notes, summary_label=summary_label(last, is_level))
 
     def _lines(self) -> Iterator[list[Any]]:
         return (list(map(_value, line)) for line in self._sheet.iter_rows(preserve_errors=True))
