@@ -38,7 +38,10 @@ class RowWriter:
         if header.site and header.site.levels:
             conversion["site"] = {"column": header.site.name, "value": header.site.levels[0]}
         datasets = {}
-        with h5py.File(path, "a", locking=False, alignment_threshold=4096, alignment_interval=4096) as file:
+        # The layout of HDF5 1.8 is the first in which an attribute can name over 4,000 columns.
+        with h5py.File(
+            path, "a", libver=("v108", "v108"), locking=False, alignment_threshold=4096, alignment_interval=4096
+        ) as file:
             file.attrs.update(format_version=FORMAT_VERSION, provenance=provenance.as_json())
             file.attrs.update(schema=schema.to_json(), conversion=json.dumps(conversion))
             for name, shape in shapes.items():
