@@ -42,6 +42,7 @@ CAPABILITIES = (
     IMAGES := Capability("image", "images"),
     BLOCKS := Capability("block", "blocks"),
 )
+MISSING_CELLS = Capability("missing", "missing cells")  # which no method takes: the first pass over x refuses them
 
 
 @dataclass(frozen=True)

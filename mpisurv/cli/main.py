@@ -20,7 +20,7 @@ from mpisurv.cli import data, doctor, evaluation, models, studies
 from mpisurv.cli.job import command
 from mpisurv.errors import Exit, Halt, InputError, Paused
 from mpisurv.job.checkpoint import request_stop
-from mpisurv.methods import BLOCKS, IMAGES, KM, METHODS, STRATA
+from mpisurv.methods import BLOCKS, IMAGES, KM, METHODS, MISSING_CELLS, STRATA
 from mpisurv.parallel import launch
 
 if TYPE_CHECKING:
@@ -31,8 +31,8 @@ FORWARDING_SECONDS = 0.5  # an abort can overtake a message on its way through t
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 for body in (
-    command(data.convert, takes=(STRATA, IMAGES)),
-    command(data.info),
+    command(data.convert, takes=(STRATA, IMAGES, MISSING_CELLS)),
+    command(data.info, takes=(MISSING_CELLS,)),
     command(data.km, KM),
     *(models.fitting(method) for method in METHODS if method is not KM),
     command(models.predict, takes=(IMAGES,)),

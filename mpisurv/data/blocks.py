@@ -44,6 +44,7 @@ class Sample:
     sites: bool = False  # whether the blocks are files
     left_out: dict[str, int] = field(default_factory=dict)  # rows of the table, by reason
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()  # doubts about the data, which every report on them repeats
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,9 @@ class Blocks:
 
     def noted(self, *notes: str) -> Self:
         return replace(self, sample=replace(self.sample, notes=(*self.sample.notes, *notes)))
+
+    def warned(self, *warnings: str) -> Self:
+        return replace(self, sample=replace(self.sample, warnings=(*self.sample.warnings, *warnings)))
 
     def with_outcomes(self, outcomes: Outcomes) -> Self:
         """Entry at time zero for all is no late entry. Collective."""

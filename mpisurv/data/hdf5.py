@@ -33,6 +33,7 @@ class Header:
     left_out: dict[str, int]  # rows of the table, by reason
     notes: tuple[str, ...]
     site: Term | None = None  # the column that `convert --site` split by, with this file's one level
+    warnings: tuple[str, ...] | None = None  # None if its rows were not checked as it was written
 
 
 @contextmanager
@@ -83,6 +84,7 @@ def read_header(file: h5py.File, name: str) -> Header:
             schema = Schema.from_json(_texts(file.attrs["schema"])[0])
         conversion = json.loads(file.attrs.get("conversion", "{}"))
         left_out, notes = dict(conversion.get("left_out", {})), tuple(conversion.get("notes", ()))
+        warnings = tuple(conversion["warnings"]) if "warnings" in conversion else None
         site = Term(conversion["site"]["column"], (conversion["site"]["value"],)) if "site" in conversion else None
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise malformed(f"its attributes cannot be understood ({error})") from error
@@ -92,7 +94,7 @@ def read_header(file: h5py.File, name: str) -> Header:
         schema = replace(schema, image=None)
     if schema.columns != columns:
         raise malformed(f"its schema gives the columns {listed(schema.columns)}, but /x has {listed(columns)}")
-    return Header(rows, schema, frozenset(datasets), left_out, notes, site)
+    return Header(rows, schema, frozenset(datasets), left_out, notes, site, warnings)
 
 
 @dataclass(frozen=True)

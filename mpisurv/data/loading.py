@@ -97,7 +97,8 @@ class DataFiles:
             parts.append(Part(block, rows, path if several else None, label))
         left_out = sum((Counter(header.left_out) for header in headers), Counter[str]())
         notes = tuple(dict.fromkeys(note for header in headers for note in header.notes))
-        sample = Sample(sum(sizes), 0, comm.size, len(sizes), several, dict(left_out), notes)
+        warnings = tuple(dict.fromkeys(warning for header in headers for warning in header.warnings or ()))
+        sample = Sample(sum(sizes), 0, comm.size, len(sizes), several, dict(left_out), notes, warnings)
         return Blocks(comm, schema, sample, parts, Outcomes.unknown(sum(len(part.rows) for part in parts)))
 
     def _stratified(self, data: Blocks, offered: Schema, asked: Sequence[str] | None, blocks: int | None) -> Blocks:

@@ -35,6 +35,7 @@ class RowWriter:
             | ({"image": schema.image.shape} if schema.image else {})
         )
         conversion: dict[str, Any] = {"left_out": header.left_out, "notes": header.notes}
+        conversion |= {} if header.warnings is None else {"warnings": header.warnings}
         if header.site and header.site.levels:
             conversion["site"] = {"column": header.site.name, "value": header.site.levels[0]}
         datasets = {}

@@ -42,6 +42,7 @@ class FilterOptions:
 
     where: str | None = setting(None, "EXPR", "Keep the rows that meet this SQL condition.")
     drop_missing: bool = setting(False, "", "Leave out rows that lack a cell in use.")
+    keep_missing: bool = setting(False, "", "Keep rows that lack a covariate, with NaN there. No fit takes them.")
 
 
 @dataclass(frozen=True)

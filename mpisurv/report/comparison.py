@@ -45,6 +45,7 @@ def comparison_report(result: Comparison) -> Report:
         for at, fold in enumerate(result.folds)
     )
     differences = table(["Score", "Method", "Difference", "95% interval", ""], gaps, (0, 1, 4))
+    warnings = [*result.warnings, *result.sample.warnings]
     blocks = (
         opening(f"Held-out comparison, leaving out {result.held_out}", result.sample),
         signpost("Scores"),
@@ -55,7 +56,7 @@ def comparison_report(result: Comparison) -> Report:
         lines(heading("Harrell's C at each site"), table(["Left out", "Events", *standings], by_site))
         if result.folds[0].startswith("site")
         else NOTHING,
-        warning_list(result.warnings),
+        warning_list(warnings),
     )
     document = {
         **sample_keys(result.sample),
@@ -96,7 +97,7 @@ def comparison_report(result: Comparison) -> Report:
         "comparison.png": partial(_draw, result, labels),
         "calibration.png": partial(draw_calibration, calibration),
     }
-    return Report(blocks, document, result.warnings, files, figures)
+    return Report(blocks, document, warnings, files, figures)
 
 
 def _verdict(name: str, lower: float, upper: float) -> str:

@@ -12,7 +12,7 @@ from mpisurv.data.hdf5 import Header
 from mpisurv.design.schema import Schema
 from mpisurv.errors import counted
 from mpisurv.report.formats import sample_keys
-from mpisurv.report.layout import NOTHING, Block, left_out_rows, line, lines, opening, paragraph, table
+from mpisurv.report.layout import NOTHING, Block, left_out_rows, line, lines, opening, paragraph, table, warning_list
 from mpisurv.report.numbers import number
 from mpisurv.report.report import Report
 
@@ -35,9 +35,10 @@ def conversion_report(target: Path, files: Mapping[str, Header], by_site: bool) 
             _images(first.schema),
         ),
         table(["Site", "File", "Rows"], listing, left=(0, 1)) if sites else NOTHING,
+        warning_list(first.warnings or ()),
     )
     document = {"output": str(target), "rows": rows, "left_out": left_out, "columns": first.schema.columns}
-    return Report(blocks, document | {"notes": first.notes} | ({"sites": sites} if sites else {}))
+    return Report(blocks, document | {"notes": first.notes} | ({"sites": sites} if sites else {}), first.warnings or ())
 
 
 def simulation_report(target: Path, header: Header, coefficients: Mapping[str, float], theta: Floats | None) -> Report:
@@ -86,6 +87,7 @@ def info_report(found: Description, stored_bytes: int) -> Report:
         if columns
         else NOTHING,
         baselines(found.schema),
+        warning_list(found.sample.warnings),
     )
     document: dict[str, Any] = {
         **sample_keys(found.sample),
@@ -99,7 +101,7 @@ def info_report(found: Description, stored_bytes: int) -> Report:
         "late_entries": found.late_entries,
         "bytes": stored_bytes,
     }
-    return Report(blocks, document)
+    return Report(blocks, document, found.sample.warnings)
 
 
 def baselines(schema: Schema) -> Block:

@@ -62,6 +62,7 @@ def fit_report(fit: Fit, outcome: Block = NOTHING) -> Report:
     reading = f"{READINGS[model.curve.ratio]} The linear predictor estimates {model.target}."
     if fit.average and fit.average.largest_model_standard_errors:
         reading += " Standard errors and intervals belong to the largest model, not to the averaged coefficients."
+    warnings = [*fit.remarks.warnings, *fit.sample.warnings]
     blocks = (
         opening(fit.title, fit.sample),
         NOTHING
@@ -74,9 +75,9 @@ def fit_report(fit: Fit, outcome: Block = NOTHING) -> Report:
         _likelihood(fit),
         _weights(fit.average) if fit.average else NOTHING,
         bullets("Assumed", fit.remarks.assumptions),
-        warning_list(fit.remarks.warnings),
+        warning_list(warnings),
     )
-    return Report(blocks, _document(fit), fit.remarks.warnings, files, figures)
+    return Report(blocks, _document(fit), warnings, files, figures)
 
 
 def _document(fit: Fit) -> dict[str, Any]:

@@ -36,6 +36,7 @@ def kaplan_meier_report(result: SurvivalCurves) -> Report:
     ]
     first = 0 if result.by else 1  # without groups, no column for them
     label, left = result.by or "", (0,) if result.by else ()
+    warnings = [*result.warnings, *result.sample.warnings]
     blocks = (
         opening("Kaplan-Meier estimate of survival", result.sample),
         signpost("Median survival"),
@@ -48,7 +49,7 @@ def kaplan_meier_report(result: SurvivalCurves) -> Report:
         ),
         paragraph("Greenwood's standard errors, with intervals on the log scale. A dash: not reached in follow-up."),
         _log_rank(result),
-        warning_list(result.warnings),
+        warning_list(warnings),
     )
     document = {
         "method": "kaplan-meier",
@@ -61,7 +62,7 @@ def kaplan_meier_report(result: SurvivalCurves) -> Report:
         document["log_rank"] = {**result.log_rank.test.to_dict(), "expected": result.log_rank.expected}
     files: Files = {"kaplan_meier.csv": partial(_write, result)}
     figures: Figures = {"kaplan_meier.png": partial(_draw, result)}
-    return Report(blocks, document, result.warnings, files, figures)
+    return Report(blocks, document, warnings, files, figures)
 
 
 def _write(result: SurvivalCurves, path: Path) -> None:

@@ -22,7 +22,7 @@ def prediction_report(model: Model, sample: Sample, output: Path, at: Mapping[st
         )
     late = [label for label, time in at.items() if time > model.follow_up]
     warnings = [f"Survival at {', '.join(late)} is an extrapolation past {follow_up}."] if late else []
-    warnings += model.schema.risk_warnings
+    warnings += [*model.schema.risk_warnings, *sample.warnings]
     wrote = line(f"Wrote predictions for {counted(sample.rows, 'row')} to {output}.")
     blocks = (lines(wrote, left_out_rows(sample.left_out), *map(paragraph, notes)), warning_list(warnings))
     document = {

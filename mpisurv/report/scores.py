@@ -13,7 +13,7 @@ from mpisurv.metrics.estimate import Estimate
 from mpisurv.metrics.scoring import Scores
 from mpisurv.report.figures import Drawing, Figures, figure, panel_grid
 from mpisurv.report.formats import records, sample_keys, write_csv
-from mpisurv.report.layout import Block, heading, lines, opening, paragraph, signpost, table
+from mpisurv.report.layout import Block, heading, lines, opening, paragraph, signpost, table, warning_list
 from mpisurv.report.numbers import fixed
 from mpisurv.report.report import Files, Report
 from mpisurv.wording import command
@@ -59,6 +59,7 @@ def scores_report(result: Scores) -> Report:
         ),
         *(_calibration_table(label, groups) for label, groups in result.calibration.items()),
         paragraph(f"On the rows that a model was fitted to, scores flatter it. {command('compare')} holds rows out."),
+        warning_list(result.sample.warnings),
     )
     document = {
         "method": result.method,
@@ -76,7 +77,7 @@ def scores_report(result: Scores) -> Report:
     if result.calibration:
         files["calibration.csv"] = partial(write_calibration, {result.method: result.calibration})
         figures["calibration.png"] = partial(draw_calibration, {result.method: result.calibration})
-    return Report(blocks, document, files=files, figures=figures)
+    return Report(blocks, document, result.sample.warnings, files, figures)
 
 
 def write_calibration(methods: Calibrations, path: Path) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from mpisurv.arrays import Array, Floats
 from mpisurv.design.levels import MISSING_LEVEL
+from mpisurv.tables.column import Kind
 from mpisurv.tables.reading import Kept
 from mpisurv.tables.roles import Roles
 from mpisurv.tables.rules import Plan
@@ -36,6 +37,8 @@ def matrix(kept: Kept, roles: Roles, plan: Plan) -> Floats:
         else:
             codes = kept.columns[name].codes(plan.levels[name], plan.levels[name].get(MISSING_LEVEL, 0))
             columns[span.start : span.stop] = codes == np.arange(1, len(term.levels))[:, None]
+        if roles.options.keep_missing and MISSING_LEVEL not in (term.levels or ()):
+            columns[span.start : span.stop, kept.columns[name].holds(Kind.MISSING)] = np.nan
     return columns.T
 
 

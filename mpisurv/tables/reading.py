@@ -223,6 +223,9 @@ class Reader:
                     column.is_category and not self.roles.model
                 )
                 survey.labels[name] = column.counts(*WORDS, *([Kind.NUMBER, Kind.DOUBT] if is_labels else []))
+        for name in self.roles.covariates if self.roles.options.keep_missing else ():
+            if kept.columns[name].missing() is not None:
+                survey.traits.add((name, "gaps"))
         for name in self.roles.options.missing_level:
             if kept.columns[name].missing() is not None:
                 survey.labels.setdefault(name, Counter())[MISSING_LEVEL] += 1

@@ -57,7 +57,11 @@ class Roles:
     @cached_property
     def required(self) -> list[str]:
         """Those in which a missing cell matters."""
-        return [name for name in self.read_as if name not in self.options.missing_level]
+        optional = {*(self.covariates if self.options.keep_missing else self.options.missing_level)} - {
+            *self.times,
+            self.site,
+        }
+        return [name for name in self.read_as if name not in optional]
 
 
 def assign_roles(

@@ -112,6 +112,8 @@ def _term(name: str, fitted: Term | None, survey: Survey, roles: Roles, plan: Pl
         return fitted
     confirmed = name in roles.categorical or (name, "category") in survey.traits
     _require_levels(name, counts, confirmed)
+    if len(set(merged(counts).values())) < 2 and (name, "gaps") in survey.traits:
+        counts = counts + Counter([MISSING_LEVEL])  # a single level has no column in which to store a NaN
     level_of = merged(counts)
     levels = in_order(level_of.values(), survey.orders.get(name, ()))
     if not confirmed:
