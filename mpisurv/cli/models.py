@@ -35,6 +35,7 @@ def fitting(method: Method) -> Callable[..., int | None]:
         output: Folder = None,
         force: Force = False,
     ) -> int:
+        from mpisurv.data.ranges import with_ranges
         from mpisurv.tables.loading import open_data
 
         if settings.get("candidates") not in (None, *CANDIDATES):
@@ -48,6 +49,7 @@ def fitting(method: Method) -> Callable[..., int | None]:
         with open_data(
             data, table, job.comm, blocks=blocks, log_time=method.log_time, uses=uses, images=images
         ) as rows:
+            rows = with_ranges(rows) if output else rows  # only a saved model predicts
             if method.identity:
                 with job.resumable(output, lambda: function(method.identity)(rows, fitter.settings)) as checkpoint:
                     result = fitter.fit(rows, checkpoint=checkpoint)
@@ -69,6 +71,7 @@ def predict(
     force: Force = False,
 ) -> None:
     """Predict for each row: the linear predictor, the median time, and survival at chosen times."""
+    from mpisurv.data.ranges import out_of_range
     from mpisurv.job import progress
     from mpisurv.model.file import model_path
     from mpisurv.model.predictions import predictions
@@ -83,13 +86,14 @@ def predict(
         open_data(data, table, job.comm, outcomes=False, like=fitted.schema, images=pictures) as rows,
         progress.stage("predicting"),
     ):
-        columns = predictions(fitted, rows, labelled)
+        far, warnings = out_of_range(rows, fitted.schema)
+        columns = predictions(fitted, rows, labelled, far)
         if job.comm.is_root:
             with target.staged() as draft:
                 write_csv(draft, columns)
         else:
             list(columns)  # sends this rank's rows; yields none
-    job.deliver(lambda: prediction_report(fitted, rows.sample, output, labelled, bool(table.entry)))
+    job.deliver(lambda: prediction_report(fitted, rows.warned(*warnings).sample, output, labelled, bool(table.entry)))
 
 
 def usable_model(job: Job, path: Path, table: TableOptions) -> "Model":

@@ -22,9 +22,14 @@ def disagreement(one: Schema, other: Schema, outcomes: bool = True) -> str | Non
     if (one.image or other.image) and not (one.image and other.image and one.image.matches(other.image)):
         return "their images differ in shape, grid or preparation"
     first, second = one.options, other.options
-    values = [meaning(each.event_value or "1") for each in (first, second)]
-    if outcomes and first.event and first.event == second.event and values[0] != values[1]:
-        return f"their --event-value is {first.event_value or 1} and {second.event_value or 1}"
+    values = [each.event_value or ("1",) for each in (first, second)]
+    if (
+        outcomes
+        and first.event
+        and first.event == second.event
+        and len({frozenset(map(_code, each)) for each in values}) > 1
+    ):
+        return f"their --event-value is {','.join(values[0])} and {','.join(values[1])}"
     if outcomes and first.known_unit and second.known_unit and first.known_unit != second.known_unit:
         return f"their times are in {first.known_unit} and {second.known_unit}"
     return None
@@ -82,6 +87,10 @@ def _united_term(name: str, orders: Sequence[Sequence[str]], baseline: str | Non
             )
     levels = in_order(level_of.values(), orders)
     return Term(name, tuple((baseline and with_baseline(levels, baseline)) or levels))
+
+
+def _code(value: str) -> str | float:
+    return 1.0 if meaning(value) in ("yes", "y", "t") else meaning(value)
 
 
 def _held(term: Term) -> str:

@@ -14,6 +14,15 @@ IDENTIFIER = re.compile(
     r"|^(subject|patient|person|participant|sample)$",
     re.IGNORECASE,
 )
+SUBJECT = re.compile(  # of those, the ones that cannot be a hospital's or a family's; as its `words_of`
+    r"id|seqn|mrn|eid|pid|u?subjid|subject|patient|participant"
+    r"|(\w+ )?(subj|subject|pat|patient|pt|person|participant|case) ?(id|no|nr|num|number|barcode)"
+)
+
+
+def words_of(name: str) -> list[str]:
+    """In lower case: those of days_to_death, Days to death and daysToDeath are the same."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
 def folded_name(name: str) -> str:

@@ -19,8 +19,10 @@ class RoleOptions:
 
     time: str | None = setting(None, "COL", "The time of the event or of censoring. Default: time.")
     event: str | None = setting(None, "COL", "Whether the event was seen. Default: event.")
-    event_value: str | None = setting(None, "V", "The value that means an event; others are censored.")
+    event_value: tuple[str, ...] = setting((), "A,B", "The values that mean the event; others count as censored.")
+    censored_value: tuple[str, ...] = setting((), "A,B", "Those that mean censored; (missing) is the empty cell.")
     all_events: bool = setting(False, "", "There is no event column, and nobody is censored.")
+    last_seen: str | None = setting(None, "COL", "The time, or end date, of rows whose own is empty.")
     start_date: str | None = setting(None, "COL", "In place of --time: the date at which time starts.")
     end_date: str | None = setting(None, "COL", "The date of the event or of censoring.")
     time_unit: str | None = setting(None, "UNIT", "Of dates and durations: days (default), weeks, months or years.")
@@ -65,7 +67,7 @@ class TableOptions(FileOptions, FilterOptions, RoleOptions):
                 f"Give the follow-up either as {option('time')}, "
                 f"or as both {option('start_date')} and {option('end_date')}."
             )
-        if self.all_events and (self.event or self.event_value):
+        if self.all_events and (self.event or self.event_value or self.censored_value):
             raise InputError(f"{option('all_events')} is for data with no event column, so leave out one or the other.")
         if bare := [choice for choice in self.baseline if "=" not in choice]:
             raise InputError(f"{option('baseline')} takes COLUMN=LEVEL, such as sex=m, not {listed(bare)}.")

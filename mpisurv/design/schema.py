@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 from typing import Any, Self
 
 from mpisurv.design.images import ImageLayout, Preparation
-from mpisurv.design.levels import Stratum, stratum_label
+from mpisurv.design.levels import Stratum, meaning, stratum_label
 from mpisurv.design.options import TableOptions
 from mpisurv.errors import InputError, listed
 from mpisurv.wording import using
@@ -17,8 +17,9 @@ from mpisurv.wording import using
 INTERCEPT = "intercept"
 MAX_COLUMNS = 2000
 MAX_STRATA = 1000
-COMPETING = (
-    " If one of those is a competing event, such as death from another cause, the results are cause-specific: "
+IF_COMPETING = " If one of those is a competing event, such as death from another cause,"
+CAUSE_SPECIFIC = (
+    " the results are cause-specific: "
     "hazard ratios keep their meaning, but 1 - survival overstates the absolute risk of this event."
 )
 
@@ -44,6 +45,7 @@ class Schema:
     strata: tuple[Stratum, ...] | None = None
     image: ImageLayout | None = None
     censored: tuple[str, ...] = ()  # the event's codes besides --event-value
+    ranges: tuple[tuple[float, float], ...] | None = None  # in a model: of each column, in the rows of its fit
 
     def __post_init__(self) -> None:
         require_few_columns(len(self.columns))
@@ -80,16 +82,24 @@ class Schema:
         return [stratum_label(stratum) for stratum in self.strata or ()]
 
     @property
-    def event_notes(self) -> list[str]:
-        """What --event-value did, if it was given."""
-        event = f"{self.options.event_column} = {self.options.event_value}"
-        plain = f"The event is {event}; rows with {listed(self.censored)} count as censored."
-        return [plain + COMPETING * (len(self.censored) > 1)] if self.censored else []
+    def competing(self) -> list[str]:
+        """The codes that may be competing events."""
+        if declared := set(map(meaning, self.options.censored_value)):
+            return [code for code in self.censored if meaning(code) not in declared]
+        return list(self.censored) if len(self.censored) > 1 else []
+
+    def event_note(self, events: Sequence[str]) -> str:
+        note = f"The event is {self.options.event_column} = {' or '.join(events)}"
+        note += f"; rows with {listed(self.censored)} count as censored." if self.censored else "."
+        if self.competing:
+            note += " Some of those are competing events, so" if self.options.censored_value else IF_COMPETING
+            note += CAUSE_SPECIFIC
+        return note
 
     @property
     def risk_warnings(self) -> list[str]:
-        """For predictions of absolute risk. Of several censored codes, one may be a competing event."""
-        return self.event_notes if len(self.censored) > 1 else []
+        """For predictions of absolute risk."""
+        return [self.event_note(self.options.event_value)] if self.competing else []
 
     @property
     def image_shape(self) -> tuple[int, ...]:
@@ -100,11 +110,12 @@ class Schema:
     def keeping(self, names: Sequence[str]) -> Self:
         """The schema of these terms alone, in this order."""
         terms = {term.name: term for term in self.terms}
-        return replace(self, terms=tuple(terms[name] for name in names))
+        return replace(self, terms=tuple(terms[name] for name in names), ranges=None)
 
     def to_json(self) -> str:
-        """Options that were not given are left out, and a stratum of one column is just its level."""
+        """Options that were not given are left out, and one event value, or a stratum of one column, is no list."""
         options = {name: value for name, value in asdict(self.options).items() if value}
+        options |= {"event_value": values[0]} if len(values := self.options.event_value) == 1 else {}
         strata = self.strata and [stratum[0] if len(stratum) == 1 else stratum for stratum in self.strata]
         return json.dumps(asdict(self) | {"options": options, "strata": strata})
 
@@ -112,12 +123,14 @@ class Schema:
     def from_json(cls, text: str) -> Self:
         stored = json.loads(text, object_hook=_with_tuples)
         terms = tuple(Term(**term) for term in stored["terms"])
-        options = TableOptions(**stored.get("options", {}))
+        given = stored.get("options", {})
+        values = given.pop("event_value", None) or ()
+        options = TableOptions(**given, event_value=(values,) if isinstance(values, str) else values)
         strata = _strata(stored.get("strata") or (), len(options.strata))
         image = stored.get("image") and ImageLayout(
             **stored["image"] | {"preparation": Preparation(**stored["image"]["preparation"])}
         )
-        return cls(terms, options, strata or None, image, stored.get("censored", ()))
+        return cls(terms, options, strata or None, image, stored.get("censored", ()), stored.get("ranges"))
 
 
 def require_few_columns(count: int) -> None:

@@ -17,7 +17,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from mpisurv.arrays import Floats
 from mpisurv.data.blocks import Blocks
-from mpisurv.design.levels import as_label
+from mpisurv.design.levels import MISSING_LEVEL, as_label
 from mpisurv.design.options import TableOptions
 from mpisurv.design.schema import Schema
 from mpisurv.errors import InputError, listed
@@ -50,7 +50,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     time: str | None = None
     event: str | None = None
     event_value: Any = None
+    censored_value: Any = None
     all_events: bool = False
+    last_seen: str | None = None
     entry: str | None = None
     start_date: str | None = None
     end_date: str | None = None
@@ -133,13 +135,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             raise InputError("`baseline` takes a level for each column, such as {'sex': 'm'}.")
         given = {each.name: getattr(self, each.name) for each in fields(Estimator) if each.name != "comm"}
         given |= {
-            "event_value": None if self.event_value is None else _label(self.event_value),
             "baseline": tuple(f"{name}={_label(level)}" for name, level in (self.baseline or {}).items()),
             "categorical": as_tuple(self.categorical),
             "missing_level": as_tuple(self.missing_level),
-            "missing_value": tuple(map(_label, as_tuple(self.missing_value))),
             "min_time": None if self.min_time is None else float(self.min_time),
         }
+        for name in ("event_value", "censored_value", "missing_value"):
+            given[name] = tuple(map(_label, as_tuple(given[name])))
         given |= {name: bool(given[name]) for name in ("all_events", "drop_missing")}
         with progress.stage("reading"):
             return reading.for_fitting(x, y, TableOptions(**given | self._options()), comm, self._method)
@@ -223,7 +225,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
 
 def _label(value: object) -> str:
-    return as_label(Cell.of(value).text)
+    return as_label(Cell.of(value).text) or MISSING_LEVEL
 
 
 def _ranks(given: Any) -> AbstractContextManager[Comm]:
@@ -240,6 +242,12 @@ def warn_of_risk(schema: Schema) -> None:
     """From a method that gives absolute risks."""
     for warning in schema.risk_warnings:
         warnings.warn(warning, FitWarning, stacklevel=3)
+
+
+def refuse_weights(sample_weight: object) -> None:
+    """`score` has that parameter because a pipeline that routes metadata always passes it."""
+    if sample_weight is not None:
+        raise InputError("Scores cannot be weighted, so leave out `sample_weight`.")
 
 
 def as_times(given: ArrayLike) -> Floats:

@@ -12,7 +12,7 @@ from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
 from mpisurv.errors import InputError
 from mpisurv.estimators import reading
-from mpisurv.estimators.base import Estimator, as_times, as_tuple, warn_of_risk
+from mpisurv.estimators.base import Estimator, as_times, as_tuple, refuse_weights, warn_of_risk
 from mpisurv.estimators.frames import Frame
 from mpisurv.estimators.wording import PREDICTING
 from mpisurv.methods import KM
@@ -58,9 +58,10 @@ class KaplanMeier(Estimator):
         warn_of_risk(self._schema)
         return np.array([curve.read(curve.survival, wanted) for curve in self.curves_.values()])[groups]
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: None = None) -> float:
         """Harrell's concordance of `predict`. With `comm`, every rank calls it, and it covers all their rows."""
         self._require_fitted()
+        refuse_weights(sample_weight)
         with self._working(fitting=False) as comm:
             x, outcomes = self._frames(X, y)
             rows = reading.for_model(self._schema, self._as_fitted(x), outcomes, comm, bool(self.drop_missing))

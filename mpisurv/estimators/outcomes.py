@@ -15,6 +15,7 @@ def outcome_roles(y: Frame, options: TableOptions, comm: Comm) -> TableOptions:
     """The options, with y's own names for the outcome. Collective."""
     needed = ["start_date", "end_date"] if options.end_date else ["time"]
     needed += [] if options.all_events else ["event"]
+    needed += ["last_seen"] if options.last_seen else []
     if len(y.names) < len(needed) or (y.unnamed and len(y.names) > 1):
         raise InputError(FORMS)
     named = {
@@ -24,6 +25,13 @@ def outcome_roles(y: Frame, options: TableOptions, comm: Comm) -> TableOptions:
     rest = [name for name in y.names if name not in (*flags, named["entry"])]
     if needed == ["time", "event"] and len(flags) == len(rest) == 1:  # scikit-survival's rule
         named |= {"event": named["event"] or flags[0], "time": named["time"] or rest[0]}
+        options = (
+            options
+            if options.event or options.censored_value
+            else replace(options, event_value=options.event_value or ("True",))
+        )
+    if named.get("time") == "_t":  # as in a table
+        named["entry"] = named["entry"] or _called("_t0", y)
     if len(y.names) == 1:
         named["time"] = y.names[0]
     for role in needed:
@@ -43,11 +51,13 @@ def remembered(y: Frame, fitted: TableOptions, comm: Comm) -> TableOptions:
         time = _called(fitted.time_column, y)
         fitted = replace(fitted, time=time, start_date=None, end_date=None, time_unit=fitted.known_unit)
     event = _called(fitted.event_column, y)
-    is_recoded = not event or (comm.any(y.is_flags(event)) and meaning(fitted.event_value or "") != 0)
+    is_recoded = not event or (comm.any(y.is_flags(event)) and 0 not in map(meaning, fitted.event_value))
     return replace(
         fitted,
         event=event,
-        event_value=None if is_recoded else fitted.event_value,
+        event_value=() if is_recoded else fitted.event_value,
+        censored_value=() if is_recoded else fitted.censored_value,
+        last_seen=fitted.last_seen and _called(fitted.last_seen, y),
         all_events=fitted.all_events and not (event or y.structured),
         entry=fitted.entry and (_called(fitted.entry, y) or "entry"),
     )

@@ -10,7 +10,9 @@ import numpy as np
 from mpisurv.arrays import Array, Floats, Ints
 from mpisurv.data.blocks import Blocks, Part, Sample
 from mpisurv.data.partition import block_sizes
+from mpisurv.data.ranges import out_of_range, with_ranges
 from mpisurv.data.rows import ArrayRows
+from mpisurv.data.subjects import with_subjects_checked
 from mpisurv.design.images import ImageLayout
 from mpisurv.design.options import TableOptions
 from mpisurv.design.outcomes import Outcomes
@@ -20,7 +22,7 @@ from mpisurv.estimators.frames import IMAGE, Frame
 from mpisurv.estimators.outcomes import FORMS, outcome_roles, remembered
 from mpisurv.images.preparation import prepared
 from mpisurv.images.sources import Image, ImageSource
-from mpisurv.methods import IMAGES, Method
+from mpisurv.methods import IMAGES, KM, Method
 from mpisurv.parallel.comm import Comm
 from mpisurv.tables import encoding
 from mpisurv.tables.reading import Kept, Reader, survey_table
@@ -71,8 +73,11 @@ def for_fitting(x: Frame, y: Frame, options: TableOptions, comm: Comm, method: M
     if leaked := [name for name in in_use if name.casefold() in map(str.casefold, y.names)]:
         raise InputError(f"X has {listed(leaked)}, which belongs to the outcome. It goes in y alone.")
     roles = assign_roles([*offered, *y.names], "X", options)
+    roles = replace(roles, possible_entries=[])  # a frame's columns count as chosen
     rows = _read(x, y, replace(roles, log_time=method.log_time), comm, takes_images)
     rows = rows.noted("A column of X has no name, and is not used.") if "" in x.cells else rows
+    rows = with_subjects_checked(rows, roles.subject) if roles.subject else rows
+    rows = rows if method is KM else with_ranges(rows)
     identifier = roles.options.id
     return rows.noted(f"Column {identifier!r} identifies the subjects, and is no covariate.") if identifier else rows
 
@@ -87,8 +92,9 @@ def for_model(fitted: Schema, x: Frame, y: Frame | None, comm: Comm, drop_missin
     )
     names = [name for name in x.names if not (y and name.casefold() in ("event", *map(str.casefold, y.names)))]
     roles = assign_roles([*names, *(y.names if y else ())], "X", given, outcomes=y is not None, model=fitted)
-    roles = replace(roles, options=replace(roles.options, id=None))
-    return _read(x, y or Frame("y"), roles, comm, bool(fitted.image))
+    roles = replace(roles, options=replace(roles.options, id=None), subject=None, possible_entries=[])
+    rows = _read(x, y or Frame("y"), roles, comm, bool(fitted.image))
+    return rows.warned(*out_of_range(rows, fitted)[1])
 
 
 def cut(rows: Blocks, count: int) -> Blocks:
@@ -138,6 +144,7 @@ def _read(x: Frame, y: Frame, roles: Roles, comm: Comm, with_images: bool) -> Bl
     sample = Sample(
         plan.rows[""], 0, comm.size, sum(holders), left_out=dict(plan.left_out[""]), notes=tuple(plan.notes)
     )
+    sample = replace(sample, warnings=tuple(plan.warnings))
     rows = _GivenBlocks(comm, schema, sample, parts, Outcomes.unknown(count), vectors.get("stratum"))
     if not roles.outcomes:
         return rows

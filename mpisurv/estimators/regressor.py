@@ -1,5 +1,6 @@
 """What every regression shares: its coefficients, its predictions and their scores."""
 
+import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ from mpisurv.arrays import Floats, Ints
 from mpisurv.design.schema import INTERCEPT
 from mpisurv.errors import InputError
 from mpisurv.estimators import reading
-from mpisurv.estimators.base import Estimator, as_times, showable, warn_of_risk
+from mpisurv.estimators.base import Estimator, FitWarning, as_times, refuse_weights, showable, warn_of_risk
 from mpisurv.estimators.frames import Frame
 from mpisurv.estimators.wording import PREDICTING
 from mpisurv.metrics import scoring
@@ -55,8 +56,9 @@ class Regressor(Estimator):
         warn_of_risk(self._model.schema)
         return self._survival(*self._predictor(X), as_times(times))
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: None = None) -> float:
         """Harrell's concordance, within any strata. With `comm`, every rank calls it, and it covers all their rows."""
+        refuse_weights(sample_weight)
         return self._scores(X, y, (), np.inf).estimates["concordance"].value
 
     def evaluate(self, X: Any, y: Any, times: ArrayLike = (), horizon: float = np.inf) -> Report:
@@ -138,7 +140,10 @@ class Regressor(Estimator):
             return np.empty(0), None
         with worded_by(PREDICTING):
             rows = reading.for_model(model.schema, self._as_fitted(x), None, SERIAL)
-            return model.linear_predictor(rows), model.strata(rows)
+            found = model.linear_predictor(rows), model.strata(rows)
+        for warning in rows.sample.warnings:
+            warnings.warn(warning, FitWarning, stacklevel=3)
+        return found
 
     def _survival(self, predictor: Floats, strata: Ints | None, times: Floats) -> Floats:
         survival, curve = np.empty((len(predictor), len(times))), self._model.curve

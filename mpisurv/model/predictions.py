@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from mpisurv.arrays import Array
+from mpisurv.arrays import Array, Bools
 from mpisurv.data.blocks import Blocks
 from mpisurv.job import progress
 from mpisurv.model.model import Model
@@ -12,10 +12,10 @@ from mpisurv.model.model import Model
 BATCH_CELLS = 500_000
 
 
-def predictions(model: Model, blocks: Blocks, at: Mapping[str, float]) -> Iterator[dict[str, Array]]:
+def predictions(model: Model, blocks: Blocks, at: Mapping[str, float], far: Bools) -> Iterator[dict[str, Array]]:
     """On rank 0, batches of columns in row order; on the others, nothing. Collective.
 
-    `at` maps each time's label to its value.
+    `at` maps each time's label to its value, and `far` marks the rows that are out of the model's range.
     """
     comm, predictor, strata = blocks.comm, model.linear_predictor(blocks), model.strata(blocks)
     labels = {"row": np.concatenate([np.empty(0, np.int64), *(part.rows.numbers() for part in blocks.parts)])}
@@ -31,6 +31,7 @@ def predictions(model: Model, blocks: Blocks, at: Mapping[str, float]) -> Iterat
             "median_time": median,
             "median_extrapolated": (median > model.follow_up).astype(np.int8),
             **{f"survival_at_{label}": model.curve.survival(values, time, groups) for label, time in at.items()},
+            **({} if model.schema.ranges is None else {"out_of_range": far[batch].astype(np.int8)}),
         }
 
     done, step = 0, BATCH_CELLS // (5 + len(at))

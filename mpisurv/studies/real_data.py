@@ -30,7 +30,7 @@ NHANES_TEST_ROWS, NHANES_MONTHS = 1000, 96.0
 def pbc(plan: Plan) -> Findings:
     """The 276 complete rows. The paper scores against the synthetic response, which depends on the unit of time."""
     x, outcomes, schema = read_whole(
-        PBC, TableOptions(event="status", event_value="2", id="id", drop_missing=True), plan.comm
+        PBC, TableOptions(event="status", event_value=("2",), id="id", drop_missing=True), plan.comm
     )
     columns = [schema.columns.index(name) for name in PBC_TERMS]
     schema = schema.keeping(PBC_TERMS)

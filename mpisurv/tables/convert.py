@@ -1,7 +1,6 @@
 """Tables in files, to HDF5. Each rank parses its share once, and keeps it on disk while the rules are applied."""
 
 import hashlib
-import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -9,7 +8,6 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryFile, gettempdir
-from typing import IO
 from urllib.parse import quote
 
 import h5py
@@ -28,36 +26,18 @@ from mpisurv.images.joining import Pictures
 from mpisurv.job import progress
 from mpisurv.parallel.comm import Comm
 from mpisurv.tables import encoding
-from mpisurv.tables.reading import KEPT, Kept, Reader, survey_table
+from mpisurv.tables.doubts import doubts
+from mpisurv.tables.reading import Reader, survey_table
 from mpisurv.tables.roles import Roles, assign_roles
 from mpisurv.tables.rules import Plan, apply_rules
 from mpisurv.tables.sources.files import Files
-from mpisurv.tables.survey import Survey
+from mpisurv.tables.spool import Spool
+from mpisurv.tables.survey import KEPT, Survey
 
 LONGEST_NAME = 240  # of a site, in its file's name
 
 Piece = tuple[int, int, dict[str, Array]]  # a site's position, the first row there, and the datasets' rows
 Route = Callable[[Piece], Iterable[tuple[int, Piece]]]  # to ranks
-
-
-class Spool:
-    """Kept rows in a scratch file that has no name, and so is ours alone."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self._count = 0
-
-    def append(self, kept: Kept) -> None:
-        pickle.dump(kept, self._file, protocol=5)
-        self._count += 1
-
-    def clear(self) -> None:
-        self._file.seek(0)
-        self._count = 0
-
-    def __iter__(self) -> Iterator[Kept]:
-        self._file.seek(0)
-        return (pickle.load(self._file) for _ in range(self._count))
 
 
 @dataclass(frozen=True)
@@ -78,7 +58,8 @@ class ReadTable:
         held |= {"time": roles.outcomes, "event": roles.outcomes, "entry": roles.times[1:]}
         datasets = frozenset(name for name in held if held[name])
         term = Term(roles.site, (site,)) if roles.site else None
-        return Header(plan.rows[site], plan.schema, datasets, dict(plan.left_out[site]), tuple(plan.notes), term)
+        notes, warnings = tuple(plan.notes), tuple(plan.warnings)
+        return Header(plan.rows[site], plan.schema, datasets, dict(plan.left_out[site]), notes, term, warnings)
 
     def write(self, writers: Sequence[RowWriter], route: Route | None) -> None:
         """Each site has a writer. `route` says which rank writes which rows, unless each writes its own. Collective."""
@@ -179,6 +160,7 @@ def read_table(
             spool = Spool(file)
             reader, mine, survey = survey_table(reader, batches, spool, comm)
             plan = apply_rules(survey, reader)
+            plan.warnings += doubts(spool, roles, plan, comm) if outcomes else []
         if roles.options.covariates is None:
             plan.notes += [f"Column {at} has no name, and is not used." for at in files.unnamed]
         if pictures:

@@ -46,7 +46,9 @@ def vectors(kept: Kept, roles: Roles, plan: Plan) -> dict[str, Array]:
     """By their names in a data file."""
     found = dict(kept.vectors)
     if roles.outcomes:
-        found["event"] = kept.columns[roles.event].codes(plan.events) if roles.event else np.ones(len(kept.rows), int)
+        found["event"] = (
+            kept.columns[roles.event].codes(plan.events or {}) if roles.event else np.ones(len(kept.rows), int)
+        )
     if plan.schema.strata:
         found["stratum"] = kept.columns[STRATA].codes(plan.strata)
     return found

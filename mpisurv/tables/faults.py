@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from mpisurv.data.validation import TIME_FAULTS, time_fault
 from mpisurv.errors import InputError, listed
 from mpisurv.tables.reading import Reader
+from mpisurv.tables.roles import Roles
 from mpisurv.tables.survey import WHOLE_ROW, Survey
 from mpisurv.wording import offered, option, using
 
@@ -41,7 +42,7 @@ def cell_faults(survey: Survey, reader: Reader, numeric: Collection[str]) -> Ite
             yield from survey.fault(name, "word", "is not a date", NOT_A_DATE)
             problem = "has day and month in the other order than the rest of its dates"
             yield from survey.fault(name, "other order", problem, "Write all its dates one way.")
-        elif name in roles.times or name in numeric:
+        elif name in (*roles.times, roles.last_seen) or name in numeric:
             yield from survey.fault(
                 name, "word", "is not a number", _about_numbers(name in numeric and not roles.model)
             )
@@ -52,10 +53,12 @@ def cell_faults(survey: Survey, reader: Reader, numeric: Collection[str]) -> Ite
             for amiss in TIME_FAULTS:
                 yield from survey.fault(name, amiss, *time_fault(amiss, roles.start))
         yield from survey.fault(name, "garbled", "is not a date", NOT_A_DATE)
-        unsettled = survey.fault(name, "doubt", *doubt) if is_date or name in roles.times or name in numeric else []
+        unsettled = (
+            survey.fault(name, "doubt", *doubt)
+            if is_date or name in (*roles.times, roles.last_seen) or name in numeric
+            else []
+        )
         yield from unsettled or survey.fault(name, "unclear", *doubt)
-    if not roles.options.drop_missing:
-        yield from _missing_cells(survey, reader, numeric)
 
 
 def _about_numbers(may_be_labels: bool) -> str:
@@ -78,11 +81,14 @@ def _mark_doubt() -> tuple[str, str]:
     )
 
 
-def _missing_cells(survey: Survey, reader: Reader, numeric: Collection[str]) -> Iterator[InputError]:
-    """One fault for all the columns, since one remedy serves them."""
-    roles = reader.roles
+def missing_cells(
+    survey: Survey, roles: Roles, numeric: Collection[str], lopsided: Collection[str]
+) -> Iterator[InputError]:
+    """One fault for all the columns, since one remedy serves them. It would not serve the `lopsided` ones."""
     leave_out = f"leave such rows out{using('drop_missing')}"
-    if incomplete := [name for name in roles.required if (name, "missing") in survey.sightings]:
+    if incomplete := [
+        name for name in roles.required if (name, "missing") in survey.sightings and name not in lopsided
+    ]:
         name, *others = incomplete
         remedy = f"Fill those cells in, or {leave_out}."
         if name in roles.covariates and roles.options.covariates is None and offered("exclude"):

@@ -1,38 +1,30 @@
 """One pass over a table's batches, which finds the rows to keep and surveys them. It refuses no cell: the rules do."""
 
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from mpisurv.arrays import Array, Bools, Floats, Ints
-from mpisurv.data.validation import impossible_times
-from mpisurv.design.levels import MISSING_LEVEL, meaning
+from mpisurv.arrays import Array, Bools, Ints
+from mpisurv.design.levels import MISSING_LEVEL
 from mpisurv.design.options import DAYS_IN
+from mpisurv.errors import InputError
 from mpisurv.parallel.comm import Comm
-from mpisurv.tables.column import Column, Kind
+from mpisurv.tables import noting
+from mpisurv.tables.column import Cell, Column, Kind
 from mpisurv.tables.dates import is_garbled
 from mpisurv.tables.roles import Roles
 from mpisurv.tables.sources.batch import Batch
 from mpisurv.tables.spelling import ReadAs, Spelling, identifiers
-from mpisurv.tables.survey import MAX_LEVELS, STRATA, WHOLE_ROW, Survey
+from mpisurv.tables.survey import EMPTY, KEPT, LACKING, MAX_LEVELS, STRATA, UNWANTED, WHOLE_ROW, Survey
 from mpisurv.tables.totals import Foot
 
 if TYPE_CHECKING:
     from mpisurv.tables.where import Where
 
-KEPT, EMPTY, UNWANTED, LACKING = range(-1, 3)  # a row's fate: all but the first are positions in `Reader.reasons`
-WORDS = (Kind.WORD, Kind.ERROR, Kind.NAMED)
-AMISS = {
-    "word": (Kind.WORD, Kind.ERROR),
-    "named": (Kind.NAMED,),
-    "error": (Kind.ERROR,),
-    "doubt": (Kind.DOUBT,),
-    "other order": (Kind.OTHER_ORDER,),
-}
 TOTALLED_COVARIATES = 4
 PATIENT_CELLS = 20_000_000  # a table past a limit is still read this far, to list its other faults too
 
@@ -80,7 +72,12 @@ class Reader:
     @cached_property
     def names(self) -> list[str]:
         """The columns that a batch must have."""
-        others = [self.roles.options.id, *sorted(self.where.columns if self.where else ())]
+        others = [
+            self.roles.options.id,
+            self.roles.subject,
+            *self.roles.possible_entries,
+            *sorted(self.where.columns if self.where else ()),
+        ]
         return list(dict.fromkeys([*self.roles.read_as, *filter(None, others)]))
 
     @cached_property
@@ -90,14 +87,18 @@ class Reader:
         return ["empty", f"not meeting --where {self.roles.options.where}", *missing]
 
     @cached_property
+    def _reason_to_lack(self) -> dict[str, int]:
+        return {name: at for at, name in enumerate((*self.roles.required, WHOLE_ROW), LACKING)}
+
+    @cached_property
     def _coded(self) -> set[str | None]:
         """The columns that wait for the rules."""
         roles = self.roles
-        return {*roles.covariates, *roles.options.strata, STRATA, roles.event, roles.site}
+        return {*roles.covariates, *roles.options.strata, roles.event, roles.site}
 
     def plain(self, survey: Survey) -> dict[str, str]:
         """The columns that seem to hold plain numbers alone, by this survey of some rows, and their decimal mark."""
-        as_text = {self.roles.options.id, *(self.where.columns if self.where else ())}
+        as_text = {self.roles.options.id, self.roles.subject, *(self.where.columns if self.where else ())}
         quantities = (
             name for name, reading in self.roles.read_as.items() if reading == "quantity" and name not in as_text
         )
@@ -109,45 +110,55 @@ class Reader:
         return replace(self, spelling=self.spelling.refined(survey.clues))
 
     def read(self, batch: Batch, first_row: int = 0) -> tuple[Kept, Survey]:
-        roles, options = self.roles, self.roles.options
-        survey = Survey(batch.rows, Counter({batch.origin: batch.rows}), notes=dict.fromkeys(batch.notes))
-        survey.encodings = {(batch.origin.path, encoding) for encoding in batch.encodings}
-        survey.sightings = {(WHOLE_ROW, flaw): seen for flaw, seen in batch.flaws.items()}
-        survey.stopped = "quote" in batch.flaws
-        columns = {name: self._column(batch, name, reading, survey) for name, reading in roles.read_as.items()}
+        roles = self.roles
+        survey = Survey.of(batch)
+        columns = {name: self._column(batch, name, read_as, survey) for name, read_as in roles.read_as.items()}
+        if roles.event and roles.empty_is_a_code:
+            code = Cell("", Kind.WORD, MISSING_LEVEL)
+            cells = [code if cell.kind == Kind.MISSING else cell for cell in columns[roles.event].cells or ()]
+            columns[roles.event] = replace(columns[roles.event], cells=cells)
         vectors = self._times(columns)
-        if options.id:
-            vectors["id"] = identifiers(options.id, batch.cells[options.id])
+        if identifier := roles.options.id or roles.subject:
+            vectors["id"] = self._identifiers(batch, identifier)
+            survey.id_bytes = vectors["id"].itemsize
 
-        empty = np.zeros(batch.rows, bool) if batch.empty is None else batch.empty
-        fate = np.where(empty, EMPTY, np.where(self._meets(batch, ~empty, survey), KEPT, UNWANTED))
-        wanted = fate == KEPT
-        for name, column in columns.items():
-            self._note_kinds(name, column, wanted, survey)
-        for reason, name, lacking in self._lacking(columns, vectors):
-            survey.sight(name, "missing", lacking & wanted, columns.get(name))
-            if options.drop_missing:
-                fate[lacking & (fate == KEPT)] = reason
-        is_kept = fate == KEPT
-
-        if not empty.all():
+        fates = self._fates(batch, columns, vectors, survey)
+        is_kept = fates == KEPT
+        noting.note_fates(survey, fates, columns[roles.site] if roles.site else None)
+        if (fates != EMPTY).any():
             names = filter(None, [roles.event, *roles.covariates[:TOTALLED_COVARIATES]])
             totalled = [vectors["time"], *(columns[name].numbers() for name in names)] if roles.times else []
-            survey.feet[batch.origin] = Foot.of(batch.summary_label, ~empty, is_kept, totalled)
+            survey.feet[batch.origin] = Foot.of(batch.summary_label, fates != EMPTY, is_kept, totalled)
         if roles.times:
-            self._note_times(columns, vectors, is_kept, survey)
-            vectors["time"] = np.maximum(vectors["time"], options.min_time or 0)
+            noting.note_times(survey, roles, columns, vectors, is_kept)
+            vectors["time"] = np.maximum(vectors["time"], roles.options.min_time or 0)
         if self.pictured is not None:
-            survey.subjects = [
-                (subject.decode(), bool(kept)) for subject, kept in zip(vectors["id"], is_kept, strict=True)
-            ]
-        if options.strata:
-            columns[STRATA] = Column.crossed([columns[name] for name in options.strata])
-        stored = {name: columns[name] for name in columns if name in self._coded}
-        kept = Kept(first_row + np.arange(batch.rows), stored, vectors)
+            survey.subjects = list(zip(np.char.decode(vectors["id"]).tolist(), is_kept.tolist(), strict=True))
+
+        waiting = {name: column for name, column in columns.items() if name in self._coded}
+        waiting |= {name: self._possible_entry(batch, name) for name in roles.possible_entries if name not in columns}
+        if roles.options.strata:
+            waiting[STRATA] = Column.crossed([columns[name] for name in roles.options.strata])
+        kept = Kept(first_row + np.arange(batch.rows), waiting, vectors)
         kept = kept if is_kept.all() else kept[is_kept]
-        self._count(kept, columns, fate, survey)
+        noting.note_labels(survey, roles, kept.columns)
         return kept, survey
+
+    def _fates(self, batch: Batch, columns: dict[str, Column], vectors: dict[str, Array], survey: Survey) -> Ints:
+        """Unless rows that lack a cell are to be dropped, they stay, so that the rules see their other faults too."""
+        empty = np.zeros(batch.rows, bool) if batch.empty is None else batch.empty
+        fates = np.where(empty, EMPTY, np.where(self._meets(batch, ~empty, survey), KEPT, UNWANTED))
+        wanted = fates == KEPT
+        for name, column in columns.items():
+            noting.note_kinds(survey, name, column, wanted)
+        lacking = {name: rows & wanted for name, rows in self._lacking(columns, vectors)}
+        for name, rows in lacking.items():
+            survey.sight(name, "missing", rows, columns.get(name))
+            if self.roles.options.drop_missing:
+                fates[rows & (fates == KEPT)] = self._reason_to_lack[name]
+        if self.roles.event:
+            noting.note_outcomes(survey, columns[self.roles.event], wanted, lacking)
+        return fates
 
     def _column(self, batch: Batch, name: str, reading: ReadAs, survey: Survey) -> Column:
         column = self.spelling.column(name, batch.cells[name], reading, survey.clues, batch.has_locale)
@@ -156,10 +167,26 @@ class Reader:
             return replace(column, values=column.values / DAYS_IN[self.roles.options.time_unit or "days"])
         return column
 
-    def _times(self, columns: dict[str, Column]) -> dict[str, Floats]:
+    def _identifiers(self, batch: Batch, name: str) -> Array:
+        """A column that is merely named like an identifier may hold anything."""
+        with suppress(*([] if self.roles.options.id else [InputError])):
+            return identifiers(name, batch.cells[name])
+        return np.zeros(batch.rows, "S1")
+
+    def _possible_entry(self, batch: Batch, name: str) -> Column:
+        """It may hold anything, and has no say in the spelling."""
+        with suppress(InputError):
+            return Column(self._column(batch, name, "quantity", Survey()).numbers())
+        return Column(np.full(batch.rows, np.nan))
+
+    def _times(self, columns: dict[str, Column]) -> dict[str, Array]:
         """NaN where a cell is missing, or is no time."""
         roles = self.roles
         times = [np.array(columns[name].numbers(), float) for name in roles.times]
+        if roles.last_seen:
+            times[0] = np.where(
+                columns[roles.times[0]].holds(Kind.MISSING), columns[roles.last_seen].numbers(), times[0]
+            )
         if roles.start:
             seconds = 86400 * DAYS_IN[roles.options.time_unit or "days"]
             times = [(each - columns[roles.start].numbers()) / seconds for each in times]
@@ -184,57 +211,15 @@ class Reader:
 
         return self.where.met(batch.rows, read, self.spelling.worded) if self.where else rows
 
-    def _note_kinds(self, name: str, column: Column, wanted: Bools, survey: Survey) -> None:
-        for amiss, kinds in AMISS.items() if column.cells else ():
-            if not column.kinds.isdisjoint(kinds):
-                survey.sight(name, amiss, wanted & column.holds(*kinds), column)
-        if column.has_number(wanted):
-            survey.traits.add((name, "numbers"))
-        if column.is_category:
-            survey.traits.add((name, "category"))
-        if column.order:
-            survey.orders[name] = [column.order]
-        value = self.roles.options.event_value
-        if name == self.roles.event and value and meaning(value) in map(meaning, column.counts(Kind.NUMBER, *WORDS)):
-            survey.traits.add((name, "event value"))  # even if only in rows that are left out
-
-    def _note_times(self, columns: dict[str, Column], vectors: dict[str, Array], kept: Bools, survey: Survey) -> None:
-        roles, time = self.roles, vectors["time"]
-        least = roles.options.min_time or 0
-        for (at, amiss), rows in impossible_times(time, vectors.get("entry"), least, roles.log_time).items():
-            survey.sight(roles.times[at], amiss, rows & kept, None if roles.start else columns[roles.times[at]])
-        survey.sight(WHOLE_ROW, "raised", kept & (time < least))
-        if np.any((time != 0) & (time != 1)):
-            survey.traits.add((roles.times[0], "not a flag"))
-
-    def _lacking(self, columns: dict[str, Column], vectors: dict[str, Array]) -> Iterator[tuple[int, str, Bools]]:
-        """Each reason's position, its column, and the rows that lack a cell there."""
-        for reason, name in enumerate(self.roles.required, LACKING):
+    def _lacking(self, columns: dict[str, Column], vectors: dict[str, Array]) -> Iterator[tuple[str, Bools]]:
+        """The columns that lack cells, and in which rows. An image stands under WHOLE_ROW."""
+        roles = self.roles
+        for name in roles.required:
             if (missing := columns[name].missing()) is not None:
-                yield reason, name, missing
+                may_stand_in = roles.last_seen and name == roles.times[0]
+                yield name, missing & columns[roles.last_seen or ""].holds(Kind.MISSING) if may_stand_in else missing
         if self.pictured is not None:
-            unpictured = [subject.decode() not in self.pictured for subject in vectors["id"]]
-            yield len(self.reasons) - 1, WHOLE_ROW, np.array(unpictured, bool)
-
-    def _count(self, kept: Kept, columns: dict[str, Column], fate: Ints, survey: Survey) -> None:
-        for name, column in kept.columns.items():
-            if column.cells is not None:
-                is_labels = self.roles.read_as.get(name, "label") == "label" or (
-                    column.is_category and not self.roles.model
-                )
-                survey.labels[name] = column.counts(*WORDS, *([Kind.NUMBER, Kind.DOUBT] if is_labels else []))
-        for name in self.roles.covariates if self.roles.options.keep_missing else ():
-            if kept.columns[name].missing() is not None:
-                survey.traits.add((name, "gaps"))
-        for name in self.roles.options.missing_level:
-            if kept.columns[name].missing() is not None:
-                survey.labels.setdefault(name, Counter())[MISSING_LEVEL] += 1
-        for reason in np.flatnonzero(np.bincount(fate - KEPT)) + KEPT:
-            rows = fate == reason
-            sites = columns[self.roles.site][rows].counts(*Kind) if self.roles.site else {"": int(rows.sum())}
-            survey.fates.update({(site, int(reason)): count for site, count in sites.items()})
-        if "id" in kept.vectors:
-            survey.id_bytes = kept.vectors["id"].itemsize
+            yield WHOLE_ROW, np.array([subject.decode() not in self.pictured for subject in vectors["id"]], bool)
 
 
 def survey_table(

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
 from mpisurv.design.levels import MISSING_LEVEL
-from mpisurv.design.names import find_column, folded_name, list_items
+from mpisurv.design.names import SUBJECT, find_column, folded_name, list_items, words_of
 from mpisurv.design.options import RoleOptions, TableOptions
 from mpisurv.design.schema import Schema, require_few_columns
 from mpisurv.errors import InputError, refuse_all
 from mpisurv.tables.spelling import ReadAs
+from mpisurv.tables.suspects import may_be_entry
 from mpisurv.wording import offered, option, using
 
 
@@ -26,6 +27,9 @@ class Roles:
     log_time: bool = False  # whether a time must be above zero
     model: Schema | None = None  # whose terms the covariates are, in order
 
+    subject: str | None = None  # the identifier, or a column with no role that is named like one
+    possible_entries: list[str] = field(default_factory=list)  # columns that are named like a time of late entry
+
     @property
     def times(self) -> list[str]:
         """The column at which follow-up ends, and any at which it is entered: times, or dates."""
@@ -40,11 +44,22 @@ class Roles:
     def event(self) -> str | None:
         return self.options.event if self.outcomes else None
 
+    @property
+    def last_seen(self) -> str | None:
+        return self.options.last_seen if self.outcomes else None
+
+    @property
+    def empty_is_a_code(self) -> bool:
+        """In the event's column."""
+        return MISSING_LEVEL in list_items((*self.options.event_value, *self.options.censored_value), ())
+
     @cached_property
     def read_as(self) -> dict[str, ReadAs]:
         """Of every column in use but the identifier, in the order in which a row's missing cells are counted."""
         labels = [self.event, self.site, *self.options.strata]
-        found: dict[str | None, ReadAs] = dict.fromkeys([self.start, *self.times], "date" if self.start else "quantity")
+        found: dict[str | None, ReadAs] = dict.fromkeys(
+            [self.start, *self.times, self.last_seen], "date" if self.start else "quantity"
+        )
         found |= dict.fromkeys(labels, "label")
         for name in self.covariates:
             found.setdefault(name, "label" if name in self.categorical else "quantity")
@@ -61,7 +76,7 @@ class Roles:
             *self.times,
             self.site,
         }
-        return [name for name in self.read_as if name not in optional]
+        return [name for name in self.read_as if name not in optional and name != self.last_seen]
 
 
 def assign_roles(
@@ -91,9 +106,11 @@ def assign_roles(
     if outcomes:
         by_dates = f", or give {option('start_date')} and {option('end_date')}"
         uncensored = f" or, if nobody is censored, give {option('all_events')}"
-        found |= {role: find(getattr(options, role), role) for role in ("start_date", "end_date", "entry")}
+        found |= {role: find(getattr(options, role), role) for role in ("start_date", "end_date", "entry", "last_seen")}
         found["time"] = None if options.end_date else find(options.time_column, "time", by_dates)
         found["event"] = None if options.all_events else find(options.event_column, "event", uncensored)
+        if found["time"] == "_t" and "_t0" in names and "_t0" not in options.exclude:  # as Stata's stset makes them
+            found["entry"] = found["entry"] or "_t0"
     lists = {role: find_list(getattr(options, role)) for role in ("exclude", "categorical", "missing_level", "strata")}
     chosen = None if options.covariates is None else find_list(options.covariates)
     baselines = [f"{find(name)}={level}" for name, level in _baselines(options, names).items()]
@@ -110,7 +127,18 @@ def assign_roles(
     _require_one_role_each(roles)
     require_few_columns(len(roles.covariates))
     missing_level = tuple(name for name in options.missing_level if name in roles.covariates)
-    return replace(roles, options=replace(roles.options, missing_level=missing_level))
+    roles = replace(roles, options=replace(roles.options, missing_level=missing_level))
+    return _with_suspects(roles, names) if outcomes else roles
+
+
+def _with_suspects(roles: Roles, names: Collection[str]) -> Roles:
+    options = roles.options
+    unused = [name for name in names if name not in roles.read_as and name not in options.exclude]
+    subject = options.id or next((name for name in unused if SUBJECT.fullmatch(" ".join(words_of(name)))), None)
+    subject = None if subject in options.exclude else subject
+    unchosen = unused + (roles.covariates if options.covariates is None else [])
+    entries = [] if options.entry or roles.start else [name for name in unchosen if may_be_entry(name, roles.times[0])]
+    return replace(roles, subject=subject, possible_entries=[name for name in entries if name != subject])
 
 
 def _baselines(options: TableOptions, names: Collection[str]) -> dict[str, str]:
@@ -142,14 +170,19 @@ def _with_default_covariates(roles: Roles) -> Roles:
 def _require_one_role_each(roles: Roles) -> None:
     options = roles.options
     end = roles.times[0] if roles.times else None
-    for role, name in (("event", options.event), ("entry", options.entry), ("start date", roles.start)):
+    for role, name in (
+        ("event", options.event),
+        ("entry", options.entry),
+        ("start date", roles.start),
+        ("last seen", roles.last_seen),
+    ):
         if end and end == name:
             raise InputError(
                 f"Column {end!r} cannot be both the {'end date' if roles.start else 'time'} and the {role}."
             )
     predictors = {*roles.covariates, *options.strata}
     dates = [roles.start, *roles.times] if roles.start else []
-    if leaked := {end, roles.event, *dates} & predictors:
+    if leaked := {end, roles.event, roles.last_seen, *dates} & predictors:
         raise InputError(
             f"Column {leaked.pop()!r} is part of the outcome, so it cannot be a covariate or a stratum too."
         )
@@ -162,9 +195,11 @@ def _as_for(model: Schema, given: TableOptions, names: Collection[str]) -> Table
         raise InputError(f"The model counts time in {fitted.known_unit}, so leave out {option('time_unit')}.")
     spare = {folded_name(name) for name in names} - {folded_name(name) for name in model.names}
     if given.time or given.end_date:
-        fitted = replace(fitted, time=None, start_date=None, end_date=None, time_unit=fitted.known_unit)
+        fitted = replace(fitted, time=None, start_date=None, end_date=None, last_seen=None, time_unit=fitted.known_unit)
     if given.all_events or given.event not in (None, fitted.event):
-        fitted = replace(fitted, event=None, event_value=None)
+        fitted = replace(fitted, event=None, event_value=(), censored_value=())
+    if given.event_value or given.censored_value:
+        fitted = replace(fitted, event_value=(), censored_value=())
     if given.event or given.event_value or "event" in spare:
         fitted = replace(fitted, all_events=False)
     roles = {role.name: getattr(given, role.name) or getattr(fitted, role.name) for role in fields(RoleOptions)}

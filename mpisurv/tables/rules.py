@@ -8,19 +8,19 @@ from dataclasses import dataclass, field, replace
 
 from mpisurv.data.validation import raised_note
 from mpisurv.design.agreement import level_positions
-from mpisurv.design.levels import MISSING_LEVEL, in_order, meaning, merged, merged_strata, with_baseline
+from mpisurv.design.levels import MISSING_LEVEL, in_order, merged, merged_strata, with_baseline
 from mpisurv.design.schema import Schema, Term, require_few_strata
 from mpisurv.errors import InputError, TooEarly, counted, listed, refuse_all
 from mpisurv.tables import dates
 from mpisurv.tables.column import JOINER
-from mpisurv.tables.faults import cell_faults, line_faults
-from mpisurv.tables.reading import KEPT, Reader
+from mpisurv.tables.events import event_coding, lopsided_losses
+from mpisurv.tables.faults import cell_faults, line_faults, missing_cells
+from mpisurv.tables.reading import Reader
 from mpisurv.tables.roles import Roles
-from mpisurv.tables.survey import MAX_LEVELS, STRATA, WHOLE_ROW, Survey
+from mpisurv.tables.survey import KEPT, MAX_LEVELS, STRATA, WHOLE_ROW, Survey
 from mpisurv.wording import offered, option, using
 
 MAX_UNASKED_LEVELS = 100
-EVENT_CODINGS = (("0", "1"), ("no", "yes"), ("n", "y"), ("f", "t"))  # (censored, event)
 NUMBERLIKE = re.compile(
     "[-+<>=~$€£\N{MINUS SIGN} ]*[0-9][0-9.,' ]*[%$€£]?|[0-9]+[.,][0-9]+ ?[A-Za-zµ/]+"
 )  # 12%, 3.5 kg
@@ -34,10 +34,11 @@ class Plan:
     schema: Schema
     levels: dict[str, dict[str, int]] = field(default_factory=dict)  # by categorical covariate
     strata: dict[str, int] = field(default_factory=dict)
-    events: dict[str, int] = field(default_factory=dict)
+    events: dict[str, int] | None = None
     rows: dict[str, int] = field(default_factory=dict)  # by site, in order; without sites, under ""
     left_out: dict[str, dict[str, int]] = field(default_factory=dict)  # by site, and then by reason
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 def apply_rules(survey: Survey, reader: Reader) -> Plan:
@@ -65,6 +66,9 @@ def apply_rules(survey: Survey, reader: Reader) -> Plan:
     for rule in (_count_rows, _code_strata, _settle_time, _code_events):
         with _noting(faults):
             rule(survey, reader, plan)
+    lopsided = dict(lopsided_losses(survey, roles, plan.events)) if not survey.stopped else {}
+    faults += lopsided.values()
+    faults += [] if options.drop_missing else missing_cells(survey, roles, numeric, lopsided)
     if survey.stopped or not plan.rows:  # what more rows might cure is then beside the point
         faults = [fault for fault in faults if not isinstance(fault, TooEarly)] or faults
     if survey.stopped:
@@ -211,6 +215,10 @@ def _settle_time(survey: Survey, reader: Reader, plan: Plan) -> None:
     unit = options.time_unit or "days"
     if roles.start:
         plan.notes.append(f"Time is in {unit} from {roles.start} to {options.end_date}.")
+    if roles.last_seen:
+        plan.notes.append(f"Where {roles.times[0]} is empty, the follow-up ends at {roles.last_seen}.")
+    if options.entry == "_t0" and roles.outcomes:
+        plan.notes.append("Rows enter at _t0, as in Stata.")
     if durations:
         plan.notes.append(f"The durations in {listed(durations)} are in {unit}.")
         plan.schema = replace(plan.schema, options=replace(options, time_unit=unit))
@@ -219,27 +227,12 @@ def _settle_time(survey: Survey, reader: Reader, plan: Plan) -> None:
 
 
 def _code_events(survey: Survey, reader: Reader, plan: Plan) -> None:
-    """Which value is the event is never guessed."""
-    name, chosen = reader.roles.event, reader.roles.options.event_value
-    if not name or not survey.labels.get(name):
-        return
-    labels = in_order(survey.labels[name])
-    codes = {meaning(label): label for label in labels}
-    if len(codes) > 2 and not chosen and (reader.roles.times[0], "not a flag") not in survey.traits:
-        raise InputError(
-            f"Column {reader.roles.times[0]!r} holds only 0 and 1, and {name!r} does not. Are they swapped?"
-        )
-    if len(labels) > MAX_LEVELS:
-        raise InputError(f"Column {name!r} has more than {MAX_LEVELS:,} values. Is it the right {option('event')}?")
-    if chosen and (name, "event value") not in survey.traits:
-        raise TooEarly(f"{option('event_value')} {chosen!r} matches no row. Column {name!r} holds {listed(labels)}.")
-    usual = (event for censored, event in EVENT_CODINGS if codes.keys() <= {meaning(censored), meaning(event)})
-    if (event := chosen or next(usual, None)) is None:
-        raise InputError(
-            f"Column {name!r} holds {listed(labels)}. Say which means the event with {option('event_value')}; "
-            "the others will count as censored."
-        )
-    plan.events = {label: 1 for label in labels if meaning(label) == meaning(event)}
-    censored = tuple(label for label in codes.values() if chosen and label not in plan.events)
-    plan.schema = replace(plan.schema, censored=censored)
-    plan.notes += plan.schema.event_notes
+    name = reader.roles.event
+    if reader.roles.outcomes and not name:
+        plan.notes.append("Every row is an event.")
+    if name and survey.labels.get(name):
+        coding = event_coding(name, survey, replace(reader.roles, options=plan.schema.options))
+        plan.events = dict.fromkeys(coding.events, 1)
+        plan.schema = replace(plan.schema, options=coding.options, censored=tuple(coding.others))
+        plan.notes.append(plan.schema.event_note(coding.options.event_value or coding.events[:1] or ["1"]))
+        plan.warnings += coding.warnings

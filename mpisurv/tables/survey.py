@@ -10,13 +10,15 @@ import numpy as np
 from mpisurv.arrays import Bools
 from mpisurv.errors import InputError, bad_rows
 from mpisurv.tables.column import Column
-from mpisurv.tables.sources.batch import Origin, Sighting
+from mpisurv.tables.sources.batch import Batch, Origin, Sighting
 from mpisurv.tables.spelling import Clues
 from mpisurv.tables.totals import Foot
 
 MAX_LEVELS = 1000  # of one column; and the sites
+KEPT, EMPTY, UNWANTED, LACKING = range(-1, 3)  # a row's fate: all but the first are positions in `Reader.reasons`
 # In the place of a column's name, which is never empty or unprintable.
 STRATA = "\x1f"  # the columns of strata, crossed
+ANY_COLUMN = "\x1e"
 WHOLE_ROW = ""
 
 
@@ -31,11 +33,26 @@ class Survey:
     traits: set[tuple[str, str]] = field(default_factory=set)  # such as (column, "numbers") or (column, "category")
     feet: dict[Origin, Foot] = field(default_factory=dict)
     encodings: set[tuple[Path, str]] = field(default_factory=set)  # that runs of each file were found to have
+    event_labels: set[str] = field(default_factory=set)  # in any row, kept or not
+    # Rows that meet --where, by event label: those that lack each column or ANY_COLUMN, and under WHOLE_ROW all.
+    outcomes: Counter[tuple[str, str]] = field(default_factory=Counter)
     clues: Clues = field(default_factory=Counter)
     notes: dict[str, None] = field(default_factory=dict)  # each once, in order
     subjects: list[tuple[str, bool]] = field(default_factory=list)  # with images: each row's, and whether it is kept
     id_bytes: int = 1  # of the longest identifier
     stopped: bool = False  # whether the reading ended early
+
+    @classmethod
+    def of(cls, batch: Batch) -> Self:
+        """What its source has already found."""
+        return cls(
+            batch.rows,
+            Counter({batch.origin: batch.rows}),
+            sightings={(WHOLE_ROW, flaw): seen for flaw, seen in batch.flaws.items()},
+            encodings={(batch.origin.path, encoding) for encoding in batch.encodings},
+            notes=dict.fromkeys(batch.notes),
+            stopped="quote" in batch.flaws,
+        )
 
     def __iadd__(self, later: "Survey") -> Self:
         if self.stopped:  # the rows after a gap cannot be numbered
@@ -56,6 +73,9 @@ class Survey:
         self.fates.update(later.fates)
         self.clues.update(later.clues)
         self.traits |= later.traits
+        if len(self.event_labels) <= MAX_LEVELS:
+            self.event_labels |= later.event_labels
+            self.outcomes.update(later.outcomes)
         self.encodings |= later.encodings
         self.subjects += later.subjects
         self.notes |= later.notes

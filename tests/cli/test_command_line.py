@@ -138,7 +138,8 @@ def test_an_interrupted_conversion_leaves_nothing(tmp_path, stop):
         while process.poll() is None and not any(tmp_path.glob(".*/")):
             time.sleep(0.01)
         process.send_signal(stop)
-        assert (process.stderr.read(), process.wait()) == ("Interrupted.\n", 130)
+        assert process.stderr.read() == "Interrupted.\n"
+        assert process.wait() in (130, -signal.SIGINT)  # as Python ends if it was importing; a shell shows both as 130
     assert [path.name for path in tmp_path.iterdir()] == ["t.csv"]
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from samples import B_ENTRY, B_G, B_Z, PBC, PBC_OUTCOME, ROOT, B, numbers, read_table, simulated
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
@@ -140,6 +141,18 @@ def test_risk_and_score_run_one_way_whichever_way_predict_does(model, sign):
     assert model.fit(x, y).score(x, y) > 0.75
     assert np.sign(np.diff(model.predict([0, 1]))) == sign
     assert np.diff(model.predict_risk([0, 1])) < 0 < np.diff(model.predict_median([0, 1]))
+
+
+@pytest.mark.parametrize("model", [CoxRegression(), KaplanMeier()])
+def test_a_pipeline_scores_with_metadata_routing_on(model):
+    x, time, event = simulated(80, [1.0, 0.5])
+    y = np.rec.fromarrays([event, time])
+    pipeline = make_pipeline(StandardScaler(), model).fit(x, y)
+    expected = pipeline.score(x, y)
+    with config_context(enable_metadata_routing=True):
+        assert pipeline.score(x, y) == expected
+    with pytest.raises(InputError, match="cannot be weighted"):
+        pipeline.score(x, y, sample_weight=np.ones(80))
 
 
 def test_kaplan_meier_by_hand():

@@ -121,7 +121,7 @@ def test_other_results_have_a_page(serial, pbc, tmp_path, monkeypatch, command, 
 def test_a_fit_that_did_not_converge_says_so_first(on, tmp_path):
     table = write_table(tmp_path / "t.csv", time=[1, 2, 3, 4], event=[1] * 4, x=[1, 1, 0, 0])
     page = page_of(on[2], "cox", table, "-o", tmp_path / "out", status=3)
-    assert page.texts("p")[1].startswith("NOT CONVERGED")
+    assert page.texts("p")[2].startswith("NOT CONVERGED")  # after the counts and the event
     assert "'x' is unbounded" in page.all("li", "table")[0].text
 
 

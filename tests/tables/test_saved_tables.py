@@ -118,7 +118,7 @@ def test_doubtful_files_are_explained(read, saved, message):
 
 def test_a_spreadsheets_error_is_no_censored_row(read):
     with pytest.raises(InputError, match="'event' holds a spreadsheet's error"):
-        read("time,event\n1,dead\n2,alive\n3,#DIV/0!\n", event_value="dead")
+        read("time,event\n1,dead\n2,alive\n3,#DIV/0!\n", event_value=("dead",))
 
 
 def test_where_does_not_choose_between_names_that_differ_in_letter_case(read):
@@ -286,7 +286,7 @@ def test_a_model_remembers_its_dates_and_levels(on, serial, tmp_path):
 
 
 def test_choosing_among_several_event_codes_warns_of_absolute_risk(read):
-    several, two = (read(f"time,event\n1,0\n2,{code}\n3,2\n", event_value="2")["header"].notes[0] for code in (1, 0))
+    several, two = (read(f"time,event\n1,0\n2,{code}\n3,2\n", event_value=("2",))["header"].notes[0] for code in (1, 0))
     assert "'0', '1' count as censored" in several
     assert "overstates the absolute risk" in several
     assert "absolute risk" not in two

@@ -1,0 +1,79 @@
+"""Rows that share an identifier. Every fit takes each row for a subject of its own, or for one stretch of one."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mpisurv.arrays import Array, Ints
+from mpisurv.data.blocks import Blocks
+from mpisurv.data.fingerprint import mixed
+from mpisurv.design.outcomes import Outcomes
+from mpisurv.parallel.comm import Comm
+from mpisurv.wording import offered, option, using
+
+CHECKED_ROWS = 250_000  # of more, all the rows of a sample of the identifiers, so that rank 0 holds no more than this
+
+
+class Identified(NamedTuple):
+    """Some rows."""
+
+    ids: Array  # numbers, or UTF-8
+    outcomes: Outcomes
+    sites: Ints | int = 0  # each may use the same identifiers
+
+
+def subject_warnings(column: str, pieces: Iterable[Identified], rows: int, comm: Comm) -> list[str]:
+    """From this rank's pieces of all the `rows`. Collective."""
+    stride = -(-rows // CHECKED_ROWS)
+    sampled = [piece for mine in comm.to_root([_sampled(piece, stride) for piece in pieces]) for piece in mine]
+    return comm.broadcast(list(_warnings(column, *map(np.concatenate, zip(*sampled, strict=True)))) if sampled else [])
+
+
+def with_subjects_checked(blocks: Blocks, column: str) -> Blocks:
+    """Collective."""
+    pieces = (
+        Identified(ids if ids.dtype != object else np.char.encode(ids.astype(str)), blocks.outcomes[span], site)
+        for part, span in blocks.spans()
+        for site in [part.block if blocks.sample.sites else 0]
+        if (ids := part.rows.ids()) is not None
+    )
+    return blocks.warned(*subject_warnings(column, pieces, blocks.sample.rows, blocks.comm))
+
+
+def _sampled(piece: Identified, stride: int) -> tuple[Array, ...]:
+    ids, outcomes = piece.ids, piece.outcomes
+    if ids.dtype.kind == "S":
+        words = ids.astype(f"S{8 * -(-ids.itemsize // 8)}")[:, None].view(np.uint64)  # padding adds nothing to the hash
+        keys = mixed(words) @ np.arange(1, 2 * words.shape[1], 2, dtype=np.uint64)
+        is_known = ids != b""
+    else:
+        keys = mixed(ids.astype(f"{ids.dtype.kind.replace('b', 'u')}8").view(np.uint64))
+        is_known = np.isfinite(ids)
+    keys = mixed(keys + np.asarray(piece.sites, np.uint64))
+    rows = np.flatnonzero(is_known & (keys % np.uint64(stride) == 0))
+    entry = np.zeros(len(rows)) if outcomes.entry is None else outcomes.entry[rows]
+    return keys[rows], ids[rows].astype("S"), entry, outcomes.time[rows], outcomes.event[rows].astype(bool)
+
+
+def _warnings(column: str, keys: Array, ids: Array, entry: Array, time: Array, event: Array) -> Iterator[str]:
+    if np.diff(np.sort(keys)).all():
+        return
+    order = np.lexsort((entry, keys))
+    earlier, later = order[:-1], order[1:]
+    overlapping = later[(keys[earlier] == keys[later]) & (entry[later] < time[earlier])]
+    failed = np.flatnonzero(event)
+    _, first, counts = np.unique(keys[failed], return_index=True, return_counts=True)
+    if len(overlapping):
+        no_identifier = f"{option('exclude')} it" if offered("exclude") else "leave it out"
+        yield (
+            f"Rows with the same {column!r}, such as {ids[overlapping.min()].decode()!r}, overlap in time. Each counts "
+            "as a subject of its own, so the intervals and p-values are too small. If they are stretches of follow-up, "
+            f"give their starts as {option('entry')}. If they are repeats, keep one for each subject{using('where')}. "
+            f"If the column is no identifier, {no_identifier}."
+        )
+    elif (counts > 1).any():
+        yield (
+            f"Some values of {column!r}, such as {ids[failed[first[counts > 1]].min()].decode()!r}, have several "
+            "events. The standard errors take these as independent, so they may be too small."
+        )

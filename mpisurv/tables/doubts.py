@@ -1,0 +1,63 @@
+"""A second look at a file's kept rows, for signs that the question is not the one meant."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from mpisurv.arrays import Array
+from mpisurv.data.subjects import Identified, subject_warnings
+from mpisurv.design.outcomes import Outcomes
+from mpisurv.errors import refuse_all
+from mpisurv.parallel.comm import Comm
+from mpisurv.tables import encoding, suspects
+from mpisurv.tables.roles import Roles
+from mpisurv.tables.rules import Plan
+from mpisurv.tables.spool import Spool
+
+WINDOWS, WINDOW_ROWS = 16, 256  # runs of rows, evenly spaced, so that few batches need be fetched
+GLIMPSED_CELLS = 2_000_000
+
+
+def doubts(spool: Spool, roles: Roles, plan: Plan, comm: Comm) -> list[str]:
+    """Warnings, or a refusal of default covariates that cannot be ones. The same on any ranks. Collective."""
+    unchosen = roles.covariates if roles.options.covariates is None else []
+    warnings: list[str] = []
+    if unchosen or roles.possible_entries:
+        pieces = [piece for mine in comm.to_root(list(_windows(spool, roles, plan, unchosen, comm))) for piece in mine]
+        if comm.is_root:
+            found = {key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}
+            numbers = {name: found[name] for name in (*unchosen, *roles.possible_entries) if name not in plan.levels}
+            levels = {name: found[name] for name in unchosen if name in plan.levels}
+            glimpse = suspects.Glimpse(found[0], found[1] == 1, numbers, levels)
+            refuse_all(roles.source, list(suspects.false_covariates(glimpse, unchosen)))
+            warnings += suspects.frequency_warnings(glimpse, unchosen)
+            warnings += suspects.entry_warnings(glimpse, roles.possible_entries)
+    if roles.subject:
+        warnings += subject_warnings(roles.subject, _identified(spool, roles, plan), sum(plan.rows.values()), comm)
+    return comm.broadcast(warnings)
+
+
+def _windows(spool: Spool, roles: Roles, plan: Plan, names: list[str], comm: Comm) -> Iterator[dict[str | int, Array]]:
+    """The columns by name, and under 0 and 1 the time and the event. Collective, before the first."""
+    window = min(WINDOW_ROWS, 2 + GLIMPSED_CELLS // WINDOWS // (1 + len(names)))
+    period = max(window, sum(plan.rows.values()) // WINDOWS)
+    first = int(comm.before(sum(spool.sizes), "sum"))
+    for batch, size in enumerate(spool.sizes):
+        chosen = np.arange(first, first + size) % period < window
+        first += size
+        if chosen.any():
+            kept = spool[batch][chosen]
+            vectors = encoding.vectors(kept, roles, plan)
+            piece: dict[str | int, Array] = {0: vectors["time"], 1: vectors["event"]}
+            for name in (*names, *roles.possible_entries):
+                column = kept.columns[name]
+                piece[name] = column.codes(plan.levels[name], -1) if name in plan.levels else column.numbers()
+            yield piece
+
+
+def _identified(spool: Spool, roles: Roles, plan: Plan) -> Iterator[Identified]:
+    sites = {site: at for at, site in enumerate(plan.rows)}
+    for kept in spool:
+        vectors = encoding.vectors(kept, roles, plan)
+        outcomes = Outcomes(vectors["time"], vectors["event"], vectors.get("entry"))
+        yield Identified(vectors["id"], outcomes, kept.columns[roles.site].codes(sites) if roles.site else 0)

@@ -1,0 +1,154 @@
+"""The rules for which rows are events, and for missing cells that would take one outcome away."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+
+from mpisurv.design.levels import MISSING_LEVEL, in_order, meaning
+from mpisurv.design.names import list_items, words_of
+from mpisurv.design.options import TableOptions
+from mpisurv.errors import InputError, TooEarly, listed
+from mpisurv.tables.roles import Roles
+from mpisurv.tables.survey import ANY_COLUMN, MAX_LEVELS, WHOLE_ROW, Survey
+from mpisurv.wording import offered, option, using
+
+CODINGS = (("0", "1"), ("no", "yes"), ("n", "y"), ("f", "t"))  # (censored, event)
+SAYS_CENSORED = re.compile(r"(is)?(cnsr|cens|censor|censored|censoring|alive|living|survived?|survivor)\d*")
+NEARLY_ALL = 0.8
+
+
+@dataclass(frozen=True)
+class Coding:
+    options: TableOptions  # with their lists split into values
+    events: list[str]  # labels
+    others: list[str]
+    warnings: list[str]
+
+
+def event_coding(name: str, survey: Survey, roles: Roles) -> Coding:
+    labels = in_order(survey.labels[name])
+    options = roles.options
+    chosen, censored = (
+        tuple(list_items(texts, survey.event_labels)) for texts in (options.event_value, options.censored_value)
+    )
+    codes = set(map(meaning, labels))
+    if len(codes) > 2 and not chosen and (roles.times[0], "not a flag") not in survey.traits:
+        raise InputError(f"Column {roles.times[0]!r} holds only 0 and 1, and {name!r} does not. Are they swapped?")
+    if len(labels) > MAX_LEVELS:
+        raise InputError(f"Column {name!r} has more than {MAX_LEVELS:,} values. Is it the right {option('event')}?")
+    if both := [value for value in chosen if meaning(value) in map(meaning, censored)]:
+        raise InputError(f"{listed(both)} cannot be both an {option('event_value')} and a {option('censored_value')}.")
+    warnings = [
+        *_unmatched("event_value", chosen, name, survey, roles),
+        *_unmatched("censored_value", censored, name, survey, roles),
+    ]
+    if censored and not chosen:
+        chosen = tuple(
+            {meaning(label): label for label in labels if meaning(label) not in map(meaning, censored)}.values()
+        )
+        if len(chosen) != 1:
+            raise InputError(
+                f"Besides the censored rows, column {name!r} holds {listed(chosen) or 'nothing'}. "
+                f"Say which mean the event with {option('event_value')}."
+            )
+    means_event = set(map(meaning, chosen or [_usual_event(name, labels, roles)]))
+    events = in_order(label for label in {*labels, *survey.event_labels} if meaning(label) in means_event)
+    others = list({meaning(label): label for label in labels if label not in events}.values())
+    return Coding(replace(options, event_value=chosen, censored_value=censored), events, others, warnings)
+
+
+def _usual_event(name: str, labels: list[str], roles: Roles) -> str:
+    codes = set(map(meaning, labels))
+    usual = next((event for censored, event in CODINGS if codes <= {meaning(censored), meaning(event)}), None)
+    if usual is None:
+        raise InputError(
+            f"Column {name!r} holds {listed(labels)}. Say which means the event with {option('event_value')}; "
+            "the others will count as censored."
+        )
+    is_fitted = roles.model and roles.model.options.event_column.casefold() == name.casefold()
+    if any(map(SAYS_CENSORED.fullmatch, words_of(name))) and not is_fitted:
+        raise InputError(
+            f"By its name, column {name!r} may mark the censored rows, and not the events. "
+            f"Say which of {listed(labels)} means the event with {option('event_value')}."
+        )
+    return usual
+
+
+def _unmatched(role: str, values: tuple[str, ...], name: str, survey: Survey, roles: Roles) -> list[str]:
+    """A value may be only in rows that are left out. And one site, or a model's new rows, may lack some of several."""
+    present = set(map(meaning, survey.event_labels))
+    unmatched = [value for value in values if meaning(value) not in present]
+    held = listed(in_order(survey.labels[name]))
+    message = f"{option(role)} {listed(unmatched)} matches no row. Column {name!r} holds {held}."
+    if unmatched and len(unmatched) == len(values) and role == "event_value":
+        raise TooEarly(message)
+    return [message] if unmatched and not roles.model else []
+
+
+def lopsided_losses(survey: Survey, roles: Roles, events: Collection[str] | None) -> Iterator[tuple[str, InputError]]:
+    """The columns whose missing cells go with the outcome, so that leaving their rows out would change the question."""
+    if roles.event and (fault := _empty_for_the_living(roles.event, survey, roles)):
+        yield roles.event, fault
+    if events is None:
+        return
+    lacking: dict[str, Counter[bool]] = {}  # by column, and by whether the row is an event
+    for (name, label), rows in survey.outcomes.items():
+        if label != MISSING_LEVEL or roles.empty_is_a_code:
+            lacking.setdefault(name, Counter())[label in events] += rows
+    everyone, together = lacking.pop(WHOLE_ROW, Counter()), lacking.pop(ANY_COLUMN, Counter())
+    losses = {name: lost for name, lost in lacking.items() if _lopsided(lost, everyone) is not None}
+    if not losses and (side := _lopsided(together, everyone)) is not None:
+        losses = {max(lacking, key=lambda name: lacking[name][side]): together}
+    for name, lost in losses.items():
+        is_event = bool(_lopsided(lost, everyone))
+        kinds = {True: "events", False: "censored rows"}
+        shares = [f"{lost[side]:,} of the {everyone[side]:,} {kinds[side]}" for side in (is_event, not is_event)]
+        subject = f"Column {name!r}, with others," if lost is together else f"Column {name!r}"
+        problem = f"is missing for {shares[0]}, and for {shares[1]}. Without those rows the result would be wrong."
+        yield name, InputError(f"{subject} {problem} {_remedy(name, roles)}")
+
+
+def _lopsided(lost: Counter[bool], everyone: Counter[bool]) -> bool | None:
+    """True if nearly all the events are lost, False if the censored rows are. Not if the rest go too, or by chance."""
+    for side in (True, False) if everyone[True] and everyone[False] else ():
+        share, other_share = (lost[each] / everyone[each] for each in (side, not side))
+        if (
+            share >= NEARLY_ALL
+            and 1 - share < (1 - other_share) / 4
+            and lost[side] > 2
+            and other_share ** lost[side] < 1e-3
+        ):
+            return side
+    return None
+
+
+def _remedy(name: str, roles: Roles) -> str:
+    if name == roles.times[0]:
+        return f"Name the column that has their follow-up with {option('last_seen')}."
+    if name in roles.covariates:
+        how = using("exclude") if roles.options.covariates is None else ""
+        return f"Whether it is known depends on the outcome, so leave the column out{how}."
+    return "Fill those cells in."
+
+
+def _empty_for_the_living(name: str, survey: Survey, roles: Roles) -> InputError | None:
+    """As a cause of death is. A few empty cells are unknown outcomes, if some code is left to mean censored."""
+    labels = survey.labels.get(name, ())
+    empty = survey.outcomes[name, MISSING_LEVEL] - survey.outcomes[roles.times[0], MISSING_LEVEL]
+    rows = sum(count for (what, _), count in survey.outcomes.items() if what == WHOLE_ROW)
+    censored = {*(meaning(code) for code, _ in CODINGS), *map(meaning, roles.options.censored_value)}
+    has_censored = any(
+        meaning(label) in censored or any(map(SAYS_CENSORED.fullmatch, words_of(label))) for label in labels
+    )
+    is_all_events = set(map(meaning, labels)) <= set(
+        map(meaning, list_items(roles.options.event_value or ["1", "yes", "y"], labels))
+    )
+    if roles.empty_is_a_code or has_censored or empty < 2 or not (is_all_events or empty > rows / 10):
+        return None
+    unknown = f"""with {option("where")} '"{name}" IS NOT NULL'""" if offered("where") else "yourself"
+    return InputError(
+        f"Column {name!r} is empty in {empty:,} of {rows:,} rows, and has no code that plainly means censored. "
+        f"If those are the censored rows, give {option('censored_value')} '{MISSING_LEVEL}'. "
+        f"Only if their outcome is unknown, leave them out {unknown}."
+    )

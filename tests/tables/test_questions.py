@@ -1,0 +1,277 @@
+"""Data that show the question not to be the one meant are refused, or warned of, with a remedy that works."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from samples import FLCHAIN, FLCHAIN_OUTCOME, INPUTS, PBC, PBC_OUTCOME, ROOT, read_table, write_hdf5
+
+from mpisurv import CoxRegression, FitWarning, InputError, KaplanMeier, load
+
+COHORT = pd.read_csv(INPUTS / "aligned.dat", sep=r"\s+")
+X, Y = COHORT[["age", "arm"]], COHORT[["time", "event"]]
+ARM_B = pytest.approx(-0.786826, abs=1e-6)
+DEAD = ("--event", "vital_status", "--event-value", "Dead")
+NHANES = ROOT.parent / "shared/data/nhanes_2009_2018_mortality.csv.gz"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def write(frame, name="t.csv"):
+        frame.to_csv(tmp_path / name, index=False)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.mark.parametrize("drop", [(), ("--drop-missing",)])
+def test_a_time_that_only_the_dead_have(one_or_three, drop):
+    command = ("km", INPUTS / "two_times.tsv", "--time", "days_to_death", *DEAD, *drop)
+    message = one_or_three.refusal(*command)
+    assert "'days_to_death' is missing for 30 of the 30 censored rows" in message
+    assert ("--last-seen" in message, "--drop-missing" in message) == (True, False)
+    found = one_or_three.json(*command, "--last-seen", "days_to_last_follow_up")
+    assert (found["rows"], found["events"], found["curves"][0]["median"]) == (60, 30, 1416)
+
+
+def test_last_seen_in_python_and_with_dates(serial, saved, tmp_path):
+    y = Y.assign(time=Y["time"].where(Y["event"] == 1), seen=Y["time"].where(Y["event"] == 0))
+    with pytest.raises(InputError, match="`last_seen`"):
+        CoxRegression(drop_missing=True).fit(X, y.drop(columns="seen"))
+    model = CoxRegression(last_seen="seen").fit(X, y)
+    assert (model.coef_[1], model.score(X, y)) == (ARM_B, model.score(X, Y))
+    start = pd.Timestamp("2010-01-01")
+    dates = {name: start + pd.to_timedelta(y[name], "D") for name in ("time", "seen")}
+    table = saved(COHORT.drop(columns="time").assign(start=start, died=dates["time"], seen=dates["seen"]))
+    options = ("--start-date", "start", "--end-date", "died", "--last-seen", "seen")
+    assert serial.json("cox", table, *options, "-o", tmp_path / "fit")["coefficients"]["arm"] == ARM_B
+    assert serial.json("score", tmp_path / "fit", table)["rows"] == 60
+
+
+def test_covariates_that_are_missing_with_the_outcome(one_or_three, saved):
+    assert "'chapter' is missing for 5,705 of" in one_or_three.refusal(
+        "cox", FLCHAIN, *FLCHAIN_OUTCOME, "--drop-missing"
+    )
+    dead, first = COHORT["event"] == 1, COHORT.index < 30
+    halves = saved(COHORT.assign(age=COHORT["age"].mask(dead & first), arm=COHORT["arm"].mask(dead & ~first)))
+    assert "with others, is missing for 30 of the 30 events" in one_or_three.refusal("cox", halves, "--drop-missing")
+    both = saved(COHORT.assign(age=COHORT["age"].mask(COHORT.index < 48)))
+    assert one_or_three.json("cox", both, "--drop-missing", "--exclude", "arm")["rows"] == 12
+
+
+@pytest.mark.parametrize("causes", [["heart"], ["heart", "cancer"]])
+def test_a_cause_of_death_that_is_empty_for_the_living(one_or_three, saved, causes):
+    cause = pd.Series(np.resize(causes, 60)).where(COHORT["event"] == 1)
+    command = ("cox", saved(COHORT.assign(event=cause)), "--event-value", ",".join(causes), "--drop-missing")
+    assert "give --censored-value '(missing)'" in one_or_three.refusal(*command)
+    found = one_or_three.json(*command, "--censored-value", "(missing)")
+    assert (found["coefficients"]["arm"], "competing" in str(found["notes"])) == (ARM_B, False)
+    model = CoxRegression(event_value=causes, censored_value="(missing)").fit(X, Y.assign(event=cause))
+    assert model.coef_[1] == ARM_B
+
+
+def test_a_few_unknown_outcomes_may_be_left_out(serial, saved):
+    assert serial.json("km", saved(COHORT.assign(event=Y["event"].mask(Y.index < 20))), "--drop-missing")["rows"] == 40
+
+
+@pytest.mark.skipif(not NHANES.exists(), reason="NHANES is not part of the project")
+def test_heart_deaths_in_nhanes(serial):
+    command = ("km", NHANES, "--time", "time_months", "--event", "ucod_leading", "--event-value", 1, "--drop-missing")
+    assert "--censored-value" in serial.refusal(*command)
+    found, frame = serial.json(*command, "--censored-value", "(missing)"), pd.read_csv(NHANES)
+    assert (found["rows"], found["events"]) == (len(frame), (frame["ucod_leading"] == 1).sum())
+    assert "competing events" in found["notes"][0]
+
+
+def test_lists_of_codes(serial, tmp_path):
+    events = {"--event-value 1,2": 186, "--event-value 1 --event-value 2": 186, "--censored-value 0,1": 161}
+    for options, count in events.items():
+        assert serial.json("km", PBC, "--event", "status", *options.split())["events"] == count
+    assert "holds '1', '2'. Say which" in serial.refusal("km", PBC, "--event", "status", "--censored-value", 0)
+    assert "cannot be both" in serial.refusal("km", PBC, *PBC_OUTCOME, "--censored-value", "0,2")
+    assert "'7' matches no row" in serial.json("km", PBC, "--event", "status", "--event-value", "2,7")["warnings"][0]
+    serial.json("cox", PBC, "--event", "status", "--event-value", "1,2", "--covariates", "age", "-o", tmp_path)
+    assert serial.json("score", tmp_path, PBC)["events"] == 186
+
+
+def test_a_column_that_says_censored(one_or_three):
+    command = ("cox", INPUTS / "cnsr.csv", "--time", "AVAL", "--event", "CNSR", "--covariates", "TRTP,AGE")
+    assert "may mark the censored rows" in one_or_three.refusal(*command)
+    for option in (("--event-value", 0), ("--censored-value", 1)):
+        found = one_or_three.json(*command, *option)
+        assert (found["coefficients"]["TRTP[B]"], found["notes"][0][:21]) == (ARM_B, "The event is CNSR = 0")
+
+
+@pytest.mark.parametrize("name", ["censored", "is_alive", "isAlive", "Survived", "cens"])
+def test_a_frames_column_that_says_censored(name):
+    with pytest.raises(InputError, match="with `event_value`"):
+        CoxRegression(event=name).fit(X, Y.rename(columns={"event": name}))
+    structured = np.rec.fromarrays([Y["event"] == 1, Y["time"]], names=[name, "time"])
+    assert CoxRegression().fit(X, structured).coef_[1] == ARM_B
+
+
+def test_every_summary_says_which_value_was_the_event(serial):
+    for command in ("km", "cox", "aft", "average", "info"):
+        assert "The event is event = 1" in serial.cli(command, INPUTS / "aligned.dat").out
+
+
+def test_patients_listed_twice(ranks, serial, tmp_path):
+    table, options = INPUTS / "doubled.tsv", ("--time", "os_days", *DEAD, "--covariates", "age_at_index,arm")
+    serial.json("convert", table, tmp_path / "t.h5", *options)
+    for data in ((table, *options), (tmp_path / "t.h5",)):
+        [warning] = [each for each in ranks.json("cox", *data)["warnings"] if "case_id" in each]
+        assert all(word in warning for word in ("'P001', overlap", "--entry", "--where", "--exclude"))
+    found = ranks.json("cox", table, *options, "--where", "treatment_type LIKE 'Rad%'")
+    assert (found["standard_errors"]["arm[B]"], found["warnings"]) == (pytest.approx(0.389671, abs=1e-6), [])
+    assert "case_id" not in str(ranks.json("km", table, "--time", "os_days", *DEAD, "--exclude", "case_id")["warnings"])
+    assert "'case_id' numbers" in ranks.refusal("cox", table, "--time", "os_days", *DEAD)
+
+
+def test_intervals_without_their_starts(one_or_three):
+    command = ("km", INPUTS / "split.csv", "--time", "stop", "--at", 200)
+    assert "overlap in time" in str(one_or_three.json(*command)["warnings"])
+    found = one_or_three.json(*command, "--entry", "start")
+    assert (found["curves"][0]["at"][0]["survival"], found["warnings"]) == (pytest.approx(0.933, abs=5e-4), [])
+
+
+def test_repeated_identifiers_in_frames_hdf5_and_sites(one_or_three, saved, tmp_path):
+    twice = np.arange(60) % 30
+    with pytest.warns(FitWarning, match="'id', such as '.*', overlap"):
+        CoxRegression().fit(X.assign(id=twice), Y)
+    for ids in (twice, [f"p{each}" for each in twice]):
+        path = write_hdf5(tmp_path / "d.h5", X, *Y.T.values, id=ids)
+        assert "overlap" in str(one_or_three.json("km", path)["warnings"])
+    assert one_or_three.json("km", path, "--exclude", "id")["warnings"] == []
+    halves = [write_hdf5(tmp_path / f"{at}.h5", X[at::2], *Y[at::2].T.values, id=range(30)) for at in (0, 1)]
+    assert one_or_three.json("km", *halves)["warnings"] == []
+    table = saved(COHORT.assign(id=twice, site=np.arange(60) // 30))
+    assert one_or_three.json("convert", table, tmp_path / "sites", "--site", "site")["warnings"] == []
+
+
+def test_a_sample_of_many_identifiers_is_checked(serial, tmp_path, monkeypatch):
+    monkeypatch.setattr("mpisurv.data.subjects.CHECKED_ROWS", 15)
+    assert "overlap" in str(serial.json("km", write_hdf5(tmp_path / "d.h5", X, *Y.T.values, id=np.arange(60) // 2)))
+
+
+def test_several_events_of_one_subject(serial, saved):
+    later = COHORT.assign(entry=COHORT["time"], time=COHORT["time"] + 100)
+    table = saved(pd.concat([COHORT.assign(entry=0), later]).reset_index(names="id"))
+    assert "have several events" in str(serial.json("cox", table, "--entry", "entry")["warnings"])
+
+
+def test_statas_t0_goes_with_t(one_or_three):
+    found = one_or_three.json("cox", INPUTS / "stset.dta", "--time", "_t", "--event", "_d", "--covariates", "arm")
+    assert found["coefficients"]["arm[B]"] == pytest.approx(-0.6501, abs=1e-4)
+    frame = pd.read_stata(INPUTS / "stset.dta")
+    model = CoxRegression(time="_t", event="_d").fit(frame[["arm"]], frame[["_t0", "_t", "_d"]])
+    assert model.coef_ == pytest.approx([-0.6501], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("columns", "warned"),
+    [
+        ({"entry_days": Y["time"] // 3}, True),
+        ({"tstart": Y["time"] // 3}, True),
+        ({"age_at_entry": X["age"] // 30}, False),
+        ({"start_year": 2000 + X["age"]}, False),
+        ({"start": ["soon", "late"] * 30}, False),
+    ],
+)
+def test_an_unused_time_of_entry_is_pointed_out(one_or_three, saved, columns, warned):
+    warnings = one_or_three.json("km", saved(COHORT.assign(**columns)))["warnings"]
+    assert [f"give --entry {next(iter(columns))}" in each for each in warnings] == [True] * warned
+
+
+def test_a_frequency_as_a_default_covariate(one_or_three, saved):
+    assert (
+        sum("'count' looks like" in each for each in one_or_three.json("cox", INPUTS / "counts.csv")["warnings"]) == 1
+    )
+    assert one_or_three.json("info", INPUTS / "counts.csv", "--covariates", "arm,count")["warnings"] == []
+    others = COHORT.assign(weight=X["age"] + 20, weight_kg=X["arm"] + 1, monocyte_count=X["age"] % 3)
+    assert one_or_three.json("info", saved(others))["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "sign"),
+    [
+        ("X", np.arange(60), "numbers the rows"),
+        ("patient_no", np.random.default_rng(1).permutation(60) * 7, "numbers the rows"),
+        ("months", (Y["time"] / 30.4).round(1), "restates the follow-up"),
+        ("relapse", Y["time"].where(Y.index % 2 == 0, Y["time"] // 9), "restates the follow-up"),
+        ("cause", Y["event"] * (1 + Y.index % 3), "tells which rows are events"),
+        ("state", np.where(Y["event"], "dead", "alive"), "tells which rows are events"),
+    ],
+)
+def test_default_covariates_that_cannot_be_ones(one_or_three, saved, name, values, sign):
+    table = saved(COHORT.assign(**{name: values}))
+    assert f"{name!r} {sign}" in one_or_three.refusal("cox", table)
+    assert one_or_three.json("cox", table, "--exclude", name)["coefficients"]["arm"] == ARM_B
+    assert one_or_three.json("info", table, "--covariates", name)["rows"] == 60
+
+
+def test_a_frames_columns_count_as_chosen():
+    assert KaplanMeier().fit(X.assign(row=range(60)), Y).medians_ == {"all": 1416}
+    assert CoxRegression().fit(X.assign(row=range(60)), Y).coef_names_[-1] == "row"
+
+
+def test_a_model_refuses_hdf5_with_another_outcome(one_or_three, serial, saved, tmp_path):
+    start = pd.Timestamp("2010-01-01")
+    table = saved(COHORT.assign(a=start, b=start + pd.to_timedelta(Y["time"], "D"), relapse=1 - Y["event"]))
+    dates = ("--start-date", "a", "--end-date", "b", "--covariates", "age")
+    serial.json("cox", table, *dates, "--time-unit", "years", "-o", tmp_path / "fit")
+
+    def scoring(*options):
+        serial.json("convert", table, tmp_path / "t.h5", *options, "--force")
+        return "score", tmp_path / "fit", tmp_path / "t.h5"
+
+    assert "years and days" in one_or_three.refusal(*scoring(*dates))
+    assert "give --time time" in one_or_three.refusal(*scoring("--covariates", "age"))
+    in_years = (*dates, "--time-unit", "years")
+    assert "--event-value is 1 and 0" in one_or_three.refusal(*scoring(*in_years, "--event-value", 0))
+    assert "give --event relapse" in one_or_three.refusal(*scoring(*in_years, "--event", "relapse"))
+    assert one_or_three.json(*scoring(*in_years, "--event", "relapse"), "--event", "relapse")["events"] == 30
+    assert (
+        one_or_three.json(*scoring(*in_years))["concordance"]
+        == serial.json("score", tmp_path / "fit", table)["concordance"]
+    )
+
+
+def test_a_site_with_another_unit(ranks, serial, saved, tmp_path):
+    frame = pd.read_csv(PBC).assign(site=np.resize(["north", "south", "west"], 418))
+    options = (
+        *PBC_OUTCOME,
+        "--covariates",
+        "age,albumin,bili,alk.phos,edema",
+        "--site",
+        "site",
+        "--drop-missing",
+        "--force",
+    )
+    serial.json("convert", saved(frame), tmp_path / "sites", *options)
+    assert "unit" not in str(
+        ranks.json("km", tmp_path / "sites")["warnings"] + ranks.json("info", tmp_path / "sites")["warnings"]
+    )
+    frame.loc[frame["site"] == "south", "albumin"] *= 10
+    serial.json("convert", saved(frame), tmp_path / "sites", *options)
+    [warning] = [each for each in ranks.json("cox", tmp_path / "sites")["warnings"] if "unit" in each]
+    assert warning.startswith("Column 'albumin' may be in another unit at 'south'.")
+
+
+@pytest.mark.parametrize(("fitted", "given"), [(1, 10), (10, 1)])
+def test_new_rows_in_another_unit(one_or_three, serial, saved, tmp_path, fitted, given):
+    frame = pd.read_csv(PBC)
+    table = saved(frame.assign(albumin=frame["albumin"] * fitted))
+    one_or_three.json("cox", table, *PBC_OUTCOME, "--covariates", "albumin,bili", "-o", tmp_path / "fit")
+    command = ("predict", tmp_path / "fit", "-o", tmp_path / "p.csv", "--force")
+    assert "far outside" not in str(serial.json(*command, table)["warnings"])
+    new = frame[:4].assign(albumin=frame["albumin"][:4] * [fitted, fitted, given, fitted])
+    [warning] = [
+        each for each in one_or_three.json(*command, saved(new, "new.csv"))["warnings"] if "far outside" in each
+    ]
+    assert ("In 1 row" in warning, "'albumin'" in warning, "'bili'" in warning) == (True, True, False)
+    assert read_table(tmp_path / "p.csv")["out_of_range"] == ["0", "0", "1", "0"]
+    python = CoxRegression().fit(
+        pd.read_csv(table)[["albumin"]], {"time": frame["time"], "event": frame["status"] == 2}
+    )
+    for model in (python, load(tmp_path / "fit")):
+        with pytest.warns(FitWarning, match="far outside .* 'albumin'"):
+            model.predict(new)
