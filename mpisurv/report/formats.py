@@ -4,7 +4,7 @@ import csv
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,9 @@ from mpisurv.data.blocks import Sample
 Columns = Mapping[str, Array | Sequence[Any]]
 # Where a formula could start. Some spreadsheets also end a cell at ; or a tab. A negative number is safe.
 FORMULA = re.compile(r"(^|(?<=[;\t]))(?=\s*(?!-\d+(\.\d+)?$)[-=+@\t])")
+LONG_FILE = 100_000  # cells; fewer are written sooner than Arrow is imported
+CONTAINERS = (Mapping, list, tuple)
+NUMPY_TYPES = (np.ndarray, np.generic)
 
 
 def sample_keys(sample: Sample) -> dict[str, Any]:
@@ -29,9 +32,28 @@ def sample_keys(sample: Sample) -> dict[str, Any]:
     }
 
 
-def to_json(document: Mapping[str, Any]) -> str:
-    """Strict JSON: a number that is not finite becomes null."""
-    return json.dumps(_plain(document), indent=2, allow_nan=False)
+def json_pieces(value: Any, margin: str = "\n") -> Iterator[str]:
+    """Strict JSON, indented by two, in which a number that is not finite becomes null.
+
+    Asked to indent, the json module holds a string for every item of the document. Here a flat list is one piece.
+    """
+    value = _native(value)
+    inner = margin + "  "
+    if not (isinstance(value, CONTAINERS) and len(value)):
+        yield json.dumps(_finite(value))
+    elif isinstance(value, Mapping):
+        for at, (key, item) in enumerate(value.items()):
+            yield f"{',' if at else '{'}{inner}{json.dumps(str(key))}: "
+            yield from json_pieces(item, inner)
+        yield margin + "}"
+    elif (types := set(map(type, value))) <= {str, int, float}:
+        items = list(map(_finite, value)) if float in types else value
+        yield f"[{inner}{json.dumps(items, separators=(f',{inner}', ': '))[1:-1]}{margin}]"
+    else:
+        for at, item in enumerate(value):
+            yield ("," if at else "[") + inner
+            yield from json_pieces(item, inner)
+        yield margin + "]"
 
 
 def records(lines: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
@@ -44,30 +66,38 @@ def write_csv(path: Path, batches: Iterable[Columns]) -> None:
     """Batches of the same columns, one under another. NaN becomes an empty cell."""
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, lineterminator="\n")
+        cells = 0
         for index, batch in enumerate(batches):
             if index == 0:
                 writer.writerow(map(_cell, batch))
-            writer.writerows(zip(*map(_cells, batch.values()), strict=True))
+            cells += sum(map(len, batch.values()))
+            if cells > LONG_FILE and (lines := _by_arrow(batch)):
+                file.write(lines)
+            else:
+                writer.writerows(zip(*(map(_cell, _native(column)) for column in batch.values()), strict=True))
 
 
-def _cells(column: Array | Sequence[Any]) -> list[Any]:
-    if isinstance(column, np.ndarray) and column.dtype.kind in "iuf" and not np.isnan(column).any():
-        return column.tolist()
-    return [_cell(value) for value in _plain(column)]
+def _by_arrow(batch: Columns) -> str | None:
+    from mpisurv.report.long_csv import csv_lines
+
+    return csv_lines(batch.values(), _guarded)
 
 
 def _cell(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
+    if isinstance(value, str):
+        return _guarded(value)
+    value = _native(value)
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
+def _guarded(text: str) -> str:
     # The csv module may leave a lone carriage return unquoted, and it would then start a new row.
-    return FORMULA.sub("'", value.replace("\r\n", "\n").replace("\r", "\n"))
+    return FORMULA.sub("'", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+def _native(value: Any) -> Any:
+    return value.tolist() if isinstance(value, NUMPY_TYPES) else value
+
+
+def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,14 +1,14 @@
 """What a command has to show, in each form that it may be asked for."""
 
 import base64
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from mpisurv.job import provenance
 from mpisurv.report.figures import Figures, alt_text, to_png
-from mpisurv.report.formats import to_json
+from mpisurv.report.formats import json_pieces
 from mpisurv.report.layout import Block, picture, sections, signpost
 from mpisurv.report.page import fragment, page
 
@@ -38,7 +38,10 @@ class Report:
         return fragment(self.blocks)
 
     def json(self, seconds: Mapping[str, float]) -> str:
-        return to_json(
+        return "".join(self._json_pieces(seconds))
+
+    def _json_pieces(self, seconds: Mapping[str, float]) -> Iterator[str]:
+        return json_pieces(
             {**self.document, "warnings": self.warnings, "seconds": seconds, "provenance": provenance.current()}
         )
 
@@ -54,4 +57,6 @@ class Report:
             source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
             blocks.append(picture(source, alt_text(drawing), f"{drawing.get_label()} ({name})"))
         (folder / "report.html").write_text(page(blocks, provenance.current(), seconds), encoding="utf-8")
-        (folder / "summary.json").write_text(self.json(seconds) + "\n")
+        with (folder / "summary.json").open("w") as file:
+            file.writelines(self._json_pieces(seconds))
+            file.write("\n")
