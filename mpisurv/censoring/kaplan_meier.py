@@ -44,6 +44,14 @@ class KaplanMeierCurve:
         end = self.time[np.argmax(passed)] if passed.any() else self.time[-1]
         return float(self.time[np.argmax(reached)] + end) / 2
 
+    def thinned(self, step: float, exact_at: Sequence[float]) -> "KaplanMeierCurve":
+        """Only the times at which the curve or its band passes a multiple of `step`, and those read at `exact_at`."""
+        keep = _telling(self.time, [self.survival, self.lower, self.upper], step, exact_at)
+        columns = {name: column[keep] for name, column in vars(self).items()}
+        for name in ("events", "censored"):
+            columns[name] = np.diff(np.cumsum(getattr(self, name))[keep], prepend=0)
+        return KaplanMeierCurve(**columns)
+
 
 def kaplan_meier(times: Timeline, level: float = 0.95, exact_at: Sequence[float] = ()) -> KaplanMeierCurve:
     """The curve, on every rank. Collective.
@@ -60,8 +68,9 @@ def kaplan_meier(times: Timeline, level: float = 0.95, exact_at: Sequence[float]
     lower, upper = survival / reach, np.minimum(survival * reach, 1)
 
     keep = events + times.censored > 0  # not the times at which rows only enter
-    if times.comm.sum(np.count_nonzero(keep)) > FULL_CURVE_LIMIT:
-        keep[keep] = _telling(times.time[keep], [survival[keep], lower[keep], upper[keep]], exact_at)
+    is_long = times.comm.sum(np.count_nonzero(keep)) > FULL_CURVE_LIMIT
+    if is_long:
+        keep[keep] = _telling(times.time[keep], [survival[keep], lower[keep], upper[keep]], THINNED_STEP, exact_at)
 
     def kept(column: Floats | Ints) -> Floats:
         return times.comm.concatenate(column[keep])
@@ -69,21 +78,23 @@ def kaplan_meier(times: Timeline, level: float = 0.95, exact_at: Sequence[float]
     def since_last(counts: Ints) -> Ints:
         return np.diff(kept(times.sum_through(counts)), prepend=0).astype(np.int64)
 
-    return KaplanMeierCurve(
+    curve = KaplanMeierCurve(
         kept(times.time),
         kept(at_risk).astype(np.int64),
         since_last(events),
         since_last(times.censored),
         *map(kept, (survival, survival * log_error, lower, upper)),
     )
+    # Once more, since each rank has also kept the ends of its own stretch.
+    return curve.thinned(THINNED_STEP, exact_at) if is_long else curve
 
 
-def _telling(time: Floats, curves: list[Floats], exact_at: Sequence[float]) -> Bools:
+def _telling(time: Floats, curves: list[Floats], step: float, exact_at: Sequence[float]) -> Bools:
     keep = np.zeros(len(time), bool)
     if len(time):
         for curve in curves:
             for side in (-ROUNDING, ROUNDING):  # both ends of a stretch at one half, for the median
-                keep[1:] |= np.abs(np.diff(np.floor((curve + side) / THINNED_STEP))) > 0
+                keep[1:] |= np.abs(np.diff(np.floor((curve + side) / step))) > 0
         keep[[0, -1]] = True
         keep[np.searchsorted(time, exact_at, side="right") - 1] = True
     return keep

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpisurv.arrays import Floats, Ints
-from mpisurv.censoring.kaplan_meier import KaplanMeierCurve, kaplan_meier
+from mpisurv.censoring.kaplan_meier import FULL_CURVE_LIMIT, KaplanMeierCurve, kaplan_meier
 from mpisurv.censoring.log_rank import LogRank, log_rank
 from mpisurv.censoring.timeline import timeline
 from mpisurv.data import passes
@@ -15,6 +15,9 @@ from mpisurv.design.outcomes import Outcomes
 from mpisurv.design.settings import Confidence
 from mpisurv.job import progress
 from mpisurv.wording import using
+
+SHOWN_STEP = 1e-3  # finer than a figure's pixel
+SHORT_CURVE = 3000  # steps; about what thinning leaves, at a thousand for the curve and for each limit
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,15 @@ class SurvivalCurves:
     groups: list[Group]
     warnings: list[str]
     log_rank: LogRank | None
+
+    def shown_curves(self) -> list[KaplanMeierCurve]:
+        """Each group's, for files and figures. If they are long together, the longer ones are thinned."""
+        curves = [group.curve for group in self.groups]
+        if sum(len(curve.time) for curve in curves) <= FULL_CURVE_LIMIT:
+            return curves
+        return [
+            curve.thinned(SHOWN_STEP, list(self.at)) if len(curve.time) > SHORT_CURVE else curve for curve in curves
+        ]
 
 
 def survival_curves(

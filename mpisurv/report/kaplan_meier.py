@@ -1,12 +1,12 @@
 """The report on Kaplan-Meier curves."""
 
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from mpisurv.censoring.kaplan_meier import KaplanMeierCurve
 from mpisurv.model.kaplan_meier import Group, SurvivalCurves
 from mpisurv.report.figures import COLOURS, Drawing, Figures, figure
 from mpisurv.report.formats import sample_keys, write_csv
@@ -14,9 +14,12 @@ from mpisurv.report.layout import NOTHING, Block, heading, lines, opening, parag
 from mpisurv.report.numbers import chi_square, number
 from mpisurv.report.report import Files, Report
 
+Shown = list[tuple[Group, KaplanMeierCurve]]  # each group, and its curve as it is written and drawn
+
 
 def kaplan_meier_report(result: SurvivalCurves) -> Report:
-    groups = [_keys(result, group) for group in result.groups]
+    shown = list(zip(result.groups, result.shown_curves(), strict=True))
+    groups = [_keys(result, group, curve) for group, curve in shown]
     interval = f"{result.level * 100:g}% interval"
     medians = [
         [g["group"], f"{g['rows']:,}", f"{g['events']:,}", number(g["median"]), _between(*g["median_interval"])]
@@ -60,13 +63,13 @@ def kaplan_meier_report(result: SurvivalCurves) -> Report:
     }
     if result.log_rank:
         document["log_rank"] = {**result.log_rank.test.to_dict(), "expected": result.log_rank.expected}
-    files: Files = {"kaplan_meier.csv": partial(_write, result)}
-    figures: Figures = {"kaplan_meier.png": partial(_draw, result)}
+    files: Files = {"kaplan_meier.csv": partial(_write, shown)}
+    figures: Figures = {"kaplan_meier.png": partial(_draw, result, shown)}
     return Report(blocks, document, warnings, files, figures)
 
 
-def _write(result: SurvivalCurves, path: Path) -> None:
-    write_csv(path, ({"group": [each.label] * len(each.curve.time), **asdict(each.curve)} for each in result.groups))
+def _write(shown: Shown, path: Path) -> None:
+    write_csv(path, ({"group": [group.label] * len(curve.time), **vars(curve)} for group, curve in shown))
 
 
 def _log_rank(result: SurvivalCurves) -> Block:
@@ -78,7 +81,7 @@ def _log_rank(result: SurvivalCurves) -> Block:
     return lines(title, table([result.by or "", "Events", "Expected"], rows))
 
 
-def _keys(result: SurvivalCurves, group: Group) -> dict[str, Any]:
+def _keys(result: SurvivalCurves, group: Group, shown: KaplanMeierCurve) -> dict[str, Any]:
     curve = group.curve
     at = {
         "time": result.at,
@@ -95,7 +98,7 @@ def _keys(result: SurvivalCurves, group: Group) -> dict[str, Any]:
         "median": curve.median(curve.survival),
         "median_interval": [curve.median(curve.lower), curve.median(curve.upper)],
         "at": [dict(zip(at, values, strict=True)) for values in zip(*at.values(), strict=True)],
-        "curve": asdict(curve),
+        "curve": vars(shown),
     }
 
 
@@ -103,12 +106,12 @@ def _between(lower: float, upper: float) -> str:
     return "-" if np.isnan(lower) else f"{number(lower)} to {number(upper)}"
 
 
-def _draw(result: SurvivalCurves) -> Drawing:
+def _draw(result: SurvivalCurves, shown: Shown) -> Drawing:
     caption = "The share still free of the event. The band holds at each time, not for the whole curve at once."
     with figure(f"Kaplan-Meier survival, with {result.level * 100:g}% band", caption) as (drawing, axes):
         steps = []
-        for index, group in enumerate(result.groups):
-            curve, colour = group.curve, COLOURS[index % len(COLOURS)]
+        for index, (_, curve) in enumerate(shown):
+            colour = COLOURS[index % len(COLOURS)]
             time, survival, lower, upper = np.c_[[0, 1, 1, 1], [curve.time, curve.survival, curve.lower, curve.upper]]
             steps += axes.step(
                 time, survival, where="post", color=colour, linestyle=("-", "--", ":", "-.")[index // 8 % 4]
