@@ -14,9 +14,13 @@ def mallows(loss: Quadratic, fits: Floats, largest: Floats, sizes: Ints, phi: fl
 
     Everything is measured from the largest fit, which keeps the problem accurate at any number of rows.
     """
-    gaps = fits - largest
-    costs = phi * sizes - 2 * gaps @ loss.descent(largest) / loss.variance
-    return simplex_minimum(gaps @ square_root(loss.gram / loss.variance), costs)
+    root = square_root(loss.gram)  # first, since its workspace is the largest
+    root /= np.sqrt(loss.variance)
+    gaps = fits - largest  # (M, p)
+    costs = phi * sizes - 2 * (gaps @ loss.descent(largest)) / loss.variance
+    points = gaps @ root
+    del gaps, root
+    return simplex_minimum(points, costs)
 
 
 def scored(criterion: str, loss: Quadratic, fits: Floats, sizes: Ints, rows: int, as_published: bool = False) -> Floats:

@@ -38,7 +38,7 @@ def influential_rows(blocks: Blocks, problem: Problem) -> list[str]:
         squares = weight * (problem.response[rows] - level - fitted) ** 2
         suspects = np.flatnonzero(too_far(squares, weight * widest * (1 + length)))
         design = scaling.design(x[suspects])
-        leverage = weight[suspects] * np.sum(design @ inverse * design, axis=1)
+        leverage = weight[suspects] * np.vecdot(design @ inverse, design)
         marked[rows.start + suspects] = too_far(squares[suspects], leverage)
     count, first = blocks.find(marked)
     if not count:

@@ -4,6 +4,7 @@ Histograms take the place of a sort, so what crosses ranks does not grow with th
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -48,13 +49,18 @@ class Grid:
     def node_below(self, values: Floats) -> Ints:
         return np.searchsorted(self.nodes[1:], values, side="right")
 
+    @cached_property
+    def _full_trust(self) -> Floats:
+        """Shared, since standard errors hold two laws for each column."""
+        return np.ones(len(self.nodes))
+
     def law(self, counts: Floats) -> "ResidualLaw":
         censored, events, *entering = counts
         # Rows that are censored, or that enter, at a node are at risk for half of it.
         at_risk = from_here_on(events + censored) - censored / 2
         for entered in entering:
             at_risk -= from_here_on(entered) - entered / 2
-        trust = _trust(at_risk) if entering else np.ones(len(at_risk))
+        trust = _trust(at_risk) if entering else self._full_trust
         hazard = trust * events / np.maximum(at_risk, np.maximum(events, 1e-9))
         tail_means = np.empty(len(self.nodes))
         mean = kernels.tail_means(self.nodes, hazard, tail_means)

@@ -10,6 +10,7 @@ from mpisurv.kernels.tiles import pack
 from mpisurv.parallel.comm import Comm
 
 PACKED_ROWS = 1024  # few enough to stay in cache between the packing and BLAS
+BAND_ROWS = 128  # of a matrix that is changed in place
 
 
 @dataclass(frozen=True)
@@ -38,18 +39,28 @@ class Moments:
             return self if self.rows else other
         weight = self.weight + other.weight
         gap = other.mean - self.mean
-        scatter = self.scatter + other.scatter + np.outer(gap, gap * (self.weight * other.weight / weight))
+        scatter = self.scatter + other.scatter
+        add_outer(scatter, gap, gap * (self.weight * other.weight / weight))
         return Moments(self.rows + other.rows, weight, self.mean + gap * (other.weight / weight), scatter)
 
     def including(self, x: Floats, y: Floats, weight: Floats) -> "Moments":
-        """These moments with a tile added. Rows of zero weight cost almost nothing."""
+        """These moments with a tile added. Rows of zero weight cost almost nothing.
+
+        With the tile's cross-products P and sums s taken about the old mean, and W the new total weight:
+
+            new mean = mean + s / W
+            new scatter = scatter + P - s s' / W
+        """
         first = int(np.argmax(weight > 0))
         if weight[first] <= 0:
             return self
         origin = self.mean if self.rows else np.append(x[first], y[first])
         products, rows = weighted_products(x, y, weight, origin)
-        total, sums = products[-1, -1], products[-1, :-1]
-        return self + Moments(rows, total, origin + sums / total, products[:-1, :-1] - np.outer(sums, sums / total))
+        total = self.weight + products[-1, -1]
+        sums = products[-1, :-1]
+        scatter = self.scatter + products[:-1, :-1]
+        add_outer(scatter, sums, -sums / total)
+        return Moments(self.rows + rows, total, origin + sums / total, scatter)
 
     def across(self, comm: Comm) -> "Moments":
         """The sum over all ranks. Collective."""
@@ -60,8 +71,16 @@ class Moments:
             return self
         mean = totals[2:] / totals[1]
         gap = self.mean - mean
-        scatter = comm.sum(self.scatter + np.outer(gap, gap * self.weight))
-        return Moments(int(totals[0]), float(totals[1]), mean, scatter)
+        scatter = np.outer(gap, gap * self.weight)
+        scatter += self.scatter
+        return Moments(int(totals[0]), float(totals[1]), mean, comm.sum(scatter))
+
+
+def add_outer(matrix: Floats, left: Floats, right: Floats) -> None:
+    """matrix += left right', with no second matrix of that size."""
+    for start in range(0, len(matrix), BAND_ROWS):
+        band = slice(start, start + BAND_ROWS)
+        matrix[band] += np.outer(left[band], right)
 
 
 def weighted_products(x: Floats, y: Floats, weight: Floats, origin: Floats) -> tuple[Floats, int]:
@@ -70,6 +89,9 @@ def weighted_products(x: Floats, y: Floats, weight: Floats, origin: Floats) -> t
     products, row, rows = np.zeros((len(origin) + 1,) * 2), 0, 0
     while row < len(x):
         row, filled = pack(x, y, weight, origin, row, packed)
-        products += packed[:filled].T @ packed[:filled]  # NumPy hands this form to BLAS syrk
+        if rows:
+            products += packed[:filled].T @ packed[:filled]  # NumPy hands this form to BLAS syrk
+        else:  # a wide tile is packed all at once, and so needs no second matrix
+            np.matmul(packed[:filled].T, packed[:filled], out=products)
         rows += filled
     return products, rows

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from mpisurv.arrays import Floats, Ints
-from mpisurv.numerics.moments import Moments
+from mpisurv.numerics.moments import Moments, add_outer
 
 ALWAYS = -1  # the term of a column that is in every candidate
 COLLINEAR = 1e-11  # a column is dependent when the earlier ones leave less than this share of its square
@@ -57,17 +57,25 @@ class Scaling:
         return cls(moments.mean[:-1], moments.spread[:-1], float(moments.mean[-1]), terms)
 
     def least_squares(self, moments: Moments) -> Quadratic:
-        """The weighted sum of squared residuals of the rows behind these moments."""
+        """The weighted sum of squared residuals of the rows behind these moments.
+
+        In these coordinates the columns [1, x, y] have the cross-products weight mean mean' + scatter.
+        """
         scale = np.append(self.scale, 1.0)
-        mean = np.r_[1.0, (moments.mean - np.append(self.centre, self.level)) / scale]
-        products = moments.weight * np.outer(mean, mean)
-        products[1:, 1:] += moments.scatter / np.outer(scale, scale)
-        return Quadratic(products[:-1, :-1].copy(), products[-1, :-1], products[-1, -1], np.r_[ALWAYS, self.terms])
+        mean = np.r_[1.0, (moments.mean - np.append(self.centre, self.level)) / scale]  # (p + 2,)
+        gram = np.zeros((len(scale), len(scale)))
+        np.divide(moments.scatter[:-1, :-1], self.scale, out=gram[1:, 1:])
+        gram[1:, 1:] /= self.scale[:, None]
+        add_outer(gram, mean[:-1], moments.weight * mean[:-1])
+        with_response = moments.weight * mean[-1] * mean
+        with_response[1:] += moments.scatter[-1] / scale
+        return Quadratic(gram, with_response[:-1], with_response[-1], np.r_[ALWAYS, self.terms])
 
     def design(self, x: Floats) -> Floats:
         """Rows of x in these coordinates."""
         design = np.ones((len(x), len(self.centre) + 1))
-        np.divide(x - self.centre, self.scale, out=design[:, 1:])
+        np.subtract(x, self.centre, out=design[:, 1:])
+        design[:, 1:] /= self.scale
         return design
 
     def unscaled(self, fit: Floats) -> tuple[float, Floats]:
@@ -80,14 +88,14 @@ def first_dependent(gram: Floats) -> tuple[int, Ints] | None:
     if not len(gram):
         return None
     length = np.sqrt(np.maximum(np.diag(gram), 1e-300))
-    unit = gram / np.outer(length, length)
-    factor, failed_at = lapack.dpotrf(unit, lower=True)
+    unit = np.divide(gram, length, order="F")  # the order in which LAPACK can work in place
+    unit /= length[:, None]
+    factor, failed_at = lapack.dpotrf(unit, lower=True, overwrite_a=True)
     usable = failed_at - 1 if failed_at else len(gram)
     column = int(np.argmax(np.append(np.diag(factor)[:usable] ** 2 < COLLINEAR, True)))
     if column == len(gram):
         return None
     earlier = factor[:column, :column]
-    shares = solve_triangular(
-        earlier, solve_triangular(earlier, unit[column, :column], lower=True), lower=True, trans="T"
-    )
+    cosines = gram[column, :column] / (length[column] * length[:column])
+    shares = solve_triangular(earlier, solve_triangular(earlier, cosines, lower=True), lower=True, trans="T")
     return column, np.flatnonzero(np.abs(shares) > 1e-4)
