@@ -1,0 +1,57 @@
+"""Exact quantiles of values that are spread over ranks. Only counts cross ranks."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from mpisurv.arrays import Array, Floats, Ints
+from mpisurv.parallel.comm import Comm
+
+DIGIT_BITS = 4  # of a key, settled by each Allreduce
+SIGN = np.uint64(1 << 63)
+
+
+def quantiles(samples: Iterable[Floats], probabilities: Sequence[float], comm: Comm) -> Floats:
+    """R's default, type 7: (S, Q) for S samples and Q probabilities, to the same bit on any ranks. Collective.
+
+    Each rank gives its own share of every sample, all finite. A sample that is empty on all ranks gives NaN.
+    With a sample's n values in order, as x[0] to x[n - 1], and (n - 1) p = j + f for a whole j and 0 <= f < 1,
+
+        quantile = x[j] + f (x[j + 1] - x[j])
+    """
+    keys = [_sorted_keys(sample) for sample in samples]
+    sizes = comm.sum([len(each) for each in keys])  # (S,)
+    positions = np.outer(sizes - 1, probabilities)  # (S, Q)
+    below = np.floor(positions)
+    neighbours = _values(_select(keys, np.hstack([below, np.ceil(positions)]).astype(np.int64), comm))
+    neighbours[sizes == 0] = np.nan
+    lower, upper = np.hsplit(neighbours, 2)
+    return lower + (positions - below) * (upper - lower)
+
+
+def _select(keys: Sequence[Array], positions: Ints, comm: Comm) -> Array:
+    """(S, K): the keys at these positions, from 0, in the order of all ranks' keys together.
+
+    The key at position j is the greatest number with at most j keys below it. It is built from its top
+    digit down, by counting the keys below each value that the next digit could give.
+    """
+    found = np.zeros(positions.shape, np.uint64)
+    digits = np.arange(1, 2**DIGIT_BITS, dtype=np.uint64)
+    for shift in reversed(range(0, 64, DIGIT_BITS)):
+        trials = found[:, :, None] | (digits << shift)  # (S, K, digits)
+        below = comm.sum([each.searchsorted(tried) for each, tried in zip(keys, trials, strict=True)])
+        digit = np.sum(below <= positions[:, :, None], axis=2, dtype=np.uint64)
+        found |= digit << shift
+    return found
+
+
+def _sorted_keys(values: Floats) -> Array:
+    """Unsigned integers in the order of the floats: a negative one has all its bits flipped, any other its sign."""
+    bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # adding makes -0.0 into 0.0
+    keys = np.where(bits >= SIGN, ~bits, bits | SIGN)
+    keys.sort()
+    return keys
+
+
+def _values(keys: Array) -> Floats:
+    return np.where(keys >= SIGN, keys ^ SIGN, ~keys).view(np.float64)
