@@ -11,6 +11,7 @@ from mpisurv.cli.images import with_steps
 from mpisurv.cli.job import Job
 from mpisurv.cli.options import Data, Folder, Force, times
 from mpisurv.design.images import ImageOptions, Preparation
+from mpisurv.design.names import folded_name
 from mpisurv.design.options import TableOptions
 from mpisurv.errors import InputError
 from mpisurv.job.output import Output
@@ -46,15 +47,29 @@ def convert(
     job.deliver(lambda: conversion_report(out, written, by_site=bool(site)))
 
 
-def info(job: Job, table: TableOptions, data: Data) -> None:
-    """Describe a data set: rows, events, columns, follow-up and size."""
+def info(
+    job: Job,
+    table: TableOptions,
+    data: Data,
+    by: Annotated[
+        str | None, Option(metavar="COL", help="A baseline table, with a group for each value of this column.")
+    ] = None,
+    output: Folder = None,
+    force: Force = False,
+) -> None:
+    """Describe a data set: rows, events, columns, follow-up and size; or make its baseline table."""
+    from mpisurv.data.baseline_table import baseline_table
     from mpisurv.data.description import describe
     from mpisurv.report.data import info_report
     from mpisurv.tables.loading import input_files, open_data
 
+    folder = job.result_folder("description", output, force, data)
+    if by:
+        table = job.comm.broadcast(_reading_groups(table, by, data) if job.comm.is_root else table)
     with open_data(data, table, job.comm, uses=("stratum", "image")) as blocks:
-        found = describe(blocks)
-    job.deliver(lambda: info_report(found, sum(file.stat().st_size for file in input_files(data))))
+        found = describe(blocks, missing_allowed=bool(by))
+        baseline = baseline_table(blocks, by) if by or output else None
+    job.deliver(lambda: info_report(found, sum(file.stat().st_size for file in input_files(data)), baseline), folder)
 
 
 def km(
@@ -77,3 +92,32 @@ def km(
     with open_data(data, table, job.comm) as blocks:
         curves = KM(**settings).fit(blocks, by=blocks.schema.names[0] if by else None, at=shown)
     job.deliver(lambda: function(KM.report)(curves), folder)
+
+
+def _reading_groups(table: TableOptions, by: str, data: list[Path]) -> TableOptions:
+    """The options, changed so that the column `by` is read whichever covariates were chosen."""
+    from mpisurv.data.hdf5 import open_file, read_header
+    from mpisurv.tables.loading import data_files, is_table
+
+    def without_by(texts: tuple[str, ...]) -> tuple[str, ...]:
+        lists = (text.split(",") for text in texts if folded_name(text) != folded_name(by))
+        return tuple(",".join(name for name in names if folded_name(name) != folded_name(by)) for names in lists)
+
+    first = data_files(data)[0]
+    covariates = table.covariates
+    if is_table(first):
+        table = replace(table, keep_missing=table.keep_missing or not table.drop_missing)
+        if folded_name(by) in map(folded_name, (table.time_column, table.event_column)):
+            return table
+        table = replace(table, categorical=(*table.categorical, by))
+    else:
+        with open_file(first) as file:
+            header = read_header(file, str(first))
+        stored = [*header.schema.names, *([header.site.name] if header.site else [])]
+        if folded_name(by) not in map(folded_name, stored):
+            return table
+        if covariates is None and header.site:
+            covariates = tuple(header.schema.names)  # a site's own column is read only if it is asked for
+    if covariates is not None:
+        covariates = (*without_by(covariates), by)
+    return replace(table, covariates=covariates, exclude=without_by(table.exclude))

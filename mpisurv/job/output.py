@@ -19,6 +19,7 @@ RESULT_FILES = {
     "baseline_hazard.png precision.csv precision.png theta.csv theta.nii.gz cross_validation.csv "
     "cross_validation.png heat_map.png heat_map_overlay.png",
     "Kaplan-Meier estimate": "kaplan_meier.csv kaplan_meier.png",
+    "description": "baseline_table.csv",
     "scoring": "scores.csv calibration.csv calibration.png",
     "comparison": "comparison.csv comparison.png calibration.csv calibration.png",
     "study": "table-*.csv figure-*.png",

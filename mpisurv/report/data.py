@@ -3,18 +3,32 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from mpisurv.arrays import Floats
+from mpisurv.data.baseline_table import BaselineTable
 from mpisurv.data.description import Description
 from mpisurv.data.hdf5 import Header
 from mpisurv.design.schema import Schema
 from mpisurv.errors import counted
+from mpisurv.report.baseline_table import baseline_block, baseline_keys, write_baseline_table
 from mpisurv.report.formats import sample_keys
-from mpisurv.report.layout import NOTHING, Block, left_out_rows, line, lines, opening, paragraph, table, warning_list
+from mpisurv.report.layout import (
+    NOTHING,
+    Block,
+    left_out_rows,
+    line,
+    lines,
+    opening,
+    paragraph,
+    sections,
+    table,
+    warning_list,
+)
 from mpisurv.report.numbers import number
-from mpisurv.report.report import Report
+from mpisurv.report.report import Files, Report
 
 
 def conversion_report(target: Path, files: Mapping[str, Header], by_site: bool) -> Report:
@@ -68,7 +82,7 @@ def _images(schema: Schema) -> Block:
     )
 
 
-def info_report(found: Description, stored_bytes: int) -> Report:
+def info_report(found: Description, stored_bytes: int, baseline: BaselineTable | None = None) -> Report:
     columns = found.schema.columns
     facts = [
         f"Follow-up in {found.schema.options.time_column!r} runs from {number(found.shortest)} to "
@@ -80,13 +94,10 @@ def info_report(found: Description, stored_bytes: int) -> Report:
         facts.append(f"Late entry: {counted(found.late_entries, 'row')}.")
     if found.zero_times:
         facts.append(f"Zero times: {counted(found.zero_times, 'row')}. A model of log time needs --min-time.")
-    ranges = zip(columns, found.least, found.mean, found.greatest, strict=True)
     blocks = (
         lines(opening("Survival data", found.sample), *map(paragraph, facts), _images(found.schema)),
-        table(["Column", "Least", "Mean", "Greatest"], ([name, *map(number, rest)] for name, *rest in ranges))
-        if columns
-        else NOTHING,
-        baselines(found.schema),
+        NOTHING if baseline and baseline.by else _ranges(found),
+        baseline_block(baseline) if baseline else NOTHING,
         warning_list(found.sample.warnings),
     )
     document: dict[str, Any] = {
@@ -101,7 +112,26 @@ def info_report(found: Description, stored_bytes: int) -> Report:
         "late_entries": found.late_entries,
         "bytes": stored_bytes,
     }
-    return Report(blocks, document, found.sample.warnings)
+    if found.missing.any():
+        document["missing"] = dict(zip(columns, found.missing, strict=True))
+    files: Files = {}
+    if baseline:
+        document |= baseline_keys(baseline)
+        files["baseline_table.csv"] = partial(write_baseline_table, baseline, found.schema.options.time_column)
+    return Report(blocks, document, found.sample.warnings, files)
+
+
+def _ranges(found: Description) -> Block:
+    columns = {
+        "Column": found.schema.columns,
+        "Least": list(map(number, found.least)),
+        "Mean": list(map(number, found.mean)),
+        "Greatest": list(map(number, found.greatest)),
+    }
+    if found.missing.any():
+        columns["Missing"] = [f"{cells:,}" for cells in found.missing]
+    ranges = table(list(columns), zip(*columns.values(), strict=True)) if found.schema.columns else NOTHING
+    return sections(ranges, baselines(found.schema))
 
 
 def baselines(schema: Schema) -> Block:

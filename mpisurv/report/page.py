@@ -18,7 +18,7 @@ STYLE = """
 .mpisurv th, .mpisurv td { padding: .3em .7em; text-align: right; border-bottom: 1px solid #8884; }
 .mpisurv th { vertical-align: bottom; border-bottom: 2px solid #888a; }
 .mpisurv td { vertical-align: top; white-space: nowrap; }
-.mpisurv .words { text-align: left; white-space: normal; }
+.mpisurv .words { text-align: left; white-space: pre-wrap; }
 .mpisurv .alert { margin: 1em 0; padding: .4em 1em; border-left: 4px solid #d55e00; background: #e69f0022; }
 .mpisurv .alert h2 { margin-top: .4em; }
 """

@@ -1,0 +1,129 @@
+"""The baseline table: for reading, as JSON, and as CSV."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mpisurv.arrays import Floats, Ints
+from mpisurv.data.baseline_table import BaselineTable, Levels, Numbers
+from mpisurv.report.formats import write_csv
+from mpisurv.report.layout import WIDTH, Block, heading, lines, paragraph, sections, table
+from mpisurv.report.numbers import number
+
+STATISTICS = ("mean", "sd", "least", "lower_quartile", "median", "upper_quartile", "greatest")
+CSV_COLUMNS = ("group", "kind", "variable", "level", "count", "share", "missing", *STATISTICS, "total")
+INDENT = "  "
+LEAST_ABREAST = 3  # all rows and two groups stay together, however wide
+READING = (
+    "A skewed column has its median and quartiles, and any other its mean and SD. A level's share is of the cells "
+    "that are not missing. Follow-up runs to the event or to censoring."
+)
+
+
+def baseline_block(found: BaselineTable) -> Block:
+    """A table that is too wide for a terminal is cut into several, one under another."""
+    header = [found.by or "", "All", *found.labels[1:]]
+    rows = [header, *_rows(found)]
+    panels = [[[row[at] for at in (0, *panel)] for row in rows] for panel in _panels(rows)]
+    tables = sections(*(table(first, rest) for first, *rest in panels))
+    title = heading(f"Baseline table, by {found.by}" if found.by else "Baseline table")
+    return sections(lines(title, tables), paragraph(READING))
+
+
+def baseline_keys(found: BaselineTable) -> dict[str, Any]:
+    overall, *groups = (_group_keys(found, at) for at in range(len(found.labels)))
+    return {"by": found.by, "overall": overall, "groups": groups}
+
+
+def write_baseline_table(found: BaselineTable, time_column: str, path: Path) -> None:
+    def columns(at: int) -> dict[str, list[Any]]:
+        keys = _group_keys(found, at)
+        written = [{"group": keys["group"], **line} for line in _csv_lines(keys, time_column)]
+        return {name: [line.get(name) for line in written] for name in CSV_COLUMNS}
+
+    write_csv(path, map(columns, range(len(found.labels))))
+
+
+def _rows(found: BaselineTable) -> Iterator[list[str]]:
+    yield ["Rows", *(f"{rows:,}" for rows in found.rows)]
+    yield ["Events", *_counts(found.events, found.events / found.rows)]
+    yield ["Time at risk", *map(number, found.time_at_risk)]
+    yield ["Follow-up, median (Q1; Q3)", *_medians(found.follow_up)]
+    for name, column in found.covariates.items():
+        if isinstance(column, Levels):
+            yield [name, *[""] * len(found.labels)]
+            for level, counts, shares in zip(column.names, column.counts, column.shares, strict=True):
+                yield [INDENT + level, *_counts(counts, shares)]
+        elif column.ones is not None:
+            yield [f"{name} = 1", *_counts(column.ones, column.mean)]
+        elif column.is_skewed:
+            yield [f"{name}, median (Q1; Q3)", *_medians(column)]
+        else:
+            yield [f"{name}, mean (SD)", *_means(column)]
+        if column.missing[0]:
+            yield [INDENT + "(missing)", *(f"{missing:,}" for missing in column.missing)]
+
+
+def _counts(counts: Ints, shares: Floats) -> list[str]:
+    return ["-" if np.isnan(share) else f"{count:,} ({share:.1%})" for count, share in zip(counts, shares, strict=True)]
+
+
+def _means(column: Numbers) -> list[str]:
+    return [_with_spread(mean, [number(sd, 3)]) for mean, sd in zip(column.mean, column.sd, strict=True)]
+
+
+def _medians(column: Numbers) -> list[str]:
+    quartiles = zip(column.median, column.lower_quartile, column.upper_quartile, strict=True)
+    return [_with_spread(median, map(number, outer)) for median, *outer in quartiles]
+
+
+def _with_spread(centre: float, spread: Iterable[str]) -> str:
+    return "-" if np.isnan(centre) else f"{number(centre)} ({'; '.join(spread)})"
+
+
+def _panels(rows: Sequence[Sequence[str]]) -> list[list[int]]:
+    """The columns of each table, besides the first, which all have."""
+    first, *widths = (len(INDENT) + max(map(len, column)) for column in zip(*rows, strict=True))
+    panels: list[list[int]] = [[]]
+    used = first
+    for at, width in enumerate(widths, 1):
+        if used + width > WIDTH and len(panels[-1]) >= LEAST_ABREAST:
+            panels.append([])
+            used = first
+        panels[-1].append(at)
+        used += width
+    return panels
+
+
+def _group_keys(found: BaselineTable, at: int) -> dict[str, Any]:
+    return {
+        "group": found.labels[at],
+        "rows": found.rows[at],
+        "events": found.events[at],
+        "time_at_risk": found.time_at_risk[at],
+        "follow_up": _column_keys(found.follow_up, at),
+        "covariates": {name: _column_keys(column, at) for name, column in found.covariates.items()},
+    }
+
+
+def _column_keys(column: Numbers | Levels, at: int) -> dict[str, Any]:
+    if isinstance(column, Numbers):
+        return {name: getattr(column, name)[at] for name in ("count", "missing", *STATISTICS)}
+    counted = zip(column.names, column.counts[:, at], column.shares[:, at], strict=True)
+    return {
+        "count": column.counts[:, at].sum(),
+        "missing": column.missing[at],
+        "levels": {level: {"count": count, "share": share} for level, count, share in counted},
+    }
+
+
+def _csv_lines(group: dict[str, Any], time_column: str) -> Iterator[dict[str, Any]]:
+    yield {"kind": "rows", "count": group["rows"]}
+    yield {"kind": "events", "count": group["events"], "share": group["events"] / group["rows"]}
+    yield {"kind": "follow_up", "variable": time_column, **group["follow_up"], "total": group["time_at_risk"]}
+    for name, column in group["covariates"].items():
+        yield {"kind": "categorical" if "levels" in column else "numeric", "variable": name, **column}
+        for level, counted in column.get("levels", {}).items():
+            yield {"kind": "level", "variable": name, "level": level, **counted}
