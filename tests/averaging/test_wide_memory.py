@@ -13,7 +13,7 @@ X = np.random.default_rng(0).standard_normal((ROWS, COLUMNS))
 
 
 def with_tile(moments):
-    return moments.including(X, X[:, 0], np.ones(ROWS))
+    return moments.including(X, np.zeros(ROWS), np.ones(ROWS))
 
 
 @pytest.mark.parametrize(
