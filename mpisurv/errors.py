@@ -1,5 +1,6 @@
 """The one error that a user can fix, and the phrases that messages share."""
 
+import errno
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,6 +8,15 @@ from contextlib import contextmanager
 from enum import IntEnum
 
 MOST_FAULTS = 20
+OUT_OF_MEMORY = (
+    "Out of memory. Give each rank more, or spread the rows over more hosts. docs/cluster.md says how much is needed."
+)
+SHORTAGES = {
+    errno.ENOMEM: OUT_OF_MEMORY,
+    errno.ENOSPC: "A disk is full. Make room, or write elsewhere.",
+    errno.EDQUOT: "A disk quota is used up. Make room, or write elsewhere.",
+    errno.EMFILE: "Too many files are open. Raise the limit, with `ulimit -n`.",
+}
 
 
 class Exit(IntEnum):
@@ -21,6 +31,8 @@ class Exit(IntEnum):
 class Halt(Exception):
     """An orderly end, with one message, that all ranks share."""
 
+    is_shared = False  # once it is, the other ranks are raising it too, and no other may take its place
+
 
 class InputError(Halt, ValueError):
     """Bad data or options. The message names the cause and the remedy."""
@@ -32,6 +44,18 @@ class TooEarly(InputError):
 
 class CheckpointError(Halt):
     """A checkpoint cannot be read or written. Unlike bad input, it is no fault of the method being fitted."""
+
+
+class InputChanged(Halt):
+    """A file changed as it was read. That too is no fault of the method being fitted."""
+
+
+class Shortage(Halt):
+    """The machine has run out of something."""
+
+
+class Stranded(Exception):
+    """A shortage in the middle of a collective, where the other ranks cannot be told of it."""
 
 
 class Paused(Halt):
@@ -67,6 +91,19 @@ def writing(what: object) -> Iterator[None]:
         raise
     except OSError as error:
         raise InputError(f"Cannot write {what}: {os.strerror(error.errno) if error.errno else error}.") from error
+
+
+@contextmanager
+def naming_shortages() -> Iterator[None]:
+    """Running out of memory, disk or files is no bug, wherever it happens."""
+    try:
+        yield
+    except MemoryError as error:
+        raise Shortage(OUT_OF_MEMORY) from error
+    except OSError as error:
+        if error.errno in SHORTAGES:
+            raise Shortage(SHORTAGES[error.errno]) from error
+        raise
 
 
 def counted(count: int, noun: str) -> str:

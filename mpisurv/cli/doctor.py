@@ -21,14 +21,15 @@ def doctor(job: Job) -> int:
     """Check the MPI library, the launcher, ranks and threads. Run it as you would run a fit."""
     from threadpoolctl import threadpool_info
 
-    from mpisurv.kernels.compile import cache_folder
+    from mpisurv.kernels.compile import cache_folder, cache_has_room
     from mpisurv.report.layout import NOTHING, line, table, warning_list
     from mpisurv.report.report import Report
 
     comm, library, launcher = job.comm, launch.library_name(), launch.find_launcher()
     pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
-    ranks = comm.collect((socket.gethostname(), max(pool["num_threads"] for pool in pools), __version__))
-    hosts, cache = Counter(host for host, _, _ in ranks), cache_folder()
+    own_threads = max(filter(None, (pool["num_threads"] for pool in pools)), default=None)
+    ranks = comm.collect((socket.gethostname(), own_threads, __version__))
+    hosts = Counter(host for host, _, _ in ranks)
     problems, warnings = [], []
     if library is None:
         warnings.append(
@@ -42,9 +43,14 @@ def doctor(job: Job) -> int:
         problems.append("The hosts have different versions of mpisurv.")
     if hosts[socket.gethostname()] > (os.cpu_count() or 1):
         warnings.append("This host has more ranks than cores. That works, but slowly.")
-    if cache is None:
+    if comm.is_root and not cache_has_room():
         warnings.append(
-            "Compiled code cannot be cached, so each run compiles again. Set NUMBA_CACHE_DIR to a folder of yours."
+            "Compiled code cannot be cached, so each run compiles again. Set NUMBA_CACHE_DIR to a folder with room."
+        )
+    if own_threads is None:
+        warnings.append(
+            "The BLAS library is not one whose threads can be counted. -n limits them; "
+            "under another launcher, set OMP_NUM_THREADS, or VECLIB_MAXIMUM_THREADS on a Mac."
         )
     if "OPENBLAS_CORETYPE" in os.environ:
         warnings.append("OPENBLAS_CORETYPE is set, which can slow BLAS.")
@@ -56,11 +62,11 @@ def doctor(job: Job) -> int:
         "launcher_for_n": launcher,
         "ranks": comm.size,
         "hosts": dict(hosts),
-        "threads_per_rank": sorted({threads for _, threads, _ in ranks}),
+        "threads_per_rank": sorted({threads for _, threads, _ in ranks if threads}),
         "blas": sorted(
             {f"{pool['internal_api']} {pool['version']} {pool.get('architecture', '')}".strip() for pool in pools}
         ),
-        "kernel_cache": cache,
+        "kernel_cache": cache_folder(),
     }
     lines = (
         [name.replace("_", " "), value if isinstance(value, str) else json.dumps(value) if value else "none"]

@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,7 +14,7 @@ from mpisurv import __version__
 from mpisurv.cli.images import image_source, image_steps
 from mpisurv.cli.options import flags, table_options
 from mpisurv.design.options import TableOptions
-from mpisurv.errors import Exit, Halt, InputError
+from mpisurv.errors import Exit, Halt, InputError, writing
 from mpisurv.job import progress, provenance
 from mpisurv.job.checkpoint import NO_CHECKPOINT, Checkpoint, open_checkpoint, stopping_on_sigterm
 from mpisurv.job.output import Output, refuse_other_results
@@ -101,8 +101,14 @@ class Job:
             for warning in report.warnings:
                 print(f"warning: {warning}", file=sys.stderr, flush=True)
         saved = f"\n\nResults are in {folder.path}" if folder else ""
-        print(report.json(seconds) if self.as_json else report.text + saved, flush=True)
+        _print(report.json(seconds) if self.as_json else report.text + saved)
         return status
+
+
+def _print(text: str) -> None:
+    # A reader that has seen enough, as `head` has, is no failure.
+    with writing("the standard output"), suppress(BrokenPipeError):
+        print(text, flush=True)
 
 
 def _job_options(
@@ -110,7 +116,7 @@ def _job_options(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the summary.")] = False,
     ranks: Annotated[int | None, typer.Option("--ranks", "-n", min=1, metavar="N", help="Run on N MPI ranks.")] = None,
 ) -> Job:
-    if ranks and ranks > 1 and launch.launched_size() is None and launch.launched_rank() is None:
+    if ranks and ranks > 1 and launch.launcher_name() is None:
         launch.relaunch(ranks, context.obj)
     comm = launch.world()
     if ranks and ranks != comm.size:

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import gc
 import io
+import os
 import re
 import signal
 import sys
@@ -18,7 +19,7 @@ import typer
 from mpisurv import __version__
 from mpisurv.cli import data, doctor, evaluation, models, studies
 from mpisurv.cli.job import command
-from mpisurv.errors import Exit, Halt, InputError, Paused
+from mpisurv.errors import Exit, Halt, InputError, Paused, Stranded, naming_shortages
 from mpisurv.job.checkpoint import request_stop
 from mpisurv.methods import BLOCKS, IMAGES, KM, METHODS, MISSING_CELLS, STRATA
 from mpisurv.parallel import launch
@@ -51,7 +52,7 @@ def overview(
 ) -> None:
     """Survival regression for censored data that is too big, or too scattered, for one process."""
     if version or context.invoked_subcommand is None:
-        print(f"mpisurv {__version__}" if version else context.get_help())
+        print(f"mpisurv {__version__}" if version else context.get_help(), flush=True)
         raise typer.Exit
 
 
@@ -59,7 +60,7 @@ def run(arguments: Sequence[str]) -> int:
     """Run one command line on every rank of this job. All return the same status, and only rank 0 prints."""
     speaks = not launch.launched_rank()
     try:
-        with contextlib.ExitStack() as stack:
+        with naming_shortages(), contextlib.ExitStack() as stack:
             if launch.launched_rank() is not None:
                 comm = _world()
                 speaks = comm.is_root
@@ -72,13 +73,13 @@ def run(arguments: Sequence[str]) -> int:
             return status or Exit.OK
     except Paused as pause:
         if speaks:
-            print(pause, file=sys.stderr, flush=True)
+            _say(f"{pause}\n")
         return Exit.PAUSED
     except (Halt, typer.TyperException) as error:
         if speaks:
             message = error if isinstance(error, Halt) else f"{error.format_message()} See --help."
             message = message if launch.on_terminal() else re.sub(r"\n *", " ", str(message))  # one line of a log
-            print(f"error: {message}", file=sys.stderr, flush=True)
+            _say(f"error: {message}\n")
         return Exit.BAD_INPUT
 
 
@@ -88,12 +89,15 @@ def _parser() -> Any:
 
 
 def _world() -> "Comm":
+    handler = signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Python's could not run while MPI waits for absent ranks
     try:
         return launch.world()
     except InputError:
         if launch.launched_rank():  # the launcher may end all processes when one exits, before the first has spoken
             time.sleep(CLEANUP_SECONDS)
         raise
+    finally:
+        signal.signal(signal.SIGTERM, handler)
 
 
 def main() -> NoReturn:
@@ -108,16 +112,33 @@ def main() -> NoReturn:
         if launch.launched_rank():
             time.sleep(CLEANUP_SECONDS)  # an abort now would catch rank 0 removing its scratch files
         _abandon(Exit.INTERRUPTED, "" if launch.launched_rank() else "Interrupted.\n")
+    except Stranded as shortage:
+        _abandon(Exit.BAD_INPUT, f"error: {shortage}\n")
     except Exception:
         _abandon(
             Exit.BUG, f"{traceback.format_exc()}This is a bug in mpisurv. Please report it, with the lines above.\n"
         )
+    _drop_unwritable_output()
     sys.exit(status)
+
+
+def _say(message: str) -> None:
+    with contextlib.suppress(OSError):  # if the log's disk is full, the status must speak alone
+        print(message, end="", file=sys.stderr, flush=True)
+
+
+def _drop_unwritable_output() -> None:
+    """Or Python would try again as it exits, complain, and change the status to 120."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _abandon(status: Exit, message: str) -> NoReturn:
     """The other ranks may be anywhere, so end them too."""
-    print(message, end="", file=sys.stderr, flush=True)
+    _say(message)
     if message and launch.world().size > 1:
         time.sleep(FORWARDING_SECONDS)
     launch.world().abort(status)

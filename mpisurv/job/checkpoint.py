@@ -42,8 +42,8 @@ class Checkpoint:
         path = self.folder / f"{hashlib.sha256((self.identity + name).encode()).hexdigest()[:20]}.unit"
         if path.name in self.done:
             try:
-                return codec.decode(path.read_bytes())
-            except Exception as error:
+                return codec.decode(_unsealed(path.read_bytes()))
+            except (OSError, ValueError) as error:
                 raise CheckpointError(
                     f"Cannot read {path}, which all hosts must see. If it is damaged, delete it."
                 ) from error
@@ -51,7 +51,7 @@ class Checkpoint:
             raise Paused(f"Stopped on a signal. Finished work is in {self.folder}: run the same command to go on.")
         result = work()
         if writes:
-            _write(path, codec.encode(result))
+            _write(path, _sealed(codec.encode(result)))
         return result
 
     def discard(self) -> None:
@@ -93,6 +93,18 @@ def stopping_on_sigterm() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, before)
+
+
+def _sealed(content: bytes) -> bytes:
+    """With its digest in front. A damaged unit could crash the library that decodes it, or decode to wrong numbers."""
+    return hashlib.sha256(content).digest() + content
+
+
+def _unsealed(stored: bytes) -> bytes:
+    content = stored[hashlib.sha256().digest_size :]
+    if stored != _sealed(content):
+        raise ValueError("the digest does not match")
+    return content
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import TextIO
 
@@ -35,8 +35,9 @@ class Monitor:
         self._next_draw = now + (TERMINAL_INTERVAL if self._terminal else LOG_INTERVAL)
         bar = ("#" * round(BAR_WIDTH * fraction)).ljust(BAR_WIDTH, ".")
         line = f"[{bar}] {fraction:4.0%} {now - self._started:4.0f} s  {': '.join(self.open_stages[:2])}"
-        self._stream.write(f"\r{line}\x1b[K" if self._terminal else f"{line}\n")
-        self._stream.flush()
+        with suppress(OSError):  # a full log is no reason to lose the work
+            self._stream.write(f"\r{line}\x1b[K" if self._terminal else f"{line}\n")
+            self._stream.flush()
         self._drawn = True
 
     def erase(self) -> None:

@@ -5,9 +5,14 @@ only to a kernel's own file, so `touch following.py` after editing the kernels t
 """
 
 import importlib
+import os
+import pickle
 import pkgutil
+import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
@@ -18,6 +23,9 @@ from mpisurv import kernels
 F = TypeVar("F", bound=Callable[..., Any])
 
 SLOW = ("following", "shrinkage")  # most of the compiling, and only sequential and trace fits need them
+CACHE_BYTES = 4 << 20  # enough for every kernel
+# Sums may be reordered, which lets them vectorise. NaN and infinity keep their meaning.
+OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
 FLOAT, INT, BOOL = types.float64, types.int64, types.boolean
 VECTOR = types.Array(FLOAT, 1, "C", readonly=True)
 MATRIX = types.Array(FLOAT, 2, "C", readonly=True)
@@ -30,9 +38,41 @@ OUT_VECTOR, OUT_MATRIX, OUT_MATRICES, OUT_INDICES = FLOAT[::1], FLOAT[:, ::1], F
 
 
 def kernel(*arguments: Any) -> Callable[[F], F]:
-    # Sums may be reordered, which lets them vectorise. NaN and infinity keep their meaning.
-    cached = cache_folder() is not None
-    return numba.njit(arguments, cache=cached, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+    def compiled(function: F) -> F:
+        return _cached(function, arguments) or numba.njit(arguments, **OPTIONS)(function)
+
+    return compiled
+
+
+def _cached(function: F, arguments: tuple[Any, ...]) -> F | None:
+    """None if the cache cannot be read. A full disk is found only after compiling, and that work is kept."""
+    folder = cache_folder()
+    if folder is None:
+        return None
+    dispatcher = numba.njit(cache=True, **OPTIONS)(function)
+    try:
+        dispatcher.compile(arguments)
+    except (OSError, EOFError, pickle.UnpicklingError):
+        for index in Path(folder).glob(f"*.{function.__name__}-*.nbi"):  # it may point to damaged or older code
+            with suppress(OSError):
+                index.unlink()
+    if not dispatcher.signatures:
+        return None
+    dispatcher.disable_compile()
+    return dispatcher
+
+
+def cache_has_room() -> bool:
+    """By trying, since a quota does not show in a disk's free space."""
+    if cache_folder() is None:
+        return False
+    try:
+        with tempfile.TemporaryFile(dir=cache_folder()) as probe:
+            probe.write(bytes(CACHE_BYTES))
+            os.fsync(probe.fileno())
+    except OSError:
+        return False
+    return True
 
 
 @cache

@@ -9,31 +9,24 @@ from functools import cache
 from typing import TYPE_CHECKING, NoReturn
 
 from mpisurv.errors import InputError
+from mpisurv.parallel import launchers
 
 if TYPE_CHECKING:
     from mpisurv.parallel.comm import Comm
 
-# Each launcher's word for the size of the job. The first that is set counts, since mpiexec may run inside srun.
-LAUNCHERS = {"OMPI_COMM_WORLD_SIZE": "Open MPI's mpirun", "PMI_SIZE": "a PMI launcher", "SLURM_STEP_NUM_TASKS": "srun"}
-RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID", "ALPS_APP_PE")
 TERMINAL_VARIABLE = "MPISURV_TERMINAL"  # under a launcher, standard error is a pipe even on a terminal
-
-
-def launched_size() -> int | None:
-    """How many processes the launcher says it started."""
-    return _first_set(list(LAUNCHERS))
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
 def launched_rank() -> int | None:
-    """Which of them this is, or None when no launcher started several."""
-    if launched_size() == 1:
-        return None
-    rank = _first_set(RANK_VARIABLES)
-    return _first_set(["SLURM_PROCID"]) if rank is None and launched_size() else rank
+    """Which of a launcher's processes this is, or None when no launcher started several."""
+    found = launchers.launcher()
+    return None if found is None or found.size == 1 else found.rank
 
 
 def launcher_name() -> str | None:
-    return next((name for variable, name in LAUNCHERS.items() if variable in os.environ), None)
+    found = launchers.launcher()
+    return found.name if found else None
 
 
 def library_name() -> str | None:
@@ -66,7 +59,15 @@ def launch_environment() -> dict[str, str]:
         "OMPI_MCA_rmaps_base_oversubscribe": "1",
         "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
     }
-    return oversubscribe | terminal | dict(os.environ)
+    environment = oversubscribe | terminal | dict(os.environ)
+    return _outside_step(environment) if launchers.in_slurm_shell() else environment
+
+
+def thread_limits(cores_each: int) -> dict[str, str]:
+    """BLAS starts its threads as it loads, before they can be limited in any other way. A lower setting stands."""
+    asked = [int(value) for name in THREAD_VARIABLES if (value := os.environ.get(name, "")).isdecimal()]
+    threads = min([max(1, cores_each), *filter(None, asked)])
+    return dict.fromkeys(THREAD_VARIABLES, str(threads))
 
 
 def relaunch(ranks: int, arguments: Sequence[str]) -> NoReturn:
@@ -74,42 +75,51 @@ def relaunch(ranks: int, arguments: Sequence[str]) -> NoReturn:
     launcher = find_launcher()
     if launcher is None:
         raise InputError("-n needs MPI, and there is no mpiexec. Load your MPI module, or `pip install mpich`.")
-    os.execve(
-        launcher, [launcher, "-n", str(ranks), sys.executable, "-P", "-m", "mpisurv", *arguments], launch_environment()
-    )
+    command = [launcher, "-n", str(ranks), sys.executable, "-P", "-m", "mpisurv", *arguments]
+    os.execve(launcher, command, launch_environment() | thread_limits(len(usable_cores()) // ranks))
 
 
 @cache
 def world() -> "Comm":
     """All the ranks of this job. Without a launcher it is one process, and MPI is never loaded."""
-    from mpisurv.parallel.comm import SERIAL
+    launcher = launchers.launcher()
+    if launcher is None or launcher.size == 1:
+        from mpisurv.parallel.comm import SERIAL
 
-    if launched_rank() is None:
         return SERIAL
-    if (_first_set(["MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"]) or 0) > (os.cpu_count() or 1):
-        # With more ranks than cores, one that spins while it waits starves the one it waits for.
-        os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
-        os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
+    neighbours = launchers.local_size() or 1
+    _share_host(neighbours)
     library = library_name()
     if library is None:
         raise InputError("No MPI library was found. Load your MPI module, or `pip install mpich`.")
-    if "OMPI_COMM_WORLD_SIZE" in os.environ and library.startswith("MPICH"):  # starting it would abort
-        raise _mismatch(library, "cannot start them")
+    if launcher.foreign_library and library.startswith(launcher.foreign_library):
+        raise _mismatch(launcher, library, "cannot start them")
     from mpisurv.parallel.mpi import started_world
 
     comm = started_world()
-    if launched_size() not in (None, comm.size):
-        raise _mismatch(library, f"sees {comm.size}")
+    if launcher.size not in (None, comm.size) or comm.size < max(launcher.rank + 1, neighbours):
+        raise _mismatch(launcher, library, f"sees {comm.size}")
     return comm
 
 
-def _mismatch(library: str, symptom: str) -> InputError:
+def _share_host(ranks: int) -> None:
+    """What must be set before BLAS and MPI are loaded."""
+    cores = os.cpu_count() or 1
+    os.environ |= thread_limits(min(cores // ranks, len(usable_cores())))
+    if ranks > cores:  # a rank that spins while it waits would starve the one that it waits for
+        os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
+        os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
+
+
+def _outside_step(environment: dict[str, str]) -> dict[str, str]:
+    """New ranks must not join the shell's own MPI job. mpiexec starts them by srun, on cores that the shell holds."""
+    of_step = [name for name in environment if name.startswith(("PMI_", "PMIX_")) and "_MCA_" not in name]
+    return {name: value for name, value in environment.items() if name not in of_step} | {"SLURM_OVERLAP": "1"}
+
+
+def _mismatch(launcher: launchers.Launcher, library: str, symptom: str) -> InputError:
     return InputError(
-        f"The launcher does not match the MPI library: {launcher_name()} started {launched_size()} processes, but "
+        f"The launcher does not match the MPI library: {launcher.name} started {launcher.size or 'the'} processes, but "
         f"{library} {symptom}. Use that library's own mpiexec, "
         "or give srun --mpi=pmi2 for MPICH or --mpi=pmix for Open MPI."
     )
-
-
-def _first_set(variables: Sequence[str]) -> int | None:
-    return next((int(os.environ[name]) for name in variables if name in os.environ), None)

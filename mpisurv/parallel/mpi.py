@@ -14,12 +14,21 @@ from mpi4py.util import pkl5
 from numpy.typing import ArrayLike
 
 from mpisurv.arrays import Array, Ints
-from mpisurv.errors import Halt
+from mpisurv.errors import OUT_OF_MEMORY, Halt, Stranded, naming_shortages
 from mpisurv.parallel.comm import Comm, Operation, T
 
 OPERATIONS = {"sum": MPI.SUM, "max": MPI.MAX, "product": MPI.PROD}
 PATIENCE = 0.05  # seconds that a waiting rank spins before it lets others have its core
 MAX_COUNT = 2**30  # elements in one call, since many libraries count in 32 bits
+
+
+@contextmanager
+def _allocating() -> Iterator[None]:
+    """Marks a collective that takes memory after its roll call. If it gets none, the others answer no further one."""
+    try:
+        yield
+    except MemoryError as error:
+        raise Stranded(OUT_OF_MEMORY) from error
 
 
 class MpiComm(Comm):
@@ -41,32 +50,39 @@ class MpiComm(Comm):
             comm.Allreduce(MPI.IN_PLACE, piece, OPERATIONS[operation])
         return total
 
+    @_allocating()
     def before(self, local: ArrayLike, operation: Operation) -> Array:
         return self._exscan(self._roll_call(), local, operation)
 
+    @_allocating()
     def after(self, local: ArrayLike, operation: Operation) -> Array:
         comm = self._roll_call()
         self._reversed = self._reversed or comm.Split(0, self.size - self.rank)
         return self._exscan(self._reversed, local, operation)
 
+    @_allocating()
     def broadcast(self, value: T, root: int = 0) -> T:
         return self._roll_call().bcast(value, root)
 
     def collect(self, local: T) -> list[T]:
         return self.broadcast(self.to_root(local))
 
+    @_allocating()
     def to_root(self, local: T) -> list[T]:
         return self._roll_call().gather(local) or []
 
+    @_allocating()
     def deal(self, hands: list[T]) -> list[T]:
         return self._roll_call().alltoall(hands)
 
     def concatenate(self, local: Array) -> Array:
+        local = np.ascontiguousarray(local)
         counts = np.empty(self.size, np.int64)
         self._roll_call().Allgather(np.array([len(local)], np.int64), counts)
         whole = np.empty((counts.sum(), *local.shape[1:]), local.dtype)
+        self._roll_call()  # a rank may have no room for the whole
         if whole.size <= MAX_COUNT:
-            self._comm.Allgatherv(np.ascontiguousarray(local), (whole, counts * math.prod(local.shape[1:])))
+            self._comm.Allgatherv(local, (whole, counts * math.prod(local.shape[1:])))
             return whole
         shares = _split(whole, counts)
         shares[self.rank][:] = local
@@ -104,7 +120,8 @@ class MpiComm(Comm):
     @contextmanager
     def together(self) -> Iterator[None]:
         try:
-            yield
+            with naming_shortages():
+                yield
             self._roll_call()
         except Halt as halt:
             if halt is not self._shared_halt:
@@ -136,6 +153,7 @@ class MpiComm(Comm):
         if halted < self.size:
             kind, message = self._comm.bcast((type(halt), str(halt)), int(halted))
             self._shared_halt = shared = kind(message)
+            shared.is_shared = True
             raise shared from halt
         return self._comm
 

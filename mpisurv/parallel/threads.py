@@ -17,6 +17,7 @@ def shared_cores(comm: Comm) -> Iterator[int]:
     with comm.node() as node:
         sharers = sum(bool(cores & others) for others in node.collect(cores))
     pools = ThreadpoolController()
-    threads = min([max(1, len(cores) // sharers), *(pool["num_threads"] for pool in pools.info())])
+    allowed = filter(None, (pool["num_threads"] for pool in pools.info()))
+    threads = min([max(1, len(cores) // sharers), *allowed])
     with pools.limit(limits=threads):
         yield threads

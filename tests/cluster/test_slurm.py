@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import tempfile
@@ -67,11 +68,12 @@ def slurm():
             "PATH": f"{MPISURV.parent}:{os.environ['PATH']}:/usr/sbin",
         }
 
-        def run(*command, more=None):
+        def run(*command, more=None, typed=None):
             return subprocess.run(
                 list(map(str, command)),
                 env=environment | (more or {}),
                 cwd=folder,
+                input=typed,
                 capture_output=True,
                 text=True,
                 timeout=150,
@@ -108,6 +110,25 @@ def test_one_fit(slurm, serial, pbc, tmp_path, library):
     assert job.returncode == 0, log.read_text()
     found = summary(tmp_path / "out")
     assert (found["ranks"], found["coefficients"]) == (4, pytest.approx(serial.json("cox", pbc, *SIX)["coefficients"]))
+
+
+SHELLS = {
+    "salloc": ("salloc -n 2", {}),
+    "salloc-with-interactive-step": ("salloc -n 2 srun --interactive --preserve-env --pty", {}),
+    "srun": ("srun -n 2 --pty", {}),
+    "srun-pmi2": ("srun -n 2 --mpi=pmi2 --pty", {}),
+    "srun-pmix": ("srun -n 2 --mpi=pmix --pty", OPEN_MPI),
+}
+
+
+@pytest.mark.parametrize(("shell", "library"), SHELLS.values(), ids=SHELLS)
+def test_commands_typed_into_an_interactive_shell(slurm, pbc, tmp_path, shell, library):
+    km = f"mpisurv km {pbc} --json > /dev/null -o {tmp_path}"
+    lines = [f"{km}/alone", f"{km}/n -n 2", f"srun --overlap -n 2 --mpi={'pmix' if library else 'pmi2'} {km}/srun"]
+    in_terminal = ("script", "--quiet", "--command", f"{shell} bash --norc", os.devnull)
+    done = slurm(*in_terminal, more=library, typed=f"{'; '.join(lines)}; exit\n")
+    found = {folder.name: summary(folder)["provenance"]["ranks"] for folder in tmp_path.iterdir()}
+    assert found == {"alone": 1, "n": 2, "srun": 2}, done.stdout
 
 
 def test_the_scaling_script_ends_in_a_table(slurm, tmp_path):
@@ -160,6 +181,17 @@ def test_a_signalled_job_requeues_itself_and_finishes(slurm, serial, tmp_path):
     assert summary(tmp_path / "out")["tables"]["pbc"] == [pytest.approx(line) for line in expected]
 
 
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGUSR1, 75), (signal.SIGTERM, 1)], ids=["usr1", "term"])
+def test_a_signal_to_open_mpis_launcher_gives_the_manuals_status(tmp_path, stop, status):
+    study = (MPISURV, "reproduce", "pbc", "--replications", "9999", "-o", tmp_path / "out")
+    command = ["/usr/bin/mpirun.openmpi", "--oversubscribe", "-n", "2", *study]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, env=os.environ | OPEN_MPI) as job:
+        wait_until(lambda: any(tmp_path.glob("out.checkpoint/*.unit")))
+        job.send_signal(stop)
+    assert (job.returncode, (tmp_path / "out").exists()) == (status, False)
+    assert any(tmp_path.glob("out.checkpoint/*.unit"))
+
+
 @pytest.mark.parametrize(
     ("launcher", "library"),
     [
@@ -169,8 +201,9 @@ def test_a_signalled_job_requeues_itself_and_finishes(slurm, serial, tmp_path):
             {key: value for key, value in OPEN_MPI.items() if "ROOT" in key},
         ),
         ([MPISURV.with_name("mpiexec")], OPEN_MPI),
+        ([MPISURV.with_name("mpiexec"), "-pmi-port"], OPEN_MPI),
     ],
-    ids=["srun-with-no-type", "open-mpi-launcher-on-mpich", "mpich-launcher-on-open-mpi"],
+    ids=["srun-with-no-type", "open-mpi-launcher-on-mpich", "mpich-launcher-on-open-mpi", "port-on-open-mpi"],
 )
 def test_a_launcher_that_does_not_match_is_refused(slurm, pbc, tmp_path, launcher, library):
     result = slurm(*launcher, "-n", 2, MPISURV, "cox", pbc, "-o", tmp_path / "out", more=library)

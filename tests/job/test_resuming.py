@@ -65,11 +65,12 @@ def test_a_checkpoint_suits_other_ranks_but_not_other_data(on, tmp_path):
     assert "differs in 'data'" in on[1].refusal(*arguments)
 
 
-def test_a_damaged_unit_stops_the_run_and_loses_nothing(one_or_three, pbc, tmp_path):
+@pytest.mark.parametrize("kept", [0, -1], ids=["emptied", "cut"])
+def test_a_damaged_unit_stops_the_run_and_loses_nothing(one_or_three, pbc, tmp_path, kept):
     arguments = ("compare", pbc, *SIX, "--methods", "cox,aft", "-o", tmp_path / "out")
     one_or_three.run(signalled_after_one_unit, arguments)
     [unit] = tmp_path.glob("out.checkpoint/*.unit")
-    unit.write_bytes(b"junk")
+    unit.write_bytes(unit.read_bytes()[:kept])
     (tmp_path / "out").mkdir()  # which must not hide the checkpoint
     assert "If it is damaged, delete it" in one_or_three.refusal(*arguments)
     assert unit.exists()

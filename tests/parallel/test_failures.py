@@ -85,6 +85,12 @@ def test_an_exception_on_one_rank(pbc, earlier):
     assert job.returncode == 70
 
 
+def test_no_memory_in_the_middle_of_a_collective(pbc, earlier):
+    job = start('world().broadcast(type("Huge", (), {"__reduce__": lambda _: bytes(2**60)})(), 1)', pbc, earlier)
+    assert job.communicate(timeout=60)[0].count("error: Out of memory") == 1
+    assert job.returncode == 2
+
+
 def test_a_second_job_with_the_same_output_and_then_ctrl_c(serial, pbc, earlier):
     job = stuck_job(pbc, earlier)
     second = serial.cli("average", pbc, "-o", earlier, "--force")

@@ -84,6 +84,8 @@ def explained(path: Path, *failures: type[Exception]) -> Iterator[None]:
     failures += (OSError,)
     try:
         yield
+    except MemoryError:  # Arrow's is among its failures too
+        raise
     except UnicodeError as error:
         raise not_text(path) from error
     except failures as error:
