@@ -1,8 +1,9 @@
 """The HDF5 layout of a data file: checking it, and reading ranges of it."""
 
 import json
-import mmap
 import os
+import weakref
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,11 +13,13 @@ import h5py
 import numpy as np
 
 from mpisurv.arrays import Array, Floats, Ints
+from mpisurv.data.mapping import end_lease, mapped
 from mpisurv.data.recoding import Recoding
 from mpisurv.data.rows import TILE_BYTES, ArrayRows, tile_rows
 from mpisurv.design.images import ImageLayout
 from mpisurv.design.schema import Schema, Term
 from mpisurv.errors import InputError, listed
+from mpisurv.job.inputs import Stamp
 
 FORMAT_VERSION = 1
 WINDOW_TILES = 8
@@ -41,12 +44,40 @@ def reading(path: Path | str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if error.errno:  # the system's refusal, and no fault in the file
+            raise InputError(f"Cannot read {path}: {os.strerror(error.errno)}.") from error
         raise InputError(f"Cannot read {path} as HDF5. Is it whole? The library says: {error}") from error
 
 
 def open_file(path: Path) -> h5py.File:
     with reading(path):
         return h5py.File(path, "r", locking=False)  # locks fail on some cluster file systems
+
+
+class DataFile:
+    """Opened when it is needed, since there may be more sites than a process can hold open."""
+
+    def __init__(self, path: Path, recent: deque[h5py.File], unnamed: h5py.File | None = None) -> None:
+        """It stays open while it is in use, or among the `recent`. A scratch file is `unnamed`, and open already."""
+        self.stamp = Stamp(path)
+        self._recent = recent
+        self._file = weakref.ref(unnamed) if unnamed else lambda: None
+
+    @contextmanager
+    def opened(self) -> Iterator[h5py.File]:
+        """What is read inside is sound if the block ends without an error."""
+        with self.stamp.unchanged(), reading(self.stamp.path):
+            file = self._file()
+            if file is None:
+                file = open_file(self.stamp.path)
+                self._file = weakref.ref(file)
+                self._recent.append(file)
+            yield file
+
+    def close(self) -> None:
+        if file := self._file():
+            end_lease(file.id.get_vfd_handle())  # of a pass that was given up
+            file.close()
 
 
 def read_header(file: h5py.File, name: str) -> Header:
@@ -99,9 +130,9 @@ def read_header(file: h5py.File, name: str) -> Header:
 
 @dataclass(frozen=True)
 class StoredRows:
-    """A range of rows in an open file, recoded to the terms in use."""
+    """A range of rows in a file, recoded to the terms in use."""
 
-    file: h5py.File
+    file: DataFile
     span: range
     recoding: Recoding
 
@@ -110,51 +141,61 @@ class StoredRows:
 
     @property
     def is_float32(self) -> bool:
-        return bool(self.file["x"].dtype == np.float32)
+        with self.file.opened() as file:
+            return bool(file["x"].dtype == np.float32)
 
     def tiles(self) -> Iterator[Floats]:
-        x = self.file["x"]
-        step = tile_rows(x.shape[1])
-        if not (self.recoding.width and x.shape[1]):
-            yield from map(self.recoding.apply, ArrayRows(np.empty((len(self), 0))).tiles())
-            return
-        offset = x.id.get_offset()
-        mappable = offset is not None and x.dtype in (np.float32, np.float64) and offset % x.dtype.itemsize == 0
-        with reading(self.file.filename):
+        with self.file.opened() as file:
+            x = file["x"]
+            if not (self.recoding.width and x.shape[1]):
+                yield from map(self.recoding.apply, ArrayRows(np.empty((len(self), 0))).tiles())
+                return
+            step = tile_rows(x.shape[1])
+            offset = x.id.get_offset()
+            mappable = offset is not None and x.dtype in (np.float32, np.float64) and offset % x.dtype.itemsize == 0
             for tile in _mapped(x, self.span, step) if mappable else _read(x, self.span, step):
+                self.file.stamp.check()  # HDF5 reads zeros from a file that has been cut
                 yield self.recoding.apply(_with_nan(tile, x))
 
     def images(self) -> Iterator[Floats]:
-        stored = self.file["image"]
-        step = max(1, TILE_BYTES // (8 * stored.shape[1] * stored.shape[2]))
-        for start in self.span[::step]:
-            with reading(self.file.filename):
+        with self.file.opened() as file:
+            stored = file["image"]
+            step = max(1, TILE_BYTES // (8 * stored.shape[1] * stored.shape[2]))
+            for start in self.span[::step]:
                 tile = stored[start : min(start + step, self.span.stop)]
-            yield tile.reshape(len(tile), -1).astype(np.float64, copy=False)
+                self.file.stamp.check()
+                yield tile.reshape(len(tile), -1).astype(np.float64, copy=False)
 
     def vector(self, name: str) -> Array:
-        with reading(self.file.filename):
-            return _with_nan(self.file[name][self.span.start : self.span.stop], self.file[name])
+        with self.file.opened() as file:
+            return _with_nan(file[name][self.span.start : self.span.stop], file[name])
 
     def numbers(self) -> Ints:
-        return self.vector("row").astype(np.int64) if "row" in self.file else np.array(self.span, np.int64) + 1
+        return self.vector("row").astype(np.int64) if self._has("row") else np.array(self.span, np.int64) + 1
 
     def ids(self) -> Array | None:
-        if "id" not in self.file:
+        if not self._has("id"):
             return None
         ids = self.vector("id")
         return np.array(_texts(ids), object) if ids.dtype.kind in "OS" else ids
 
+    def _has(self, name: str) -> bool:
+        with self.file.opened() as file:
+            return name in file
+
 
 def _mapped(x: h5py.Dataset, span: range, step: int) -> Iterator[Array]:
     """Tiles of contiguous data, straight from the page cache. Only a window is mapped, so memory stays small."""
-    width, dtype, handle, offset = x.shape[1], x.dtype, x.file.id.get_vfd_handle(), x.id.get_offset()
-    for first in span[:: WINDOW_TILES * step]:
-        rows, start = min(WINDOW_TILES * step, span.stop - first), offset + first * width * dtype.itemsize
-        spare = start % mmap.ALLOCATIONGRANULARITY
-        size = spare + rows * width * dtype.itemsize
-        window = mmap.mmap(handle, size, mmap.MAP_PRIVATE, mmap.PROT_READ, offset=start - spare)
-        yield from np.split(np.frombuffer(window, dtype, offset=spare).reshape(rows, width), range(step, rows, step))
+    handle = x.file.id.get_vfd_handle()
+    row_bytes = x.shape[1] * x.dtype.itemsize
+    while span:
+        rows = min(WINDOW_TILES * step, len(span))
+        with mapped(handle, x.id.get_offset() + span.start * row_bytes, rows * row_bytes) as window:
+            if window is None:
+                break
+            yield from np.split(np.frombuffer(window, x.dtype).reshape(rows, -1), range(step, rows, step))
+        span = span[rows:]
+    yield from _read(x, span, step)  # whatever could not be mapped
 
 
 def _read(x: h5py.Dataset, span: range, step: int) -> Iterator[Array]:

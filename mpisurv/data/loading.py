@@ -1,6 +1,7 @@
 """From HDF5 files to each rank's `Blocks`."""
 
-from collections import Counter
+import resource
+from collections import Counter, deque
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -11,7 +12,7 @@ import numpy as np
 
 from mpisurv.arrays import Array
 from mpisurv.data.blocks import Blocks, Part, Sample
-from mpisurv.data.hdf5 import Header, StoredRows, open_file, read_header
+from mpisurv.data.hdf5 import DataFile, Header, StoredRows, read_header
 from mpisurv.data.partition import block_sizes, share_of
 from mpisurv.data.recoding import Recoding
 from mpisurv.data.strata import from_dataset, from_terms, with_strata
@@ -36,10 +37,14 @@ class DataFiles:
     def __init__(self, paths: Sequence[Path], comm: Comm, stack: ExitStack, opened: h5py.File | None = None) -> None:
         """With as many ranks as sites, a rank opens no file but its own. Collective."""
         self._paths, self._comm, self._stack = paths, comm, stack
-        self._files = {0: opened} if opened else {}
+        self._recent = deque[h5py.File](maxlen=_most_open_files())
+        self._files = {0: DataFile(Path(opened.filename), self._recent, opened)} if opened else {}
+        for site in range(len(paths)) if comm.is_root else ():
+            self._file(site)
+        comm.any(False)  # rank 0 has stamped every file before another rank opens any
         self._source = str(paths[0])
         dealt = range(comm.rank, len(paths), comm.size)
-        hands = comm.collect([read_header(self._file(site), str(paths[site])) for site in dealt])
+        hands = comm.collect([self._header(site) for site in dealt])
         self._headers = [hands[site % comm.size][site // comm.size] for site in range(len(paths))]
 
     def load(
@@ -61,6 +66,9 @@ class DataFiles:
         data = self._stratified(data, offered, options.strata if "stratum" in uses else None, blocks)
         if data.schema.image and "image" not in uses:
             data = replace(data, schema=replace(data.schema, image=None)).noted("The images are not used here.")
+        self._comm.any(False)  # and checks them once the others have stamped theirs
+        for file in self._files.values():
+            file.stamp.check()
         return data
 
     def _chosen(self, options: TableOptions, offered: Schema) -> list[str]:
@@ -127,11 +135,22 @@ class DataFiles:
     def _vectors(self, data: Blocks, name: str) -> list[Array]:
         return [part.rows.vector(name) for part in data.parts if isinstance(part.rows, StoredRows)]
 
-    def _file(self, site: int) -> h5py.File:
+    def _header(self, site: int) -> Header:
+        require_file(self._paths[site])
+        with self._file(site).opened() as file:
+            return read_header(file, str(self._paths[site]))
+
+    def _file(self, site: int) -> DataFile:
         if site not in self._files:
-            require_file(self._paths[site])
-            self._files[site] = self._stack.enter_context(open_file(self._paths[site]))
+            self._files[site] = DataFile(self._paths[site], self._recent)
+            self._stack.callback(self._files[site].close)
         return self._files[site]
+
+
+def _most_open_files() -> int | None:
+    """Half of the limit is left to MPI and the libraries."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return None if limit == resource.RLIM_INFINITY else limit // 2
 
 
 def _with_site(header: Header) -> Schema:

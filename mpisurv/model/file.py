@@ -10,8 +10,9 @@ import numpy as np
 from mpisurv import __version__
 from mpisurv.data.hdf5 import open_file, reading
 from mpisurv.design.schema import Schema
-from mpisurv.errors import InputError
+from mpisurv.errors import InputChanged, InputError
 from mpisurv.job import provenance
+from mpisurv.job.inputs import Stamp
 from mpisurv.model.curves import HazardCurve, ParametricCurve, ResidualCurve
 from mpisurv.model.model import Model
 from mpisurv.wording import offered
@@ -59,6 +60,14 @@ def load_model(path: Path) -> Model:
     if not path.is_file():
         remedy = "A fit writes one when it is given -o." if offered("output") else "`save` writes one for a regression."
         raise InputError(f"There is no model file {path}. {remedy}")
+    try:
+        with Stamp(path).unchanged():
+            return _load(path)
+    except InputChanged as change:  # `mpisurv.load` raises only this for a file that it cannot use
+        raise InputError(str(change)) from change
+
+
+def _load(path: Path) -> Model:
     with open_file(path) as file, reading(path):
         version = file.attrs.get("model_format_version")
         if version is None:

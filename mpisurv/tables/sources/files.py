@@ -16,6 +16,7 @@ from mpisurv.data.partition import share_of
 from mpisurv.design.names import find_column, folded_name
 from mpisurv.design.options import FileOptions
 from mpisurv.errors import InputError, listed
+from mpisurv.job.inputs import Stamp
 from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.tables.column import Column
 from mpisurv.tables.sources.batch import Batch, Origin, Source, batch_rows
@@ -36,7 +37,8 @@ class Files:
         self._options, self._expected, self._comm = options, {folded_name(name) for name in expected}, comm
         self._opened: dict[int, Source] = {}
         self._parts = comm.broadcast([part for path in paths for part in parts_of(path)] if comm.is_root else [])
-        self._sizes = comm.broadcast([path.stat().st_size for path, _ in self._parts] if comm.is_root else [])
+        self._stamps = {at: Stamp(path) for at, (path, _) in enumerate(self._parts)} if comm.is_root else {}
+        self._sizes = comm.broadcast([stamp.size for stamp in self._stamps.values()])
         self.source = str(paths[0])
         every_name = comm.broadcast(self._names(0) if comm.is_root else [])
         self.names = list(filter(None, every_name))  # R and pandas leave row labels unnamed
@@ -50,13 +52,20 @@ class Files:
     def batches(self, names: Sequence[str], plain: Mapping[str, str]) -> Iterator[Batch]:
         """This rank's: of some whole files, or of one that it shares with a team. Collective."""
         share = [part for part, _ in share_of(self._comm.rank, self._comm.size, self._sizes)]
+        self._stamps = {part: Stamp(self._parts[part][0]) for part in share} | self._stamps
         with self._comm.team(share[0] if share else len(self._parts)) as team:
             is_alone = [self._parts[part][0].suffix.lower() in (*WORKBOOKS, *STATISTICAL) for part in share]
             share = [] if any(is_alone) and not team.is_root else share
-            batches = (
-                batch for part in share for batch in self._batches(part, names, plain, batch_rows(len(names)), team)
-            )
+            batches = self._of_parts(share, names, plain, team)
             return chain(list(islice(batches, 1)), batches)  # the team is needed only before the first
+
+    def _of_parts(
+        self, share: Sequence[int], names: Sequence[str], plain: Mapping[str, str], team: Comm
+    ) -> Iterator[Batch]:
+        for part in share:
+            yield from self._batches(part, names, plain, batch_rows(len(names)), team)
+        for stamp in self._stamps.values():
+            stamp.check()
 
     def _batches(
         self, part: int, names: Sequence[str], plain: Mapping[str, str], rows: int, team: Comm
@@ -68,10 +77,13 @@ class Files:
         found = {name: find_column(name, own, str(path)) for name in names}
         positions = {own[each]: plain.get(name) for name, each in found.items() if own[each] < len(source.names)}
         origin = Origin(path, part, len(self._parts) == 1, source.header_lines)
-        for batch in source.batches(positions, rows, team):
-            named = {own[name]: Column.coded(np.zeros(batch.rows, np.int8), [text]) for name, text in constants.items()}
-            stored = {**named, **batch.cells}
-            yield replace(batch, cells={name: stored[own[each]] for name, each in found.items()}, origin=origin)
+        with self._stamps[part].unchanged():
+            for batch in source.batches(positions, rows, team):
+                self._stamps[part].check()
+                zeros = np.zeros(batch.rows, np.int8)
+                named = {own[name]: Column.coded(zeros, [text]) for name, text in constants.items()}
+                stored = {**named, **batch.cells}
+                yield replace(batch, cells={name: stored[own[each]] for name, each in found.items()}, origin=origin)
 
     def _names(self, part: int) -> list[str]:
         path, constants = self._parts[part]
@@ -83,7 +95,8 @@ class Files:
     def _source(self, part: int) -> Source:
         """Only the latest stays open."""
         if part not in self._opened:
-            self._opened = {part: _opened(self._parts[part][0], self._options, self._expected)}
+            with self._stamps[part].unchanged():
+                self._opened = {part: _opened(self._parts[part][0], self._options, self._expected)}
         return self._opened[part]
 
 

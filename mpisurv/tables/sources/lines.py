@@ -126,8 +126,8 @@ class TextFile:
             start, stop = (self._past_line(file, cut) for cut in cuts)
             ends_quoted = {False: False, True: True}
             file.seek(start)
-            while file.tell() < stop and team.rank < team.size - 1:
-                text = file.read(min(SCANNED_BYTES, stop - file.tell()))
+            is_last = team.rank == team.size - 1
+            while not is_last and (text := file.read(min(SCANNED_BYTES, max(0, stop - file.tell())))):
                 text += file.readline() if file.tell() < stop else b""
                 endings = {quoted: self._ends_quoted(text, quoted) for quoted in set(ends_quoted.values())}
                 ends_quoted = {first: endings[quoted] for first, quoted in ends_quoted.items()}
