@@ -1,5 +1,6 @@
 """The HDF5 layout of a data file: checking it, and reading ranges of it."""
 
+import errno
 import json
 import os
 import weakref
@@ -44,6 +45,8 @@ def reading(path: Path | str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if error.errno == errno.ENOENT:
+            raise InputError(f"There is no file {path}.") from error
         if error.errno:  # the system's refusal, and no fault in the file
             raise InputError(f"Cannot read {path}: {os.strerror(error.errno)}.") from error
         raise InputError(f"Cannot read {path} as HDF5. Is it whole? The library says: {error}") from error

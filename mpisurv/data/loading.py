@@ -136,7 +136,6 @@ class DataFiles:
         return [part.rows.vector(name) for part in data.parts if isinstance(part.rows, StoredRows)]
 
     def _header(self, site: int) -> Header:
-        require_file(self._paths[site])
         with self._file(site).opened() as file:
             return read_header(file, str(self._paths[site]))
 
