@@ -15,6 +15,7 @@ set -uo pipefail
 # SITE: pmi2 suits MPICH and its kin; Open MPI needs pmix.
 export SLURM_MPI_TYPE=${SLURM_MPI_TYPE:-pmi2}
 
+# Keep srun and USR1: Open MPI's mpirun answers SIGTERM with status 1, and the job would not be requeued.
 srun --kill-on-bad-exit=1 mpisurv "$1" "$2" -o "$3" "${@:4}"
 status=$?
 # 75 is an early stop, with the finished work in OUT.checkpoint. On pre-emption, SLURM itself does the requeueing.
