@@ -86,11 +86,21 @@ def writing(what: object) -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:  # how HDF5 reports a failure to flush
+        _keep_shared_halt(error)
         if found := re.search(r"errno = (\d+)", str(error)):
             raise InputError(f"Cannot write {what}: {os.strerror(int(found[1]))}.") from error
         raise
     except OSError as error:
+        _keep_shared_halt(error)
         raise InputError(f"Cannot write {what}: {os.strerror(error.errno) if error.errno else error}.") from error
+
+
+def _keep_shared_halt(error: BaseException | None) -> None:
+    """Closing a file can fail on the way out of a halt. The other ranks are leaving, and would hear of no new one."""
+    while error and not isinstance(error, Halt):
+        error = error.__context__
+    if isinstance(error, Halt) and error.is_shared:
+        raise error
 
 
 @contextmanager

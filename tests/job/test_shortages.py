@@ -13,6 +13,7 @@ import pytest
 from ranks import MPISURV, _command
 from samples import PBC, PBC_OUTCOME, SIX, simulated, write_hdf5
 
+from mpisurv.errors import InputError, writing
 from mpisurv.kernels import compile
 
 on_linux = pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="needs Linux's /proc and /dev/full")
@@ -54,6 +55,20 @@ def test_a_full_standard_output(pbc):
         with_full_log = subprocess.run([MPISURV, "--version"], stdout=full, stderr=full)
     assert summary.stderr == "error: Cannot write the standard output: No space left on device.\n"
     assert (summary.returncode, with_full_log.returncode) == (2, 2)
+
+
+def full_on_closing(comm):
+    with writing("a spool"), Path("/dev/full").open("wb") as spool:
+        spool.write(b"waits in a buffer")
+        if comm.is_root:
+            raise InputError("Rank 0 stops first.")
+        comm.any(False)
+
+
+@on_linux
+def test_a_disk_found_full_on_the_way_out_leaves_no_rank_waiting(on):
+    with pytest.raises(InputError, match="No space left"):
+        on[3].run(full_on_closing)
 
 
 def test_a_file_system_that_refuses_maps(serial, pbc, monkeypatch):
