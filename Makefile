@@ -1,10 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+LOWEST := .venv/lowest
 
 PARALLEL_TESTS := $(wildcard $(patsubst %,tests/*/test_%.py,reference censoring regressions scores command_line failures))
 
-.PHONY: demo test test-cluster lint bench bench-tables bench-floor bench-plain bench-growth bench-traffic bench-large clean
+# Between them, these reach every dependency.
+LOWEST_TESTS := tests/test_manual.py tests/tables/test_saved_tables.py tests/tables/test_exports.py tests/images \
+	tests/trace tests/report
+
+.PHONY: install install-lowest demo test test-lowest test-cluster lint bench bench-tables bench-floor bench-plain bench-growth bench-traffic bench-large clean
 
 demo: $(INSTALLED)
 	$(BIN)/mpisurv convert data/flchain.csv out/flchain.h5 --force --time futime --event death \
@@ -13,6 +18,11 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist worksteal
+
+# On the lowest versions that pyproject.toml allows. Two versions of Numba would overwrite each other's cache.
+test-lowest $(LOWEST)/.installed: export NUMBA_CACHE_DIR := $(abspath $(LOWEST))/kernels
+test-lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/pytest -n 2 --dist worksteal -k 'not -ranks or 1-ranks' $(LOWEST_TESTS)
 
 # Needs root, and Debian's slurmctld slurmd slurm-client munge openmpi-bin libpmix-dev iproute2.
 test-cluster: $(INSTALLED)
@@ -34,9 +44,21 @@ bench: $(INSTALLED)
 bench-tables bench-floor bench-plain bench-growth bench-traffic bench-large: bench-%: $(INSTALLED)
 	$(BIN)/python benchmarks/$*.py $(ARGS)
 
+install: $(INSTALLED)
+
+install-lowest: $(LOWEST)/.installed
+
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[mpich,nifti,dev]'
+	touch $@
+
+$(LOWEST)/.installed: $(INSTALLED)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --only-binary :all: \
+		--extra mpich --extra nifti --output-file $(LOWEST)/pins.txt pyproject.toml
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --compile-bytecode --requirement $(LOWEST)/pins.txt --editable '.[dev]'
+	$(LOWEST)/bin/python -c 'from mpisurv.kernels.compile import load; load()'
 	touch $@
 
 clean:
