@@ -66,7 +66,7 @@ def info(
     folder = job.result_folder("description", output, force, data)
     if by:
         table = job.comm.broadcast(_reading_groups(table, by, data) if job.comm.is_root else table)
-    with open_data(data, table, job.comm, uses=("stratum", "image")) as blocks:
+    with open_data(data, table, job.comm, to_fit=False, uses=("stratum", "image")) as blocks:
         found = describe(blocks, missing_allowed=bool(by))
         baseline = baseline_table(blocks, by) if by or output else None
     job.deliver(lambda: info_report(found, sum(file.stat().st_size for file in input_files(data)), baseline), folder)
@@ -86,7 +86,7 @@ def km(
 
     folder, shown = job.result_folder("Kaplan-Meier estimate", output, force, data), list(times(at).values())
     # No other covariate is in use, so none can cost a row for being missing.
-    table = replace(table, covariates=(by,) if by else (), exclude=())
+    table = replace(table, covariates=(by,) if by else (), exclude=_without(table.exclude, by or ""))
     if by and job.comm.broadcast(job.comm.is_root and is_table(data[0])):
         table = replace(table, categorical=(by,))
     with open_data(data, table, job.comm) as blocks:
@@ -98,10 +98,6 @@ def _reading_groups(table: TableOptions, by: str, data: list[Path]) -> TableOpti
     """The options, changed so that the column `by` is read whichever covariates were chosen."""
     from mpisurv.data.hdf5 import open_file, read_header
     from mpisurv.tables.loading import data_files, is_table
-
-    def without_by(texts: tuple[str, ...]) -> tuple[str, ...]:
-        lists = (text.split(",") for text in texts if folded_name(text) != folded_name(by))
-        return tuple(",".join(name for name in names if folded_name(name) != folded_name(by)) for names in lists)
 
     first = data_files(data)[0]
     covariates = table.covariates
@@ -119,5 +115,11 @@ def _reading_groups(table: TableOptions, by: str, data: list[Path]) -> TableOpti
         if covariates is None and header.site:
             covariates = tuple(header.schema.names)  # a site's own column is read only if it is asked for
     if covariates is not None:
-        covariates = (*without_by(covariates), by)
-    return replace(table, covariates=covariates, exclude=without_by(table.exclude))
+        covariates = (*_without(covariates, by), by)
+    return replace(table, covariates=covariates, exclude=_without(table.exclude, by))
+
+
+def _without(texts: tuple[str, ...], name: str) -> tuple[str, ...]:
+    """A list option, less one of its items."""
+    lists = (text.split(",") for text in texts if folded_name(text) != folded_name(name))
+    return tuple(",".join(item for item in items if folded_name(item) != folded_name(name)) for items in lists)

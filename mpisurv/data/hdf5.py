@@ -23,7 +23,7 @@ from mpisurv.errors import InputError, listed
 from mpisurv.job.inputs import Stamp
 
 FORMAT_VERSION = 1
-WINDOW_TILES = 8
+WINDOW_BYTES = 8 * TILE_BYTES
 VECTORS = {"time": "f8", "event": "u1", "entry": "f8", "id": "S", "row": "i8", "stratum": "i4"}
 
 
@@ -180,7 +180,12 @@ class StoredRows:
         if not self._has("id"):
             return None
         ids = self.vector("id")
-        return np.array(_texts(ids), object) if ids.dtype.kind in "OS" else ids
+        if ids.dtype.kind not in "OS":
+            return ids
+        try:
+            return ids.astype("S", copy=False).astype(np.dtypes.StringDType()).astype(object)
+        except (UnicodeError, TypeError):  # not UTF-8
+            return np.array(_texts(ids), object)
 
     def _has(self, name: str) -> bool:
         with self.file.opened() as file:
@@ -192,7 +197,7 @@ def _mapped(x: h5py.Dataset, span: range, step: int) -> Iterator[Array]:
     handle = x.file.id.get_vfd_handle()
     row_bytes = x.shape[1] * x.dtype.itemsize
     while span:
-        rows = min(WINDOW_TILES * step, len(span))
+        rows = min(step * max(1, WINDOW_BYTES // (8 * step * x.shape[1])), len(span))
         with mapped(handle, x.id.get_offset() + span.start * row_bytes, rows * row_bytes) as window:
             if window is None:
                 break

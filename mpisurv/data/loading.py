@@ -14,9 +14,11 @@ from mpisurv.arrays import Array
 from mpisurv.data.blocks import Blocks, Part, Sample
 from mpisurv.data.hdf5 import DataFile, Header, StoredRows, read_header
 from mpisurv.data.partition import block_sizes, share_of
+from mpisurv.data.ranges import SITE_ROWS, quartiles, unit_warnings
 from mpisurv.data.recoding import Recoding
 from mpisurv.data.strata import from_dataset, from_terms, with_strata
-from mpisurv.data.validation import check_headers, with_outcomes
+from mpisurv.data.subjects import Identified, subject_warnings
+from mpisurv.data.validation import check_headers, require_same_outcome, with_outcomes
 from mpisurv.design.agreement import disagreement, united
 from mpisurv.design.names import find_column, find_columns, folded_name, list_items
 from mpisurv.design.options import TableOptions
@@ -24,6 +26,8 @@ from mpisurv.design.outcomes import Outcomes
 from mpisurv.design.schema import Schema
 from mpisurv.errors import InputError, listed
 from mpisurv.parallel.comm import Comm
+
+AT_CONVERSION = " Such options go to `mpisurv convert`."
 
 
 def require_file(path: Path) -> None:
@@ -37,6 +41,7 @@ class DataFiles:
     def __init__(self, paths: Sequence[Path], comm: Comm, stack: ExitStack, opened: h5py.File | None = None) -> None:
         """With as many ranks as sites, a rank opens no file but its own. Collective."""
         self._paths, self._comm, self._stack = paths, comm, stack
+        self._is_scratch = opened is not None
         self._recent = deque[h5py.File](maxlen=_most_open_files())
         self._files = {0: DataFile(Path(opened.filename), self._recent, opened)} if opened else {}
         for site in range(len(paths)) if comm.is_root else ():
@@ -58,11 +63,16 @@ class DataFiles:
         if like:
             options = replace(options, min_time=options.min_time or like.options.min_time)
             options = replace(options, strata=like.options.strata if like.strata else ())
-        schema = self._as_for(like, offered, outcomes) if like else offered.keeping(self._chosen(options, offered))
+        if like and outcomes:
+            require_same_outcome(like.options, offered.options, options, self._source)
+        schema = (
+            self._as_for(like, offered, options, outcomes) if like else offered.keeping(self._chosen(options, offered))
+        )
         data = self._shared_out(schema, blocks)
         if outcomes:
             entry = self._vector(data, "entry") if "entry" in headers[0].datasets else None
             data = with_outcomes(data, self._vector(data, "time"), self._vector(data, "event"), entry, options.min_time)
+            data = data.warned(*self._subject_warnings(data, options), *self._unit_warnings(data))
         data = self._stratified(data, offered, options.strata if "stratum" in uses else None, blocks)
         if data.schema.image and "image" not in uses:
             data = replace(data, schema=replace(data.schema, image=None)).noted("The images are not used here.")
@@ -74,12 +84,14 @@ class DataFiles:
     def _chosen(self, options: TableOptions, offered: Schema) -> list[str]:
         """The covariates that the options leave, in the user's order. A site's own column must be asked for."""
         strata = set(map(folded_name, list_items(options.strata, offered.names)))
-        excluded = find_columns(options.exclude, offered.names, self._source)
+        excluded = find_columns(options.exclude, [*offered.names, *self._identifier], self._source)
         wanted = self._headers[0].schema.names
         wanted = wanted if options.covariates is None else find_columns(options.covariates, offered.names, self._source)
         return [name for name in wanted if name not in excluded and folded_name(name) not in strata]
 
-    def _as_for(self, model: Schema, offered: Schema, outcomes: bool) -> Schema:
+    def _as_for(self, model: Schema, offered: Schema, options: TableOptions, outcomes: bool) -> Schema:
+        if options.event_value:  # which the file has too, so it is meant
+            model = replace(model, options=replace(model.options, event_value=offered.options.event_value))
         names = dict.fromkeys(offered.names)
         given = offered.keeping([find_column(name, names, self._source) for name in model.names])
         if difference := disagreement(model, given if model.image else replace(given, image=None), outcomes):
@@ -106,8 +118,43 @@ class DataFiles:
         left_out = sum((Counter(header.left_out) for header in headers), Counter[str]())
         notes = tuple(dict.fromkeys(note for header in headers for note in header.notes))
         warnings = tuple(dict.fromkeys(warning for header in headers for warning in header.warnings or ()))
+        warnings = tuple(warning + ("" if self._is_scratch else AT_CONVERSION) for warning in warnings)
         sample = Sample(sum(sizes), 0, comm.size, len(sizes), several, dict(left_out), notes, warnings)
         return Blocks(comm, schema, sample, parts, Outcomes.unknown(sum(len(part.rows) for part in parts)))
+
+    @property
+    def _identifier(self) -> list[str]:
+        """Its name, if there is one."""
+        return (
+            [self._headers[0].schema.options.id or "id"] if all("id" in each.datasets for each in self._headers) else []
+        )
+
+    def _subject_warnings(self, data: Blocks, options: TableOptions) -> list[str]:
+        """`convert` has checked the files that it wrote. Collective."""
+        excluded = set(map(folded_name, list_items(options.exclude, self._identifier)))
+        names = [name for name in self._identifier if folded_name(name) not in excluded]
+        if not names or all(header.warnings is not None for header in self._headers):
+            return []
+        pieces = (
+            Identified(ids, data.outcomes[span], part.block if part.file else 0)
+            for ids, (part, span) in zip(self._vectors(data, "id"), data.spans(), strict=True)
+        )
+        return subject_warnings(names[0], pieces, data.sample.rows, self._comm)
+
+    def _unit_warnings(self, data: Blocks) -> list[str]:
+        """The rank that holds a site's first rows looks at them. Collective."""
+        if not data.sample.sites:
+            return []
+        found = []
+        for part in data.parts:
+            if isinstance(part.rows, StoredRows) and part.rows.span.start == 0 and len(part.rows):
+                first_rows = replace(part.rows, span=range(min(SITE_ROWS, self._headers[part.block].rows)))
+                found.append(
+                    (part.site or part.file or "", quartiles(np.vstack([x.copy() for x in first_rows.tiles()])))
+                )
+        sites = dict(site for mine in self._comm.to_root(found) for site in mine)
+        by_site = np.array(list(sites.values()))
+        return self._comm.broadcast(list(unit_warnings(list(sites), data.schema.columns, by_site)) if sites else [])
 
     def _stratified(self, data: Blocks, offered: Schema, asked: Sequence[str] | None, blocks: int | None) -> Blocks:
         """From the terms `asked` for, or by default from /stratum. With None, the caller has no use for strata."""

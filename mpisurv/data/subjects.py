@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from mpisurv.arrays import Array, Ints
-from mpisurv.data.blocks import Blocks
 from mpisurv.data.fingerprint import mixed
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.parallel.comm import Comm
@@ -18,7 +17,7 @@ CHECKED_ROWS = 250_000  # of more, all the rows of a sample of the identifiers, 
 class Identified(NamedTuple):
     """Some rows."""
 
-    ids: Array  # numbers, or UTF-8
+    ids: Array  # numbers, or bytes
     outcomes: Outcomes
     sites: Ints | int = 0  # each may use the same identifiers
 
@@ -30,20 +29,10 @@ def subject_warnings(column: str, pieces: Iterable[Identified], rows: int, comm:
     return comm.broadcast(list(_warnings(column, *map(np.concatenate, zip(*sampled, strict=True)))) if sampled else [])
 
 
-def with_subjects_checked(blocks: Blocks, column: str) -> Blocks:
-    """Collective."""
-    pieces = (
-        Identified(ids if ids.dtype != object else np.char.encode(ids.astype(str)), blocks.outcomes[span], site)
-        for part, span in blocks.spans()
-        for site in [part.block if blocks.sample.sites else 0]
-        if (ids := part.rows.ids()) is not None
-    )
-    return blocks.warned(*subject_warnings(column, pieces, blocks.sample.rows, blocks.comm))
-
-
 def _sampled(piece: Identified, stride: int) -> tuple[Array, ...]:
     ids, outcomes = piece.ids, piece.outcomes
-    if ids.dtype.kind == "S":
+    if ids.dtype.kind in "OS":
+        ids = ids.astype("S", copy=False)
         words = ids.astype(f"S{8 * -(-ids.itemsize // 8)}")[:, None].view(np.uint64)  # padding adds nothing to the hash
         keys = mixed(words) @ np.arange(1, 2 * words.shape[1], 2, dtype=np.uint64)
         is_known = ids != b""
@@ -64,16 +53,20 @@ def _warnings(column: str, keys: Array, ids: Array, entry: Array, time: Array, e
     overlapping = later[(keys[earlier] == keys[later]) & (entry[later] < time[earlier])]
     failed = np.flatnonzero(event)
     _, first, counts = np.unique(keys[failed], return_index=True, return_counts=True)
+    repeating = failed[first[counts > 1]]
+    if not (len(overlapping) or len(repeating)):
+        return
+    example = ids[min(overlapping if len(overlapping) else repeating)].decode(errors="replace")
     if len(overlapping):
         no_identifier = f"{option('exclude')} it" if offered("exclude") else "leave it out"
         yield (
-            f"Rows with the same {column!r}, such as {ids[overlapping.min()].decode()!r}, overlap in time. Each counts "
-            "as a subject of its own, so the intervals and p-values are too small. If they are stretches of follow-up, "
+            f"Rows with the same {column!r}, such as {example!r}, overlap in time. Each counts as a subject of its "
+            "own, so the intervals are too narrow and the p-values too small. If they are stretches of follow-up, "
             f"give their starts as {option('entry')}. If they are repeats, keep one for each subject{using('where')}. "
             f"If the column is no identifier, {no_identifier}."
         )
-    elif (counts > 1).any():
+    else:
         yield (
-            f"Some values of {column!r}, such as {ids[failed[first[counts > 1]].min()].decode()!r}, have several "
-            "events. The standard errors take these as independent, so they may be too small."
+            f"Some values of {column!r}, such as {example!r}, have several events. "
+            "The standard errors take these as independent, so they may be too small."
         )

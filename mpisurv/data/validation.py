@@ -60,6 +60,20 @@ def check_headers(headers: dict[str, Header], options: TableOptions, outcomes: b
         raise InputError(f"{first_name} has no rows.")
 
 
+def require_same_outcome(fitted: TableOptions, stored: TableOptions, given: TableOptions, source: str) -> None:
+    """As in a table, another column than a model's serves only if the user names it. Some files name none."""
+    columns = {"event": (fitted.event_column, stored.event)}
+    if not (fitted.known_unit and stored.known_unit):  # which `disagreement` compares
+        columns["end_date" if stored.end_date else "time"] = (fitted.time_column, stored.end_date or stored.time)
+    for role, (expected, held) in columns.items():
+        if held and held.casefold() != expected.casefold() and not getattr(given, role):
+            start = f"{option('start_date', stored.start_date)} " if role == "end_date" else ""
+            raise InputError(
+                f"The model was fitted to {expected!r}, and {source} holds {held!r} in its place. "
+                f"Only if they mean the same, in the same unit, give {start}{option(role, held)}."
+            )
+
+
 def with_outcomes(blocks: Blocks, time: Floats, event: Floats, entry: Floats | None, min_time: float | None) -> Blocks:
     """The blocks with these outcomes, once they are shown to be possible. Collective."""
     options, comm = blocks.schema.options, blocks.comm

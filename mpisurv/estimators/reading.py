@@ -12,7 +12,7 @@ from mpisurv.data.blocks import Blocks, Part, Sample
 from mpisurv.data.partition import block_sizes
 from mpisurv.data.ranges import out_of_range, with_ranges
 from mpisurv.data.rows import ArrayRows
-from mpisurv.data.subjects import with_subjects_checked
+from mpisurv.data.subjects import Identified, subject_warnings
 from mpisurv.design.images import ImageLayout
 from mpisurv.design.options import TableOptions
 from mpisurv.design.outcomes import Outcomes
@@ -76,7 +76,6 @@ def for_fitting(x: Frame, y: Frame, options: TableOptions, comm: Comm, method: M
     roles = replace(roles, possible_entries=[])  # a frame's columns count as chosen
     rows = _read(x, y, replace(roles, log_time=method.log_time), comm, takes_images)
     rows = rows.noted("A column of X has no name, and is not used.") if "" in x.cells else rows
-    rows = with_subjects_checked(rows, roles.subject) if roles.subject else rows
     rows = rows if method is KM else with_ranges(rows)
     identifier = roles.options.id
     return rows.noted(f"Column {identifier!r} identifies the subjects, and is no covariate.") if identifier else rows
@@ -148,7 +147,11 @@ def _read(x: Frame, y: Frame, roles: Roles, comm: Comm, with_images: bool) -> Bl
     rows = _GivenBlocks(comm, schema, sample, parts, Outcomes.unknown(count), vectors.get("stratum"))
     if not roles.outcomes:
         return rows
-    return rows.with_outcomes(Outcomes(vectors["time"], vectors["event"] == 1, vectors.get("entry")))
+    rows = rows.with_outcomes(Outcomes(vectors["time"], vectors["event"] == 1, vectors.get("entry")))
+    if roles.subject:
+        identified = [Identified(vectors["id"], rows.outcomes)]
+        rows = rows.warned(*subject_warnings(roles.subject, identified, sample.rows, comm))
+    return rows
 
 
 def _matrix(x: Frame, kept: Kept, roles: Roles, plan: Plan) -> Floats:

@@ -144,6 +144,7 @@ def read_table(
     site: str | None = None,
     outcomes: bool = True,
     log_time: bool = False,
+    to_fit: bool = True,
     like: Schema | None = None,
 ) -> Iterator[ReadTable]:
     """The rows wait in the folder `scratch`, or else the temporary one. Collective."""
@@ -153,6 +154,7 @@ def read_table(
             roles = replace(assign_roles(files.names, files.source, options, site, outcomes, like), log_time=log_time)
             pictures = Pictures(images, roles.options.id, like.image if like else None) if images else None
             reader = Reader.of(roles, files.names, pictures.subjects if pictures else None)
+            files.optional = reader.watched
             first_rows = files.first_rows(reader.names) if comm.is_root else None
             trial = comm.broadcast(reader.read(first_rows)[1] if first_rows else Survey())
             reader = reader.after(trial)
@@ -160,7 +162,7 @@ def read_table(
             spool = Spool(file)
             reader, mine, survey = survey_table(reader, batches, spool, comm)
             plan = apply_rules(survey, reader)
-            plan.warnings += doubts(spool, roles, plan, comm) if outcomes else []
+            plan.warnings += doubts(spool, roles, plan, to_fit, comm) if outcomes else []
         if roles.options.covariates is None:
             plan.notes += [f"Column {at} has no name, and is not used." for at in files.unnamed]
         if pictures:

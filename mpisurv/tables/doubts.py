@@ -18,9 +18,9 @@ WINDOWS, WINDOW_ROWS = 16, 256  # runs of rows, evenly spaced, so that few batch
 GLIMPSED_CELLS = 2_000_000
 
 
-def doubts(spool: Spool, roles: Roles, plan: Plan, comm: Comm) -> list[str]:
+def doubts(spool: Spool, roles: Roles, plan: Plan, to_fit: bool, comm: Comm) -> list[str]:
     """Warnings, or a refusal of default covariates that cannot be ones. The same on any ranks. Collective."""
-    unchosen = roles.covariates if roles.options.covariates is None else []
+    unchosen = roles.covariates if roles.options.covariates is None and to_fit else []
     warnings: list[str] = []
     if unchosen or roles.possible_entries:
         pieces = [piece for mine in comm.to_root(list(_windows(spool, roles, plan, unchosen, comm))) for piece in mine]

@@ -26,6 +26,7 @@ def open_data(
     blocks: int | None = None,
     outcomes: bool = True,
     log_time: bool = False,
+    to_fit: bool = True,
     uses: Collection[str] = (),
     images: ImageOptions | None = None,
     like: Schema | None = None,
@@ -33,8 +34,9 @@ def open_data(
     """This rank's share of one table, one HDF5 file, or several site files. Collective.
 
     One file is cut into `blocks` ranges, by default one for each rank. Without `outcomes`, no time or event is read.
-    With `log_time`, a time of zero is among a table's faults. `uses` says which of "stratum" and "image" the caller can
-    use, and `images` where a table's are. `like` is the schema of a model that will read the data, in its own terms.
+    With `log_time`, a time of zero is among a table's faults and, if it is `to_fit`, so is a default covariate that
+    cannot be one. `uses` says which of "stratum" and "image" the caller can use, and `images` where a table's are.
+    `like` is the schema of a model that will read the data, in its own terms.
     """
     if like:
         uses = [name for name, used in (("stratum", like.strata), ("image", like.image)) if used]
@@ -47,7 +49,7 @@ def open_data(
                 from mpisurv.tables.convert import read_table  # HDF5 data need not wait for Arrow's import
 
                 with read_table(
-                    paths, options, comm, None, images, outcomes=outcomes, log_time=log_time, like=like
+                    paths, options, comm, None, images, outcomes=outcomes, log_time=log_time, to_fit=to_fit, like=like
                 ) as table:
                     converted = stack.enter_context(table.as_own_file(blocks))
                 options = TableOptions()

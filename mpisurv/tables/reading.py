@@ -80,6 +80,13 @@ class Reader:
         ]
         return list(dict.fromkeys([*self.roles.read_as, *filter(None, others)]))
 
+    @property
+    def watched(self) -> set[str]:
+        """Those of them that have no role, and are read only to see whether they should have."""
+        roles = self.roles
+        in_use = {*roles.read_as, roles.options.id, *(self.where.columns if self.where else ())}
+        return {name for name in (roles.subject, *roles.possible_entries) if name and name not in in_use}
+
     @cached_property
     def reasons(self) -> list[str]:
         """To leave a row out. It is counted under the first that applies."""

@@ -147,6 +147,12 @@ def test_repeated_identifiers_in_frames_hdf5_and_sites(one_or_three, saved, tmp_
     assert one_or_three.json("convert", table, tmp_path / "sites", "--site", "site")["warnings"] == []
 
 
+def test_a_later_table_may_lack_a_column_that_has_no_role(one_or_three, saved, tmp_path):
+    tables = saved(COHORT.assign(case_id=np.arange(60) // 2, start=1)), saved(COHORT, "later.csv")
+    found = one_or_three.json("convert", *tables, tmp_path / "t.h5", "--covariates", "age")
+    assert (found["rows"], "overlap" in found["warnings"][0]) == (120, True)
+
+
 def test_a_sample_of_many_identifiers_is_checked(serial, tmp_path, monkeypatch):
     monkeypatch.setattr("mpisurv.data.subjects.CHECKED_ROWS", 15)
     assert "overlap" in str(serial.json("km", write_hdf5(tmp_path / "d.h5", X, *Y.T.values, id=np.arange(60) // 2)))
@@ -181,13 +187,13 @@ def test_an_unused_time_of_entry_is_pointed_out(one_or_three, saved, columns, wa
     assert [f"give --entry {next(iter(columns))}" in each for each in warnings] == [True] * warned
 
 
-def test_a_frequency_as_a_default_covariate(one_or_three, saved):
+def test_a_frequency_as_a_default_covariate(one_or_three, saved, tmp_path):
     assert (
         sum("'count' looks like" in each for each in one_or_three.json("cox", INPUTS / "counts.csv")["warnings"]) == 1
     )
-    assert one_or_three.json("info", INPUTS / "counts.csv", "--covariates", "arm,count")["warnings"] == []
+    assert "count" not in str(one_or_three.json("aft", INPUTS / "counts.csv", "--covariates", "arm,count")["warnings"])
     others = COHORT.assign(weight=X["age"] + 20, weight_kg=X["arm"] + 1, monocyte_count=X["age"] % 3)
-    assert one_or_three.json("info", saved(others))["warnings"] == []
+    assert one_or_three.json("convert", saved(others), tmp_path / "t.h5")["warnings"] == []
 
 
 @pytest.mark.parametrize(
@@ -205,7 +211,8 @@ def test_default_covariates_that_cannot_be_ones(one_or_three, saved, name, value
     table = saved(COHORT.assign(**{name: values}))
     assert f"{name!r} {sign}" in one_or_three.refusal("cox", table)
     assert one_or_three.json("cox", table, "--exclude", name)["coefficients"]["arm"] == ARM_B
-    assert one_or_three.json("info", table, "--covariates", name)["rows"] == 60
+    assert one_or_three.json("convert", table, table.with_suffix(".h5"), "--covariates", name)["rows"] == 60
+    assert one_or_three.json("info", table)["rows"] == 60
 
 
 def test_a_frames_columns_count_as_chosen():

@@ -39,6 +39,7 @@ class Files:
         self._parts = comm.broadcast([part for path in paths for part in parts_of(path)] if comm.is_root else [])
         self._stamps = {at: Stamp(path) for at, (path, _) in enumerate(self._parts)} if comm.is_root else {}
         self._sizes = comm.broadcast([stamp.size for stamp in self._stamps.values()])
+        self.optional: Collection[str] = ()  # the columns that a later file may lack
         self.source = str(paths[0])
         every_name = comm.broadcast(self._names(0) if comm.is_root else [])
         self.names = list(filter(None, every_name))  # R and pandas leave row labels unnamed
@@ -74,7 +75,8 @@ class Files:
         own = {name: at for at, name in enumerate(self._names(part)) if name}
         if extra := set(map(folded_name, own)) - set(map(folded_name, self.names)):
             raise InputError(f"{path} has columns that {self._parts[0][0]} lacks: {listed(sorted(extra))}.")
-        found = {name: find_column(name, own, str(path)) for name in names}
+        absent = {name for name in self.optional if folded_name(name) not in map(folded_name, own)}
+        found = {name: find_column(name, own, str(path)) for name in names if name not in absent}
         positions = {own[each]: plain.get(name) for name, each in found.items() if own[each] < len(source.names)}
         origin = Origin(path, part, len(self._parts) == 1, source.header_lines)
         with self._stamps[part].unchanged():
@@ -83,7 +85,8 @@ class Files:
                 zeros = np.zeros(batch.rows, np.int8)
                 named = {own[name]: Column.coded(zeros, [text]) for name, text in constants.items()}
                 stored = {**named, **batch.cells}
-                yield replace(batch, cells={name: stored[own[each]] for name, each in found.items()}, origin=origin)
+                cells = {name: stored[own[each]] for name, each in found.items()}
+                yield replace(batch, cells=cells | {name: Column.coded(zeros, []) for name in absent}, origin=origin)
 
     def _names(self, part: int) -> list[str]:
         path, constants = self._parts[part]
