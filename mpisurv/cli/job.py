@@ -99,7 +99,7 @@ class Job:
         self.monitor.erase()
         if self.as_json or not sys.stdout.isatty():  # on a terminal, the summary has just shown them
             for warning in report.warnings:
-                print(f"warning: {warning}", file=sys.stderr, flush=True)
+                print(f"warning: {warning}\n", end="", file=sys.stderr, flush=True)  # a launcher may part two writes
         saved = f"\n\nResults are in {folder.path}" if folder else ""
         _print(report.json(seconds) if self.as_json else report.text + saved)
         return status

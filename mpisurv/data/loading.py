@@ -72,6 +72,8 @@ class DataFiles:
         if outcomes:
             entry = self._vector(data, "entry") if "entry" in headers[0].datasets else None
             data = with_outcomes(data, self._vector(data, "time"), self._vector(data, "event"), entry, options.min_time)
+            if headers[0].warnings is None and schema.options.event and not schema.censored:  # its notes do not say
+                data = data.noted(schema.event_note(schema.options.event_value or ["1"]))
             data = data.warned(*self._subject_warnings(data, options), *self._unit_warnings(data))
         data = self._stratified(data, offered, options.strata if "stratum" in uses else None, blocks)
         if data.schema.image and "image" not in uses:
@@ -149,12 +151,17 @@ class DataFiles:
         for part in data.parts:
             if isinstance(part.rows, StoredRows) and part.rows.span.start == 0 and len(part.rows):
                 first_rows = replace(part.rows, span=range(min(SITE_ROWS, self._headers[part.block].rows)))
-                found.append(
-                    (part.site or part.file or "", quartiles(np.vstack([x.copy() for x in first_rows.tiles()])))
-                )
+                x = np.vstack([tile.copy() for tile in first_rows.tiles()])
+                found.append((part.site or part.file or "", quartiles(np.c_[x, first_rows.vector("time")])))
         sites = dict(site for mine in self._comm.to_root(found) for site in mine)
         by_site = np.array(list(sites.values()))
-        return self._comm.broadcast(list(unit_warnings(list(sites), data.schema.columns, by_site)) if sites else [])
+        columns = [*data.schema.columns, data.schema.options.time_column]
+        warnings = list(unit_warnings(list(sites), columns, by_site)) if sites else []
+        for role in ("time", "event"):
+            names = {getattr(header.schema.options, role) for header in self._headers} - {None}
+            if len(set(map(folded_name, names))) > 1:
+                warnings.append(f"The sites take the {role} from {listed(sorted(names))}. These must mean the same.")
+        return self._comm.broadcast(warnings)
 
     def _stratified(self, data: Blocks, offered: Schema, asked: Sequence[str] | None, blocks: int | None) -> Blocks:
         """From the terms `asked` for, or by default from /stratum. With None, the caller has no use for strata."""

@@ -14,7 +14,7 @@ from mpisurv.kernels.ranges import widen
 SITE_ROWS = 1000  # the first of each site, from which its quartiles come
 FEWEST_VALUES = 8  # that differ, for a column to be a measurement
 LEAST_FACTOR = 2  # between two units; pounds and kilograms differ by 2.2
-SPREAD_FACTOR = 8
+SURE_FACTOR = 8  # however spread out the values are
 APART = 2.5  # interquartile ranges, between the medians of two sites
 
 
@@ -75,10 +75,10 @@ def unit_warnings(sites: Sequence[str], columns: Sequence[str], by_site: Floats)
         lower, median, upper = by_site[known, :, at].T
         if (lower > 0).all():
             size = np.log(median)
-            least_gap = max(np.log(LEAST_FACTOR), APART * np.median(np.log(upper / lower)))
+            least_gap = np.clip(APART * np.median(np.log(upper / lower)), np.log(LEAST_FACTOR), np.log(SURE_FACTOR))
         else:  # values about zero show their unit only in their spread
             size = np.log(upper - lower)
-            least_gap = np.log(SPREAD_FACTOR)
+            least_gap = np.log(SURE_FACTOR)
         usual = np.argsort(size, kind="stable")[(len(known) - 1) // 2]
         odd = np.flatnonzero(np.abs(size - size[usual]) > least_gap)
         if len(odd):

@@ -62,7 +62,8 @@ def _warnings(column: str, keys: Array, ids: Array, entry: Array, time: Array, e
         yield (
             f"Rows with the same {column!r}, such as {example!r}, overlap in time. Each counts as a subject of its "
             "own, so the intervals are too narrow and the p-values too small. If they are stretches of follow-up, "
-            f"give their starts as {option('entry')}. If they are repeats, keep one for each subject{using('where')}. "
+            f"give their starts as {option('entry')}. If they are repeats, keep one for each subject{using('where')}"
+            f"{', or remove the copies from the file' if offered('where') else ''}. "
             f"If the column is no identifier, {no_identifier}."
         )
     else:

@@ -16,8 +16,12 @@ IDENTIFIER = re.compile(
 )
 SUBJECT = re.compile(  # of those, the ones that cannot be a hospital's or a family's; as its `words_of`
     r"id|seqn|mrn|eid|pid|u?subjid|subject|patient|participant"
-    r"|(\w+ )?(subj|subject|pat|patient|pt|person|participant|case) ?(id|no|nr|num|number|barcode)"
+    r"|(\w+ )?(subj|subject|pat|patient|pt|person|participant|case|record|policy|member) ?(id|no|nr|num|number|barcode)"
 )
+
+
+def names_subjects(name: str) -> bool:
+    return bool(SUBJECT.fullmatch(" ".join(words_of(name))))
 
 
 def words_of(name: str) -> list[str]:

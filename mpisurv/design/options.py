@@ -69,6 +69,8 @@ class TableOptions(FileOptions, FilterOptions, RoleOptions):
             )
         if self.all_events and (self.event or self.event_value or self.censored_value):
             raise InputError(f"{option('all_events')} is for data with no event column, so leave out one or the other.")
+        if self.all_events and self.last_seen:
+            raise InputError(f"Rows that were only last seen are censored, so leave out {option('all_events')}.")
         if bare := [choice for choice in self.baseline if "=" not in choice]:
             raise InputError(f"{option('baseline')} takes COLUMN=LEVEL, such as sex=m, not {listed(bare)}.")
         require_among(option("time_unit"), self.time_unit or "days", tuple(DAYS_IN))

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from mpisurv.design.levels import meaning
+from mpisurv.design.names import words_of
 from mpisurv.design.options import TableOptions
 from mpisurv.errors import InputError, listed
 from mpisurv.estimators.frames import Frame
@@ -14,7 +15,8 @@ FORMS = "y must be a frame with the columns time and event, or a structured arra
 def outcome_roles(y: Frame, options: TableOptions, comm: Comm) -> TableOptions:
     """The options, with y's own names for the outcome. Collective."""
     needed = ["start_date", "end_date"] if options.end_date else ["time"]
-    needed += [] if options.all_events else ["event"]
+    has_no_event = options.last_seen and not (options.event or _called("event", y))
+    needed += [] if options.all_events or has_no_event else ["event"]
     needed += ["last_seen"] if options.last_seen else []
     if len(y.names) < len(needed) or (y.unnamed and len(y.names) > 1):
         raise InputError(FORMS)
@@ -25,11 +27,9 @@ def outcome_roles(y: Frame, options: TableOptions, comm: Comm) -> TableOptions:
     rest = [name for name in y.names if name not in (*flags, named["entry"])]
     if needed == ["time", "event"] and len(flags) == len(rest) == 1:  # scikit-survival's rule
         named |= {"event": named["event"] or flags[0], "time": named["time"] or rest[0]}
-        options = (
-            options
-            if options.event or options.censored_value
-            else replace(options, event_value=options.event_value or ("True",))
-        )
+        # Its own data sets call the event cens or censor, but these words can only mean the opposite.
+        if not (options.event or options.censored_value or {"censored", "alive", "cnsr"} & set(words_of(flags[0]))):
+            options = replace(options, event_value=options.event_value or ("True",))
     if named.get("time") == "_t":  # as in a table
         named["entry"] = named["entry"] or _called("_t0", y)
     if len(y.names) == 1:

@@ -73,7 +73,7 @@ def for_fitting(x: Frame, y: Frame, options: TableOptions, comm: Comm, method: M
     if leaked := [name for name in in_use if name.casefold() in map(str.casefold, y.names)]:
         raise InputError(f"X has {listed(leaked)}, which belongs to the outcome. It goes in y alone.")
     roles = assign_roles([*offered, *y.names], "X", options)
-    roles = replace(roles, possible_entries=[])  # a frame's columns count as chosen
+    roles = replace(roles, suspects=[])  # a frame's columns count as chosen
     rows = _read(x, y, replace(roles, log_time=method.log_time), comm, takes_images)
     rows = rows.noted("A column of X has no name, and is not used.") if "" in x.cells else rows
     rows = rows if method is KM else with_ranges(rows)
@@ -91,7 +91,7 @@ def for_model(fitted: Schema, x: Frame, y: Frame | None, comm: Comm, drop_missin
     )
     names = [name for name in x.names if not (y and name.casefold() in ("event", *map(str.casefold, y.names)))]
     roles = assign_roles([*names, *(y.names if y else ())], "X", given, outcomes=y is not None, model=fitted)
-    roles = replace(roles, options=replace(roles.options, id=None), subject=None, possible_entries=[])
+    roles = replace(roles, options=replace(roles.options, id=None), subject=None, suspects=[])
     rows = _read(x, y or Frame("y"), roles, comm, bool(fitted.image))
     return rows.warned(*out_of_range(rows, fitted)[1])
 

@@ -18,7 +18,7 @@ from mpisurv.data.hdf5 import Header, open_file
 from mpisurv.data.partition import block_sizes, share_of
 from mpisurv.data.writing import RowWriter
 from mpisurv.design.images import ImageOptions
-from mpisurv.design.names import list_items
+from mpisurv.design.names import list_items, names_subjects
 from mpisurv.design.options import TableOptions
 from mpisurv.design.schema import Schema, Term
 from mpisurv.errors import writing
@@ -151,6 +151,8 @@ def read_table(
     with writing(f"a copy of {paths[0]} in {scratch or gettempdir()}"), TemporaryFile(dir=scratch) as file:
         with progress.stage("reading the table"):
             files = Files(paths, options, _expected_names(options, like), comm)
+            if not to_fit and options.covariates is None:
+                options = replace(options, id=options.id or next(filter(names_subjects, files.names), None))
             roles = replace(assign_roles(files.names, files.source, options, site, outcomes, like), log_time=log_time)
             pictures = Pictures(images, roles.options.id, like.image if like else None) if images else None
             reader = Reader.of(roles, files.names, pictures.subjects if pictures else None)

@@ -22,16 +22,16 @@ def doubts(spool: Spool, roles: Roles, plan: Plan, to_fit: bool, comm: Comm) -> 
     """Warnings, or a refusal of default covariates that cannot be ones. The same on any ranks. Collective."""
     unchosen = roles.covariates if roles.options.covariates is None and to_fit else []
     warnings: list[str] = []
-    if unchosen or roles.possible_entries:
+    if unchosen or roles.suspects:
         pieces = [piece for mine in comm.to_root(list(_windows(spool, roles, plan, unchosen, comm))) for piece in mine]
         if comm.is_root:
+            rows = sum(plan.rows.values()) + sum(sum(reasons.values()) for reasons in plan.left_out.values())
             found = {key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}
-            numbers = {name: found[name] for name in (*unchosen, *roles.possible_entries) if name not in plan.levels}
+            numbers = {name: found[name] for name in (*unchosen, *roles.suspects) if name not in plan.levels}
             levels = {name: found[name] for name in unchosen if name in plan.levels}
-            glimpse = suspects.Glimpse(found[0], found[1] == 1, numbers, levels)
+            glimpse = suspects.Glimpse(rows, found[0], found[1] == 1, numbers, levels)
             refuse_all(roles.source, list(suspects.false_covariates(glimpse, unchosen)))
-            warnings += suspects.frequency_warnings(glimpse, unchosen)
-            warnings += suspects.entry_warnings(glimpse, roles.possible_entries)
+            warnings += suspects.role_warnings(glimpse, roles.suspects, roles.open_entry)
     if roles.subject:
         warnings += subject_warnings(roles.subject, _identified(spool, roles, plan), sum(plan.rows.values()), comm)
     return comm.broadcast(warnings)
@@ -49,7 +49,7 @@ def _windows(spool: Spool, roles: Roles, plan: Plan, names: list[str], comm: Com
             kept = spool[batch][chosen]
             vectors = encoding.vectors(kept, roles, plan)
             piece: dict[str | int, Array] = {0: vectors["time"], 1: vectors["event"]}
-            for name in (*names, *roles.possible_entries):
+            for name in (*names, *roles.suspects):
                 column = kept.columns[name]
                 piece[name] = column.codes(plan.levels[name], -1) if name in plan.levels else column.numbers()
             yield piece

@@ -45,10 +45,10 @@ def matrix(kept: Kept, roles: Roles, plan: Plan) -> Floats:
 def vectors(kept: Kept, roles: Roles, plan: Plan) -> dict[str, Array]:
     """By their names in a data file."""
     found = dict(kept.vectors)
-    if roles.outcomes:
-        found["event"] = (
-            kept.columns[roles.event].codes(plan.events or {}) if roles.event else np.ones(len(kept.rows), int)
-        )
+    if roles.event:
+        found["event"] = kept.columns[roles.event].codes(plan.events or {})
+    elif roles.outcomes:
+        found.setdefault("event", np.ones(len(kept.rows), bool))
     if plan.schema.strata:
         found["stratum"] = kept.columns[STRATA].codes(plan.strata)
     return found

@@ -8,14 +8,15 @@ from dataclasses import dataclass, replace
 from mpisurv.design.levels import MISSING_LEVEL, in_order, meaning
 from mpisurv.design.names import list_items, words_of
 from mpisurv.design.options import TableOptions
-from mpisurv.errors import InputError, TooEarly, listed
+from mpisurv.errors import InputError, TooEarly, counted, listed
 from mpisurv.tables.roles import Roles
-from mpisurv.tables.survey import ANY_COLUMN, MAX_LEVELS, WHOLE_ROW, Survey
-from mpisurv.wording import offered, option, using
+from mpisurv.tables.survey import ANY_COLUMN, LAST_SEEN, MAX_LEVELS, WHOLE_ROW, Survey
+from mpisurv.wording import option, using
 
 CODINGS = (("0", "1"), ("no", "yes"), ("n", "y"), ("f", "t"))  # (censored, event)
-SAYS_CENSORED = re.compile(r"(is)?(cnsr|cens|censor|censored|censoring|alive|living|survived?|survivor)\d*")
+SAYS_CENSORED = re.compile(r"(is)?(cnsr\w*|cens|censor|censored|censoring|alive|living|survived?|survivor)\d*")
 NEARLY_ALL = 0.8
+MANY_TIMES = 0.3  # a time that is missing by outcome is in another column, so fewer show that
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,11 @@ def event_coding(name: str, survey: Survey, roles: Roles) -> Coding:
     means_event = set(map(meaning, chosen or [_usual_event(name, labels, roles)]))
     events = in_order(label for label in {*labels, *survey.event_labels} if meaning(label) in means_event)
     others = list({meaning(label): label for label in labels if label not in events}.values())
+    if undated := sum(survey.outcomes[LAST_SEEN, label] for label in events):
+        warnings.append(
+            f"With no {roles.times[0]!r}, {counted(undated, 'event')} took the time of {roles.last_seen!r}, which may "
+            f"be too early. The column of the events' own times goes first, and not in {option('last_seen')}."
+        )
     return Coding(replace(options, event_value=chosen, censored_value=censored), events, others, warnings)
 
 
@@ -90,65 +96,70 @@ def lopsided_losses(survey: Survey, roles: Roles, events: Collection[str] | None
     """The columns whose missing cells go with the outcome, so that leaving their rows out would change the question."""
     if roles.event and (fault := _empty_for_the_living(roles.event, survey, roles)):
         yield roles.event, fault
+    untimed = survey.sightings.get((roles.times[0], "missing")) if roles.outcomes and roles.options.all_events else None
+    if untimed and untimed.count > max(2, survey.count / 10):
+        problem = f"is empty in {untimed.count:,} rows, as a time of death is for the living"
+        remedy = f"name the column of their follow-up with {option('last_seen')}, in place of {option('all_events')}"
+        yield roles.times[0], InputError(f"Column {roles.times[0]!r} {problem}. If they are censored, {remedy}.")
     if events is None:
         return
     lacking: dict[str, Counter[bool]] = {}  # by column, and by whether the row is an event
     for (name, label), rows in survey.outcomes.items():
-        if label != MISSING_LEVEL or roles.empty_is_a_code:
+        if name != LAST_SEEN and (label != MISSING_LEVEL or roles.empty_is_a_code):
             lacking.setdefault(name, Counter())[label in events] += rows
     everyone, together = lacking.pop(WHOLE_ROW, Counter()), lacking.pop(ANY_COLUMN, Counter())
-    losses = {name: lost for name, lost in lacking.items() if _lopsided(lost, everyone) is not None}
+    sides = {name: _lopsided(lost, everyone, name == roles.times[0]) for name, lost in lacking.items()}
+    losses = {name: (side, lacking[name]) for name, side in sides.items() if side is not None}
     if not losses and (side := _lopsided(together, everyone)) is not None:
-        losses = {max(lacking, key=lambda name: lacking[name][side]): together}
-    for name, lost in losses.items():
-        is_event = bool(_lopsided(lost, everyone))
+        losses = {max(lacking, key=lambda name: lacking[name][side]): (side, together)}
+    for name, (is_event, lost) in losses.items():
         kinds = {True: "events", False: "censored rows"}
         shares = [f"{lost[side]:,} of the {everyone[side]:,} {kinds[side]}" for side in (is_event, not is_event)]
         subject = f"Column {name!r}, with others," if lost is together else f"Column {name!r}"
         problem = f"is missing for {shares[0]}, and for {shares[1]}. Without those rows the result would be wrong."
-        yield name, InputError(f"{subject} {problem} {_remedy(name, roles)}")
+        yield name, InputError(f"{subject} {problem} {_remedy(name, is_event, roles)}")
 
 
-def _lopsided(lost: Counter[bool], everyone: Counter[bool]) -> bool | None:
+def _lopsided(lost: Counter[bool], everyone: Counter[bool], is_time: bool = False) -> bool | None:
     """True if nearly all the events are lost, False if the censored rows are. Not if the rest go too, or by chance."""
     for side in (True, False) if everyone[True] and everyone[False] else ():
         share, other_share = (lost[each] / everyone[each] for each in (side, not side))
-        if (
-            share >= NEARLY_ALL
-            and 1 - share < (1 - other_share) / 4
-            and lost[side] > 2
-            and other_share ** lost[side] < 1e-3
-        ):
+        is_nearly_all = share >= NEARLY_ALL and 1 - share < (1 - other_share) / 4
+        is_one_sided = is_time and share >= MANY_TIMES and other_share < share / 5
+        if (is_nearly_all or is_one_sided) and lost[side] > 2 and other_share ** lost[side] < 1e-3:
             return side
     return None
 
 
-def _remedy(name: str, roles: Roles) -> str:
+def _remedy(name: str, is_event: bool, roles: Roles) -> str:
+    time = option("end_date" if roles.start else "time")
+    if name == roles.times[0] and is_event:
+        return f"Give the column with the events' times as {time}, and this one as {option('last_seen')}."
     if name == roles.times[0]:
         return f"Name the column that has their follow-up with {option('last_seen')}."
-    if name in roles.covariates:
-        how = using("exclude") if roles.options.covariates is None else ""
+    if name in (*roles.covariates, *roles.options.strata):
+        how = using("exclude") if roles.options.covariates is None and name in roles.covariates else ""
         return f"Whether it is known depends on the outcome, so leave the column out{how}."
     return "Fill those cells in."
 
 
 def _empty_for_the_living(name: str, survey: Survey, roles: Roles) -> InputError | None:
-    """As a cause of death is. A few empty cells are unknown outcomes, if some code is left to mean censored."""
-    labels = survey.labels.get(name, ())
+    """As a cause of death is. Empty cells are unknown outcomes if they are few, or if a code for censored is in use."""
+    options, counts = roles.options, survey.labels.get(name, Counter())
     empty = survey.outcomes[name, MISSING_LEVEL] - survey.outcomes[roles.times[0], MISSING_LEVEL]
     rows = sum(count for (what, _), count in survey.outcomes.items() if what == WHOLE_ROW)
-    censored = {*(meaning(code) for code, _ in CODINGS), *map(meaning, roles.options.censored_value)}
-    has_censored = any(
-        meaning(label) in censored or any(map(SAYS_CENSORED.fullmatch, words_of(label))) for label in labels
-    )
-    is_all_events = set(map(meaning, labels)) <= set(
-        map(meaning, list_items(roles.options.event_value or ["1", "yes", "y"], labels))
-    )
-    if roles.empty_is_a_code or has_censored or empty < 2 or not (is_all_events or empty > rows / 10):
+    usual = [label for label in counts if any(map(SAYS_CENSORED.fullmatch, words_of(label)))]
+    censored = set(map(meaning, [*usual, *(code for code, _ in CODINGS)]))
+    has_censored = empty <= 2 * sum(counts[label] for label in counts if meaning(label) in censored)
+    events = list_items(options.event_value or [code for _, code in CODINGS], counts)
+    is_all_events = set(map(meaning, counts)) <= set(map(meaning, events))
+    if options.censored_value or roles.empty_is_a_code or has_censored or empty < 2:
         return None
-    unknown = f"""with {option("where")} '"{name}" IS NOT NULL'""" if offered("where") else "yourself"
+    if not is_all_events and empty <= rows / 10:
+        return None
     return InputError(
-        f"Column {name!r} is empty in {empty:,} of {rows:,} rows, and has no code that plainly means censored. "
-        f"If those are the censored rows, give {option('censored_value')} '{MISSING_LEVEL}'. "
-        f"Only if their outcome is unknown, leave them out {unknown}."
+        f"Column {name!r} is empty in {empty:,} of {rows:,} rows, and few or none plainly say censored. "
+        f"If the empty ones are censored, give {option('censored_value')} '{MISSING_LEVEL}'. If their outcome is "
+        f"unknown, name the code that does mean censored with {option('censored_value')}, and leave them out"
+        f"{using('drop_missing')}."
     )

@@ -10,7 +10,7 @@ from mpisurv.data.validation import impossible_times
 from mpisurv.design.levels import MISSING_LEVEL
 from mpisurv.tables.column import Column, Kind
 from mpisurv.tables.roles import Roles
-from mpisurv.tables.survey import ANY_COLUMN, KEPT, MAX_LEVELS, WHOLE_ROW, Survey
+from mpisurv.tables.survey import ANY_COLUMN, KEPT, LAST_SEEN, MAX_LEVELS, WHOLE_ROW, Survey
 
 WORDS = (Kind.WORD, Kind.ERROR, Kind.NAMED)
 LABELS = (*WORDS, Kind.NUMBER, Kind.DOUBT)
@@ -35,10 +35,13 @@ def note_kinds(survey: Survey, name: str, column: Column, wanted: Bools) -> None
         survey.orders[name] = [column.order]
 
 
-def note_outcomes(survey: Survey, event: Column, wanted: Bools, lacking: Mapping[str, Bools]) -> None:
+def note_outcomes(
+    survey: Survey, event: Column, wanted: Bools, lacking: Mapping[str, Bools], has_own_time: Bools | None
+) -> None:
     survey.event_labels = set(event.counts(*LABELS))
     groups = {name: rows for name, rows in lacking.items() if name != WHOLE_ROW}
     groups |= {ANY_COLUMN: np.any(list(lacking.values()), axis=0)} if lacking else {}
+    groups |= {} if has_own_time is None else {LAST_SEEN: wanted & ~has_own_time}
     groups[WHOLE_ROW] = wanted
     for name, rows in groups.items() if len(survey.event_labels) <= MAX_LEVELS else ():
         events = event[rows]

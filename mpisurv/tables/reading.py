@@ -75,7 +75,7 @@ class Reader:
         others = [
             self.roles.options.id,
             self.roles.subject,
-            *self.roles.possible_entries,
+            *self.roles.suspects,
             *sorted(self.where.columns if self.where else ()),
         ]
         return list(dict.fromkeys([*self.roles.read_as, *filter(None, others)]))
@@ -85,7 +85,7 @@ class Reader:
         """Those of them that have no role, and are read only to see whether they should have."""
         roles = self.roles
         in_use = {*roles.read_as, roles.options.id, *(self.where.columns if self.where else ())}
-        return {name for name in (roles.subject, *roles.possible_entries) if name and name not in in_use}
+        return {name for name in (roles.subject, *roles.suspects) if name and name not in in_use}
 
     @cached_property
     def reasons(self) -> list[str]:
@@ -125,6 +125,9 @@ class Reader:
             cells = [code if cell.kind == Kind.MISSING else cell for cell in columns[roles.event].cells or ()]
             columns[roles.event] = replace(columns[roles.event], cells=cells)
         vectors = self._times(columns)
+        if roles.last_seen:
+            has_own_time = ~columns[roles.times[0]].holds(Kind.MISSING)
+            vectors["event"] = has_own_time  # unless a column says otherwise
         if identifier := roles.options.id or roles.subject:
             vectors["id"] = self._identifiers(batch, identifier)
             survey.id_bytes = vectors["id"].itemsize
@@ -143,7 +146,7 @@ class Reader:
             survey.subjects = list(zip(np.char.decode(vectors["id"]).tolist(), is_kept.tolist(), strict=True))
 
         waiting = {name: column for name, column in columns.items() if name in self._coded}
-        waiting |= {name: self._possible_entry(batch, name) for name in roles.possible_entries if name not in columns}
+        waiting |= {name: self._suspect(batch, name) for name in roles.suspects if name not in columns}
         if roles.options.strata:
             waiting[STRATA] = Column.crossed([columns[name] for name in roles.options.strata])
         kept = Kept(first_row + np.arange(batch.rows), waiting, vectors)
@@ -164,7 +167,7 @@ class Reader:
             if self.roles.options.drop_missing:
                 fates[rows & (fates == KEPT)] = self._reason_to_lack[name]
         if self.roles.event:
-            noting.note_outcomes(survey, columns[self.roles.event], wanted, lacking)
+            noting.note_outcomes(survey, columns[self.roles.event], wanted, lacking, vectors.get("event"))
         return fates
 
     def _column(self, batch: Batch, name: str, reading: ReadAs, survey: Survey) -> Column:
@@ -180,7 +183,7 @@ class Reader:
             return identifiers(name, batch.cells[name])
         return np.zeros(batch.rows, "S1")
 
-    def _possible_entry(self, batch: Batch, name: str) -> Column:
+    def _suspect(self, batch: Batch, name: str) -> Column:
         """It may hold anything, and has no say in the spelling."""
         with suppress(InputError):
             return Column(self._column(batch, name, "quantity", Survey()).numbers())

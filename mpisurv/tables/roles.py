@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
 from mpisurv.design.levels import MISSING_LEVEL
-from mpisurv.design.names import SUBJECT, find_column, folded_name, list_items, words_of
+from mpisurv.design.names import find_column, folded_name, list_items, names_subjects
 from mpisurv.design.options import RoleOptions, TableOptions
 from mpisurv.design.schema import Schema, require_few_columns
 from mpisurv.errors import InputError, refuse_all
 from mpisurv.tables.spelling import ReadAs
-from mpisurv.tables.suspects import may_be_entry
+from mpisurv.tables.suspects import may_be_entry, may_be_frequency
 from mpisurv.wording import offered, option, using
 
 
@@ -28,7 +28,7 @@ class Roles:
     model: Schema | None = None  # whose terms the covariates are, in order
 
     subject: str | None = None  # the identifier, or a column with no role that is named like one
-    possible_entries: list[str] = field(default_factory=list)  # columns that are named like a time of late entry
+    suspects: list[str] = field(default_factory=list)  # unchosen columns, named like a time of entry or a frequency
 
     @property
     def times(self) -> list[str]:
@@ -52,6 +52,11 @@ class Roles:
     def empty_is_a_code(self) -> bool:
         """In the event's column."""
         return MISSING_LEVEL in list_items((*self.options.event_value, *self.options.censored_value), ())
+
+    @property
+    def open_entry(self) -> str | None:
+        """The time's column, if late entry could be given as a number and is not."""
+        return None if self.options.entry or self.start else self.times[0]
 
     @cached_property
     def read_as(self) -> dict[str, ReadAs]:
@@ -108,10 +113,11 @@ def assign_roles(
         uncensored = f" or, if nobody is censored, give {option('all_events')}"
         found |= {role: find(getattr(options, role), role) for role in ("start_date", "end_date", "entry", "last_seen")}
         found["time"] = None if options.end_date else find(options.time_column, "time", by_dates)
-        found["event"] = None if options.all_events else find(options.event_column, "event", uncensored)
-        if found["time"] == "_t" and "_t0" in names and "_t0" not in options.exclude:  # as Stata's stset makes them
-            found["entry"] = found["entry"] or "_t0"
+        has_no_event = options.last_seen and not options.event and "event" not in map(folded_name, names)
+        found["event"] = None if options.all_events or has_no_event else find(options.event_column, "event", uncensored)
     lists = {role: find_list(getattr(options, role)) for role in ("exclude", "categorical", "missing_level", "strata")}
+    if found.get("time") == "_t" and "_t0" in names and "_t0" not in lists["exclude"]:  # as Stata's stset makes them
+        found["entry"] = found["entry"] or "_t0"
     chosen = None if options.covariates is None else find_list(options.covariates)
     baselines = [f"{find(name)}={level}" for name, level in _baselines(options, names).items()]
     site = find(site, "site")
@@ -134,11 +140,15 @@ def assign_roles(
 def _with_suspects(roles: Roles, names: Collection[str]) -> Roles:
     options = roles.options
     unused = [name for name in names if name not in roles.read_as and name not in options.exclude]
-    subject = options.id or next((name for name in unused if SUBJECT.fullmatch(" ".join(words_of(name)))), None)
+    subject = options.id or next(filter(names_subjects, unused), None)
     subject = None if subject in options.exclude else subject
     unchosen = unused + (roles.covariates if options.covariates is None else [])
-    entries = [] if options.entry or roles.start else [name for name in unchosen if may_be_entry(name, roles.times[0])]
-    return replace(roles, subject=subject, possible_entries=[name for name in entries if name != subject])
+    suspects = [
+        name
+        for name in unchosen
+        if name != subject and (may_be_entry(name, roles.open_entry) or may_be_frequency(name))
+    ]
+    return replace(roles, subject=subject, suspects=suspects)
 
 
 def _baselines(options: TableOptions, names: Collection[str]) -> dict[str, str]:
@@ -200,6 +210,8 @@ def _as_for(model: Schema, given: TableOptions, names: Collection[str]) -> Table
         fitted = replace(fitted, event=None, event_value=(), censored_value=())
     if given.event_value or given.censored_value:
         fitted = replace(fitted, event_value=(), censored_value=())
+    if given.all_events:
+        fitted = replace(fitted, last_seen=None)
     if given.event or given.event_value or "event" in spare:
         fitted = replace(fitted, all_events=False)
     roles = {role.name: getattr(given, role.name) or getattr(fitted, role.name) for role in fields(RoleOptions)}

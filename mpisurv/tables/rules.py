@@ -229,7 +229,8 @@ def _settle_time(survey: Survey, reader: Reader, plan: Plan) -> None:
 def _code_events(survey: Survey, reader: Reader, plan: Plan) -> None:
     name = reader.roles.event
     if reader.roles.outcomes and not name:
-        plan.notes.append("Every row is an event.")
+        own_time = f" with its own {reader.roles.times[0]}" if reader.roles.last_seen else ""
+        plan.notes.append(f"Every row{own_time} is an event.")
     if name and survey.labels.get(name):
         coding = event_coding(name, survey, replace(reader.roles, options=plan.schema.options))
         plan.events = dict.fromkeys(coding.events, 1)

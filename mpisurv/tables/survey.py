@@ -19,6 +19,7 @@ KEPT, EMPTY, UNWANTED, LACKING = range(-1, 3)  # a row's fate: all but the first
 # In the place of a column's name, which is never empty or unprintable.
 STRATA = "\x1f"  # the columns of strata, crossed
 ANY_COLUMN = "\x1e"
+LAST_SEEN = "\x1d"  # the time, where --last-seen stands in for it
 WHOLE_ROW = ""
 
 

@@ -14,10 +14,8 @@ from mpisurv.design.names import IDENTIFIER, words_of
 from mpisurv.errors import InputError
 from mpisurv.wording import option
 
-ENTRY_WORDS = re.compile(
-    r"(t|age|time)?(entry|enter|entered|start|begin)(time|age)?|t0|time0|agein|timein|left|trunc\w*|delay\w*"
-)
-ROW_NUMBERS = re.compile(r"rownames?|row( (no|num|number))?|index|obs|no|nr|unnamed 0")
+ENTRY_WORDS = re.compile(r"(t|age|time)?(entry|enter|entered|start|begin)(time|age)?|t0|time0|agein|timein|trunc\w*")
+ROW_NUMBERS = re.compile(r"rownames?|row( (no|num|number))?|unnamed 0")
 FREQUENCIES = re.compile(r"counts?|n|freq|frequency|f?weights?|wt|w|n (obs|subjects|patients)")
 FEWEST_ROWS = 20  # in which a pattern is no chance
 ALIKE = 0.98  # a rank correlation with the time
@@ -27,62 +25,74 @@ ALIKE = 0.98  # a rank correlation with the time
 class Glimpse:
     """Some of the kept rows, in order, from all through the table."""
 
+    rows: int  # in the whole table
     time: Floats
     event: Bools
     numbers: Mapping[str, Floats]  # of the numeric columns
     levels: Mapping[str, Ints]  # of the categorical ones
 
 
-def may_be_entry(name: str, time: str) -> bool:
-    """An age at entry is a covariate, unless time is age too."""
-    words = words_of(name)
-    return any(map(ENTRY_WORDS.fullmatch, words)) and ("age" not in name.casefold() or "age" in time.casefold())
+def may_be_entry(name: str, time: str | None) -> bool:
+    """An age at entry is a covariate. But where the `time` is an age, so is any other age a time of entry."""
+    if time is None:
+        return False
+    if any(word.startswith("age") for word in words_of(name)):
+        return any(re.match("age|exit", word) for word in words_of(time))
+    return any(map(ENTRY_WORDS.fullmatch, words_of(name)))
+
+
+def may_be_frequency(name: str) -> bool:
+    return bool(FREQUENCIES.fullmatch(" ".join(words_of(name))))
 
 
 def false_covariates(glimpse: Glimpse, names: list[str]) -> Iterator[InputError]:
     time_ranks = _ranks(glimpse.time)
+    leave_out = f". Leave it out with {option('exclude')}"
     for name in names if len(glimpse.time) >= FEWEST_ROWS else ():
         values = glimpse.numbers.get(name)
-        if _is_identifier(name, glimpse.levels[name] if values is None else values) or _counts_up(values):
-            sign = f"numbers the rows, or the subjects. Give it as {option('id')}, or leave"
+        if _is_identifier(name, glimpse.levels[name] if values is None else values) or _counts_rows(
+            values, glimpse.rows
+        ):
+            sign = f"numbers the rows, or the subjects. Give it as {option('id')}"
         elif values is not None and _restates_time(values, glimpse.time, time_ranks):
-            sign = "restates the follow-up time, so it is no predictor. Leave"
+            sign = "restates the follow-up time, so it is no predictor" + leave_out
         elif _restates_event(glimpse.levels[name] if values is None else values, glimpse.event):
-            sign = "tells which rows are events, as a cause of death does, so it is no predictor. Leave"
+            sign = "tells which rows are events, as a cause of death does, so it is no predictor" + leave_out
         else:
             continue
         yield InputError(
-            f"Column {name!r} {sign} it out with {option('exclude')}. "
+            f"Column {name!r} {sign}. "
             f"If it really is known at the start of follow-up, and matters, name it in {option('covariates')}."
         )
 
 
-def frequency_warnings(glimpse: Glimpse, names: list[str]) -> Iterator[str]:
+def role_warnings(glimpse: Glimpse, names: list[str], time: str | None) -> Iterator[str]:
+    """`time` is the column of that, if no entry was given."""
     for name in names:
-        values = glimpse.numbers.get(name)
-        if (
-            values is not None
-            and FREQUENCIES.fullmatch(" ".join(words_of(name)))
-            and _are_whole(values)
-            and 0 <= values.min() <= 3
-        ):
+        known = np.isfinite(values := glimpse.numbers.get(name, np.empty(0)))
+        if len(np.unique(values[known])) < 2:
+            continue
+        if may_be_frequency(name) and _are_whole(values) and _is_least_frequency(name, values.min()):
             yield (
-                f"Column {name!r} looks like the number of subjects in each row, but is used as a covariate. "
-                "If so, the result is wrong, since each row counts once: repeat each that many times, and "
-                f"{option('exclude')} the column."
+                f"Column {name!r} looks like the number of subjects in each row, but each row counts once. "
+                "If so, the result is wrong: repeat each row that many times, and leave the column out."
+            )
+        elif may_be_entry(name, time) and _are_entries(values[known], glimpse.time[known]):
+            yield (
+                f"Column {name!r} looks like the time at which a row came under observation, but all are "
+                f"taken to be at risk from time zero. If so, survival is overstated: give {option('entry', name)}."
             )
 
 
-def entry_warnings(glimpse: Glimpse, names: list[str]) -> Iterator[str]:
-    for name in names:
-        known = np.isfinite(values := glimpse.numbers.get(name, np.empty(0)))
-        if known.any() and len(np.unique(values[known])) > 1:
-            entry, time = values[known], glimpse.time[known]
-            if np.mean((entry >= 0) & (entry <= time)) >= 0.98:
-                yield (
-                    f"Column {name!r} looks like the time at which a row came under observation, but all are "
-                    f"taken to be at risk from time zero. If so, survival is overstated: give {option('entry', name)}."
-                )
+def _is_least_frequency(name: str, least: float) -> bool:
+    """A tumour's N starts from 0."""
+    return least == 1 if len(name) == 1 else 0 <= least <= 3
+
+
+def _are_entries(values: Floats, time: Floats) -> bool:
+    """Within follow-up, and no score from 0 to 5."""
+    is_score = _are_whole(values) and values.max() <= 5
+    return bool(np.mean((values >= 0) & (values <= time)) >= 0.98 and not is_score)
 
 
 def _is_identifier(name: str, values: Floats | Ints) -> bool:
@@ -91,8 +101,11 @@ def _is_identifier(name: str, values: Floats | Ints) -> bool:
     return bool(is_named and _are_whole(values) and len(np.unique(values)) > len(values) / 10 + 5)
 
 
-def _counts_up(values: Floats | None) -> bool:
-    return values is not None and _are_whole(values) and bool(np.all(np.diff(values) > 0))
+def _counts_rows(values: Floats | None, rows: int) -> bool:
+    """In any order, they are whole, all differ, and span about as many as the rows."""
+    if values is None or not _are_whole(values) or len(np.unique(values)) < len(values):
+        return False
+    return bool(rows / 2 <= np.ptp(values) <= 1.1 * rows or np.all(np.diff(values) == 1))
 
 
 def _restates_time(values: Floats, time: Floats, time_ranks: Floats) -> bool:
@@ -102,11 +115,12 @@ def _restates_time(values: Floats, time: Floats, time_ranks: Floats) -> bool:
 
 
 def _restates_event(values: Floats | Ints, event: Bools) -> bool:
-    """It has a few values, and none of them is both an event's and a censored row's."""
-    of_events, of_others = np.unique(values[event]), np.unique(values[~event])
-    fewer_rows = min(event.sum(), (~event).sum())
-    is_few = fewer_rows >= FEWEST_ROWS / 2 and min(len(of_events), len(of_others)) <= fewer_rows / 5
-    return bool(is_few and not np.intersect1d(of_events, of_others).size)
+    """It has a few values, and hardly any row has the rarer outcome of its value."""
+    _, positions = np.unique(values, return_inverse=True)
+    events, others = np.bincount(positions, event), np.bincount(positions, ~event)
+    fewer = min(events.sum(), others.sum())
+    has_few_values = min(np.count_nonzero(events), np.count_nonzero(others)) <= fewer / 5
+    return bool(fewer >= FEWEST_ROWS / 2 and has_few_values and np.minimum(events, others).sum() <= fewer / 20)
 
 
 def _are_whole(values: Floats | Ints) -> bool:

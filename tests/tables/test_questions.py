@@ -47,6 +47,33 @@ def test_last_seen_in_python_and_with_dates(serial, saved, tmp_path):
     assert serial.json("score", tmp_path / "fit", table)["rows"] == 60
 
 
+def test_two_columns_of_times_and_none_of_events(one_or_three, saved):
+    died = Y["time"].where(Y["event"] == 1)
+    command = ("km", saved(pd.DataFrame({"died": died, "seen": Y["time"] - Y["event"]})), "--time", "died")
+    assert "--last-seen" in one_or_three.refusal(*command, "--all-events", "--drop-missing")
+    assert "leave out --all-events" in one_or_three.refusal(*command, "--all-events", "--last-seen", "seen")
+    assert one_or_three.json(*command, "--last-seen", "seen")["curves"][0]["median"] == 1416
+    assert KaplanMeier(last_seen="seen").fit({"time": died, "seen": Y["time"]}).medians_ == {"all": 1416}
+
+
+def test_times_of_last_contact_that_some_of_the_dead_have(serial, saved):
+    is_dead = Y["event"] == 1
+    seen = (Y["time"] - Y["event"]).mask(is_dead & (Y.index < 30))
+    table = saved(Y.assign(time=Y["time"].where(is_dead), seen=seen))
+    assert "and this one as --last-seen" in serial.refusal("km", table, "--time", "seen", "--drop-missing")
+    assert "events took the time" in str(serial.json("km", table, "--time", "seen", "--last-seen", "time")["warnings"])
+    found = serial.json("km", table, "--last-seen", "seen")
+    assert (found["curves"][0]["median"], found["warnings"]) == (1416, [])
+
+
+def test_empty_events_beside_other_codes(serial, saved):
+    mostly_empty = Y.assign(event=Y["event"].where((Y["event"] == 1) | (Y.index < 4)))
+    assert "'(missing)'" in serial.refusal("km", saved(mostly_empty), "--drop-missing")
+    command = ("km", saved(Y.assign(event=(Y["event"] + 1).mask(Y.index < 10))), "--event-value", 2, "--drop-missing")
+    assert "name the code that does mean censored" in serial.refusal(*command)
+    assert serial.json(*command, "--censored-value", 1)["rows"] == 50
+
+
 def test_covariates_that_are_missing_with_the_outcome(one_or_three, saved):
     assert "'chapter' is missing for 5,705 of" in one_or_three.refusal(
         "cox", FLCHAIN, *FLCHAIN_OUTCOME, "--drop-missing"
@@ -105,8 +132,15 @@ def test_a_column_that_says_censored(one_or_three):
 def test_a_frames_column_that_says_censored(name):
     with pytest.raises(InputError, match="with `event_value`"):
         CoxRegression(event=name).fit(X, Y.rename(columns={"event": name}))
-    structured = np.rec.fromarrays([Y["event"] == 1, Y["time"]], names=[name, "time"])
-    assert CoxRegression().fit(X, structured).coef_[1] == ARM_B
+
+
+def test_the_boolean_field_of_a_structured_array():
+    def structured(name):
+        return np.rec.fromarrays([Y["event"] == 1, Y["time"]], names=[name, "time"])
+
+    assert CoxRegression().fit(X, structured("cens")).coef_[1] == ARM_B
+    with pytest.raises(InputError, match="with `event_value`"):
+        CoxRegression().fit(X, structured("censored"))
 
 
 def test_every_summary_says_which_value_was_the_event(serial):
@@ -178,6 +212,7 @@ def test_statas_t0_goes_with_t(one_or_three):
         ({"entry_days": Y["time"] // 3}, True),
         ({"tstart": Y["time"] // 3}, True),
         ({"age_at_entry": X["age"] // 30}, False),
+        ({"ecog_entry": X["age"] % 3}, False),
         ({"start_year": 2000 + X["age"]}, False),
         ({"start": ["soon", "late"] * 30}, False),
     ],
@@ -193,13 +228,14 @@ def test_a_frequency_as_a_default_covariate(one_or_three, saved, tmp_path):
     )
     assert "count" not in str(one_or_three.json("aft", INPUTS / "counts.csv", "--covariates", "arm,count")["warnings"])
     others = COHORT.assign(weight=X["age"] + 20, weight_kg=X["arm"] + 1, monocyte_count=X["age"] % 3)
+    assert "'count' looks like" in str(one_or_three.json("km", INPUTS / "counts.csv", "--by", "arm")["warnings"])
     assert one_or_three.json("convert", saved(others), tmp_path / "t.h5")["warnings"] == []
 
 
 @pytest.mark.parametrize(
     ("name", "values", "sign"),
     [
-        ("X", np.arange(60), "numbers the rows"),
+        ("X", np.random.default_rng(1).permutation(60), "numbers the rows"),
         ("patient_no", np.random.default_rng(1).permutation(60) * 7, "numbers the rows"),
         ("months", (Y["time"] / 30.4).round(1), "restates the follow-up"),
         ("relapse", Y["time"].where(Y.index % 2 == 0, Y["time"] // 9), "restates the follow-up"),
@@ -240,6 +276,14 @@ def test_a_model_refuses_hdf5_with_another_outcome(one_or_three, serial, saved, 
         one_or_three.json(*scoring(*in_years))["concordance"]
         == serial.json("score", tmp_path / "fit", table)["concordance"]
     )
+
+
+def test_sites_with_times_in_two_units(serial, saved, tmp_path):
+    table = saved(Y.assign(months=Y["time"] / 30))
+    for name in ("time", "months"):
+        serial.json("convert", table, tmp_path / f"{name}.h5", "--time", name, "--covariates", "")
+    warnings = str(serial.json("km", tmp_path)["warnings"])
+    assert ("may be in another unit" in warnings, "take the time from 'months', 'time'" in warnings) == (True, True)
 
 
 def test_a_site_with_another_unit(ranks, serial, saved, tmp_path):
