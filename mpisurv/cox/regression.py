@@ -139,7 +139,8 @@ def _start(blocks: Blocks, route: Route, centre: Floats, scale: Floats, null: fl
     if (sample := warm_start_sample(blocks)) is None:
         return zero
     rough = maximum(choose_route(sample, centre, route.sets.efron), scale, zero, comm)
-    if not rough.converged:
+    # The subsample may hold no carrier of a rare covariate, and then knows nothing of its slope.
+    if not rough.converged or comm.any(len(uninformed(rough.information, sample.sample.events)) > 0):
         return zero
     information = rough.information * (blocks.sample.events / sample.sample.events)
     start = approach(partial(Scaled.at, route, scale), rough.point, information, null, comm)

@@ -5,6 +5,7 @@ from itertools import compress
 from typing import Any
 
 from mpisurv.data.blocks import Blocks
+from mpisurv.data.identifiability import leave_out
 from mpisurv.errors import counted, listed
 from mpisurv.model.fit import Remarks
 from mpisurv.numerics.newton import Maximum
@@ -23,7 +24,8 @@ def not_converged(best: Maximum[Any], names: Sequence[str], remarks: Remarks) ->
         remarks.details["unbounded"] = runaways
         remarks.not_converged(
             f"The estimate for {listed(runaways)} is unbounded: the likelihood keeps rising as it runs to infinity, "
-            "as when a covariate puts the events in perfect order. Leave it out, or merge its values."
+            "as when the rows that carry a covariate have no event, or it puts the events in perfect order. "
+            f"{leave_out()}"
         )
     else:
         remarks.not_converged(

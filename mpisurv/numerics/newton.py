@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
 from scipy.linalg import lapack
@@ -16,7 +16,11 @@ MAX_STEPS, MAX_HALVINGS, MAX_APPROACH = 60, 40, 12
 SMALL_STEP = 1e-6  # the step after one this small is of the order of its square
 FLAT = 1e-8  # a gain in log-likelihood too small to matter
 NOISY_STEP = 1e-3  # accepted instead once the gains are flat twice running, when only rounding is left
-LEVELLING, LONG_STEP, PATIENCE = 1e-6, 1e-2, 8  # gains this small, from steps this long, this late: no maximum
+LEVELLING = 1e-6  # near a maximum, a step that gains less than this leaves the variances as they were
+SWELLING = 1.5  # on the way to infinity, each step multiplies a variance by about e
+LONG_STEP = 1e-3  # as a share of the coordinate itself
+PATIENCE = 8  # steps before a runaway is believed
+OVERSHOOT = 1e3  # a step that multiplies a variance by this has leapt to where the likelihood shows no way back
 FAR = 10  # a fit that stalls out here, in standard deviations, has run away until the arithmetic failed
 
 
@@ -25,7 +29,7 @@ class Evaluation(Protocol):
     def log_likelihood(self) -> float: ...
 
     def derivatives(self) -> tuple[Floats, Floats]:
-        """The score and the information. Asked for only at points that are accepted."""
+        """The score and the information. Asked for only where the likelihood has not fallen."""
 
 
 class Scored(Protocol):
@@ -49,42 +53,85 @@ class Maximum(Generic[E]):
     unbounded: Bools  # the coordinates that were running off to infinity
 
 
+@dataclass(frozen=True)
+class _Position(Generic[E]):
+    """A point, and Newton's step from it, as rank 0 sees it."""
+
+    point: Floats
+    evaluation: E
+    information: Floats
+    step: Floats
+    concave: bool
+    gain: float
+    variances: Floats
+
+    @classmethod
+    def at(cls, point: Floats, evaluation: E, comm: Comm) -> Self:
+        """Collective."""
+        score, information = evaluation.derivatives()
+        outlook = comm.broadcast((*_newton_step(score, information), _variances(information)))
+        return cls(point, evaluation, information, *outlook)
+
+
 @np.errstate(over="ignore", invalid="ignore", divide="ignore")  # a step too far is refused by its value
 def maximise(
     evaluate: Callable[[Floats], E], start: Floats, comm: Comm, check: Callable[[Floats], None] | None = None
 ) -> Maximum[E]:
-    """Collective: rank 0 takes every decision. `check` sees the first information matrix.
-
-    Where the likelihood only levels off, its gains vanish while the steps do not. That is told apart
-    from a maximum, at which both vanish.
-    """
-    point, current, flat_steps = start, evaluate(start), 0
+    """Collective: rank 0 takes every decision. `check` sees the first information matrix."""
+    with progress.stage("step 1"):
+        here = _Position.at(start, evaluate(start), comm)
+    if check:
+        check(here.information)
+    running = np.zeros(len(start), bool)
+    flat_steps = 0
     for steps in range(1, MAX_STEPS + 1):
-        with progress.stage(f"step {steps}"):
-            score, information = current.derivatives()
-        if check and steps == 1:
-            check(information)
-        step, concave, gain = comm.broadcast(_newton_step(score, information))
-        relative = np.abs(step) / np.maximum(np.abs(point), 1)
-        flat_steps = flat_steps + 1 if gain < FLAT else 0
-        running = (
-            (relative > LONG_STEP) & (step * point > 0) & (np.abs(point) > 1) & (gain < LEVELLING and steps > PATIENCE)
-        )
-        small = relative.max(initial=0) < (SMALL_STEP if flat_steps < 2 else NOISY_STEP)
-        if flat_steps and small and concave and not comm.broadcast(first_dependent(information)):
-            return Maximum(point + step, current, information, step, steps, True, np.zeros(len(point), bool))
-        if running.any() or flat_steps == 3 or steps == MAX_STEPS:
+        flat_steps = flat_steps + 1 if here.gain < FLAT else 0
+        if flat_steps and not running.any() and _has_settled(here, flat_steps, comm):
+            return Maximum(here.point + here.step, here.evaluation, here.information, here.step, steps, True, running)
+        # Near zero, a wild value on a censored row looks like a runaway until it has been shaken off.
+        ran_away = steps > PATIENCE and (np.abs(here.point[running]) > 1).any()
+        if ran_away or flat_steps == 3 or steps == MAX_STEPS:
             break
-        for halvings in range(MAX_HALVINGS):
-            trial = evaluate(point + step / 2**halvings)
-            if comm.broadcast(trial.log_likelihood >= current.log_likelihood - 1e-12 * abs(current.log_likelihood)):
-                point, current = point + step / 2**halvings, trial
-                break
-        else:
+        with progress.stage(f"step {steps + 1}"):
+            ahead = _advance(evaluate, here, comm)
+        if ahead is None:
             break
-    return Maximum(
-        point, current, information, 0 * step, steps, False, running if running.any() else np.abs(point) > FAR
-    )
+        running = _running(ahead, here.variances)
+        here = ahead
+    unbounded = running if running.any() else np.abs(here.point) > FAR
+    return Maximum(here.point, here.evaluation, here.information, 0 * here.step, steps, False, unbounded)
+
+
+def _advance(evaluate: Callable[[Floats], E], here: _Position[E], comm: Comm) -> _Position[E] | None:
+    """Newton's step, halved until it neither loses nor overshoots. Collective."""
+    height = here.evaluation.log_likelihood
+    for halvings in range(MAX_HALVINGS):
+        point = here.point + here.step / 2**halvings
+        trial = evaluate(point)
+        if comm.broadcast(trial.log_likelihood >= height - 1e-12 * abs(height)):
+            ahead = _Position.at(point, trial, comm)
+            if not (ahead.variances > OVERSHOOT * here.variances).any():
+                return ahead
+    return None
+
+
+def _has_settled(here: _Position[E], flat_steps: int, comm: Comm) -> bool:
+    """Collective."""
+    relative = np.abs(here.step) / np.maximum(np.abs(here.point), 1)
+    small = relative.max(initial=0) < (SMALL_STEP if flat_steps < 2 else NOISY_STEP)
+    return bool(small) and here.concave and not comm.broadcast(first_dependent(here.information))
+
+
+def _running(here: _Position[E], last_variances: Floats) -> Bools:
+    """The coordinates along which the likelihood only levels off.
+
+    There it is like -exp(-b): each step adds 1 to b, and divides the gain and the information by e. At a maximum
+    the gain vanishes too, but the information stays. Only ratios are compared, since in standard deviations
+    the steps of a covariate that few rows carry are tiny.
+    """
+    swelling = here.variances > SWELLING * last_variances
+    moving = np.abs(here.step) > LONG_STEP * np.abs(here.point)
+    return swelling & moving & (here.gain < LEVELLING)
 
 
 @np.errstate(over="ignore", invalid="ignore", divide="ignore")
@@ -126,3 +173,14 @@ def _newton_step(score: Floats, information: Floats) -> tuple[Floats, bool, floa
         values, vectors = np.linalg.eigh(information)
         step = vectors @ (score @ vectors / np.maximum(np.abs(values), 1e-10 * np.abs(values).max() + 1e-300))
     return step, not failed, float(score @ step)
+
+
+def _variances(information: Floats) -> Floats:
+    """The diagonal of the inverse, with every curvature taken as positive, and as no less than rounding."""
+    if not len(information) or not np.isfinite(information).all():
+        return np.full(len(information), np.inf)
+    factor, failed = lapack.dpotrf(information)
+    if not failed:
+        return np.square(lapack.dtrtri(factor)[0]).sum(axis=1)
+    values, vectors = np.linalg.eigh(information)
+    return vectors**2 @ (1 / np.maximum(np.abs(values), 1e-16 * np.abs(values).max() + 1e-300))
