@@ -6,15 +6,18 @@ formula would treat imputed times as data, and be far too small under heavy cens
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from mpisurv.arrays import Floats
+from mpisurv.arrays import Floats, Ints
 from mpisurv.averaging.buckley_james import BuckleyJames
-from mpisurv.censoring.imputation import Grid, from_here_on
+from mpisurv.censoring.imputation import Grid, ResidualLaw, from_here_on
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.outcomes import Outcomes
+from mpisurv.kernels.residuals import ON_NODE
 from mpisurv.kernels.tiles import add_rows_at
 from mpisurv.numerics.moments import Moments
 from mpisurv.numerics.quadratic import first_dependent
@@ -62,55 +65,133 @@ def _rough_errors(events: Moments) -> Floats:
 
 
 def _sandwich(blocks: Blocks, fit: BuckleyJames, events: Moments) -> Floats:
-    """Two passes: one for every histogram, and one for every score."""
-    comm, centre, size = blocks.comm, events.mean[:-1], len(fit.last.slopes)
-    # Each column is a step of one rough standard error. The symmetric root treats all covariates alike.
-    scale = events.spread[:-1]
-    values, vectors = np.linalg.eigh(events.scatter[:-1, :-1] / np.outer(scale, scale))
-    steps = (vectors / np.sqrt(values)) @ vectors.T / scale[:, None] * max(np.sqrt(fit.last.law.variance), 1e-9)
-    residuals = blocks.outcomes.logged().minus(passes.linear_predictor(blocks, centre, fit.last.slopes))
-    grid = Grid.around(residuals, comm, NODES)
-
-    def tiles() -> Iterator[tuple[Outcomes, Floats]]:
-        """Residuals, and the rows [1, how far each step moves the fitted value]."""
-        for rows, x in blocks.tiles():
-            yield residuals[rows], np.c_[np.ones(len(x)), (x - centre) @ steps]
-
-    counts = np.zeros((size, 2, *grid.counts(residuals[:0]).shape))
-    leaving, entering = np.zeros((2, NODES, size + 1))
-    for tile, moves in tiles():
-        for both_ways, move in zip(counts, moves.T[1:].copy(), strict=True):
-            both_ways += [grid.counts(tile.minus(move)), grid.counts(tile.minus(-move))]
-        add_rows_at(moves, grid.node_below(tile.time), leaving)
-        if tile.entry is not None:
-            add_rows_at(moves, grid.node_below(tile.entry), entering)
-    law = grid.law(comm.sum(grid.counts(residuals)))
-    moved_laws = [(grid.law(forward), grid.law(backward)) for forward, backward in comm.sum(counts)]
-    at_risk = comm.sum(from_here_on(leaving - entering) + entering)
-    at_risk[:, 0] = np.maximum(at_risk[:, 0], 1)
-
-    variance, differences = np.zeros((size, size)), np.zeros((size + 1, size))
-    totals, mean_variance = np.zeros(size + 1), 0.0
-    for tile, moves in tiles():
-        changes = np.empty((size, len(moves)))
-        for change, (forward, backward), move in zip(changes, moved_laws, moves.T[1:].copy(), strict=True):
-            change[:] = forward.imputed(tile.minus(move)) - backward.imputed(tile.minus(-move))
-        differences += moves.T @ changes.T / 2
-        totals += moves.sum(axis=0)
-        failed = tile.time[tile.event]
-        nodes, jumps = grid.node_below(failed), law.jumps(failed)
-        terms = jumps[:, None] * (moves[tile.event, 1:] - at_risk[nodes, 1:] / at_risk[nodes, :1])
-        variance += terms.T @ terms
-        mean_variance += np.sum((jumps * law.survival[nodes] / at_risk[nodes, 0]) ** 2)
-    variance, differences, totals = map(comm.sum, (variance, differences, totals))
-    slope = differences[1:] - np.outer(totals[1:] / totals[0], differences[0])  # U is about the mean of x
-    if comm.broadcast(size and np.linalg.cond(slope) > 1e8):
+    """Two passes: one for every histogram, and one for every score. Collective."""
+    probe = _Probe.around(blocks, fit, events)
+    laws = _laws(probe)
+    sums = _score_sums(probe, laws)
+    size = len(probe.steps)
+    if blocks.comm.broadcast(size and np.linalg.cond(sums.derivative) > 1e8):
         return np.full(size + 1, np.nan)
 
     # The intercept is the mean of the residuals, which moves with the slopes and has an error of its own.
-    mean_changes = np.array([(forward.mean - backward.mean) / 2 for forward, backward in moved_laws])
-    sensitivity = np.linalg.solve(slope.T, np.vstack([mean_changes - centre @ steps, steps]).T).T
-    return np.sqrt(
-        np.maximum(np.vecdot(sensitivity @ variance, sensitivity), 0)
-        + np.append(comm.sum(mean_variance), np.zeros(size))
-    )
+    mean_changes = np.array([(forward.mean - backward.mean) / 2 for forward, backward in laws.moved])
+    intercept_changes = mean_changes - probe.centre @ probe.steps
+    changes = np.vstack([intercept_changes, probe.steps])  # (p + 1, p): of each coefficient, with each step
+
+    # variances = diag(A V A'), with A = changes J^-1
+    sensitivity = np.linalg.solve(sums.derivative.T, changes.T).T
+    variances = np.maximum(np.vecdot(sensitivity @ sums.variance, sensitivity), 0)
+    variances[0] += sums.mean_variance
+    return np.sqrt(variances)
+
+
+@dataclass(frozen=True)
+class _Probe:
+    """The residuals at the fit, and p steps of the slopes away from it, each of about one standard error."""
+
+    blocks: Blocks
+    centre: Floats  # (p,)
+    steps: Floats  # (p, p): each column is a step
+    residuals: Outcomes
+    grid: Grid
+
+    @classmethod
+    def around(cls, blocks: Blocks, fit: BuckleyJames, events: Moments) -> Self:
+        """Collective."""
+        centre = events.mean[:-1]
+        scale = events.spread[:-1]
+        # steps = sigma (X'X)^(-1/2), over the events. The symmetric root treats all covariates alike.
+        values, vectors = np.linalg.eigh(events.scatter[:-1, :-1] / np.outer(scale, scale))
+        root = (vectors / np.sqrt(values)) @ vectors.T
+        sigma = max(np.sqrt(fit.last.law.variance), 1e-9)
+        steps = sigma * root / scale[:, None]
+        residuals = blocks.outcomes.logged().minus(passes.linear_predictor(blocks, centre, fit.last.slopes))
+        return cls(blocks, centre, steps, residuals, Grid.around(residuals, blocks.comm, NODES))
+
+    def tiles(self) -> Iterator[tuple[Outcomes, Floats]]:
+        """Residuals, and the rows [1, how far each step moves the fitted value], as (rows, p + 1)."""
+        for rows, x in self.blocks.tiles():
+            yield self.residuals[rows], np.c_[np.ones(len(x)), (x - self.centre) @ self.steps]
+
+    def node(self, residuals: Floats) -> Ints:
+        """The node at or below each residual, whichever way it was rounded."""
+        spread = self.grid.shape[1]
+        return self.grid.node_below(residuals + ON_NODE * spread)
+
+
+@dataclass(frozen=True)
+class _Laws:
+    """What the first pass finds."""
+
+    at_fit: ResidualLaw
+    moved: list[tuple[ResidualLaw, ResidualLaw]]  # after each step forward, and backward
+    at_risk: Floats  # (nodes,): how many rows, but at least one
+    mean_moves: Floats  # (nodes, p): over those rows
+
+
+def _laws(probe: _Probe) -> _Laws:
+    """Collective."""
+    comm = probe.blocks.comm
+    grid = probe.grid
+    size = len(probe.steps)
+    counts = grid.counts(probe.residuals)
+    moved_counts = np.zeros((size, 2, *counts.shape))
+    leaving, entering = np.zeros((2, NODES, size + 1))
+    for tile, moves in probe.tiles():
+        for both_ways, move in zip(moved_counts, moves.T[1:].copy(), strict=True):
+            both_ways += [grid.counts(tile.minus(move)), grid.counts(tile.minus(-move))]
+        add_rows_at(moves, probe.node(tile.time), leaving)
+        if tile.entry is not None:
+            add_rows_at(moves, probe.node(tile.entry), entering)
+
+    moved = [(grid.law(forward), grid.law(backward)) for forward, backward in comm.sum(moved_counts)]
+    risk_sums = comm.sum(from_here_on(leaving - entering) + entering)
+    at_risk = np.maximum(risk_sums[:, 0], 1)
+    return _Laws(grid.law(comm.sum(counts)), moved, at_risk, risk_sums[:, 1:] / at_risk[:, None])
+
+
+@dataclass(frozen=True)
+class _ScoreSums:
+    """What the second pass finds, in units of the steps."""
+
+    derivative: Floats  # J, (p, p)
+    variance: Floats  # V, (p, p)
+    mean_variance: float  # of the residuals' mean, at fixed slopes
+
+
+def _score_sums(probe: _Probe, laws: _Laws) -> _ScoreSums:
+    """Collective. With m a row's moves, and an event's jump what it falls short of the expected residual:
+
+    J[:, k] = sum over rows of (m - mean of m) (imputed after step k forward - imputed after it backward) / 2
+    V = sum over events of t t', where t = jump (m - mean of m over the risk set)
+    mean_variance = sum over events of (jump survival / at risk)^2
+    """
+    comm = probe.blocks.comm
+    size = len(probe.steps)
+    products = np.zeros((size + 1, size))
+    totals = np.zeros(size + 1)
+    variance = np.zeros((size, size))
+    mean_variance = 0.0
+    for tile, moves in probe.tiles():
+        products += moves.T @ _imputed_changes(tile, moves, laws).T
+        totals += moves.sum(axis=0)
+
+        failed = tile.time[tile.event]
+        nodes = probe.node(failed)
+        jumps = laws.at_fit.jumps(failed)
+        terms = jumps[:, None] * (moves[tile.event, 1:] - laws.mean_moves[nodes])
+        variance += terms.T @ terms
+        mean_variance += np.sum((jumps * laws.at_fit.survival[nodes] / laws.at_risk[nodes]) ** 2)
+
+    products = comm.sum(products)
+    totals = comm.sum(totals)
+    derivative = (products[1:] - np.outer(totals[1:] / totals[0], products[0])) / 2
+    return _ScoreSums(derivative, comm.sum(variance), float(comm.sum(mean_variance)))
+
+
+def _imputed_changes(tile: Outcomes, moves: Floats, laws: _Laws) -> Floats:
+    """(p, rows): each imputed residual after each step forward, less that after the step backward."""
+    changes = np.empty((len(laws.moved), len(tile)))
+    for change, (forward, backward), move in zip(changes, laws.moved, moves.T[1:].copy(), strict=True):
+        change[:] = forward.imputed(tile.minus(move)) - backward.imputed(tile.minus(-move))
+    return changes

@@ -9,6 +9,10 @@ import numpy as np
 from mpisurv.arrays import Bools, Floats
 from mpisurv.kernels.compile import FLAGS, FLOAT, OUT_MATRIX, OUT_VECTOR, VECTOR, kernel
 
+# The end nodes are the least and greatest residuals, but for rounding that depends on the order of the rows.
+# So a residual this close under a node, in spreads, is on it. With whole years, very many may be.
+ON_NODE = 1e-9
+
 
 @kernel(FLOAT, VECTOR, VECTOR)
 def _locate(residual: float, nodes: Floats, shape: Floats) -> tuple[int, float]:
@@ -44,7 +48,7 @@ def count_exits(residuals: Floats, event: Bools, nodes: Floats, shape: Floats, c
 def count_entries(entries: Floats, nodes: Floats, shape: Floats, counts: Floats) -> None:
     """Likewise for entry residuals. One below the grid is at risk from the start, and is not counted."""
     for i in range(len(entries)):
-        if entries[i] > nodes[0]:
+        if entries[i] > nodes[0] - ON_NODE * shape[1]:
             node, share = _locate(entries[i], nodes, shape)
             counts[node] += 1 - share
             counts[node + 1] += share
@@ -76,7 +80,7 @@ def impute(residuals: Floats, event: Bools, nodes: Floats, shape: Floats, means:
 def interpolate(residuals: Floats, nodes: Floats, shape: Floats, values: Floats, below: float, out: Floats) -> None:
     """out = the nodes' values at each residual, or `below` under the grid."""
     for i in range(len(residuals)):
-        if residuals[i] > nodes[0]:
+        if residuals[i] > nodes[0] - ON_NODE * shape[1]:
             node, share = _locate(residuals[i], nodes, shape)
             out[i] = values[node] + share * (values[node + 1] - values[node])
         else:

@@ -3,7 +3,7 @@
 import literal
 import numpy as np
 import pytest
-from samples import SIX, fit, simulated
+from samples import SIX, fit, simulated, write_hdf5
 
 from mpisurv.averaging import standard_errors
 
@@ -47,6 +47,22 @@ def test_they_follow_the_columns_and_ignore_the_ranks(on, pbc):
     assert on[3].json("average", pbc, "--covariates", backwards)["largest_model_standard_errors"] == pytest.approx(
         serial, rel=1e-6
     )
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_heavy_ties_give_the_same_on_any_ranks(on, tmp_path, late):
+    """With binary covariates and whole years, many residuals tie with the least, and many with the greatest."""
+    for seed in range(3):
+        random = np.random.default_rng(seed)
+        x = (random.random((600, 2)) < 0.4).astype(float)
+        years = np.ceil(np.exp(1 + x @ [0.5, -0.3] + 0.7 * random.standard_normal(600)))
+        limit = random.integers(1, 9, 600)
+        time = np.minimum(years, limit)
+        entry = np.floor(0.7 * time * random.random(600)) * late
+        path = write_hdf5(tmp_path / f"{seed}.h5", x, time, years <= limit, entry=entry)
+        one, three = (on[size].json("average", path) for size in (1, 3))
+        for key in ("largest_model", "largest_model_standard_errors"):
+            assert three[key] == pytest.approx(one[key], rel=1e-9)
 
 
 @pytest.mark.parametrize("rare", [False, True])
