@@ -59,9 +59,12 @@ class SortedRows:
         return replace(self, x=x, centre=self.centre[columns].copy(), sign=self.sign[chosen], sets=sets)
 
     def at(self, slopes: Floats) -> Point:
-        sets, risk, shifts = self.sets, np.empty(len(self.x)), np.full(self.sets.strata, NEVER)
-        for _, rows, x in self.sets.tiles(self.x):
-            multiply(x, self.centre, slopes, risk[rows])
+        sets = self.sets
+        risk = np.zeros(len(self.x))
+        if slopes.any():  # the likelihood at zero needs no pass over x
+            for _, rows, x in sets.tiles(self.x):
+                multiply(x, self.centre, slopes, risk[rows])
+        shifts = np.full(sets.strata, NEVER)
         for stratum, span in sets.spans():
             shifts[stratum] = risk[span].max()
         shifts = sets.comm.max(shifts)

@@ -69,7 +69,9 @@ class SummedByTime:
 
     def at(self, slopes: Floats) -> Point:
         comm, strata = self.blocks.comm, self.blocks.strata
-        risk, shifts = passes.linear_predictor(self.blocks, self.centre, slopes), np.full(self.sets.strata, NEVER)
+        # The likelihood at zero needs no pass over x.
+        risk = passes.linear_predictor(self.blocks, self.centre, slopes) if slopes.any() else np.zeros(len(self.blocks))
+        shifts = np.full(self.sets.strata, NEVER)
         risk[self.idle] = NEVER
         if strata is None:
             shifts[0] = risk.max(initial=NEVER)
