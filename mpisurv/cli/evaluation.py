@@ -10,7 +10,7 @@ from mpisurv.cli.models import usable_model
 from mpisurv.cli.options import BlockCount, Data, Folder, Force, ModelPath, Seed, split, times
 from mpisurv.design.images import ImageOptions
 from mpisurv.design.options import TableOptions
-from mpisurv.methods import BLOCKS, CAPABILITIES, named
+from mpisurv.methods import BLOCKS, CAPABILITIES, STRATA, named
 
 MAX_TIMES = 20
 USUAL_METHODS = ("bj", "cox", "aft", "aft:lognormal", "full", "rc-smma")
@@ -74,10 +74,12 @@ def compare(
             else seeded_folds(rows, 5 if folds is None else folds, seed)
         )
         chosen = fitters or {name: named(name) for name in usual}
+        if any(fitter.method.log_time for fitter in chosen.values()):
+            rows = comparison.with_positive_times(rows)
+        trainers = {name: fitter.model for name, fitter in chosen.items()}
+        stratified = any(fitter.uses(STRATA) for fitter in chosen.values())
         by_block = any(fitter.uses(BLOCKS) for fitter in chosen.values())  # only then do the ranks matter
         options = {"methods": list(chosen), "blocks": rows.sample.blocks if by_block else None}
         with job.resumable(output, lambda: held.identity(rows) | options) as checkpoint:
-            result = comparison.compare(
-                rows, {name: fitter.model for name, fitter in chosen.items()}, held, labelled, bool(fitters), checkpoint
-            )
+            result = comparison.compare(rows, trainers, held, labelled, bool(fitters), checkpoint, stratified)
     return job.deliver(lambda: comparison_report(result), folder)

@@ -16,14 +16,25 @@ from mpisurv.parallel.ranges import RangePartition
 from mpisurv.wording import option
 
 MAX_FOLDS = 100
+MAX_SITE_ROUNDS = 20  # each reads nearly all the rows, so one for each of many sites would take quadratic time
 
 
 @dataclass(frozen=True)
 class Folds:
+    """Each fold is scored by itself. A round is one fit, without the folds r, r + rounds, r + 2 rounds and so on."""
+
     description: str
     names: list[str]
     membership: Ints  # of this rank's rows
+    rounds: int
     warnings: list[str] = field(default_factory=list)
+
+    def in_round(self, index: int) -> range:
+        return range(index, len(self.names), self.rounds)
+
+    def round_name(self, index: int) -> str:
+        first, *others = self.in_round(index)
+        return f"{self.names[first]} and {len(others)} more" if others else self.names[first]
 
     def identity(self, blocks: Blocks) -> dict[str, Any]:
         """What a checkpoint of fits to these folds depends on. Collective."""
@@ -54,10 +65,10 @@ def seeded_folds(blocks: Blocks, count: int, seed: int) -> Folds:
             )
         if subjects < blocks.sample.rows:  # deal them round the folds, in the order of their hashes
             membership = by_subject.bring_back(_turns(failed, comm)[subject] % count)
-            return Folds(f"{count} folds of whole subjects (seed {seed})", names, membership)
+            return Folds(f"{count} folds of whole subjects (seed {seed})", names, membership, count)
     # Each run of `count` rows is dealt round the folds, from a random start.
     hand, turn = np.divmod(_turns(event, comm), count)
-    return Folds(f"{count} folds (seed {seed})", names, (turn + _drawn(hand, seed, count)) % count)
+    return Folds(f"{count} folds (seed {seed})", names, (turn + _drawn(hand, seed, count)) % count, count)
 
 
 def site_folds(blocks: Blocks) -> Folds:
@@ -76,7 +87,11 @@ def site_folds(blocks: Blocks) -> Folds:
                 "Some identifiers appear at more than one site. If they are the same subjects, the scores are "
                 f"not held out: give {option('folds')}, which keeps each subject's rows together."
             )
-    return Folds(f"each of {len(names)} sites in turn", [names[block] for block in sorted(names)], membership, warnings)
+    rounds = min(len(names), MAX_SITE_ROUNDS)
+    description = f"each of {len(names)} sites in turn"
+    if rounds < len(names):
+        description = f"{len(names)} sites in {rounds} groups, one group at a time"
+    return Folds(description, [names[block] for block in sorted(names)], membership, rounds, warnings)
 
 
 def _turns(failed: Bools, comm: Comm) -> Ints:

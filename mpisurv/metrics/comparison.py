@@ -2,21 +2,22 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
-from mpisurv.arrays import Floats
+from mpisurv.arrays import Bools, Floats, Ints
 from mpisurv.data.blocks import Blocks, Sample
 from mpisurv.data.folds import Folds
-from mpisurv.errors import InputError
+from mpisurv.errors import InputError, counted
 from mpisurv.job import progress
 from mpisurv.job.checkpoint import NO_CHECKPOINT, Checkpoint, Codec
 from mpisurv.metrics.calibration import CalibrationGroup, calibration
 from mpisurv.metrics.estimate import Estimate, Influenced
-from mpisurv.metrics.scores import Judge, require_follow_up
-from mpisurv.metrics.scoring import judge_model
+from mpisurv.metrics.held_out import HeldOut, in_unseen_strata
+from mpisurv.metrics.kept_rows import kept_if_small
+from mpisurv.metrics.scores import require_follow_up
 from mpisurv.model.file import model_bytes, model_from_bytes
 from mpisurv.model.model import Model
 from mpisurv.wording import option
@@ -48,16 +49,17 @@ class Comparison:
     fold_events: list[int]
     standings: dict[str, Standing]  # the first is the reference
     warnings: list[str]
+    notes: list[str]  # what was left out of which score
 
 
 @dataclass
 class _Record:
     """What one method has gathered so far."""
 
-    survival: dict[str, Floats]  # of each local row, from the fit that never saw it
-    scores: list[dict[str, Influenced]] = field(default_factory=list)  # for each fold
+    survival: dict[str, Floats]  # of each local row, from the fit that never saw it; NaN if it gave none
+    scores: dict[int, dict[str, Influenced]] = field(default_factory=dict)  # by fold
     converged: bool = True
-    warnings: list[str] = field(default_factory=list)  # of the first fold that had any
+    warnings: list[str] = field(default_factory=list)  # of the first fit that had any
 
 
 def compare(
@@ -67,42 +69,44 @@ def compare(
     at: Mapping[str, float],
     insist: bool = False,
     checkpoint: Checkpoint = NO_CHECKPOINT,
+    stratified: bool = False,
 ) -> Comparison:
     """Collective. A fitter gets the training rows and nothing else: its weights, scaling and curves are its own.
 
     Without `at`, one time is chosen that every fold reaches. A method that cannot be fitted drops out
     with a warning, unless the caller does `insist` and it cannot be fitted to the whole data either.
+    `stratified` says that some method has a baseline for each stratum.
     """
-    comm, outcomes = blocks.comm, blocks.outcomes
-    local_longest = np.zeros(len(folds.names))
-    np.maximum.at(local_longest, folds.membership, outcomes.time)
-    longest = comm.max(local_longest)
-    at = at or _common_time(blocks, longest.min())
-    require_follow_up(at, longest.min(), folds.names[np.argmin(longest)])
+    comm = blocks.comm
+    blocks = kept_if_small(blocks)
+    timed, notes = _timed_rows(blocks, folds) if stratified else (np.ones(len(blocks), bool), [])
+    at = _times(blocks, folds, timed, at)
 
-    records = {name: _Record({label: np.empty(len(blocks)) for label in at}) for name in fitters}
-    samples, failures = [], []
-    for index, fold in enumerate(folds.names):
-        held = folds.membership == index
-        training, test = blocks.select(~held), blocks.select(held)
-        judge = Judge.of(test.outcomes, comm)
-        samples.append(test.sample)
+    records = {name: _Record({label: np.full(len(blocks), np.nan) for label in at}) for name in fitters}
+    samples: dict[int, tuple[Sample, Sample]] = {}  # of each fold: all its rows, and the timed ones
+    failures = []
+    for index in range(folds.rounds):
+        left_out = folds.round_name(index)
+        held = folds.membership % folds.rounds == index
+        training = blocks.select(~held)
+        tests = _tests(blocks, folds, index, timed)
+        samples |= {fold: (test.blocks.sample, test.timed_blocks.sample) for fold, (_, test) in tests.items()}
         for name, record in list(records.items()):
             try:
-                with progress.stage(name), progress.stage(f"without {fold}"), comm.together():
+                with progress.stage(name), progress.stage(f"without {left_out}"), comm.together():
                     model, warnings = checkpoint.unit(
                         f"{name} {index}", partial(fitters[name], training), FITTED, comm.is_root
                     )
-                    judged = judge_model(model, test, judge, at)
+                    for fold, (rows, test) in tests.items():
+                        record.scores[fold], survival = test.scored(model, at)
+                        for label in at:
+                            record.survival[label][rows] = survival[label]
             except InputError as error:
-                failures.append(_explained(name, fitters[name], blocks, fold, error, insist))
+                failures.append(_explained(name, fitters[name], blocks, left_out, error, insist))
                 del records[name]
                 continue
-            record.scores.append(judged.scores)
             record.converged &= model.converged
-            record.warnings = record.warnings or [f"{name}, without {fold}: {warning}" for warning in warnings]
-            for label in at:
-                record.survival[label][held] = judged.survival[label]
+            record.warnings = record.warnings or [f"{name}, without {left_out}: {warning}" for warning in warnings]
     if not records:
         raise InputError(failures[0])
 
@@ -115,9 +119,75 @@ def compare(
         if not records[name].converged
     ]
     warnings += failures + folds.warnings + [warning for record in records.values() for warning in record.warnings]
-    return Comparison(
-        blocks.sample, folds.description, folds.names, [sample.events for sample in samples], standings, warnings
+    events = [samples[fold][0].events for fold in sorted(samples)]
+    return Comparison(blocks.sample, folds.description, folds.names, events, standings, warnings, notes)
+
+
+def with_positive_times(blocks: Blocks) -> Blocks:
+    """Zero times raised to half the least positive one, which keeps the order of the rows. Collective."""
+    time = blocks.outcomes.time
+    zeros = blocks.comm.count(np.count_nonzero(time == 0))
+    if zeros in (0, blocks.sample.rows):
+        return blocks
+    half = blocks.comm.extent(time[time > 0])[0] / 2
+    raised = blocks.with_outcomes(replace(blocks.outcomes, time=np.maximum(time, half)))
+    return raised.noted(
+        f"Models of log time need positive times, so for all methods alike the time of {counted(zeros, 'row')} was "
+        f"raised from zero to {half:g}, half the least positive time. {option('min_time')} sets another."
     )
+
+
+def _timed_rows(blocks: Blocks, folds: Folds) -> tuple[Bools, list[str]]:
+    """The rows for the scores at a time, which are the same for all methods; and a note on the rest. Collective."""
+    everyone = np.ones(len(blocks), bool)
+    if blocks.strata is None:
+        return everyone, []
+    unseen = in_unseen_strata(blocks, blocks.strata, folds)
+    count = blocks.comm.count(np.count_nonzero(unseen))
+    if not count:
+        return everyone, []
+    if count == blocks.sample.rows:
+        return everyone, [
+            "Each stratum is held out whole, so a stratified Cox fit has no baseline for it, and no Brier score or "
+            "calibration. Its AUC, and any difference from it, is over the folds that are a single stratum. "
+            "The concordances use every row."
+        ]
+    return ~unseen, [
+        f"For all methods alike, the Brier score, AUC and calibration leave out {counted(count, 'row')} whose "
+        "stratum is held out whole, since a stratified Cox fit has no baseline for it. The concordances use every row."
+    ]
+
+
+def _times(blocks: Blocks, folds: Folds, timed: Bools, at: Mapping[str, float]) -> Mapping[str, float]:
+    """Those given, or else one of our choosing. Every fold with timed rows must be followed past them. Collective."""
+    longest = np.full(len(folds.names), -np.inf)
+    np.maximum.at(longest, folds.membership[timed], blocks.outcomes.time[timed])
+    longest = blocks.comm.max(longest)
+    longest[longest < 0] = np.inf
+    at = at or _common_time(blocks, longest.min())
+    require_follow_up(at, longest.min(), folds.names[np.argmin(longest)])
+    return at
+
+
+def _tests(blocks: Blocks, folds: Folds, index: int, timed: Bools) -> dict[int, tuple[Ints, HeldOut]]:
+    """Each fold of a round, and where its timed rows lie among this rank's. Collective."""
+    held = folds.membership % folds.rounds == index
+    rows = np.flatnonzero(held)
+    group = _selected(blocks, held)
+    members = folds.in_round(index)
+    tests = {}
+    for fold in members:
+        chosen = folds.membership[rows] == fold
+        own = rows[chosen]
+        test = group if len(members) == 1 else _selected(group, chosen)
+        tests[fold] = own[timed[own]], HeldOut.of(test, timed[own])
+    return tests
+
+
+def _selected(blocks: Blocks, chosen: Bools) -> Blocks:
+    """Without the empty parts, so that scoring one site does not visit all the others. Collective."""
+    selected = blocks.select(chosen)
+    return replace(selected, parts=[part for part in selected.parts if len(part.rows)])
 
 
 def _explained(name: str, fitter: Trainer, blocks: Blocks, fold: str, error: InputError, insist: bool) -> str:
@@ -134,21 +204,36 @@ def _explained(name: str, fitter: Trainer, blocks: Blocks, fold: str, error: Inp
 
 
 def _standing(
-    blocks: Blocks, record: _Record, reference: _Record, samples: list[Sample], at: Mapping[str, float]
+    blocks: Blocks,
+    record: _Record,
+    reference: _Record,
+    samples: Mapping[int, tuple[Sample, Sample]],
+    at: Mapping[str, float],
 ) -> Standing:
+    """Collective."""
+    comm = blocks.comm
+    folds = sorted(samples)
     scores, differences, by_fold = {}, {}, {}
     for name in record.scores[0]:
-        mine, theirs = [fold[name] for fold in record.scores], [fold[name] for fold in reference.scores]
-        # A score made of pairs is worth as much as its events.
-        sizes = [sample.rows if name.startswith("brier") else sample.events for sample in samples]
-        scores[name], by_fold[name] = Influenced.mean(mine, sizes).estimate(blocks.comm), [fold.value for fold in mine]
-        differences[name] = Influenced.mean(
-            [one - other for one, other in zip(mine, theirs, strict=True)], sizes
-        ).estimate(blocks.comm)
-    groups = {
-        label: calibration(blocks.outcomes, record.survival[label], time, blocks.comm) for label, time in at.items()
-    }
+        mine = [record.scores[fold][name] for fold in folds]
+        gaps = [record.scores[fold][name] - reference.scores[fold][name] for fold in folds]
+        sizes = [_worth(name, *samples[fold]) for fold in folds]
+        scores[name] = Influenced.mean(mine, sizes).estimate(comm)
+        differences[name] = Influenced.mean(gaps, sizes).estimate(comm)
+        by_fold[name] = [score.value for score in mine]
+    groups: dict[str, list[CalibrationGroup]] = {label: [] for label in at}
+    for label, time in at.items():
+        known = ~np.isnan(record.survival[label])
+        if comm.any(known.any()):
+            groups[label] = calibration(blocks.outcomes[known], record.survival[label][known], time, comm)
     return Standing(scores, differences, by_fold, groups, record.converged)
+
+
+def _worth(score: str, whole: Sample, timed: Sample) -> int:
+    """A fold's weight in the mean. A score made of pairs is worth as much as its events."""
+    if score.startswith("brier"):
+        return timed.rows
+    return timed.events if score.startswith("auc") else whole.events
 
 
 def _common_time(blocks: Blocks, reached: float) -> dict[str, float]:

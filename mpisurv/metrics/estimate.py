@@ -18,11 +18,15 @@ class Influenced:
     influence: Floats
 
     @classmethod
+    def nothing(cls, rows: int) -> "Influenced":
+        return cls(np.nan, np.zeros(rows))
+
+    @classmethod
     def of_pairs(cls, concordant: Floats, comparable: Floats, comm: Comm) -> "Influenced":
         """From each row's pairs, in which it is either member. Collective."""
         good, total = comm.sum([concordant.sum(), comparable.sum()]) / 2
         if total < 1e-9:
-            return cls(np.nan, np.zeros(len(comparable)))
+            return cls.nothing(len(comparable))
         return cls(float(good / total), (concordant - good / total * comparable) / total)
 
     @classmethod
@@ -30,7 +34,7 @@ class Influenced:
         """Over the folds that have something to score. Pairs never span folds, whose models differ."""
         scored = [(fold, size) for fold, size in zip(folds, sizes, strict=True) if not np.isnan(fold.value)]
         if not scored:
-            return cls(np.nan, np.zeros(0))
+            return cls.nothing(0)
         total = sum(size for _, size in scored)
         influence = np.concatenate([fold.influence * size / total for fold, size in scored])
         return cls(sum(fold.value * size for fold, size in scored) / total, influence)

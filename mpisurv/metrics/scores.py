@@ -27,6 +27,10 @@ class Concordance:
     uno: Influenced
     pairs: dict[str, int]  # concordant, discordant and tied in risk
 
+    @property
+    def scores(self) -> dict[str, Influenced]:
+        return {"concordance": self.harrell, "uno_concordance": self.uno}
+
 
 @dataclass(frozen=True)
 class Judge:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpisurv.arrays import Floats
+from mpisurv.arrays import Floats, Ints
 from mpisurv.data.blocks import Blocks, Sample
 from mpisurv.errors import InputError, counted
 from mpisurv.job import progress
@@ -40,14 +40,23 @@ class Scores:
 
 def judge_model(model: Model, blocks: Blocks, judge: Judge, at: Mapping[str, float], horizon: float = np.inf) -> Judged:
     """Collective. `at` maps each time's label to its value."""
-    predictor, strata = model.linear_predictor(blocks), model.strata(blocks)
+    predictor = model.linear_predictor(blocks)
     concordance = judge.concordance(model.risk(predictor), horizon, blocks.strata)
-    scores = {"concordance": concordance.harrell, "uno_concordance": concordance.uno}
+    scores, survival = judge_curves(model, predictor, model.strata(blocks), judge, at)
+    return Judged(concordance.scores | scores, concordance.pairs, survival)
+
+
+def judge_curves(
+    model: Model, predictor: Floats, strata: Ints | None, judge: Judge, at: Mapping[str, float]
+) -> tuple[dict[str, Influenced], dict[str, Floats]]:
+    """The Brier score and AUC at each time, and the predicted survival. `strata` are the model's. Collective."""
+    scores = {}
     survival = {label: model.curve.survival(predictor, time, strata) for label, time in at.items()}
     for label, time in at.items():
         risk = model.risk(predictor) if strata is None else -survival[label]  # predictors of two strata do not compare
-        scores |= {f"brier_at_{label}": judge.brier(survival[label], time), f"auc_at_{label}": judge.auc(risk, time)}
-    return Judged(scores, concordance.pairs, survival)
+        scores[f"brier_at_{label}"] = judge.brier(survival[label], time)
+        scores[f"auc_at_{label}"] = judge.auc(risk, time)
+    return scores, survival
 
 
 def score(model: Model, blocks: Blocks, at: Mapping[str, float], horizon: float = np.inf) -> Scores:

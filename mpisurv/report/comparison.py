@@ -51,6 +51,7 @@ def comparison_report(result: Comparison) -> Report:
         signpost("Scores"),
         table(["Method", *map(score_title, names)], scores),
         paragraph(f"{READING} {_best(result)}"),
+        *map(paragraph, result.notes),
         lines(heading(f"Differences from {reference}"), differences) if gaps else NOTHING,
         paragraph(CAVEAT) if gaps else NOTHING,
         lines(heading("Harrell's C at each site"), table(["Left out", "Events", *standings], by_site))
@@ -61,6 +62,7 @@ def comparison_report(result: Comparison) -> Report:
     document = {
         **sample_keys(result.sample),
         "converged": all(each.converged for each in standings.values()),
+        "notes": [*result.sample.notes, *result.notes],
         "folds": result.folds,
         "reference": reference,
         "methods": {
@@ -88,15 +90,14 @@ def comparison_report(result: Comparison) -> Report:
         for method, each in standings.items()
         for name, gap in each.differences.items()
     ]
-    calibration = {labels[method]: each.calibration for method, each in standings.items()}
-    files: Files = {
-        "comparison.csv": partial(write_csv, batches=[records(rows)]),
-        "calibration.csv": partial(write_calibration, calibration),
+    files: Files = {"comparison.csv": partial(write_csv, batches=[records(rows)])}
+    figures: Figures = {"comparison.png": partial(_draw, result, labels)}
+    calibration = {
+        labels[method]: each.calibration for method, each in standings.items() if any(each.calibration.values())
     }
-    figures: Figures = {
-        "comparison.png": partial(_draw, result, labels),
-        "calibration.png": partial(draw_calibration, calibration),
-    }
+    if calibration:
+        files["calibration.csv"] = partial(write_calibration, calibration)
+        figures["calibration.png"] = partial(draw_calibration, calibration)
     return Report(blocks, document, warnings, files, figures)
 
 
@@ -107,13 +108,21 @@ def _verdict(name: str, lower: float, upper: float) -> str:
 
 
 def _best(result: Comparison) -> str:
-    settled = {method: each.scores for method, each in result.standings.items() if each.converged}
-    if len(settled) < 2:
+    concordances = _values(result, "concordance")
+    if len(concordances) < 2:
         return ""
-    brier = next(name for name in next(iter(settled.values())) if name.startswith("brier"))
-    ranks = max(settled, key=lambda method: settled[method]["concordance"].value)
-    predicts = min(settled, key=lambda method: settled[method][brier].value)
-    return f"The highest concordance is that of {ranks}, and the lowest {score_title(brier)} that of {predicts}."
+    best = f"The highest concordance is that of {max(concordances, key=concordances.__getitem__)}"
+    brier = next(name for name in next(iter(result.standings.values())).scores if name.startswith("brier"))
+    errors = _values(result, brier)
+    if len(errors) < 2:
+        return f"{best}."
+    return f"{best}, and the lowest {score_title(brier)} that of {min(errors, key=errors.__getitem__)}."
+
+
+def _values(result: Comparison, name: str) -> dict[str, float]:
+    """One score, for each method that converged and has it."""
+    values = {method: each.scores[name].value for method, each in result.standings.items() if each.converged}
+    return {method: value for method, value in values.items() if not np.isnan(value)}
 
 
 def _draw(result: Comparison, labels: dict[str, str]) -> Drawing:
@@ -124,12 +133,16 @@ def _draw(result: Comparison, labels: dict[str, str]) -> Drawing:
     with figure(title, caption, **panel_grid(len(names), rows_height(len(rows)), 4.8)) as (drawing, panels):
         for axes, name in zip(np.ravel(panels), names, strict=True):
             gaps = [each.differences[name] for each in result.standings.values()]
-            axes.axvline(0, color="black", linewidth=0.8)
+            if np.isnan(first.scores[name].value):
+                axes.text(0.5, 0.5, f"{reference} has no such score", ha="center", transform=axes.transAxes)
+                axes.set_xticks([])
+            else:
+                axes.axvline(0, color="black", linewidth=0.8)
+                axes.locator_params(axis="x", nbins=5)
             axes.errorbar([gap.value for gap in gaps], rows, xerr=[Z95 * gap.standard_error for gap in gaps], fmt="o")
             label_rows(
                 axes,
                 [f"{labels[method]}  {fixed(each.scores[name].value)}" for method, each in result.standings.items()],
             )
-            axes.locator_params(axis="x", nbins=5)
             axes.set_xlabel(f"{score_title(name)} ({'left' if name.startswith('brier') else 'right'} is better)")
     return drawing

@@ -281,7 +281,7 @@ def test_compare_takes_every_kind_of_model(on, data):
         on[size].json("compare", data["pbc_strata"], *methods, "--strata", "edema,sex", "--folds", 2, "--seed", 3)
         for size in (1, 3)
     )
-    assert len(serial["methods"]) >= 3
+    assert list(serial["methods"]) == methods[1].split(",")
     for name, scores in serial["methods"].items():
         assert scores["concordance"] == pytest.approx(parallel["methods"][name]["concordance"])
         assert scores["concordance"] > 0.7
