@@ -19,7 +19,7 @@ from mpisurv.data.blocks import Blocks
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.kernels.residuals import ON_NODE
 from mpisurv.kernels.tiles import add_rows_at
-from mpisurv.numerics.moments import Moments
+from mpisurv.numerics.moments import Moments, add_outer
 from mpisurv.numerics.quadratic import first_dependent
 
 NODES = 1024
@@ -69,12 +69,13 @@ def _sandwich(blocks: Blocks, fit: BuckleyJames, events: Moments) -> Floats:
     probe = _Probe.around(blocks, fit, events)
     laws = _laws(probe)
     sums = _score_sums(probe, laws)
+    mean_changes = np.array([(forward.mean - backward.mean) / 2 for forward, backward in laws.moved])
+    del laws  # as large as the matrices to come
     size = len(probe.steps)
     if blocks.comm.broadcast(size and np.linalg.cond(sums.derivative) > 1e8):
         return np.full(size + 1, np.nan)
 
     # The intercept is the mean of the residuals, which moves with the slopes and has an error of its own.
-    mean_changes = np.array([(forward.mean - backward.mean) / 2 for forward, backward in laws.moved])
     intercept_changes = mean_changes - probe.centre @ probe.steps
     changes = np.vstack([intercept_changes, probe.steps])  # (p + 1, p): of each coefficient, with each step
 
@@ -144,7 +145,7 @@ def _laws(probe: _Probe) -> _Laws:
         if tile.entry is not None:
             add_rows_at(moves, probe.node(tile.entry), entering)
 
-    moved = [(grid.law(forward), grid.law(backward)) for forward, backward in comm.sum(moved_counts)]
+    moved = [(grid.law(forward), grid.law(backward)) for forward, backward in map(comm.sum, moved_counts)]
     risk_sums = comm.sum(from_here_on(leaving - entering) + entering)
     at_risk = np.maximum(risk_sums[:, 0], 1)
     return _Laws(grid.law(comm.sum(counts)), moved, at_risk, risk_sums[:, 1:] / at_risk[:, None])
@@ -185,7 +186,9 @@ def _score_sums(probe: _Probe, laws: _Laws) -> _ScoreSums:
 
     products = comm.sum(products)
     totals = comm.sum(totals)
-    derivative = (products[1:] - np.outer(totals[1:] / totals[0], products[0])) / 2
+    products /= 2
+    derivative = products[1:]
+    add_outer(derivative, -totals[1:] / totals[0], products[0])
     return _ScoreSums(derivative, comm.sum(variance), float(comm.sum(mean_variance)))
 
 

@@ -29,6 +29,7 @@ def score(
     force: Force = False,
 ) -> None:
     """Score a model: concordance and, at chosen times, the Brier score, AUC and calibration."""
+    from mpisurv.data.ranges import out_of_range
     from mpisurv.metrics import scoring
     from mpisurv.model.file import model_path
     from mpisurv.report.scores import scores_report
@@ -37,7 +38,8 @@ def score(
     labelled, folder = times(at, MAX_TIMES), job.result_folder("scoring", output, force, [model_path(model), *data])
     fitted = usable_model(job, model, table)
     with open_data(data, table, job.comm, like=fitted.schema, images=pictures) as rows:
-        scores = scoring.score(fitted, rows, labelled, math.inf if horizon is None else horizon)
+        _, warnings = out_of_range(rows, fitted.schema)
+        scores = scoring.score(fitted, rows.warned(*warnings), labelled, math.inf if horizon is None else horizon)
     job.deliver(lambda: scores_report(scores), folder)
 
 

@@ -16,6 +16,8 @@ from mpisurv.model.curves import ResidualCurve
 from mpisurv.model.model import Model
 from mpisurv.wording import option
 
+OTHER_UNIT = 6  # between the longest follow-ups of a fit and of new rows; a week is 7 days
+
 
 @dataclass(frozen=True)
 class Judged:
@@ -66,7 +68,13 @@ def score(model: Model, blocks: Blocks, at: Mapping[str, float], horizon: float 
     comm = blocks.comm
     with progress.stage("scoring"):
         judge = Judge.of(blocks.outcomes, comm)
-        require_follow_up(at, blocks.longest_time(), "these rows")
+        longest = blocks.longest_time()
+        require_follow_up(at, longest, "these rows")
+        if not model.follow_up / OTHER_UNIT < longest < model.follow_up * OTHER_UNIT:
+            blocks = blocks.warned(
+                f"The longest follow-up is {longest:.4g} in these rows, and {model.follow_up:.4g} in the model's. "
+                "If the times are in another unit, the Brier score and calibration are wrong: use the model's unit."
+            )
         judged = judge_model(model, blocks, judge, at, horizon)
         if not sum(judged.pairs.values()):
             raise InputError("There is nothing to score: no event is followed by a row still at risk.")

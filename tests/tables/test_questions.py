@@ -326,3 +326,13 @@ def test_new_rows_in_another_unit(one_or_three, serial, saved, tmp_path, fitted,
     for model in (python, load(tmp_path / "fit")):
         with pytest.warns(FitWarning, match="far outside .* 'albumin'"):
             model.predict(new)
+
+
+def test_scoring_rows_in_another_unit(one_or_three, saved, tmp_path):
+    frame = pd.read_csv(PBC)
+    one_or_three.json("cox", PBC, *PBC_OUTCOME, "--covariates", "albumin,bili", "-o", tmp_path / "fit")
+    assert not one_or_three.json("score", tmp_path / "fit", PBC)["warnings"]
+    other = frame.assign(time=frame["time"] / 7, albumin=frame["albumin"] * 10)
+    covariate, time = one_or_three.json("score", tmp_path / "fit", saved(other))["warnings"]
+    assert "'albumin'" in covariate
+    assert "follow-up is 685 in these rows, and 4795 in the model's" in time
