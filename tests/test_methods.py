@@ -164,7 +164,7 @@ def test_each_setting_is_a_flag_and_a_parameter_with_the_same_default(method):
     for declared in fields(method.settings):
         assert option(declared.name) in flags
         assert parameters[declared.name] == (None if declared.default is MISSING else declared.default)
-    assert {option(each.name) for each in fields(TableOptions)} - flags <= {"--strata"}
+    assert {option(each.name) for each in fields(TableOptions)} - flags <= {"--strata", "--keep-missing"}
     for flag, capability in {"--strata": STRATA, "--images": IMAGES, "--blocks": BLOCKS}.items():
         assert (flag in flags) == (capability in method.supports)
 

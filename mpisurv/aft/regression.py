@@ -117,8 +117,10 @@ def _natural(point: Floats, time_scale: float) -> tuple[Floats, Floats]:
 
 
 def _explain(best: Maximum[Evaluation], columns: list[str], remarks: Remarks) -> None:
-    """Every parameter is divided by the scale, so if that runs to zero no column is to blame."""
-    if best.unbounded[-2]:
+    """Every parameter is divided by the scale, so if that runs away no column is to blame."""
+    if best.unbounded[-2] and best.point[-2] < 1:  # the spread of log time, over the scale
+        remarks.not_converged("The scale runs to infinity, as it can under late entry. Try another distribution.")
+    elif best.unbounded[-2]:
         remarks.not_converged("The scale runs to zero: the covariates fit the event times exactly. Use fewer of them.")
     else:
         not_converged(replace(best, unbounded=best.unbounded[:-2]), columns, remarks)

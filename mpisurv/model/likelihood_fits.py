@@ -25,7 +25,7 @@ def not_converged(best: Maximum[Any], names: Sequence[str], remarks: Remarks) ->
         remarks.not_converged(
             f"The estimate for {listed(runaways)} is unbounded: the likelihood keeps rising as it runs to infinity, "
             "as when the rows that carry a covariate have no event, or it puts the events in perfect order. "
-            f"{leave_out()}"
+            f"{leave_out()} But first check it for a wild value, such as a code for missing, which can look the same."
         )
     else:
         remarks.not_converged(

@@ -19,7 +19,6 @@ NOISY_STEP = 1e-3  # accepted instead once the gains are flat twice running, whe
 LEVELLING = 1e-6  # near a maximum, a step that gains less than this leaves the variances as they were
 SWELLING = 1.5  # on the way to infinity, each step multiplies a variance by about e
 LONG_STEP = 1e-3  # as a share of the coordinate itself
-PATIENCE = 8  # steps before a runaway is believed
 OVERSHOOT = 1e3  # a step that multiplies a variance by this has leapt to where the likelihood shows no way back
 FAR = 10  # a fit that stalls out here, in standard deviations, has run away until the arithmetic failed
 
@@ -88,9 +87,8 @@ def maximise(
         flat_steps = flat_steps + 1 if here.gain < FLAT else 0
         if flat_steps and not running.any() and _has_settled(here, flat_steps, comm):
             return Maximum(here.point + here.step, here.evaluation, here.information, here.step, steps, True, running)
-        # Near zero, a wild value on a censored row looks like a runaway until it has been shaken off.
-        ran_away = steps > PATIENCE and (np.abs(here.point[running]) > 1).any()
-        if ran_away or flat_steps == 3 or steps == MAX_STEPS:
+        # A wild value on a censored row looks like a runaway until it is shaken off, so go on while steps gain.
+        if flat_steps == 3 or steps == MAX_STEPS:
             break
         with progress.stage(f"step {steps + 1}"):
             ahead = _advance(evaluate, here, comm)

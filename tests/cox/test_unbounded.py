@@ -81,3 +81,16 @@ def test_the_classes_name_it_too(estimator):
     x, time, event = cohort(3000, 5, "censored")
     with pytest.warns(ConvergenceWarning, match="'x2' is unbounded"):
         estimator().fit(x, {"time": time, "event": event})
+
+
+@pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+def test_a_wild_value_on_censored_rows_is_no_runaway():
+    """The least slope that explains those rows away is too small to matter to the others."""
+    random = np.random.default_rng(7)
+    x = np.c_[random.normal(size=60), random.normal(60, 10, 60)]
+    time = np.exp(x[:, 0] / 2) * random.exponential(size=60)
+    event = random.random(60) < 0.35
+    x[np.flatnonzero(~event)[:2], 1] = 999999
+    tame = x[:, 1] < 1000
+    without = AFTRegression().fit(x[tame, :1], {"time": time[tame], "event": event[tame]})
+    assert AFTRegression().fit(x, {"time": time, "event": event}).coef_ == pytest.approx([*without.coef_, 0], abs=1e-4)

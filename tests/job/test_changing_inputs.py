@@ -45,6 +45,7 @@ def changing(comm, moment, change, path, arguments):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(moment, after_changing)
+        patch.setattr("mpisurv.metrics.kept_rows.KEPT_BYTES", 0)  # as for large data, which every pass reads
         return _command(comm, [str(argument) for argument in arguments])
 
 
