@@ -36,17 +36,17 @@ def test_late_entry_and_the_baseline(ranks, cox, table, tmp_path):
     assert float(baseline["cumulative_hazard"][baseline["time"].index("7.0")]) == pytest.approx(0.652455, abs=1e-6)
 
 
-def test_strata_from_a_table_or_from_a_term(ranks, cox, table, tmp_path):
-    ranks.json("convert", table, tmp_path / "b.h5", "--covariates", "z,g")
+def test_strata_from_a_table_or_from_a_term(one_or_three, cox, table, tmp_path):
+    one_or_three.json("convert", table, tmp_path / "b.h5", "--covariates", "z,g")
     for data in ((table, "--covariates", "z"), (tmp_path / "b.h5",)):
-        found = ranks.json(*cox, *data, "--strata", "g", "-o", tmp_path / "fit", "--force")
+        found = one_or_three.json(*cox, *data, "--strata", "g", "-o", tmp_path / "fit", "--force")
         assert found["coefficients"] == pytest.approx({"z": -0.129142}, abs=1e-6)
     predict = ("predict", tmp_path / "fit", "--at", 7, "-o", tmp_path / "p.csv", "--force")
-    ranks.json(*predict, tmp_path / "b.h5")
+    one_or_three.json(*predict, tmp_path / "b.h5")
     batch = numbers(read_table(tmp_path / "p.csv")["survival_at_7"])
-    ranks.json(*predict, write_table(tmp_path / "one.csv", z=[1], g=["b"]))
+    one_or_three.json(*predict, write_table(tmp_path / "one.csv", z=[1], g=["b"]))
     assert numbers(read_table(tmp_path / "p.csv")["survival_at_7"]) == pytest.approx(batch[[1]])
-    assert "stratum 'c', which the model never saw" in ranks.refusal(
+    assert "stratum 'c', which the model never saw" in one_or_three.refusal(
         *predict, write_table(tmp_path / "new.csv", z=[1], g=["c"])
     )
 
@@ -79,8 +79,8 @@ def test_zero_times_and_more_ranks_than_rows(ranks, cox, tmp_path):
 
 
 @pytest.mark.parametrize("x", [[1, 1, 0, 0], [4, 3, 2.999, -50]])
-def test_a_monotone_likelihood_is_named_and_not_converged(ranks, cox, tmp_path, x):
-    result = ranks.cli(*cox, write_table(tmp_path / "t.csv", time=[1, 2, 3, 4], event=[1] * 4, x=x), "--json")
+def test_a_monotone_likelihood_is_named_and_not_converged(one_or_three, cox, tmp_path, x):
+    result = one_or_three.cli(*cox, write_table(tmp_path / "t.csv", time=[1, 2, 3, 4], event=[1] * 4, x=x), "--json")
     assert (result.status, result.json["converged"], result.json["unbounded"]) == (3, False, ["x"])
     assert "standard_errors" not in result.json
 

@@ -90,10 +90,10 @@ def test_the_command_gives_the_same_on_any_ranks(on, pbc, tmp_path):
     assert {"comparison.png", "comparison.csv", "calibration.png"} < {path.name for path in tmp_path.iterdir()}
 
 
-def test_each_site_is_left_out_in_turn(ranks, tmp_path):
+def test_each_site_is_left_out_in_turn(one_or_three, tmp_path):
     sites = [simulated(200, [slope], seed) for seed, slope in enumerate([1.0, 1.0, -0.5])]
     paths = [write_hdf5(tmp_path / f"{at}.h5", *site) for at, site in enumerate(sites)]
-    found = ranks.json("compare", *paths, "--methods", "bj,os,gei1")
+    found = one_or_three.json("compare", *paths, "--methods", "bj,os,gei1")
     assert found["folds"] == [f"site {path}" for path in paths]
     for scores in found["methods"].values():
         assert np.sign(np.array(scores["by_fold"]["concordance"]) - 0.5).tolist() == [1, 1, -1]
