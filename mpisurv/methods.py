@@ -6,7 +6,7 @@ kernels but its own.
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from mpisurv.data.blocks import Blocks
     from mpisurv.model.model import Model
 
+USUAL_RIVALS = ("bj", "bj:splines", "cox", "aft", "aft:lognormal", "full", "rc-smma")
 NUMBERS = {int: r"\d+", float: r"\d+\.?\d*"}  # as they are written in a method's name
 
 
@@ -43,6 +44,7 @@ CAPABILITIES = (
     BLOCKS := Capability("block", "blocks"),
 )
 MISSING_CELLS = Capability("missing", "missing cells")  # which no method takes: the first pass over x refuses them
+FORMULAS = Capability("formula", "formulas")  # which every regression takes
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ METHODS = (
         fit="averaging.pipeline:average",
         model="averaging.pipeline:averaged_model",
         report="report.fit:fit_report",
-        supports=(ENTRY, BLOCKS),
+        supports=(FORMULAS, ENTRY, BLOCKS),
         log_time=True,
         only_if={ENTRY: lambda settings: settings.parts.imputes, BLOCKS: lambda settings: settings.by_block},
     ),
@@ -91,7 +93,7 @@ METHODS = (
         fit="cox.regression:cox",
         model="cox.regression:cox_model",
         report="report.fit:fit_report",
-        supports=(ENTRY, STRATA),
+        supports=(FORMULAS, ENTRY, STRATA),
     ),
     AFT := Method(
         "aft",
@@ -100,7 +102,7 @@ METHODS = (
         fit="aft.regression:aft",
         model="aft.regression:aft_model",
         report="report.fit:fit_report",
-        supports=(ENTRY,),
+        supports=(FORMULAS, ENTRY),
         log_time=True,
     ),
     SEQUENTIAL := Method(
@@ -109,7 +111,7 @@ METHODS = (
         Rule,
         fit="sequential.estimation:sequential",
         report="report.sequential:sequential_report",
-        supports=(ENTRY, STRATA),
+        supports=(FORMULAS, ENTRY, STRATA),
     ),
     TRACE := Method(
         "trace",
@@ -119,7 +121,7 @@ METHODS = (
         model="trace.regression:trace_model",
         identity="trace.regression:identity",
         report="report.trace:trace_report",
-        supports=(IMAGES,),
+        supports=(FORMULAS, IMAGES),
         log_time=True,
     ),
 )
@@ -131,6 +133,7 @@ class Fitter:
 
     method: Method
     settings: Any
+    formula: str | None = None  # which, if the data were read for several
 
     def uses(self, capability: Capability) -> bool:
         test = self.method.only_if.get(capability)
@@ -144,7 +147,8 @@ class Fitter:
         """work(blocks, settings), unless the method must refuse these data. Every fit comes this way. Collective."""
         lacking = self.lacks(blocks)
         if lacking is None:
-            return work(blocks, self.settings, **extra)
+            blocks = blocks.with_formula(self.formula) if self.formula else blocks
+            return work(function("data.designing:designed")(blocks, self.settings.bends), self.settings, **extra)
         refuser = (
             option("method", self.settings.method) if lacking in self.method.only_if else command(self.method.name)
         )
@@ -183,6 +187,20 @@ def named(name: str) -> Fitter:
         return methods[first](**given)
     except InputError as error:
         raise InputError(f"In the method {name!r}: {error}") from error
+
+
+def rivals(asked: Mapping[str, Fitter], blocks: "Blocks") -> Mapping[str, Fitter]:
+    """What `compare` sets against each other: the methods asked for or the usual ones, with each of any formulas."""
+    formulas = blocks.schema.options.formula
+    if len(formulas) > 1:
+        methods = asked or {"cox": COX()}
+        return {
+            f"{name} ~ {' '.join(formula.strip().removeprefix('~').split())}": replace(fitter, formula=formula)
+            for name, fitter in methods.items()
+            for formula in formulas
+        }
+    usual = {name: named(name) for name in (*USUAL_RIVALS, *(["trace"] if blocks.schema.image else []))}
+    return asked or {name: fitter for name, fitter in usual.items() if not fitter.lacks(blocks)}
 
 
 def _meaning(word: str, method: Method, name: str) -> tuple[str, Any]:

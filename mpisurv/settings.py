@@ -29,6 +29,11 @@ class LikelihoodSettings(Weighing):
             raise InputError(
                 f"{option('candidates')}, {option('criterion')} and {option('phi')} need {option('average', True)}."
             )
+        if self.splines and not self.average:
+            raise InputError(
+                f"{option('splines')} needs {option('average', True)}. "
+                f"For a spline of your own choosing, write ns(x, df = 3) in {option('formula')}."
+            )
         if self.averaging and (self.candidates == "svd" or self.criterion == "jackknife"):
             raise InputError(
                 f"{option('average')} cannot use SVD candidates or the jackknife. {command('average')} can."
@@ -38,7 +43,9 @@ class LikelihoodSettings(Weighing):
     def averaging(self) -> AveragingSettings | None:
         if not self.average:
             return None
-        return AveragingSettings(candidates=self.candidates, criterion=self.criterion, phi=self.phi)
+        return AveragingSettings(
+            candidates=self.candidates, criterion=self.criterion, phi=self.phi, splines=self.splines
+        )
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,9 @@ from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.identifiability import require_estimable, require_varied_times
 from mpisurv.data.validation import require_positive_times
-from mpisurv.design.schema import INTERCEPT
+from mpisurv.design.schema import Schema
 from mpisurv.job import progress
+from mpisurv.metrics.apparent import fitted_concordance
 from mpisurv.model.curves import ParametricCurve
 from mpisurv.model.fit import Fit, Remarks
 from mpisurv.model.likelihood_fits import not_converged, warm_start_sample
@@ -49,16 +50,12 @@ def aft(blocks: Blocks, settings: AftSettings, tests: bool = True) -> Fit:
         f"Time has a {name} distribution, which the covariates stretch without changing its shape.",
         f"Given the covariates, {leaving} nothing about the time of the event.",
     ]
-    errors, average, ratio = None, None, None
+    stated = largest = average = ratio = None
     if not best.converged:
-        _explain(best, schema.columns, remarks)
+        _explain(best, schema, remarks)
     else:
         covariance = derivative @ np.linalg.solve(best.information, derivative.T)
-        to_intercept = np.append(1.0, -origin[:-1] / scale[:-1])
-        variances = np.append(
-            to_intercept @ covariance[:-1, :-1] @ to_intercept, np.diag(covariance)[1:-1] / scale[:-1] ** 2
-        )
-        errors = dict(zip([INTERCEPT, *schema.columns], np.sqrt(variances).tolist(), strict=True))
+        stated = comm.broadcast(_in_user_units(covariance[:-1, :-1], origin[:-1], scale[:-1]))
         remarks.details |= {
             "log_likelihood": best.last.log_likelihood,
             "log_scale_standard_error": np.sqrt(covariance[-1, -1]),
@@ -68,13 +65,11 @@ def aft(blocks: Blocks, settings: AftSettings, tests: bool = True) -> Fit:
                 ratio = _against_null(likelihood, best, remarks)
         if settings.averaging:
             information = np.linalg.inv(covariance[:-1, :-1])
-            largest = named(schema, origin[:-1], *in_units(estimate[:-1]))
-            averaged, average = average_likelihood(
-                blocks, estimate[:-1], information, settings.averaging, largest, errors, remarks
-            )
+            largest = np.array(list(named(schema, origin[:-1], *in_units(estimate[:-1])).values()))
+            averaged, average = average_likelihood(blocks, estimate[:-1], information, settings.averaging, remarks)
             # The scale follows the coefficients along the profile likelihood.
             log_scale = estimate[-1] + covariance[-1, :-1] @ information @ (averaged - estimate[:-1])
-            estimate, errors = comm.broadcast(np.append(averaged, log_scale)), None
+            estimate = comm.broadcast(np.append(averaged, log_scale))
             del remarks.details["log_scale_standard_error"]
 
     remarks.details |= {"scale": float(np.exp(estimate[-1])), "log_scale": float(estimate[-1])}
@@ -85,8 +80,12 @@ def aft(blocks: Blocks, settings: AftSettings, tests: bool = True) -> Fit:
     model = Model(
         schema, "aft", target, origin[:-1], *in_units(estimate[:-1]), curve, blocks.longest_time(), remarks.converged
     )
+    model = replace(model, covariance=stated, largest=largest)
+    concordance = fitted_concordance(model, blocks, remarks) if tests else None
     title = f"{name} AFT regression{', model-averaged' if settings.average else ''}"
-    return Fit(title, model, blocks.sample, remarks, scale[:-1], sketch(logged, comm), average, errors, ratio)
+    return Fit(
+        title, model, blocks.sample, remarks, scale[:-1], sketch(logged, comm), average, ratio, concordance=concordance
+    )
 
 
 def aft_model(blocks: Blocks, settings: AftSettings) -> tuple[Model, list[str]]:
@@ -116,14 +115,23 @@ def _natural(point: Floats, time_scale: float) -> tuple[Floats, Floats]:
     return np.append(-sigma * point[order], np.log(sigma)), derivative
 
 
-def _explain(best: Maximum[Evaluation], columns: list[str], remarks: Remarks) -> None:
+def _in_user_units(covariance: Floats, centre: Floats, scale: Floats) -> Floats:
+    """From that of [level, standardised slopes]. The intercept is level - centre @ slopes."""
+    units = np.append(1.0, scale)
+    stated = covariance / np.outer(units, units)
+    stated[0] -= centre @ stated[1:]
+    stated[:, 0] -= stated[:, 1:] @ centre
+    return stated
+
+
+def _explain(best: Maximum[Evaluation], schema: Schema, remarks: Remarks) -> None:
     """Every parameter is divided by the scale, so if that runs away no column is to blame."""
     if best.unbounded[-2] and best.point[-2] < 1:  # the spread of log time, over the scale
         remarks.not_converged("The scale runs to infinity, as it can under late entry. Try another distribution.")
     elif best.unbounded[-2]:
         remarks.not_converged("The scale runs to zero: the covariates fit the event times exactly. Use fewer of them.")
     else:
-        not_converged(replace(best, unbounded=best.unbounded[:-2]), columns, remarks)
+        not_converged(replace(best, unbounded=best.unbounded[:-2]), schema, remarks)
 
 
 def _against_null(likelihood: Likelihood, best: Maximum[Evaluation], remarks: Remarks) -> ChiSquare | None:

@@ -19,6 +19,7 @@ from mpisurv.parallel.comm import Comm
 from mpisurv.wording import option
 
 MAX_SUBSET_TERMS, MAX_SCORED_SUBSET_TERMS = 15, 20  # with a quadratic program, and without
+BRACKETED = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"  # up to three deep
 MAX_SUBSET_COEFFICIENTS = 2**25
 
 
@@ -138,12 +139,20 @@ def forward_order(loss: Quadratic) -> Ints:
 
 def listed_models(models: Sequence[Sequence[str]], names: Sequence[str], column_terms: Ints) -> Candidates:
     members = np.zeros((len(models), len(names)), bool)
+    unspaced = {name.replace(" ", ""): name for name in names if "(" in name}  # ns(age,3) is ns(age, 3)
     first_seen: dict[bytes, int] = {}
     for index, (row, model) in enumerate(zip(members, models, strict=True)):
-        row[[names.index(find_column(name, names, "the covariates")) for name in model]] = True
+        found = (unspaced.get(name.replace(" ", ""), name) if name not in names else name for name in model)
+        row[[names.index(find_column(name, names, "the covariates")) for name in found]] = True
         if (twin := first_seen.setdefault(row.tobytes(), index)) != index:
             raise InputError(f"Candidates {twin + 1} and {index + 1} are the same model. List each one once.")
     return Candidates(members, np.arange(len(names)), column_terms)
+
+
+def _cells(line: str) -> list[str]:
+    """What stands in brackets, as in ns(age, df = 3), is never parted."""
+    cells = re.findall(rf"(?:{BRACKETED}|[^,;\t])+", line)
+    return re.findall(rf'"[^"]*"|(?:{BRACKETED}|\S)+', line) if cells == [line] else cells
 
 
 def read_models(path: Path) -> tuple[tuple[str, ...], ...]:
@@ -154,7 +163,7 @@ def read_models(path: Path) -> tuple[tuple[str, ...], ...]:
         raise InputError(f"Cannot read the candidates in {path} as UTF-8 text: {error}.") from error
     models = []
     for line in lines:
-        cells = re.split("[,;\t]", line) if re.search("[,;\t]", line) else re.findall(r'"[^"]*"|\S+', line)
+        cells = _cells(line)
         if (names := [name for cell in cells if (name := cell.strip().strip('"'))]) and not line.startswith("#"):
             models.append(tuple(name for name in names if name.casefold() != INTERCEPT))
     if not 0 < len(models) <= MAX_LISTED:

@@ -19,8 +19,6 @@ def average_likelihood(
     estimate: Floats,
     information: Floats,
     settings: AveragingSettings,
-    largest: dict[str, float],
-    errors: dict[str, float],
     remarks: Remarks,
 ) -> tuple[Floats, Average]:
     """The averaged coefficients, in the coordinates of `estimate`. No pass over the rows. Collective.
@@ -44,4 +42,4 @@ def average_likelihood(
     remarks.assumptions.append(
         "The log-likelihood is close to quadratic. Tests and likelihoods are the largest model's."
     )
-    return weights @ fits, describe(schema, candidates, weights, settings, largest, errors)
+    return weights @ fits, describe(schema, candidates, weights, settings)

@@ -64,6 +64,19 @@ class Weighing(Settings):
     )
     criterion: str | None = choice(None, CRITERIA, "Chooses the weights.")
     phi: float = setting(2.0, "X", "The Mallows penalty for each coefficient.", within=at_least(0))
+    splines: bool = setting(False, "", "Let the averaging curve each numeric covariate's effect.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.splines and isinstance(self.candidates, tuple):
+            raise InputError(
+                f"Listed {option('candidates')} fix the terms, so leave out {option('splines')}. "
+                f"They may name the ns() terms of a {option('formula')}."
+            )
+
+    @property
+    def bends(self) -> bool:
+        return self.splines
 
     @property
     def covariates(self) -> tuple[str, ...] | None:

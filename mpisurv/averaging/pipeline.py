@@ -1,5 +1,7 @@
 """The one pipeline that every averaging method runs through."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from mpisurv.arrays import Floats
@@ -7,7 +9,7 @@ from mpisurv.averaging import diagnostics
 from mpisurv.averaging.calibration import residual_curve
 from mpisurv.averaging.candidates import Candidates, require_few_subsets
 from mpisurv.averaging.methods import AveragingSettings
-from mpisurv.averaging.standard_errors import standard_errors
+from mpisurv.averaging.standard_errors import sandwich_covariance
 from mpisurv.averaging.treatments import TREATMENTS, Problem
 from mpisurv.averaging.weighing import Weighed, weigh
 from mpisurv.censoring.kaplan_meier import sketch
@@ -30,12 +32,13 @@ def average(blocks: Blocks, settings: AveragingSettings) -> Fit:
     problem, weighed = solve(blocks, settings, remarks)
     model = _model(blocks, problem, weighed, settings, remarks)
     largest = named(schema, model.centre, *problem.scaling.unscaled(weighed.largest))
+    model = replace(model, largest=np.array(list(largest.values())))
 
-    errors = None
     if problem.imputation and remarks.converged:
         with progress.stage("standard errors"):
-            errors = dict(zip(largest, standard_errors(blocks, problem.imputation).tolist(), strict=True))
-        if np.isnan(list(errors.values())).any():
+            covariance = sandwich_covariance(blocks, problem.imputation)
+        model = replace(model, covariance=covariance)
+        if np.isnan(covariance).any():
             remarks.warnings.append("There are too few events for standard errors.")
         elif blocks.sample.events < FEW_EVENTS * len(schema.columns):
             remarks.warnings.append(f"With under {FEW_EVENTS} events for each column, the intervals are too narrow.")
@@ -49,7 +52,7 @@ def average(blocks: Blocks, settings: AveragingSettings) -> Fit:
     if problem.imputation and parts.criterion == "jackknife":
         remarks.assumptions.append("The jackknife takes the imputed times as data, so it shrinks less than Mallows.")
 
-    summary = describe(schema, weighed.candidates, weighed.weights, settings, largest, errors)
+    summary = describe(schema, weighed.candidates, weighed.weights, settings)
     title = f"Model-averaged AFT regression: {parts.title}{', as published' if settings.as_published else ''}"
     return Fit(title, model, blocks.sample, remarks, problem.scaling.scale, kaplan_meier, summary)
 
@@ -77,8 +80,6 @@ def describe(
     candidates: Candidates | None,
     weights: Floats,
     settings: AveragingSettings,
-    largest: dict[str, float],
-    errors: dict[str, float] | None,
 ) -> Average:
     parts, count = settings.parts, len(weights)
     shown = np.arange(count) if count <= MOST_LISTED else np.sort(np.argsort(-weights, kind="stable")[:HEAVIEST_LISTED])
@@ -89,7 +90,7 @@ def describe(
     description = f"{count:,} {kind}, by the {parts.criterion} criterion" + f" (phi = {settings.phi:g})" * (
         "mallows" in parts.criterion
     )
-    return Average(description, count, names, weights[shown], largest, errors)
+    return Average(description, count, names, weights[shown])
 
 
 def _model(blocks: Blocks, problem: Problem, weighed: Weighed, settings: AveragingSettings, remarks: Remarks) -> Model:

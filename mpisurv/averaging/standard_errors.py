@@ -28,7 +28,7 @@ EFFECTIVE_EVENTS = 1000
 LIKENESS = 1.1  # how far a subsample's least-squares errors may stray from what its size implies
 
 
-def standard_errors(blocks: Blocks, fit: BuckleyJames) -> Floats:
+def sandwich_covariance(blocks: Blocks, fit: BuckleyJames) -> Floats:
     """Of the intercept and the slopes; NaN where the score is too flat to tell. Collective.
 
     Large data are subsampled, less and less until every column, even a rare one, is fairly represented.
@@ -42,7 +42,7 @@ def standard_errors(blocks: Blocks, fit: BuckleyJames) -> Floats:
         if blocks.comm.broadcast(enough and not first_dependent(events.scatter[:-1, :-1])):
             ratio = _rough_errors(fit.events) / _rough_errors(events)
             if blocks.comm.broadcast(np.abs(np.log(ratio * np.sqrt(stride))).max() < np.log(LIKENESS)):
-                return ratio * _sandwich(sample, fit, events)
+                return ratio[:, None] * _sandwich(sample, fit, events) * ratio
         stride //= 4
     return _sandwich(blocks, fit, fit.events)
 
@@ -73,17 +73,19 @@ def _sandwich(blocks: Blocks, fit: BuckleyJames, events: Moments) -> Floats:
     del laws  # as large as the matrices to come
     size = len(probe.steps)
     if blocks.comm.broadcast(size and np.linalg.cond(sums.derivative) > 1e8):
-        return np.full(size + 1, np.nan)
+        return np.full((size + 1, size + 1), np.nan)
 
     # The intercept is the mean of the residuals, which moves with the slopes and has an error of its own.
     intercept_changes = mean_changes - probe.centre @ probe.steps
     changes = np.vstack([intercept_changes, probe.steps])  # (p + 1, p): of each coefficient, with each step
 
-    # variances = diag(A V A'), with A = changes J^-1
+    # covariance = A V A', with A = changes J^-1
     sensitivity = np.linalg.solve(sums.derivative.T, changes.T).T
-    variances = np.maximum(np.vecdot(sensitivity @ sums.variance, sensitivity), 0)
-    variances[0] += sums.mean_variance
-    return np.sqrt(variances)
+    del changes
+    covariance = sensitivity @ sums.variance @ sensitivity.T
+    np.fill_diagonal(covariance, np.maximum(np.diag(covariance), 0))
+    covariance[0, 0] += sums.mean_variance
+    return covariance
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,9 @@ from mpisurv.cli.models import usable_model
 from mpisurv.cli.options import BlockCount, Data, Folder, Force, ModelPath, Seed, split, times
 from mpisurv.design.images import ImageOptions
 from mpisurv.design.options import TableOptions
-from mpisurv.methods import BLOCKS, CAPABILITIES, STRATA, named
+from mpisurv.methods import BLOCKS, CAPABILITIES, STRATA, named, rivals
 
 MAX_TIMES = 20
-USUAL_METHODS = ("bj", "cox", "aft", "aft:lognormal", "full", "rc-smma")
 At = Annotated[list[str] | None, Option(metavar="T,...", help="Times for the Brier score, AUC and calibration.")]
 
 
@@ -58,7 +57,7 @@ def compare(
     output: Folder = None,
     force: Force = False,
 ) -> int:
-    """Find which method predicts best, on rows held out from the fit."""
+    """Find which method predicts best, on rows held out from the fit. Repeat --formula to compare formulas."""
     from mpisurv.data.folds import seeded_folds, site_folds
     from mpisurv.metrics import comparison
     from mpisurv.report.comparison import comparison_report
@@ -67,15 +66,12 @@ def compare(
     fitters = {name: named(name) for name in split(methods)}
     labelled, folder = times(at, MAX_TIMES), job.result_folder("comparison", output, force, data)
     with open_data(data, table, job.comm, blocks=blocks, uses=[each.name for each in CAPABILITIES]) as rows:
-        usual = [name for name in USUAL_METHODS if not named(name).lacks(rows)]
-        if rows.schema.image:
-            usual.append("trace")
         held = (
             site_folds(rows)
             if rows.sample.sites and folds is None
             else seeded_folds(rows, 5 if folds is None else folds, seed)
         )
-        chosen = fitters or {name: named(name) for name in usual}
+        chosen = rivals(fitters, rows)
         if any(fitter.method.log_time for fitter in chosen.values()):
             rows = comparison.with_positive_times(rows)
         trainers = {name: fitter.model for name, fitter in chosen.items()}

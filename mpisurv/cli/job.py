@@ -18,7 +18,7 @@ from mpisurv.errors import Exit, Halt, InputError, writing
 from mpisurv.job import progress, provenance
 from mpisurv.job.checkpoint import NO_CHECKPOINT, Checkpoint, open_checkpoint, stopping_on_sigterm
 from mpisurv.job.output import Output, refuse_other_results
-from mpisurv.methods import BLOCKS, IMAGES, MISSING_CELLS, STRATA, Capability, Method
+from mpisurv.methods import BLOCKS, FORMULAS, IMAGES, MISSING_CELLS, STRATA, Capability, Method
 from mpisurv.parallel import launch
 
 if TYPE_CHECKING:
@@ -125,7 +125,14 @@ def _job_options(
 
 
 # The parameters that a command offers only if it takes the capability.
-OPTIONAL = {"strata": STRATA, "blocks": BLOCKS, "pictures": IMAGES, "steps": IMAGES, "keep_missing": MISSING_CELLS}
+OPTIONAL = {
+    "strata": STRATA,
+    "blocks": BLOCKS,
+    "pictures": IMAGES,
+    "steps": IMAGES,
+    "keep_missing": MISSING_CELLS,
+    "formula": FORMULAS,
+}
 
 
 def command(

@@ -41,7 +41,7 @@ def fitting(method: Method) -> Callable[..., int | None]:
         if settings.get("candidates") not in (None, *CANDIDATES):
             settings["candidates"] = _listed_models(job, settings["candidates"])
         fitter = method(**settings)
-        if table.covariates is None:
+        if table.covariates is None and not table.formula:
             table = replace(table, covariates=fitter.settings.covariates)
         folder = job.result_folder("fit", output, force, data)
         uses = [each.name for each in method.supports]

@@ -11,7 +11,7 @@ from typer import Argument, Option
 from mpisurv.cli import images
 from mpisurv.cli.job import Job
 from mpisurv.cli.options import Folder, Force, Seed
-from mpisurv.design.schema import MAX_COLUMNS
+from mpisurv.design.terms import MAX_COLUMNS
 from mpisurv.errors import InputError, require_among
 from mpisurv.job import progress
 from mpisurv.job.output import Output

@@ -1,5 +1,6 @@
 """The Cox fit, exactly that of one machine."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -18,6 +19,7 @@ from mpisurv.data.identifiability import check_the_event, leave_out, require_eve
 from mpisurv.design.schema import Schema
 from mpisurv.errors import InputError, listed
 from mpisurv.job import progress
+from mpisurv.metrics.apparent import fitted_concordance
 from mpisurv.model.fit import Fit, Remarks
 from mpisurv.model.likelihood_fits import not_converged, warm_start_sample
 from mpisurv.model.model import Model
@@ -47,29 +49,26 @@ def cox(blocks: Blocks, settings: CoxSettings, tests: bool = True) -> Fit:
 
     remarks.details |= {"ties": settings.ties, "route": route.name, "steps": best.steps}
     remarks.assumptions += assumptions(blocks)
-    slopes, errors, average, ratio, by_term = best.point / scale, None, None, None, None
+    slopes = best.point / scale
+    covariance = largest = average = ratio = by_term = None
     if not best.converged:
-        not_converged(best, schema.columns, remarks)
+        not_converged(best, schema, remarks)
         if is_imprecise(best, comm):
             remarks.warnings.append(
                 "Rows that enter late have hazards over a billion times those of earlier risk sets, which is beyond "
                 "the arithmetic. If a covariate drifts with time for everyone, subtract that drift."
             )
     else:
-        errors = dict(
-            zip(schema.columns, (np.sqrt(np.diag(np.linalg.inv(best.information))) / scale).tolist(), strict=True)
-        )
+        covariance = comm.broadcast(np.linalg.inv(best.information) / np.outer(scale, scale))
         remarks.details |= {"log_likelihood": best.last.log_likelihood, "null_log_likelihood": null}
         if tests and len(scale):
             with progress.stage("testing"):
                 ratio = ChiSquare(2 * (best.last.log_likelihood - null), len(scale))
                 by_term = _proportionality(best, blocks, remarks)
         if settings.averaging:
-            largest = dict(zip(schema.columns, slopes.tolist(), strict=True))
-            averaged, average = average_likelihood(
-                blocks, best.point, best.information, settings.averaging, largest, errors, remarks
-            )
-            slopes, errors = averaged / scale, None
+            averaged, average = average_likelihood(blocks, best.point, best.information, settings.averaging, remarks)
+            largest = slopes
+            slopes = averaged / scale
 
     del best  # it holds a risk for each row
     with progress.stage("curves"):
@@ -77,9 +76,12 @@ def cox(blocks: Blocks, settings: CoxSettings, tests: bool = True) -> Fit:
         level = float(centre @ slopes)
         curve = baseline(route, slopes, level)
         model = Model(schema, "cox", TARGET, centre, level, slopes, curve, blocks.longest_time(), remarks.converged)
+        model = replace(model, covariance=covariance, largest=largest)
+        del route  # which may hold the rows
         kaplan_meier = sketch(blocks.outcomes.logged(), comm)
     title = f"{'Model-averaged ' if settings.average else ''}Cox regression, with {settings.ties.title()}'s ties"
-    return Fit(title, model, blocks.sample, remarks, scale, kaplan_meier, average, errors, ratio, by_term)
+    concordance = fitted_concordance(model, blocks, remarks) if tests else None
+    return Fit(title, model, blocks.sample, remarks, scale, kaplan_meier, average, ratio, by_term, concordance)
 
 
 def cox_model(blocks: Blocks, settings: CoxSettings) -> tuple[Model, list[str]]:
@@ -124,12 +126,12 @@ def require_informative(schema: Schema, events: int, information: Floats) -> Non
     for column in uninformed(information, events)[:1]:
         raise InputError(
             f"Column {columns[column]!r} is constant within every risk set, "
-            f"as when it follows the strata. {leave_out()}"
+            f"as when it follows the strata. {leave_out(schema)}"
         )
     if dependent := first_dependent(information):
         others = listed(columns[at] for at in dependent[1])
         raise InputError(
-            f"Column {columns[dependent[0]]!r} is collinear with {others} within the risk sets. {leave_out()}"
+            f"Column {columns[dependent[0]]!r} is collinear with {others} within the risk sets. {leave_out(schema)}"
         )
 
 

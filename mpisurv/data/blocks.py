@@ -13,7 +13,8 @@ from mpisurv.data.partition import even_split
 from mpisurv.data.rows import ArrayRows, ChosenRows, Rows
 from mpisurv.design.images import ImageLayout
 from mpisurv.design.outcomes import Outcomes
-from mpisurv.design.schema import Schema, Term
+from mpisurv.design.schema import Schema
+from mpisurv.design.terms import Term
 from mpisurv.errors import bad_rows
 from mpisurv.job import progress
 from mpisurv.parallel.comm import SERIAL, Comm
@@ -92,6 +93,10 @@ class Blocks:
 
     def warned(self, *warnings: str) -> Self:
         return replace(self, sample=replace(self.sample, warnings=(*self.sample.warnings, *warnings)))
+
+    def with_formula(self, formula: str) -> Self:
+        options = replace(self.schema.options, formula=(formula,))
+        return replace(self, schema=replace(self.schema, options=options))
 
     def with_outcomes(self, outcomes: Outcomes) -> Self:
         """Entry at time zero for all is no late entry. Collective."""

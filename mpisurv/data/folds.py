@@ -43,6 +43,7 @@ class Folds:
             return {
                 "data": fingerprint(blocks, self.membership),
                 "columns": terms,
+                "formula": blocks.schema.options.formula,
                 "images": blocks.schema.image and blocks.schema.image.shape,
                 "folds": self.description,
             }

@@ -18,11 +18,11 @@ from mpisurv.data.mapping import end_lease, mapped
 from mpisurv.data.recoding import Recoding
 from mpisurv.data.rows import TILE_BYTES, ArrayRows, tile_rows
 from mpisurv.design.images import ImageLayout
-from mpisurv.design.schema import Schema, Term
+from mpisurv.design.schema import FORMAT_VERSIONS, Schema
+from mpisurv.design.terms import Term
 from mpisurv.errors import InputError, listed
 from mpisurv.job.inputs import Stamp
 
-FORMAT_VERSION = 1
 WINDOW_BYTES = 8 * TILE_BYTES
 VECTORS = {"time": "f8", "event": "u1", "entry": "f8", "id": "S", "row": "i8", "stratum": "i4"}
 
@@ -83,15 +83,19 @@ class DataFile:
             file.close()
 
 
+def too_new(file: Path | str, version: object) -> InputError:
+    return InputError(
+        f"{file} has format version {version}, and this mpisurv reads up to {FORMAT_VERSIONS[-1]}. Upgrade it."
+    )
+
+
 def read_header(file: h5py.File, name: str) -> Header:
     def malformed(problem: str) -> InputError:
         return InputError(f"{name} is not laid out as a data file: {problem}. See docs/formats.md.")
 
     version = np.ravel(file.attrs.get("format_version", 1)).tolist()
-    if version not in ([FORMAT_VERSION], [str(FORMAT_VERSION)]):
-        raise InputError(
-            f"{name} has format version {version[0]}, and this mpisurv reads {FORMAT_VERSION}. Upgrade it."
-        )
+    if not any(version in ([known], [str(known)]) for known in FORMAT_VERSIONS):
+        raise too_new(name, version[0])
     datasets = {key: item for key in ("x", "image", *VECTORS) if isinstance(item := file.get(key), h5py.Dataset)}
     for key in ("x", "image", *VECTORS):
         if key not in datasets and file.get(key, getlink=True) is not None:

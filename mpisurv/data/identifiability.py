@@ -11,7 +11,9 @@ from mpisurv.wording import option, using
 CONSTANT = 1e-14  # a spread under this share of the mean is rounding
 
 
-def leave_out() -> str:
+def leave_out(schema: Schema) -> str:
+    if schema.options.formula:
+        return f"Take its term out of {option('formula')}, or simplify it."
     return f"Leave it out{using('exclude')}."
 
 
@@ -29,6 +31,7 @@ def require_events(events: int, schema: Schema, where: str = "the data", remedy:
 
 def require_events_at_every_level(events: Moments, schema: Schema) -> None:
     """A level with no events has an unbounded coefficient, though an iteration may seem to converge."""
+    drop = f"take it out of {option('formula')}" if schema.options.formula else f"{option('exclude')} the column"
     for term, span in zip(schema.terms, schema.spans, strict=True):
         if term.levels is None:
             continue
@@ -36,13 +39,13 @@ def require_events_at_every_level(events: Moments, schema: Schema) -> None:
         if empty := [level for level, share in zip(term.levels, shares, strict=True) if share < 1e-13]:
             raise InputError(
                 f"Column {term.name!r} has no events at level {listed(empty)}, so its effect cannot be estimated. "
-                f"Merge it with another level, leave its rows out{using('where')}, or {option('exclude')} the column."
+                f"Merge it with another level, leave its rows out{using('where')}, or {drop}."
             )
 
 
 def require_independent(moments: Moments, schema: Schema, among: str = "", remedy: str = "") -> None:
     """No column may be constant, or a combination of the others, in the rows behind these moments."""
-    remedy = remedy or leave_out()
+    remedy = remedy or leave_out(schema)
     for term in schema.terms:
         if not term.columns:
             raise InputError(f"Column {term.name!r} is constant: it is always {listed(term.levels or ())}. {remedy}")

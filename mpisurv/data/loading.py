@@ -20,6 +20,7 @@ from mpisurv.data.strata import from_dataset, from_terms, with_strata
 from mpisurv.data.subjects import Identified, subject_warnings
 from mpisurv.data.validation import check_headers, require_same_outcome, with_outcomes
 from mpisurv.design.agreement import disagreement, united
+from mpisurv.design.formula import formula_variables, require_one_choice, used_variables
 from mpisurv.design.names import find_column, find_columns, folded_name, list_items
 from mpisurv.design.options import TableOptions
 from mpisurv.design.outcomes import Outcomes
@@ -65,9 +66,7 @@ class DataFiles:
             options = replace(options, strata=like.options.strata if like.strata else ())
         if like and outcomes:
             require_same_outcome(like.options, offered.options, options, self._source)
-        schema = (
-            self._as_for(like, offered, options, outcomes) if like else offered.keeping(self._chosen(options, offered))
-        )
+        schema = self._as_for(like, offered, options, outcomes) if like else self._chosen(options, offered)
         data = self._shared_out(schema, blocks)
         if outcomes:
             entry = self._vector(data, "entry") if "entry" in headers[0].datasets else None
@@ -83,13 +82,22 @@ class DataFiles:
             file.stamp.check()
         return data
 
-    def _chosen(self, options: TableOptions, offered: Schema) -> list[str]:
+    def _chosen(self, options: TableOptions, offered: Schema) -> Schema:
         """The covariates that the options leave, in the user's order. A site's own column must be asked for."""
+        require_one_choice(options.formula, options.covariates)
         strata = set(map(folded_name, list_items(options.strata, offered.names)))
         excluded = find_columns(options.exclude, [*offered.names, *self._identifier], self._source)
         wanted = self._headers[0].schema.names
         wanted = wanted if options.covariates is None else find_columns(options.covariates, offered.names, self._source)
-        return [name for name in wanted if name not in excluded and folded_name(name) not in strata]
+        wanted = [name for name in wanted if name not in excluded and folded_name(name) not in strata]
+
+        formula = options.formula
+        if formula:
+            wanted = formula_variables(formula, dict.fromkeys(offered.names), wanted, excluded, self._source)
+        elif options.covariates is None and (formula := offered.options.formula):
+            # Its columns were looked for when it was converted, and those that it removes are gone.
+            wanted = used_variables(formula, offered.names, wanted, excluded)
+        return replace(offered.keeping(wanted), options=replace(offered.options, formula=formula))
 
     def _as_for(self, model: Schema, offered: Schema, options: TableOptions, outcomes: bool) -> Schema:
         if options.event_value:  # which the file has too, so it is meant

@@ -43,7 +43,7 @@ def out_of_range(blocks: Blocks, fitted: Schema) -> tuple[Bools, list[str]]:
         far = (x < low) | (x > high)
         far_rows[rows] = far.any(axis=1)
         counts += far[far_rows[rows]].sum(axis=0)
-    names = fitted.columns
+    names = fitted.stored.columns
     columns = [
         f"{names[at]!r} ({least[at]:.4g} to {greatest[at]:.4g})" for at in np.flatnonzero(blocks.comm.sum(counts))
     ]

@@ -9,7 +9,8 @@ import numpy as np
 from mpisurv.arrays import Array, Floats
 from mpisurv.design.agreement import level_positions
 from mpisurv.design.names import find_column
-from mpisurv.design.schema import Schema, Term
+from mpisurv.design.schema import Schema
+from mpisurv.design.terms import Term
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Recoding:
 
     @classmethod
     def between(cls, stored: Sequence[Term], wanted: Schema, source: str) -> Self:
-        found = {term.name: (term, span) for term, span in zip(stored, Schema(tuple(stored)).spans, strict=True)}
+        found = Schema(tuple(stored)).located
         copied: dict[int, int] = {}
         rebuilt = []
         for term, span in zip(wanted.terms, wanted.spans, strict=True):

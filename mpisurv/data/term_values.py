@@ -7,7 +7,7 @@ import numpy as np
 from mpisurv.arrays import Floats
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.levels import MISSING_LEVEL
-from mpisurv.design.schema import Term
+from mpisurv.design.terms import Term
 from mpisurv.wording import using
 
 LARGEST = 1e140  # its square still adds up over any number of rows
@@ -16,12 +16,10 @@ HELD_CELLS, LEAST_HELD_TERMS = 8_000_000, 4
 
 def term_values(blocks: Blocks, names: Sequence[str]) -> Iterator[tuple[Term, Floats]]:
     """Each pass over x serves as many terms as fit in memory. Values last until the next are asked for. Collective."""
-    schema = blocks.schema
-    located = {term.name: (term, span) for term, span in zip(schema.terms, schema.spans, strict=True)}
     step = max(LEAST_HELD_TERMS, HELD_CELLS // max(len(blocks), 1))
     held = np.empty((min(step, len(names)), len(blocks)))
     for start in range(0, len(names), step):
-        batch = [located[name] for name in names[start : start + step]]
+        batch = [blocks.schema.located[name] for name in names[start : start + step]]
         for rows, x in blocks.tiles():
             for values, (term, span) in zip(held, batch, strict=False):
                 values[rows] = _from_columns(term, x[:, span.start : span.stop])

@@ -15,7 +15,13 @@ from mpisurv.errors import InputError, counted
 from mpisurv.wording import option, using
 
 TIME_FAULTS = ("negative", "zero", "late")
-ANY_DATA_OPTIONS = ("covariates", "exclude", "min_time", "strata")  # the others act when a table is converted
+ANY_DATA_OPTIONS = (
+    "covariates",
+    "formula",
+    "exclude",
+    "min_time",
+    "strata",
+)  # the others act when a table is converted
 
 
 def impossible_times(
@@ -105,6 +111,8 @@ def _difference(one: Header, other: Header) -> str | None:
     unshared = one.datasets ^ other.datasets
     if "stratum" in unshared or _strata_form(one) != _strata_form(other):
         return "their strata differ"
+    if one.schema.options.formula != other.schema.options.formula:
+        return "their formulas differ"
     return "only one has entry times" if "entry" in unshared else disagreement(one.schema, other.schema)
 
 

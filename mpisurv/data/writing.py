@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from mpisurv.arrays import Array
-from mpisurv.data.hdf5 import FORMAT_VERSION, VECTORS, Header
+from mpisurv.data.hdf5 import VECTORS, Header
 from mpisurv.job import provenance
 
 
@@ -43,7 +43,7 @@ class RowWriter:
         with h5py.File(
             path, "a", libver=("v108", "v108"), locking=False, alignment_threshold=4096, alignment_interval=4096
         ) as file:
-            file.attrs.update(format_version=FORMAT_VERSION, provenance=provenance.as_json())
+            file.attrs.update(format_version=schema.format_version, provenance=provenance.as_json())
             file.attrs.update(schema=schema.to_json(), conversion=json.dumps(conversion))
             for name, shape in shapes.items():
                 early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from mpisurv.design.levels import Stratum, in_order, meaning, merged, positions, stratum_label, with_baseline
 from mpisurv.design.names import folded_name
-from mpisurv.design.schema import Schema, Term
+from mpisurv.design.schema import Schema
+from mpisurv.design.terms import Term
 from mpisurv.errors import InputError, listed
 from mpisurv.wording import using
 

@@ -6,6 +6,7 @@ A list holds the texts as they were typed. Only the table can tell whether a com
 import math
 from dataclasses import dataclass
 
+from mpisurv.design.formula import parse
 from mpisurv.design.settings import setting
 from mpisurv.errors import InputError, listed, require_among
 from mpisurv.wording import option
@@ -29,6 +30,7 @@ class RoleOptions:
     entry: str | None = setting(None, "COL", "The time, or date, at which a row came under observation.")
     id: str | None = setting(None, "COL", "An identifier, carried through to predictions.")
     covariates: tuple[str, ...] | None = setting(None, "A,B", "Default: every column with no other role.")
+    formula: tuple[str, ...] = setting((), "EXPR", "In place of --covariates, as in R: 'ns(age, 3) + sex*log(bili)'.")
     exclude: tuple[str, ...] = setting((), "A,B", "Columns to leave out.")
     categorical: tuple[str, ...] = setting((), "A,B", "Numeric columns to treat as labels.")
     baseline: tuple[str, ...] = setting((), "COL=LEVEL", "The level that others are compared with.")
@@ -73,6 +75,8 @@ class TableOptions(FileOptions, FilterOptions, RoleOptions):
             raise InputError(f"Rows that were only last seen are censored, so leave out {option('all_events')}.")
         if bare := [choice for choice in self.baseline if "=" not in choice]:
             raise InputError(f"{option('baseline')} takes COLUMN=LEVEL, such as sex=m, not {listed(bare)}.")
+        for text in self.formula:
+            parse(text)  # a slip in it is found before any data are read
         require_among(option("time_unit"), self.time_unit or "days", tuple(DAYS_IN))
         require_among(option("decimal"), self.decimal or "point", ("point", "comma"))
         require_among(option("date_order"), self.date_order or "dmy", ("dmy", "mdy"))

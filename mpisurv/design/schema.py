@@ -11,11 +11,12 @@ from typing import Any, Self
 from mpisurv.design.images import ImageLayout, Preparation
 from mpisurv.design.levels import Stratum, meaning, stratum_label
 from mpisurv.design.options import TableOptions
+from mpisurv.design.terms import Design, Term, require_few_columns
 from mpisurv.errors import InputError, listed
 from mpisurv.wording import using
 
 INTERCEPT = "intercept"
-MAX_COLUMNS = 2000
+FORMAT_VERSIONS = (1, 2)  # of data files and model files
 MAX_STRATA = 1000
 IF_COMPETING = " If one of those is a competing event, such as death from another cause,"
 CAUSE_SPECIFIC = (
@@ -25,27 +26,14 @@ CAUSE_SPECIFIC = (
 
 
 @dataclass(frozen=True)
-class Term:
-    """A covariate: one numeric column, or one 0/1 column for each level after the baseline."""
-
-    name: str
-    levels: tuple[str, ...] | None = None
-
-    @property
-    def columns(self) -> list[str]:
-        if self.levels is None:
-            return [self.name]
-        return [f"{self.name}[{level}]" for level in self.levels[1:]]
-
-
-@dataclass(frozen=True)
 class Schema:
     terms: tuple[Term, ...]
     options: TableOptions = field(default_factory=TableOptions)
     strata: tuple[Stratum, ...] | None = None
     image: ImageLayout | None = None
     censored: tuple[str, ...] = ()  # the event's codes besides --event-value
-    ranges: tuple[tuple[float, float], ...] | None = None  # in a model: of each column, in the rows of its fit
+    ranges: tuple[tuple[float, float], ...] | None = None  # in a model: of each stored column, in its fit's rows
+    design: Design | None = None  # if the terms are built from other, stored ones
 
     def __post_init__(self) -> None:
         require_few_columns(len(self.columns))
@@ -71,6 +59,16 @@ class Schema:
         """The positions of each term's columns."""
         edges = accumulate((len(term.columns) for term in self.terms), initial=0)
         return [range(start, stop) for start, stop in pairwise(edges)]
+
+    @cached_property
+    def located(self) -> dict[str, tuple[Term, range]]:
+        """Each term and its span, by name."""
+        return {term.name: (term, span) for term, span in zip(self.terms, self.spans, strict=True)}
+
+    @property
+    def stored(self) -> Self:
+        """That of the rows from which the terms are built."""
+        return replace(self, terms=self.design.variables, design=None) if self.design else self
 
     @property
     def column_terms(self) -> list[int]:
@@ -112,12 +110,21 @@ class Schema:
         terms = {term.name: term for term in self.terms}
         return replace(self, terms=tuple(terms[name] for name in names), ranges=None)
 
+    def designed(self, design: Design) -> Self:
+        return replace(self, terms=design.terms, design=design)
+
+    @property
+    def format_version(self) -> int:
+        """The first version of the files that can hold it. An earlier reader would pass over a formula in silence."""
+        return 2 if self.design or self.options.formula else 1
+
     def to_json(self) -> str:
         """Options that were not given are left out, and one event value, or a stratum of one column, is no list."""
         options = {name: value for name, value in asdict(self.options).items() if value}
         options |= {"event_value": values[0]} if len(values := self.options.event_value) == 1 else {}
         strata = self.strata and [stratum[0] if len(stratum) == 1 else stratum for stratum in self.strata]
-        return json.dumps(asdict(self) | {"options": options, "strata": strata})
+        design = self.design and self.design.to_dict()
+        return json.dumps(asdict(self.stored) | {"options": options, "strata": strata, "design": design})
 
     @classmethod
     def from_json(cls, text: str) -> Self:
@@ -130,15 +137,8 @@ class Schema:
         image = stored.get("image") and ImageLayout(
             **stored["image"] | {"preparation": Preparation(**stored["image"]["preparation"])}
         )
-        return cls(terms, options, strata or None, image, stored.get("censored", ()), stored.get("ranges"))
-
-
-def require_few_columns(count: int) -> None:
-    if count > MAX_COLUMNS:
-        raise InputError(
-            f"The covariates make {count:,} columns, and the limit is {MAX_COLUMNS:,}. "
-            f"Choose fewer{using('covariates')}."
-        )
+        schema = cls(terms, options, strata or None, image, stored.get("censored", ()), stored.get("ranges"))
+        return schema.designed(Design.from_dict(terms, stored["design"])) if stored.get("design") else schema
 
 
 def require_few_strata(count: int) -> None:

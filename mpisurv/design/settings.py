@@ -69,6 +69,11 @@ class Settings:
         """The only columns that are needed, if these settings name them."""
         return None
 
+    @property
+    def bends(self) -> bool:
+        """Whether each numeric term gets a curved part."""
+        return False
+
 
 def _check(declared: Field[Any], value: Any) -> None:
     name = option(declared.name)

@@ -119,8 +119,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _options(self) -> dict[str, Any]:
         """Table options beyond those that every class has."""
+        if not isinstance(self.formula, str | None):
+            raise InputError("`formula` takes text, such as 'ns(age, df = 3) + sex'.")
         return {
-            "covariates": self._fitter().settings.covariates,
+            "covariates": self._fitter().settings.covariates if self.formula is None else None,
+            "formula": as_tuple(self.formula),
             "strata": as_tuple(self.strata) if STRATA in self._method.supports else (),
         }
 

@@ -12,7 +12,7 @@ from scipy.sparse import issparse
 
 from mpisurv.arrays import Array, Floats
 from mpisurv.design.names import find_column
-from mpisurv.design.schema import require_few_columns
+from mpisurv.design.terms import require_few_columns
 from mpisurv.errors import InputError, listed
 from mpisurv.parallel.comm import Comm
 from mpisurv.tables.column import Column

@@ -25,8 +25,10 @@ def load(path: str | PathLike[str], comm: Any = None) -> Regressor:
     schema, options = model.schema, model.schema.options
     roles = {each.name for each in fields(RoleOptions)} & {each.name for each in fields(Estimator)}
     shared = {name: getattr(options, name) for name in roles - {"baseline"}}
+    shared["formula"] = next(iter(options.formula), None)
     estimator = _of_its_class(model, comm=comm, baseline=options.baselines or None, **shared)
-    names = [*schema.names, *(options.strata if schema.strata else ()), *[IMAGE] * bool(schema.image)]
+    names = [*schema.stored.names, *(options.strata if schema.strata else ()), *([IMAGE] if schema.image else [])]
+    names = list(dict.fromkeys(names))
     numbered = [f"x{at + 1}" for at in range(len(names))]
     unnamed = set(names) == set(numbered)  # as from an array
     estimator._result = model

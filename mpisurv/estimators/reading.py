@@ -13,6 +13,7 @@ from mpisurv.data.partition import block_sizes
 from mpisurv.data.ranges import out_of_range, with_ranges
 from mpisurv.data.rows import ArrayRows
 from mpisurv.data.subjects import Identified, subject_warnings
+from mpisurv.design.formula import used_variables
 from mpisurv.design.images import ImageLayout
 from mpisurv.design.options import TableOptions
 from mpisurv.design.outcomes import Outcomes
@@ -70,6 +71,7 @@ def for_fitting(x: Frame, y: Frame, options: TableOptions, comm: Comm, method: M
     options = replace(outcome_roles(y, options, comm), **found)  # type: ignore[arg-type]
     offered = [name for name in x.names if name and not (takes_images and name.casefold() == IMAGE)]
     in_use = offered if options.covariates is None else (*options.covariates, *options.strata)
+    in_use = used_variables(options.formula, offered, offered, ()) if options.formula else in_use
     if leaked := [name for name in in_use if name.casefold() in map(str.casefold, y.names)]:
         raise InputError(f"X has {listed(leaked)}, which belongs to the outcome. It goes in y alone.")
     roles = assign_roles([*offered, *y.names], "X", options)
@@ -83,6 +85,7 @@ def for_fitting(x: Frame, y: Frame, options: TableOptions, comm: Comm, method: M
 
 def for_model(fitted: Schema, x: Frame, y: Frame | None, comm: Comm, drop_missing: bool = False) -> Blocks:
     """New rows, in a model's terms. Without y, every row stands as censored at zero. Collective."""
+    fitted = fitted.stored
     if y is not None:
         x, y = _paired(x, y, comm)
         fitted = replace(fitted, options=outcome_roles(y, remembered(y, fitted.options, comm), comm))

@@ -23,6 +23,7 @@ class ModelAveraging(Averaging):
     candidates: Candidates = None
     criterion: str | None = None
     phi: float = 2.0
+    splines: bool = False
     blocks: int | None = None
     rounds: int | None = None
     horizon: float | None = None
@@ -37,6 +38,7 @@ class _Likelihood(Averaging):
     candidates: Candidates = None
     criterion: str | None = None
     phi: float = 2.0
+    splines: bool = False
 
 
 @dataclass(eq=False, repr=False)

@@ -38,6 +38,8 @@ MOST_CURVES = 4 * len(COLOURS)
 class Regressor(Estimator):
     """Its result is a fit or, once loaded from a file, the model alone."""
 
+    formula: str | None = None
+
     def predict(self, X: Any) -> Floats:
         """The linear predictor: a log hazard ratio for Cox models, and a log time for all others."""
         return self._predictor(X)[0]
@@ -105,8 +107,13 @@ class Regressor(Estimator):
 
     @property
     def standard_errors_(self) -> Floats | None:
-        """Of `coef_`. None for an averaged or penalised fit, which has none, and for a loaded model."""
-        return self._by_column(self._whole.standard_errors) if self._whole else None
+        """Of `coef_`. None for an averaged or penalised fit, which has none."""
+        return self._by_column(self._model.errors) if self._model.largest is None else None
+
+    @property
+    def covariance_(self) -> Floats | None:
+        """Of `coef_`, whenever it has standard errors."""
+        return None if self.standard_errors_ is None else self._model.slope_estimates()[1].copy()
 
     @property
     def converged_(self) -> bool:
@@ -163,7 +170,7 @@ class Regressor(Estimator):
 
 
 class Averaging(Regressor):
-    """A regression that is, or may be, an average. Each of these is None when it is not, and for a loaded model."""
+    """A regression that is, or may be, an average. These are None when it is not. A model file holds no weights."""
 
     @property
     def candidates_(self) -> list[list[str]] | None:
@@ -175,11 +182,15 @@ class Averaging(Regressor):
 
     @property
     def largest_coef_(self) -> Floats | None:
-        return self._by_column(self._average.largest_model) if self._average else None
+        return None if self._model.largest is None else self._by_column(self._model.estimates)
 
     @property
     def largest_standard_errors_(self) -> Floats | None:
-        return self._by_column(self._average.largest_model_standard_errors) if self._average else None
+        return None if self._model.largest is None else self._by_column(self._model.errors)
+
+    @property
+    def largest_covariance_(self) -> Floats | None:
+        return None if self.largest_standard_errors_ is None else self._model.slope_estimates()[1].copy()
 
     @property
     def _average(self) -> Average | None:

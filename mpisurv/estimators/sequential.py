@@ -8,6 +8,9 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from mpisurv.arrays import Bools
+from mpisurv.data.designing import needs_data
+from mpisurv.design.features import Cut, Spline
+from mpisurv.design.formula import parse
 from mpisurv.errors import InputError, TooEarly
 from mpisurv.estimators.base import FitWarning, Names
 from mpisurv.estimators.frames import Frame
@@ -66,6 +69,7 @@ class SequentialCox(Regressor):
                 raise InputError("A model file holds no subjects, so a loaded model cannot take more. Use a pickle.")
             warnings.warn("The rule has already stopped, so these subjects are not used.", FitWarning, stacklevel=2)
             return self
+        _require_fixed_knots(self.formula)
         with self._working() as comm, progress.watched(progress.Monitor()) as monitor:
             arrived = vars(self).get("_arrived", NOBODY).with_batch(*self._frames(X, y), comm)
             mine = arrived if comm.is_root else NOBODY
@@ -123,3 +127,14 @@ class SequentialCox(Regressor):
         if waiting := vars(self).get("_arrived", NOBODY).waiting:
             raise NotFittedError(f"There is no estimate yet. {waiting}")
         super()._require_fitted()
+
+
+def _require_fixed_knots(formula: str | None) -> None:
+    """Or they would move with each batch, and the batches' sizes would change where the rule stops."""
+    for product in parse(str(formula)).products if formula else ():
+        for feature in product:
+            if isinstance(feature, Spline | Cut) and needs_data(feature):
+                raise InputError(
+                    f"`partial_fit` cannot place {feature.name} by subjects who have yet to come. "
+                    "Give a spline its knots and Boundary.knots, and a cut its breaks."
+                )

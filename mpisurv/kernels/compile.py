@@ -29,6 +29,7 @@ OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contr
 FLOAT, INT, BOOL = types.float64, types.int64, types.boolean
 VECTOR = types.Array(FLOAT, 1, "C", readonly=True)
 MATRIX = types.Array(FLOAT, 2, "C", readonly=True)
+MATRICES = types.Array(FLOAT, 3, "C", readonly=True)
 INDICES = types.Array(INT, 1, "C", readonly=True)
 FLAGS = types.Array(BOOL, 1, "C", readonly=True)
 FLAG_MATRIX = types.Array(BOOL, 2, "C", readonly=True)

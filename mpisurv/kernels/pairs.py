@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mpisurv.arrays import Floats, Ints
-from mpisurv.kernels.compile import INDICES, INT, MATRIX, OUT_MATRIX, kernel
+from mpisurv.arrays import Array, Floats, Ints
+from mpisurv.kernels.compile import INDICES, INT, MATRIX, OUT_MATRIX, SIGNS, kernel
 
 
 @kernel(INDICES, INDICES, INDICES, INT, MATRIX, OUT_MATRIX)
@@ -36,3 +36,37 @@ def sum_later(order: Ints, stage: Ints, slot: Ints, slots: int, weights: Floats,
                     tree[node, k] += weight
                     node += node & -node
         end = start
+
+
+@kernel(INDICES, INDICES, SIGNS, INT)
+def count_later(stage: Ints, slot: Ints, role: Array, slots: int) -> tuple[int, int, int]:
+    """The same sums, of ones, and only as totals over the events. Rows come in the order of `stage`.
+
+    A row's role is 2 for an event, 1 for another exit, and -1 for an entry, which cancels its exit.
+    """
+    tree = np.zeros(slots + 1, np.int32)
+    at_slot = np.zeros(slots, np.int32)
+    lower = tied = total = later = 0
+    end = len(stage)
+    while end > 0:
+        start = end - 1
+        while start > 0 and stage[start - 1] == stage[start]:
+            start -= 1
+        for row in range(start, end):
+            if role[row] == 2:
+                tied += at_slot[slot[row]]
+                total += later
+                node = slot[row]
+                while node > 0:
+                    lower += tree[node]
+                    node &= node - 1
+        for row in range(start, end):
+            sign = min(role[row], 1)
+            at_slot[slot[row]] += sign
+            later += sign
+            node = slot[row] + 1
+            while node <= slots:
+                tree[node] += sign
+                node += node & -node
+        end = start
+    return lower, tied, total

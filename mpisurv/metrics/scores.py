@@ -10,13 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpisurv.arrays import Bools, Floats, Ints
+from mpisurv.arrays import Floats, Ints
 from mpisurv.censoring.kaplan_meier import without_thin_events
 from mpisurv.censoring.timeline import timeline
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.errors import InputError
 from mpisurv.metrics.estimate import Influenced
-from mpisurv.metrics.pairs import later_groups, later_rows
+from mpisurv.metrics.pairs import later_groups, later_rows, stages
 from mpisurv.parallel.comm import Comm
 from mpisurv.wording import option
 
@@ -112,9 +112,9 @@ def require_follow_up(at: Mapping[str, float], longest: float, rows: str) -> Non
 def _pairs(outcomes: Outcomes, risk: Floats, as_event: Floats, comm: Comm) -> tuple[Floats, Floats, Floats]:
     """Each row's concordant and comparable pairs, for each column of weights; and the plain counts of the first."""
     rows = len(risk)
-    stage, sign = _stages(outcomes.time, ~outcomes.event), np.ones(rows)
+    stage, sign = stages(outcomes.time, ~outcomes.event), np.ones(rows)
     if outcomes.entry is not None:  # a row that has not yet entered cancels itself out
-        stage, sign = np.append(stage, _stages(outcomes.entry, True)), np.append(sign, -sign)
+        stage, sign = np.append(stage, stages(outcomes.entry, True)), np.append(sign, -sign)
         risk, as_event = np.tile(risk, 2), np.vstack([as_event, 0 * as_event])
     later, earlier = later_rows(stage, risk, sign[:, None], comm), later_rows(~stage, -risk, as_event, comm)
 
@@ -124,8 +124,3 @@ def _pairs(outcomes: Outcomes, risk: Floats, as_event: Floats, comm: Comm) -> tu
 
     counts = as_event[:, 0] @ np.c_[later.lower, later.tied, later.total]
     return per_row(later.concordant, earlier.concordant), per_row(later.total, earlier.total), counts
-
-
-def _stages(time: Floats, after_events: Bools | bool) -> Ints:
-    """Integers in the order of (time, after_events). The bits of a positive float sort as it does."""
-    return ((time + 0.0).view(np.int64) - 2**62) * 2 + after_events

@@ -8,8 +8,8 @@ import h5py
 import numpy as np
 
 from mpisurv import __version__
-from mpisurv.data.hdf5 import open_file, reading
-from mpisurv.design.schema import Schema
+from mpisurv.data.hdf5 import open_file, reading, too_new
+from mpisurv.design.schema import FORMAT_VERSIONS, Schema
 from mpisurv.errors import InputChanged, InputError
 from mpisurv.job import provenance
 from mpisurv.job.inputs import Stamp
@@ -18,9 +18,9 @@ from mpisurv.model.model import Model
 from mpisurv.wording import offered
 
 FILE_NAME = "model.h5"
-FORMAT_VERSION = 1
 # Spelled out, so that renaming a field cannot silently change the format.
 MODEL_FIELDS = ("method", "target", "centre", "level", "slopes", "follow_up", "converged")
+OPTIONAL_FIELDS = ("theta", "covariance", "largest")
 CURVES: dict[str, tuple[type, tuple[str, ...]]] = {
     "residual": (ResidualCurve, ("stretch", "residuals", "surviving")),
     "parametric": (ParametricCurve, ("distribution", "scale")),
@@ -36,9 +36,9 @@ def model_bytes(model: Model) -> bytes:
     content = io.BytesIO()
     with h5py.File(content, "w") as file:
         file.attrs["provenance"] = provenance.as_json()
-        file.attrs.update(model_format_version=FORMAT_VERSION, written_by=f"mpisurv {__version__}")
+        file.attrs.update(model_format_version=model.schema.format_version, written_by=f"mpisurv {__version__}")
         file.attrs["schema"] = model.schema.to_json()
-        _store(file, model, MODEL_FIELDS + ("theta",) * (model.theta is not None))
+        _store(file, model, MODEL_FIELDS + tuple(name for name in OPTIONAL_FIELDS if getattr(model, name) is not None))
         kind, names = next((kind, names) for kind, (curve, names) in CURVES.items() if isinstance(model.curve, curve))
         file.create_group("curve").attrs["kind"] = kind
         _store(file["curve"], model.curve, names)
@@ -72,19 +72,17 @@ def _load(path: Path) -> Model:
         version = file.attrs.get("model_format_version")
         if version is None:
             raise InputError(f"{path} is not a model file. The model comes first, and then the data.")
-        if version != FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format version {version}, and this mpisurv reads {FORMAT_VERSION}. Upgrade it."
-            )
+        if version not in FORMAT_VERSIONS:
+            raise too_new(path, version)
         try:
             return _read(file)
-        except (KeyError, ValueError) as error:
+        except (LookupError, TypeError, ValueError) as error:
             raise InputError(f"The model file {path} is damaged, or from a later mpisurv: {error}.") from error
 
 
 def _read(file: h5py.File) -> Model:
     curve, names = CURVES[file["curve"].attrs["kind"]]
-    fields = _fetch(file, MODEL_FIELDS + ("theta",) * ("theta" in file))
+    fields = _fetch(file, MODEL_FIELDS + tuple(name for name in OPTIONAL_FIELDS if name in file))
     return Model(Schema.from_json(file.attrs["schema"]), curve=curve(**_fetch(file["curve"], names)), **fields)
 
 

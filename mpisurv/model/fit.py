@@ -36,8 +36,6 @@ class Average:
     count: int
     candidates: list[list[str]]  # terms, besides the intercept; of very many, only the heaviest
     weights: Floats
-    largest_model: dict[str, float]
-    largest_model_standard_errors: dict[str, float] | None
 
     def heaviest(self, most: int) -> Ints:
         """The positions, in order, of the heaviest candidates whose weight does not round to zero."""
@@ -67,9 +65,14 @@ class Fit:
     spread: Floats  # of each column, so that a figure can choose a telling step
     kaplan_meier: tuple[Floats, Floats]  # times and survival, fine enough for a figure
     average: Average | None = None
-    standard_errors: dict[str, float] | None = None  # of the model's own coefficients
     likelihood_ratio: ChiSquare | None = None
     proportional_hazards: dict[str, ChiSquare] | None = None
+    concordance: float | None = None  # Harrell's, in the rows of the fit
+
+    @property
+    def standard_errors(self) -> dict[str, float] | None:
+        """Of the model's own coefficients."""
+        return None if self.average else self.model.errors
 
     @property
     def model_and_warnings(self) -> tuple[Model, list[str]]:

@@ -7,6 +7,8 @@ import numpy as np
 from mpisurv.arrays import Floats, Ints
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
+from mpisurv.data.expansion import expanded
+from mpisurv.data.expressions import require_defined
 from mpisurv.design.agreement import stratum_positions
 from mpisurv.design.schema import INTERCEPT, Schema
 from mpisurv.model.curves import Curve
@@ -26,12 +28,35 @@ class Model:
     follow_up: float  # the longest time seen; a prediction past it is an extrapolation
     converged: bool
     theta: Floats | None = None  # for images, which add the sum of theta * image
+    covariance: Floats | None = None  # of the `estimates`; NaN where there is none
+    largest: Floats | None = None  # of an average: the coefficients of its largest model
 
     @property
     def coefficients(self) -> dict[str, float]:
         """A model of the hazard has a baseline in place of an intercept."""
         found = named(self.schema, self.centre, self.level, self.slopes)
         return {name: value for name, value in found.items() if name != INTERCEPT or self.curve.ratio == "time"}
+
+    @property
+    def estimates(self) -> dict[str, float]:
+        """The coefficients that have a covariance. An average's own have none, so these are its largest model's."""
+        if self.largest is None:
+            return self.coefficients
+        return dict(zip(self.coefficients, self.largest.tolist(), strict=True))
+
+    @property
+    def errors(self) -> dict[str, float] | None:
+        """The standard errors of the `estimates`."""
+        if self.covariance is None:
+            return None
+        return dict(zip(self.coefficients, np.sqrt(np.diag(self.covariance)).tolist(), strict=True))
+
+    def slope_estimates(self) -> tuple[Floats, Floats]:
+        """The `estimates` and their covariance, without any intercept."""
+        values = np.array(list(self.estimates.values()))
+        covariance = np.full((len(values), len(values)), np.nan) if self.covariance is None else self.covariance
+        first = len(values) - len(self.slopes)
+        return values[first:], covariance[first:, first:]
 
     def risk(self, linear_predictor: Floats) -> Floats:
         """Higher for those predicted to fail sooner. A predictor of time runs the other way."""
@@ -44,7 +69,10 @@ class Model:
         return np.array(stratum_positions(blocks.schema, self.schema))[blocks.strata]
 
     def linear_predictor(self, blocks: Blocks) -> Floats:
-        """For this rank's rows, whose terms are the model's. Collective."""
+        """For this rank's rows, whose terms are the model's, or those that they are built from. Collective."""
+        if self.schema.design and not blocks.schema.design:
+            require_defined(blocks, self.schema.design.features)
+            blocks = expanded(blocks, self.schema.design)
         fitted_values = passes.linear_predictor(blocks, self.centre, self.slopes)
         if blocks.comm.any(not np.isfinite(fitted_values).all()):
             passes.refuse_bad_cells(blocks)

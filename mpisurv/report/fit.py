@@ -7,13 +7,19 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
+from mpisurv.design.features import Bend, Spline
 from mpisurv.design.schema import INTERCEPT
+from mpisurv.design.terms import Design
 from mpisurv.model.curves import HazardCurve
+from mpisurv.model.effects import effects
 from mpisurv.model.file import save_model
 from mpisurv.model.fit import Z95, Average, Fit
 from mpisurv.model.model import Model
+from mpisurv.model.term_tests import linearity_tests, term_tests
+from mpisurv.numerics.chi_square import ChiSquare
 from mpisurv.report import fit_figures
 from mpisurv.report.data import baselines
+from mpisurv.report.effects import draw_effects, draw_interactions, effect_columns
 from mpisurv.report.figures import Figures
 from mpisurv.report.formats import sample_keys, write_csv
 from mpisurv.report.layout import (
@@ -34,7 +40,10 @@ from mpisurv.report.layout import (
 from mpisurv.report.numbers import chi_square, number, p_value, ratio
 from mpisurv.report.report import Files, Report
 
+Tests = dict[str, dict[str, ChiSquare]]
+
 MOST_WEIGHTS = 15
+MOST_IN_JSON = 500  # columns, past which the covariance is in the model file alone
 READINGS = {
     "time": "A time ratio multiplies the time to the event for each unit of a covariate, or against its baseline "
     "level: below 1 is sooner.",
@@ -59,9 +68,16 @@ def fit_report(fit: Fit, outcome: Block = NOTHING) -> Report:
         files["baseline_hazard.csv"] = partial(_write_baseline, fit.model, curve)
         figures["baseline_hazard.png"] = partial(fit_figures.draw_baseline, fit.model, curve)
     model = fit.model
+    if shown := effects(model):
+        files["effects.csv"] = lambda path: write_csv(path, effect_columns(model, shown))
+    if curves := [effect for effect in shown if effect.modifier is None]:
+        figures["effects.png"] = partial(draw_effects, model, curves)
+    if interactions := [effect for effect in shown if effect.modifier is not None]:
+        figures["interactions.png"] = partial(draw_interactions, model, interactions)
     reading = f"{READINGS[model.curve.ratio]} The linear predictor estimates {model.target}."
-    if fit.average and fit.average.largest_model_standard_errors:
+    if fit.average and model.errors:
         reading += " Standard errors and intervals belong to the largest model, not to the averaged coefficients."
+    tests = _tests(model)
     warnings = [*fit.remarks.warnings, *fit.sample.warnings]
     blocks = (
         opening(fit.title, fit.sample),
@@ -71,16 +87,25 @@ def fit_report(fit: Fit, outcome: Block = NOTHING) -> Report:
         outcome,
         signpost("Estimates"),
         _coefficient_table(fit),
-        lines(paragraph(reading), baselines(model.schema)),
+        lines(paragraph(reading), baselines(model.schema), paragraph(_about_design(model))),
+        _term_tests(tests),
         _likelihood(fit),
         _weights(fit.average) if fit.average else NOTHING,
         bullets("Assumed", fit.remarks.assumptions),
         warning_list(warnings),
     )
-    return Report(blocks, _document(fit), warnings, files, figures)
+    return Report(blocks, _document(fit, tests), warnings, files, figures)
 
 
-def _document(fit: Fit) -> dict[str, Any]:
+def _tests(model: Model) -> Tests:
+    """By their keys in the JSON. Selection leaves a sequential fit's tests without their meaning."""
+    if model.covariance is None or model.method == "sequential":
+        return {}
+    return {"term_tests": term_tests(model), "linearity_tests": linearity_tests(model)}
+
+
+def _document(fit: Fit, tests: Tests) -> dict[str, Any]:
+    covariance = fit.model.covariance if len(fit.model.slopes) <= MOST_IN_JSON else None
     document: dict[str, Any] = {
         "method": fit.model.method,
         **sample_keys(fit.sample),
@@ -88,17 +113,23 @@ def _document(fit: Fit) -> dict[str, Any]:
         "target": fit.model.target,
         "coefficients": fit.model.coefficients,
         "standard_errors": fit.standard_errors,
+        "covariance": None if fit.average else covariance,
+        "concordance": fit.concordance,
         "likelihood_ratio": fit.likelihood_ratio and fit.likelihood_ratio.to_dict(),
-        "proportional_hazards": {name: test.to_dict() for name, test in (fit.proportional_hazards or {}).items()}
-        or None,
     }
+    for key, by_name in {**tests, "proportional_hazards": fit.proportional_hazards or {}}.items():
+        document[key] = {name: test.to_dict() for name, test in by_name.items()} or None
+    if design := fit.model.schema.design:
+        document["formula"] = next(iter(fit.model.schema.options.formula), None)
+        document["knots"] = _knots(design) or None
     if average := fit.average:
         document |= {
             "candidates": average.candidates,
             "weights": average.weights,
             "candidate_count": average.count,
-            "largest_model": average.largest_model,
-            "largest_model_standard_errors": average.largest_model_standard_errors,
+            "largest_model": fit.model.estimates,
+            "largest_model_standard_errors": fit.model.errors,
+            "largest_model_covariance": covariance,
         }
     document |= {**fit.remarks.details, "assumptions": fit.remarks.assumptions}
     return {key: value for key, value in document.items() if value is not None}
@@ -114,15 +145,17 @@ def _coefficient_columns(fit: Fit) -> dict[str, Any]:
             columns |= {"lower": np.exp(slopes - Z95 * errors), "upper": np.exp(slopes + Z95 * errors)}
             columns |= {"standard_error": errors, "p": 2 * ndtr(-np.abs(values / errors))}
     if fit.average:
-        columns["largest_model"] = list(fit.average.largest_model.values())
-        if largest_errors := fit.average.largest_model_standard_errors:
+        columns["largest_model"] = list(fit.model.estimates.values())
+        if largest_errors := fit.model.errors:
             columns["largest_model_standard_error"] = list(largest_errors.values())
     return columns
 
 
 def _coefficient_table(fit: Fit) -> Block:
+    unreadable = {INTERCEPT, *(column for term in fit.model.schema.terms if term.is_basis for column in term.columns)}
+
     def ratios(name: str, *values: float) -> str:
-        return "" if name == INTERCEPT or np.isnan(values).any() else " to ".join(map(ratio, values))
+        return "" if name in unreadable or np.isnan(values).any() else " to ".join(map(ratio, values))
 
     def interval(name: str, value: float, error: float) -> str:
         return ratios(name, value - Z95 * error, value + Z95 * error)
@@ -138,14 +171,58 @@ def _coefficient_table(fit: Fit) -> Block:
         columns["Std. error"] = [number(error, 3) for error in errors.values()]
         columns["p"] = [p_value(p) for p in _coefficient_columns(fit)["p"]]
     if fit.average:
-        largest = fit.average.largest_model
+        largest = fit.model.estimates
         columns["Largest model"] = [number(value) for value in largest.values()]
-        if errors := fit.average.largest_model_standard_errors:
+        if errors := fit.model.errors:
             columns["Std. error"] = [number(error, 3) for error in errors.values()]
             columns[f"Its {kind} ratio, 95%"] = [interval(name, value, errors[name]) for name, value in largest.items()]
     return (
         table(list(columns), zip(*columns.values(), strict=True)) if coefficients else line("There are no covariates.")
     )
+
+
+def _knots(design: Design) -> dict[str, tuple[float, ...]]:
+    curved = (feature for feature in design.features if isinstance(feature, Spline | Bend))
+    return {feature.name: feature.all_knots for feature in curved}
+
+
+def _about_design(model: Model) -> str:
+    design = model.schema.design
+    if design is None:
+        return ""
+    sentences = []
+    if any(len(product) > 1 for product in design.products):
+        sentences.append(
+            "A term that is also in an interaction has its ratio where the others in it are zero, at their "
+            "baseline or at their first knot. The interaction's own ratio multiplies that."
+        )
+    if any(isinstance(feature, Bend) for feature in design.features):
+        sentences.append(
+            "bend(x)[k] is how far the effect lies, at x = k, from the straight line between the 5th and 95th "
+            "percentiles. The coefficient of x is that line's slope."
+        )
+    for spline in design.features:
+        if isinstance(spline, Spline):
+            sentences.append(f"{spline.name} has knots at {', '.join(map(number, spline.all_knots))}.")
+    if _knots(design):
+        sentences.append("Read a curve from the figure of effects, or from effects.csv.")
+    return " ".join(sentences)
+
+
+def _term_tests(tests: Tests) -> Block:
+    """Left out where every term is one column, whose test is beside its coefficient."""
+    by_term = tests.get("term_tests", {})
+    if all(test.df == 1 for test in by_term.values()):
+        return NOTHING
+    return sections(
+        _test_table("Wald tests of whole terms (a small p: the term matters, given the others)", by_term),
+        _test_table("Wald tests of linearity (a small p: the effect is curved)", tests["linearity_tests"]),
+    )
+
+
+def _test_table(title: str, tests: dict[str, ChiSquare]) -> Block:
+    rows = [[name, number(test.statistic, 3), str(test.df), p_value(test.p)] for name, test in tests.items()]
+    return lines(heading(title), table(["Term", "Chi-square", "df", "p"], rows)) if rows else NOTHING
 
 
 def _likelihood(fit: Fit) -> Block:
@@ -158,15 +235,11 @@ def _likelihood(fit: Fit) -> Block:
         sentences.append(f"The log-likelihood is {details['log_likelihood']:,.2f}.")
     if test := fit.likelihood_ratio:
         sentences.append(f"Likelihood-ratio test against no covariates: {chi_square(test)}.")
-    tests = [
-        [name, number(test.statistic, 3), str(test.df), p_value(test.p)]
-        for name, test in (fit.proportional_hazards or {}).items()
-    ]
-    proportional = heading("Tests of proportional hazards (a small p: the hazard ratio changes with time)")
-    return sections(
-        paragraph(" ".join(sentences)),
-        lines(proportional, table(["Term", "Chi-square", "df", "p"], tests)) if tests else NOTHING,
-    )
+    if fit.concordance is not None:
+        rows = f"an even sample of {details['concordance_rows']:,}" if "concordance_rows" in details else "these"
+        sentences.append(f"Harrell's concordance is {fit.concordance:.3f} in {rows} rows, which flatter their own fit.")
+    proportional = "Tests of proportional hazards (a small p: the hazard ratio changes with time)"
+    return sections(paragraph(" ".join(sentences)), _test_table(proportional, fit.proportional_hazards or {}))
 
 
 def _weights(average: Average) -> Block:

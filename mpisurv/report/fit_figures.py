@@ -27,8 +27,8 @@ def draw_coefficients(fit: Fit) -> Drawing:
     caption = "A numeric covariate's ratio is for a step of about one standard deviation, so sizes can be compared."
     with figure(_titled(fit.model, title), caption, rows_height(len(shown)) + 0.3) as (drawing, axes):
         axes.axvline(0, color="black", linewidth=0.8)
-        middle = stepped(average.largest_model) if average else effects[shown]
-        if errors := average.largest_model_standard_errors if average else fit.standard_errors:
+        middle = stepped(fit.model.estimates) if average else effects[shown]
+        if errors := fit.model.errors:
             reach, label = Z95 * stepped(errors), "Largest model's " * bool(average) + "95% interval"
             axes.hlines(rows, middle - reach, middle + reach, color=GREY if average else BLUE, linewidth=1, label=label)
         if average:

@@ -96,6 +96,8 @@ def sequential(blocks: Blocks, rule: Rule, earlier: Sequential | None = None) ->
         level = float(centre @ estimate.slopes)
         curve = baseline(subjects.first(taken), estimate.slopes, level)
         used = early.outcomes[:taken]
+    covariance = np.full((len(columns), len(columns)), np.nan)
+    covariance[np.ix_(estimate.selected, estimate.selected)] = estimate.covariance
     model = Model(
         early.schema,
         "sequential",
@@ -106,23 +108,13 @@ def sequential(blocks: Blocks, rule: Rule, earlier: Sequential | None = None) ->
         curve,
         float(used.time.max()),
         remarks.converged,
+        covariance=covariance,
     )
-    errors = np.full(len(columns), np.nan)
-    errors[estimate.selected] = np.sqrt(np.diag(estimate.covariance))
     sample = replace(blocks.sample, rows=taken, events=int(used.event.sum()))
     title = "Sequential Cox regression" + (
         ", as published" if rule.as_published else "" if rule.select else ", without selection"
     )
-    fit = Fit(
-        title,
-        model,
-        sample,
-        remarks,
-        scale,
-        sketch(used.logged(), SERIAL),
-        None,
-        dict(zip(columns, errors.tolist(), strict=True)),
-    )
+    fit = Fit(title, model, sample, remarks, scale, sketch(used.logged(), SERIAL))
     return Sequential(fit, status, rule, available, needed, looks, estimate)
 
 

@@ -12,7 +12,8 @@ import numpy as np
 from mpisurv.arrays import Floats
 from mpisurv.design.images import ImageLayout
 from mpisurv.design.outcomes import Outcomes
-from mpisurv.design.schema import INTERCEPT, Schema, Term
+from mpisurv.design.schema import INTERCEPT, Schema
+from mpisurv.design.terms import Term
 from mpisurv.errors import InputError, require_among
 
 

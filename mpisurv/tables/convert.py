@@ -17,10 +17,12 @@ from mpisurv.arrays import Array
 from mpisurv.data.hdf5 import Header, open_file
 from mpisurv.data.partition import block_sizes, share_of
 from mpisurv.data.writing import RowWriter
+from mpisurv.design.formula import parse
 from mpisurv.design.images import ImageOptions
 from mpisurv.design.names import list_items, names_subjects
 from mpisurv.design.options import TableOptions
-from mpisurv.design.schema import Schema, Term
+from mpisurv.design.schema import Schema
+from mpisurv.design.terms import Term
 from mpisurv.errors import writing
 from mpisurv.images.joining import Pictures
 from mpisurv.job import progress
@@ -191,7 +193,8 @@ def _delivered(pieces: Iterator[Piece], route: Route, comm: Comm) -> Iterator[Pi
 def _expected_names(options: TableOptions, like: Schema | None) -> set[str]:
     named = {options.time_column, options.event_column, options.start_date, options.end_date, options.entry, options.id}
     covariates = like.names if like else options.covariates or ()
-    return {*filter(None, named), *covariates, *list_items(covariates, ())}
+    in_formulas = (name for text in options.formula for name in parse(text).mentioned)
+    return {*filter(None, named), *in_formulas, *covariates, *list_items(covariates, ())}
 
 
 def _file_name(site: str) -> str:

@@ -39,6 +39,7 @@ def open_data(
     `like` is the schema of a model that will read the data, in its own terms.
     """
     if like:
+        like = like.stored
         uses = [name for name, used in (("stratum", like.strata), ("image", like.image)) if used]
     comm.any(False)  # so that waiting for the slowest rank's imports counts as start-up
     with ExitStack() as stack:

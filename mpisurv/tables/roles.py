@@ -5,10 +5,12 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
+from mpisurv.design.formula import formula_variables, parse, require_one_choice
 from mpisurv.design.levels import MISSING_LEVEL
 from mpisurv.design.names import find_column, folded_name, list_items, names_subjects
 from mpisurv.design.options import RoleOptions, TableOptions
-from mpisurv.design.schema import Schema, require_few_columns
+from mpisurv.design.schema import Schema
+from mpisurv.design.terms import require_few_columns
 from mpisurv.errors import InputError, refuse_all
 from mpisurv.tables.spelling import ReadAs
 from mpisurv.tables.suspects import may_be_entry, may_be_frequency
@@ -106,6 +108,7 @@ def assign_roles(
             faults.append(InputError(f"{error} Name the right one with {option(role)}{hint}.") if role else error)
             return None
 
+    require_one_choice(options.formula, options.covariates)
     options = _as_for(model, options, names) if model else options
     found = {"id": find(options.id, "id")}
     if outcomes:
@@ -128,13 +131,26 @@ def assign_roles(
     options = replace(options, **found, **lists, covariates=chosen, baseline=tuple(baselines))  # type: ignore[arg-type]
     unused = {*options.exclude, *options.strata, *([*found.values(), site] if chosen is None else [])}
     covariates = [name for name in (names if chosen is None else chosen) if name not in unused]
-    roles = Roles(source, options, covariates, site, outcomes, model=model)
-    roles = _with_default_covariates(roles) if chosen is None else roles
+    roles = Roles(source, options, list(chosen or ()) if model else covariates, site, outcomes, model=model)
+    roles = _with_formula(roles, names) if options.formula and not model else roles
+    roles = _with_default_covariates(roles) if roles.options.covariates is None else roles
     _require_one_role_each(roles)
     require_few_columns(len(roles.covariates))
     missing_level = tuple(name for name in options.missing_level if name in roles.covariates)
     roles = replace(roles, options=replace(roles.options, missing_level=missing_level))
     return _with_suspects(roles, names) if outcomes else roles
+
+
+def _with_formula(roles: Roles, names: Collection[str]) -> Roles:
+    """A full stop stands for the default covariates, which then get their checks. Otherwise all count as chosen."""
+    options = roles.options
+    dot = [name for name in roles.covariates if folded_name(name) != "id" or options.id or name in roles.categorical]
+    used = formula_variables(options.formula, names, dot, options.exclude, roles.source)
+    options = replace(options, categorical=(*options.categorical, *(name for name in options.strata if name in used)))
+    if not any(parse(text).has_dot for text in options.formula):
+        return replace(roles, covariates=used, options=replace(options, covariates=tuple(used)))
+    identifier = options.id or next((name for name in roles.covariates if name not in dot and name not in used), None)
+    return replace(roles, covariates=used, options=replace(options, id=identifier))
 
 
 def _with_suspects(roles: Roles, names: Collection[str]) -> Roles:
@@ -218,6 +234,7 @@ def _as_for(model: Schema, given: TableOptions, names: Collection[str]) -> Table
     roles |= {
         "id": given.id or next((name for name in (fitted.id, "id") if name and folded_name(name) in spare), None),
         "covariates": tuple(model.names),
+        "formula": (),
         "exclude": (),
         "categorical": tuple(term.name for term in model.terms if term.levels),
         "baseline": (),

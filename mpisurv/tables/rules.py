@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from mpisurv.data.validation import raised_note
 from mpisurv.design.agreement import level_positions
 from mpisurv.design.levels import MISSING_LEVEL, in_order, merged, merged_strata, with_baseline
-from mpisurv.design.schema import Schema, Term, require_few_strata
+from mpisurv.design.schema import Schema, require_few_strata
+from mpisurv.design.terms import Term
 from mpisurv.errors import InputError, TooEarly, counted, listed, refuse_all
 from mpisurv.tables import dates
 from mpisurv.tables.column import JOINER

@@ -97,7 +97,7 @@ def test_the_default_is_the_exact_iteration_and_then_mallows():
     found = fit(x, time, event, candidates="nested")
     design, y = literal.with_ones(x), np.log(time)
     largest = literal.buckley_james(design, y, event)
-    assert values(found.average.largest_model) == pytest.approx(largest, abs=0.002)  # standard errors are 0.05
+    assert values(found.model.estimates) == pytest.approx(largest, abs=0.002)  # standard errors are 0.05
 
     residual = y - design @ largest
     mass, imputed = literal.residual_masses(residual, event), literal.imputed(residual, event)
@@ -109,7 +109,7 @@ def test_the_default_is_the_exact_iteration_and_then_mallows():
 
 def test_without_censoring_the_default_is_least_squares():
     x, time, _ = simulated(200, SLOPES)
-    found = fit(x, time, np.ones(200, bool)).average.largest_model
+    found = fit(x, time, np.ones(200, bool)).model.estimates
     assert values(found) == pytest.approx(literal.least_squares(literal.with_ones(x), np.log(time)), abs=1e-12)
 
 

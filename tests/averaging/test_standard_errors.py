@@ -11,7 +11,7 @@ SLOPES = np.array([1.0, 0.3, 0.0, -0.5])
 
 
 def errors_of(*data):
-    return np.array(list(fit(*data).average.largest_model_standard_errors.values()))
+    return np.array(list(fit(*data).model.errors.values()))
 
 
 @pytest.mark.parametrize(("rows", "censored", "late"), [(500, 0.4, False), (2000, 0.9, False), (1000, 0.4, True)])
@@ -25,10 +25,8 @@ def test_intervals_cover(rows, censored, late):
         limit += np.quantile(y - limit, 1 - censored)
         time, entry = np.exp(np.minimum(y, limit)), random.exponential(0.5, rows) * late
         seen = entry < time
-        found = fit(x[seen], time[seen], (y <= limit)[seen], entry[seen] if late else None).average
-        estimates, errors = (
-            np.array(list(named.values()))[1:] for named in (found.largest_model, found.largest_model_standard_errors)
-        )
+        found = fit(x[seen], time[seen], (y <= limit)[seen], entry[seen] if late else None).model
+        estimates, errors = (np.array(list(named.values()))[1:] for named in (found.estimates, found.errors))
         covered.append(np.abs(estimates - SLOPES) < 1.96 * errors)
     assert 0.92 <= np.mean(covered) <= 0.97
 

@@ -1,0 +1,161 @@
+"""The effects that one ratio cannot state: curves, and a covariate's effect within each level of another.
+
+With x(v) the model's columns when a covariate is v and all others are typical, and d = x(v) - x(reference),
+
+    log ratio = d'b,    its variance = d' covariance d.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from mpisurv.arrays import Floats
+from mpisurv.data.expansion import Expansion
+from mpisurv.data.expressions import evaluate, level_codes
+from mpisurv.design.features import Bend, Cut, Factor, Feature, Spline, Value, names_in
+from mpisurv.design.schema import Schema
+from mpisurv.design.terms import Design
+from mpisurv.model.model import Model
+
+POINTS = 100  # on a curve
+MOST_PAIRS = 100  # of covariates that interact
+
+
+@dataclass(frozen=True)
+class Range:
+    """The values that a covariate is shown at. A categorical one's are the positions of its levels."""
+
+    name: str
+    values: Floats
+    labels: Sequence[str] | None  # if the values are levels, and not points on a curve
+    reference: float  # the first level, or the median
+    reference_label: str
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """Log ratios against the reference, at each value of a `Range`."""
+
+    within: str  # the level of the other covariate, if there is one
+    log_ratio: Floats
+    estimate: Floats  # the same but for an average, where it is the largest model's
+    error: Floats  # of the estimate; NaN if there is none
+
+
+@dataclass(frozen=True)
+class Effect:
+    of: Range
+    modifier: str | None  # the covariate that it interacts with
+    contrasts: list[Contrast]
+
+    @property
+    def size(self) -> float:
+        return max(float(np.nanmax(np.abs(contrast.log_ratio), initial=0)) for contrast in self.contrasts)
+
+
+def effects(model: Model) -> list[Effect]:
+    """Each curved effect, and then each interaction of two covariates."""
+    design = model.schema.design
+    if design is None or not model.converged or not (design.landmarks or max(map(len, design.products), default=0) > 1):
+        return []
+    probe = _Probe(model, design)
+    alone = [feature for feature, *others in design.products if not others]
+    curved = dict.fromkeys(name for feature in alone if _is_curved(feature) for name in _variables([feature]))
+    pairs = dict.fromkeys(pair for product in design.products for pair in combinations(_variables(product), 2))
+    found = [probe.effect(name) for name in curved if probe.ranges[name].labels is None]
+    return found + [probe.interaction(*pair) for pair in list(pairs)[:MOST_PAIRS]]
+
+
+class _Probe:
+    """Makes up rows, and finds what the model says of them."""
+
+    def __init__(self, model: Model, design: Design) -> None:
+        self._model = model
+        self._design = design
+        self._stored = Schema(design.variables)
+        self._expansion = Expansion(design)
+        self._estimates, self._covariance = model.slope_estimates()
+        self.ranges = {name: self._range(name) for name in self._stored.names}
+
+    def effect(self, name: str) -> Effect:
+        return Effect(self.ranges[name], None, [self._contrast(name, {}, "")])
+
+    def interaction(self, first: str, second: str) -> Effect:
+        """A number's effect is shown within the levels of the other; or else the first's, within the second."""
+        if self.ranges[first].labels is not None and self.ranges[second].labels is None:
+            first, second = second, first
+        modifier = self.ranges[second]
+        if modifier.labels is None:
+            levels = {f"{quartile:.4g}": quartile for quartile in self._design.landmarks[second][1:4]}
+        else:
+            levels = dict(zip(modifier.labels, modifier.values.tolist(), strict=True))
+        contrasts = [self._contrast(first, {second: value}, label) for label, value in levels.items()]
+        return Effect(self.ranges[first], second, contrasts)
+
+    def _contrast(self, name: str, given: dict[str, float], within: str) -> Contrast:
+        shown = self.ranges[name]
+        values = np.append(shown.reference, shown.values)
+        typical = {each.name: each.reference for each in self.ranges.values()}
+        x = self._rows(len(values), {**typical, **given, name: values})
+        with np.errstate(all="ignore"):
+            columns = self._expansion.apply(x)
+            changes = columns[1:] - columns[0]
+            # Other terms may have no value in a made-up row, and unselected ones have no variance.
+            moving = [
+                column
+                for term, span in zip(self._design.terms, self._model.schema.spans, strict=True)
+                if name in _variables(term.features)
+                for column in span
+            ]
+            changes = np.where(np.isfinite(changes), changes, np.nan)[:, moving]
+            variances = np.vecdot(changes @ self._covariance[np.ix_(moving, moving)], changes)
+        errors = np.sqrt(np.maximum(variances, 0))
+        return Contrast(within, changes @ self._model.slopes[moving], changes @ self._estimates[moving], errors)
+
+    def _rows(self, count: int, values: dict[str, Floats | float]) -> Floats:
+        x = np.zeros((count, len(self._stored.columns)))
+        for name, value in values.items():
+            term, span = self._stored.located[name]
+            column = np.reshape(value, (-1, 1))
+            x[:, span] = column if term.levels is None else column == np.arange(1, len(term.levels))
+        return x
+
+    def _range(self, name: str) -> Range:
+        levels = self._stored.located[name][0].levels
+        own = [feature for feature in self._design.features if set(names_in(feature.expression)) == {name}]
+        for feature in own:
+            if isinstance(feature, Factor) and feature.expression == name:
+                return _of_levels(name, feature.values, feature.levels)
+        if levels:
+            return _of_levels(name, range(len(levels)), levels)
+
+        landmarks = self._design.landmarks.get(name, (0.0,) * 5)  # without any, it has one slope and is not shown
+        least, _, median, _, greatest = landmarks
+        if set(landmarks) <= {0.0, 0.5, 1.0} and least in (0, 1) and greatest in (0, 1):
+            return _of_levels(name, (0, 1), ("0", "1"))
+        grid = np.linspace(least, greatest, POINTS)
+        if len(own) == 1 and isinstance(cut := own[0], Cut):
+            return self._of_intervals(name, cut, grid)
+        return Range(name, grid, None, median, f"{median:.4g}")
+
+    def _of_intervals(self, name: str, cut: Cut, grid: Floats) -> Range:
+        """A value in each."""
+        if cut.expression == name:
+            grid = np.concatenate([grid, np.nextafter(cut.breaks[:-1], np.inf).clip(-1e100)])
+        codes = level_codes(cut, evaluate(cut.expression, self._rows(len(grid), {name: grid}), self._stored))
+        present, firsts = np.unique(codes, return_index=True)
+        return _of_levels(name, grid[firsts[present >= 0]].tolist(), [cut.levels[at] for at in present[present >= 0]])
+
+
+def _of_levels(name: str, values: Sequence[float], labels: Sequence[str]) -> Range:
+    return Range(name, np.array(values, float), labels, values[0], labels[0])
+
+
+def _variables(features: Sequence[Feature]) -> list[str]:
+    return list(dict.fromkeys(name for feature in features for name in names_in(feature.expression)))
+
+
+def _is_curved(feature: Feature) -> bool:
+    return isinstance(feature, Spline | Bend) or (isinstance(feature, Value) and isinstance(feature.expression, tuple))
