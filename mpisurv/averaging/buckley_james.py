@@ -12,7 +12,6 @@ from mpisurv.data.blocks import Blocks
 from mpisurv.data.identifiability import require_estimable, require_varied_times
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.job import progress
-from mpisurv.kernels.tiles import add_weighted_rows
 from mpisurv.numerics.fixed_point import Anderson
 from mpisurv.numerics.moments import Moments
 
@@ -91,9 +90,9 @@ def _iterate(
     fitted += means[-1]
     residuals = logged.minus(fitted)
     law = residual_law(residuals, blocks.comm, smooth)
-    for rows, x in blocks.tiles():
+    for rows, x in blocks.stored_tiles():
         imputed = law.imputed(residuals[rows])
-        add_weighted_rows(x, centre, imputed, score)
+        blocks.products.add_weighted_rows(x, centre, imputed, score)
         sums += imputed.sum(), imputed @ imputed
         response[rows] = fitted[rows] + law.mean + imputed
     totals = blocks.comm.sum(np.append(score, sums / blocks.sample.rows))

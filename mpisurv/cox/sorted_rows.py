@@ -32,7 +32,7 @@ class SortedRows:
     def of(cls, blocks: Blocks, centre: Floats, efron: bool) -> Self:
         """Times move first, so that each row can go straight to its place, a tile at a time. Collective."""
         shipments, places, sign, sets = _arranged(blocks, efron)
-        single = not blocks.comm.any(not all(part.rows.is_float32 for part in blocks.parts))
+        single = not blocks.comm.any(not blocks.is_float32)
         x = np.empty((sum(map(len, places)), len(centre)), np.float32 if single else np.float64)
         for rows, tile in _in_step(blocks):
             for shipment, place in zip(shipments, places, strict=True):

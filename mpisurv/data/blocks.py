@@ -4,20 +4,29 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, compress, pairwise
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 
 from mpisurv.arrays import Array, Bools, Floats, Ints
+from mpisurv.data.expansion import Expansion
 from mpisurv.data.partition import even_split
 from mpisurv.data.rows import ArrayRows, ChosenRows, Rows
 from mpisurv.design.images import ImageLayout
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.design.schema import Schema
-from mpisurv.design.terms import Term
+from mpisurv.design.terms import Design, Term
 from mpisurv.errors import bad_rows
 from mpisurv.job import progress
+from mpisurv.kernels import tiles as kernels
 from mpisurv.parallel.comm import SERIAL, Comm
+
+
+class Products(Protocol):
+    """Of a tile's columns with a vector, given the stored tile."""
+
+    def multiply(self, x: Floats, centre: Floats, slopes: Floats, out: Floats) -> None: ...
+    def add_weighted_rows(self, x: Floats, centre: Floats, values: Floats, total: Floats) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -58,6 +67,7 @@ class Blocks:
     parts: Sequence[Part]
     outcomes: Outcomes
     strata: Ints | None = None  # each row's position in the schema's strata
+    expansion: Expansion | None = None  # if the schema's columns are built from the stored ones
 
     @classmethod
     def from_arrays(
@@ -114,13 +124,34 @@ class Blocks:
 
     def tiles(self, only: Part | None = None) -> Iterator[tuple[slice, Floats]]:
         """One pass over x: each tile, and where it lies in the per-row arrays."""
+        for rows, x in self.stored_tiles(only):
+            yield rows, self.expansion.apply(x) if self.expansion else x
+
+    def stored_tiles(self, only: Part | None = None) -> Iterator[tuple[slice, Floats]]:
+        """The same before any expansion, for a pass that needs only their `products`."""
         for part, span in self.spans():
             if only is None or part is only:
                 start = span.start
-                for tile in part.rows.tiles():
+                for tile in self._in_pieces(part.rows.tiles()):
                     yield slice(start, start + len(tile)), tile
                     start += len(tile)
                     progress.advance(start, len(self))
+
+    @property
+    def products(self) -> Products:
+        return self.expansion or kernels
+
+    @property
+    def is_float32(self) -> bool:
+        """Whether a copy of this rank's x needs no more."""
+        return not self.expansion and all(part.rows.is_float32 for part in self.parts)
+
+    def expanded(self, design: Design) -> Self:
+        """The same rows in the design's terms, once they have passed `require_defined`."""
+        schema = self.schema.designed(design)
+        return replace(
+            self, schema=schema, expansion=None if schema.columns == self.schema.columns else Expansion(design)
+        )
 
     def matrix(self) -> Floats:
         """All of this rank's x at once."""
@@ -183,6 +214,12 @@ class Blocks:
             return 0, ""
         names = self.comm.collect(self.row_name(int(np.argmax(marked))) if marked.any() else None)
         return count, next(name for name in names if name)
+
+    def _in_pieces(self, tiles: Iterator[Floats]) -> Iterator[Floats]:
+        if self.expansion is None:
+            return tiles
+        step = self.expansion.tile_rows
+        return (tile[start : start + step] for tile in tiles for start in range(0, len(tile), step))
 
     def refuse(self, bad: Bools, column: str, problem: str, remedy: str) -> None:
         """Raise, on every rank, if any row is bad. Collective."""

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from mpisurv.arrays import Floats
+from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
-from mpisurv.data.expansion import expanded
 from mpisurv.data.expressions import require_defined, whole_columns
 from mpisurv.design.features import Bend, Cut, Expression, Factor, Feature, Spline, Value, interval_labels, names_in
 from mpisurv.design.formula import parse
@@ -16,7 +16,7 @@ from mpisurv.design.syntax import quoted
 from mpisurv.design.terms import Design
 from mpisurv.errors import InputError, listed
 from mpisurv.job import progress
-from mpisurv.numerics.quantiles import quantiles
+from mpisurv.numerics.quantiles import quantiles_of_sorted
 from mpisurv.parallel.comm import Comm
 from mpisurv.wording import option
 
@@ -47,6 +47,9 @@ def designed(blocks: Blocks, splines: bool) -> Blocks:
         bends: dict[Feature, Bend | None] = {}
         landmarks = {}
         for expression, values in zip(waiting, whole_columns(blocks, list(waiting)), strict=True):
+            values.sort()  # as all that follows takes them
+            if blocks.comm.any(not (np.isfinite(values[:1]) & np.isfinite(values[-1:])).all()):
+                passes.refuse_bad_cells(blocks)
             if expression in marked:
                 landmarks[str(expression)] = _quantiles(values, LANDMARKS, blocks.comm)
             for feature in waiting[expression]:
@@ -60,7 +63,7 @@ def designed(blocks: Blocks, splines: bool) -> Blocks:
             terms.append(tuple(settled.get(feature, feature) for feature in product))
             if len(product) == 1 and (bend := bends.get(product[0])):
                 terms.append((bend,))
-        return expanded(blocks, Design(schema.terms, tuple(terms), dict(landmarks)))
+        return blocks.expanded(Design(schema.terms, tuple(terms), dict(landmarks)))
 
 
 def needs_data(feature: Feature) -> bool:
@@ -176,12 +179,10 @@ def _bend(line: Value, values: Floats, comm: Comm) -> Bend | None:
 
 def _distinct(values: Floats, most: int, comm: Comm) -> tuple[float, ...]:
     """All ranks' different values, in order; or at least `most` of them. Collective."""
-    found = np.unique(values[: 10 * most])
-    if len(found) < most:
-        found = np.unique(values)
+    found = values[np.diff(values, prepend=-np.inf) > 0]
     return tuple(np.unique(comm.concatenate(found[:most] + 0.0)).tolist())
 
 
 def _quantiles(values: Floats, probabilities: tuple[float, ...], comm: Comm) -> tuple[float, ...]:
     """Collective."""
-    return tuple(quantiles([values], probabilities, comm)[0].tolist()) if probabilities else ()
+    return tuple(quantiles_of_sorted([values], probabilities, comm)[0].tolist()) if probabilities else ()

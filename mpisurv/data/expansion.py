@@ -1,80 +1,127 @@
 """A design's columns, built a tile at a time from the stored ones. The whole matrix is never made."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
 
 import numpy as np
 
-from mpisurv.arrays import Array, Floats, Ints
-from mpisurv.data.blocks import Blocks
-from mpisurv.data.expressions import evaluate, level_codes
-from mpisurv.data.rows import Rows, tile_rows
-from mpisurv.design.features import Bend, Cut, Factor, Feature, Spline, Value, column_names
+from mpisurv.arrays import Floats, Ints
+from mpisurv.design.features import Bend, Cut, Expression, Factor, Feature, Spline, Value, column_names
 from mpisurv.design.schema import Schema
-from mpisurv.design.terms import Design
-from mpisurv.kernels.expansion import copy_columns, copy_rows_to_columns
+from mpisurv.design.terms import Design, Product
+from mpisurv.kernels import expansion as kernels
+from mpisurv.kernels import tiles
 from mpisurv.numerics.splines import SplineBasis
+
+TILE_CELLS = 600_000  # of stored, built and finished columns together
+OPERATIONS: dict[str, Callable[..., Floats]] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "^": lambda base, exponent: base**exponent,  # which, unlike np.power, knows a square when it sees one
+    "log": np.log,
+    "log1p": np.log1p,
+    "log2": np.log2,
+    "log10": np.log10,
+    "sqrt": np.sqrt,
+}
+
+
+@dataclass(frozen=True)
+class _Moves:
+    """Which of some sources make which of the design's columns."""
+
+    sources: Ints
+    columns: Ints
+
+    @classmethod
+    def of(cls, source_of: dict[int, int]) -> Self:
+        return cls(np.array([*source_of.values()], np.int64), np.array([*source_of], np.int64))
 
 
 class Expansion:
-    """Columns that are stored as they are wanted are copied. The rest are built as the rows of a scratch matrix:
-    first each feature's, and then the products of those."""
+    """Its methods take a tile x of the stored columns, and stand for the tile X of the design's.
+
+    A column that is stored as it is wanted is just copied. The rest are built as the rows of a scratch matrix: first
+    each feature's, and then the products of those. Products with a vector need neither the copies nor X.
+    """
 
     def __init__(self, design: Design) -> None:
         self._stored = Schema(design.variables)
-        self._places: dict[Feature, slice] = {}
-        self._products: list[list[int]] = []
-        self._height = 0
-        copied, built = {}, {}
-        column = 0
+        self._places: dict[Feature, slice] = {}  # in the scratch matrix
+        self._height = 0  # of the features there
+        self._products: list[list[int]] = []  # the rows that make each further one
+
+        copied: dict[int, int] = {}
+        factors: dict[int, list[int]] = {}
+        self.width = 0
         for term in design.terms:
-            span = self._stored_span(term.features)
-            for at, choice in enumerate(term.choices):
-                if span is not None:
-                    copied[column] = span[at]
-                else:
-                    built[column] = [self._place(each) + own for each, own in zip(term.features, choice, strict=True)]
-                column += 1
-        self.width = column
-        rows = {column: self._row_of(factors) for column, factors in built.items()}
-        self._copied = _sources_and_targets(copied)
-        self._built = _sources_and_targets(rows)
-        self._bases = {each: spline_basis(each) for each in self._places if isinstance(each, Spline | Bend)}
-        self.tile_rows = tile_rows(4 * (self._height + self.width))
+            columns = range(self.width, self.width + len(term.choices))
+            self.width = columns.stop
+            if span := self._stored_span(term, set(copied.values())):
+                copied |= zip(columns, span, strict=True)
+                continue
+            firsts = np.array([self._place(feature) for feature in term.features])
+            factors |= {
+                column: (firsts + choice).tolist() for column, choice in zip(columns, term.choices, strict=True)
+            }
+        self._copied = _Moves.of(copied)
+        self._runs = _runs(self._copied)
+        self._built = _Moves.of({column: self._row_of(rows) for column, rows in factors.items()})
+        self._builders = {feature: _builder(feature) for feature in self._places}
+        self.tile_rows = max(1024, TILE_CELLS // (1 + len(self._stored.columns) + self._height + self.width))
 
     def apply(self, x: Floats) -> Floats:
-        """(rows, stored columns) to (rows, width)."""
+        """X"""
+        expanded = np.empty((len(x), self.width))
+        kernels.copy_columns(x, *self._runs, expanded)
+        kernels.copy_rows_to_columns(self._scratch(x), self._built.sources, self._built.columns, expanded)
+        return expanded
+
+    def multiply(self, x: Floats, centre: Floats, slopes: Floats, out: Floats) -> None:
+        """out = (X - centre) @ slopes"""
+        built = self._built
+        tiles.multiply(x, self._as_stored(centre), self._as_stored(slopes), out)
+        kernels.add_multiples(self._scratch(x), built.sources, centre[built.columns], slopes[built.columns], out)
+
+    def add_weighted_rows(self, x: Floats, centre: Floats, values: Floats, total: Floats) -> None:
+        """total += values @ (X - centre)"""
+        of_stored = np.zeros(x.shape[1])
+        tiles.add_weighted_rows(x, self._as_stored(centre), values, of_stored)
+        total[self._copied.columns] += of_stored[self._copied.sources]
+
+        built = self._built
+        of_built = np.empty(len(built.columns))
+        kernels.weighted_sums(self._scratch(x), built.sources, centre[built.columns], values, of_built)
+        total[built.columns] += of_built
+
+    def _as_stored(self, by_column: Floats) -> Floats:
+        """With zero for a stored column that is not copied."""
+        spread = np.zeros(self._stored.width)
+        spread[self._copied.sources] = by_column[self._copied.columns]
+        return spread
+
+    def _scratch(self, x: Floats) -> Floats:
         scratch = np.empty((self._height + len(self._products), len(x)))
         for feature, place in self._places.items():
-            self._build(feature, x, scratch[place])
+            self._builders[feature](evaluate(feature.expression, x, self._stored), out=scratch[place])
         for product, (first, second, *more) in zip(scratch[self._height :], self._products, strict=True):
             np.multiply(scratch[first], scratch[second], out=product)
             for factor in more:
                 product *= scratch[factor]
-        expanded = np.empty((len(x), self.width))
-        copy_columns(x, *self._copied, expanded)
-        copy_rows_to_columns(scratch, *self._built, expanded)
-        return expanded
+        return scratch
 
-    def _build(self, feature: Feature, x: Floats, out: Floats) -> None:
-        values = evaluate(feature.expression, x, self._stored)
-        if isinstance(feature, Value):
-            out[0] = values
-        elif isinstance(feature, Factor):
-            np.equal(values, np.array(feature.values)[:, None], out=out)
-        elif isinstance(feature, Cut):
-            np.equal(level_codes(feature, values), np.arange(feature.count)[:, None], out=out)
-        else:
-            self._bases[feature].evaluate(values, out)
-
-    def _stored_span(self, features: tuple[Feature, ...]) -> range | None:
+    def _stored_span(self, term: Product, taken: set[int]) -> range | None:
         """Where a term is among the stored columns, if it is."""
-        feature, *others = features
+        feature, *others = term.features
         if others or not isinstance(feature.expression, str):
             return None
-        term, span = self._stored.located[feature.expression]
-        is_stored = isinstance(feature, Value) or (isinstance(feature, Factor) and feature.levels == term.levels)
-        return span if is_stored else None
+        variable, span = self._stored.located[feature.expression]
+        is_stored = isinstance(feature, Value) or (isinstance(feature, Factor) and feature.levels == variable.levels)
+        return span if is_stored and span.start not in taken else None
 
     def _place(self, feature: Feature) -> int:
         """The first of its rows in the scratch matrix."""
@@ -90,44 +137,49 @@ class Expansion:
         return self._height + len(self._products) - 1
 
 
-@dataclass(frozen=True)
-class ExpandedRows:
-    source: Rows
-    expansion: Expansion
-    is_float32 = False
-
-    def __len__(self) -> int:
-        return len(self.source)
-
-    def tiles(self) -> Iterator[Floats]:
-        step = self.expansion.tile_rows
-        for tile in self.source.tiles():
-            for start in range(0, len(tile), step):
-                yield self.expansion.apply(tile[start : start + step])
-
-    def images(self) -> Iterator[Floats]:
-        return self.source.images()
-
-    def numbers(self) -> Ints:
-        return self.source.numbers()
-
-    def ids(self) -> Array | None:
-        return self.source.ids()
+def evaluate(expression: Expression, x: Floats, stored: Schema) -> Floats:
+    """In the rows of a tile. What has no value is NaN or infinite."""
+    if isinstance(expression, tuple):
+        operation, *operands = expression
+        with np.errstate(all="ignore"):
+            return OPERATIONS[operation](*(evaluate(operand, x, stored) for operand in operands))
+    if not isinstance(expression, str):
+        return np.float64(expression)  # type: ignore[return-value]
+    term, span = stored.located[expression]
+    if term.levels is None:
+        return np.ascontiguousarray(x[:, span.start])
+    return x[:, span.start : span.stop] @ np.arange(1.0, len(term.levels))
 
 
-def expanded(blocks: Blocks, design: Design) -> Blocks:
-    """The same rows, in the design's terms. They must have passed `require_defined`."""
-    schema = blocks.schema.designed(design)
-    if schema.columns == blocks.schema.columns:
-        return replace(blocks, schema=schema)
-    expansion = Expansion(design)
-    parts = [replace(part, rows=ExpandedRows(part.rows, expansion)) for part in blocks.parts]
-    return replace(blocks, schema=schema, parts=parts)
-
-
-def _sources_and_targets(source_of: dict[int, int]) -> tuple[Ints, Ints]:
-    return np.array([*source_of.values()], np.int64), np.array([*source_of], np.int64)
+def level_limits(feature: Factor | Cut) -> tuple[Floats, Floats]:
+    """The least and the greatest value that each level takes in."""
+    if isinstance(feature, Factor):
+        return np.array(feature.values), np.array(feature.values)
+    breaks = np.array(feature.breaks)
+    lower = np.nextafter(breaks[:-1], np.inf) if feature.right else breaks[:-1].copy()
+    upper = breaks[1:].copy() if feature.right else np.nextafter(breaks[1:], -np.inf)
+    if feature.include_lowest:
+        lower[0] = breaks[0]
+        upper[-1] = breaks[-1]
+    return lower, upper
 
 
 def spline_basis(feature: Spline | Bend) -> SplineBasis:
     return (SplineBasis.bends if isinstance(feature, Bend) else SplineBasis.natural)(feature.all_knots)
+
+
+def _builder(feature: Feature) -> Callable[..., object]:
+    """From the values of its expression, to its rows of the scratch matrix."""
+    if isinstance(feature, Value):
+        return lambda values, out: np.copyto(out, values)
+    if isinstance(feature, Factor | Cut):
+        lower, upper = level_limits(feature)
+        return partial(kernels.mark_intervals, lower=lower, upper=upper)
+    return spline_basis(feature).evaluate
+
+
+def _runs(moves: _Moves) -> tuple[Ints, Ints]:
+    """Stretches of columns that stay side by side, as `copy_columns` takes them."""
+    is_first = (np.diff(moves.sources, prepend=-2) != 1) | (np.diff(moves.columns, prepend=-2) != 1)
+    is_last = np.roll(is_first, -1)
+    return np.column_stack([moves.sources[is_first], moves.sources[is_last] + 1]).ravel(), moves.columns[is_first]

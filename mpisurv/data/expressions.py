@@ -1,58 +1,17 @@
-"""The values of a formula's arithmetic in the stored rows, and refusing the rows where it has none."""
+"""A formula's arithmetic over all of a rank's rows, and refusing the rows where it has no value."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from mpisurv.arrays import Bools, Floats, Ints
+from mpisurv.arrays import Bools, Floats
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
+from mpisurv.data.expansion import evaluate, level_limits
 from mpisurv.data.term_values import HELD_CELLS, LARGEST, LEAST_HELD_TERMS
-from mpisurv.design.features import Cut, Expression, Factor, Feature, names_in
-from mpisurv.design.schema import Schema
+from mpisurv.design.features import Cut, Expression, Factor, Feature, Value, names_in
 from mpisurv.errors import InputError, counted, listed
 from mpisurv.wording import using
-
-OPERATIONS: dict[str, Callable[..., Floats]] = {
-    "+": np.add,
-    "-": np.subtract,
-    "*": np.multiply,
-    "/": np.divide,
-    "^": lambda base, exponent: base**exponent,  # which, unlike np.power, knows a square when it sees one
-    "log": np.log,
-    "log1p": np.log1p,
-    "log2": np.log2,
-    "log10": np.log10,
-    "sqrt": np.sqrt,
-}
-
-
-@np.errstate(all="ignore")
-def evaluate(expression: Expression, x: Floats, stored: Schema) -> Floats:
-    """In the rows of a tile. What has no value is NaN or infinite."""
-    if isinstance(expression, tuple):
-        operation, *operands = expression
-        return OPERATIONS[operation](*(evaluate(operand, x, stored) for operand in operands))
-    if not isinstance(expression, str):
-        return np.float64(expression)  # type: ignore[return-value]
-    term, span = stored.located[expression]
-    if term.levels is None:
-        return np.ascontiguousarray(x[:, span.start])
-    return x[:, span.start : span.stop] @ np.arange(1.0, len(term.levels))
-
-
-def level_codes(feature: Factor | Cut, values: Floats) -> Ints:
-    """The position of each value's level, or -1 if it has none."""
-    if isinstance(feature, Factor):
-        order = np.argsort(feature.values)
-        known = np.array(feature.values)[order]
-        nearest = np.searchsorted(known[:-1], values)
-        return np.where(known[nearest] == values, order[nearest], -1)
-    codes = np.searchsorted(feature.breaks, values, side="left" if feature.right else "right") - 1
-    if feature.include_lowest:
-        codes[values == feature.breaks[0]] = 0
-        codes[values == feature.breaks[-1]] = feature.count - 1
-    return np.where(codes < feature.count, codes, -1)
 
 
 def whole_columns(blocks: Blocks, expressions: Sequence[Expression]) -> Iterator[Floats]:
@@ -69,8 +28,9 @@ def whole_columns(blocks: Blocks, expressions: Sequence[Expression]) -> Iterator
 
 def require_defined(blocks: Blocks, features: Sequence[Feature]) -> None:
     """R would drop such rows, or fail later and elsewhere. One pass. Collective."""
+    features = [each for each in features if not (isinstance(each, Value) and isinstance(each.expression, str))]
     faulty = np.zeros(len(features))
-    for _, x in blocks.tiles():
+    for _, x in blocks.tiles() if features else ():
         for at, feature in enumerate(features):
             faulty[at] += _undefined(feature, evaluate(feature.expression, x, blocks.schema)).any()
     for at in np.flatnonzero(blocks.comm.max(faulty))[:1]:
@@ -80,8 +40,11 @@ def require_defined(blocks: Blocks, features: Sequence[Feature]) -> None:
 
 def _undefined(feature: Feature, values: Floats) -> Bools:
     undefined = ~(np.abs(values) < LARGEST)
-    if (isinstance(feature, Factor) and feature.values) or (isinstance(feature, Cut) and feature.breaks):
-        undefined |= level_codes(feature, values) < 0
+    if isinstance(feature, Factor) and feature.values:
+        undefined |= ~np.isin(values, feature.values)
+    if isinstance(feature, Cut) and feature.breaks:
+        lower, upper = level_limits(feature)
+        undefined |= (values < lower[0]) | (values > upper[-1])
     return undefined
 
 

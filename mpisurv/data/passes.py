@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -49,16 +50,16 @@ def event_and_all_moments(blocks: Blocks, response: Floats, event: Bools) -> tup
 def linear_predictor(blocks: Blocks, centre: Floats, slopes: Floats) -> Floats:
     """(x - centre) @ slopes for this rank's rows."""
     centre, slopes, fitted = np.ascontiguousarray(centre), np.ascontiguousarray(slopes), np.empty(len(blocks))
-    for rows, x in blocks.tiles():
-        kernels.multiply(x, centre, slopes, fitted[rows])
+    for rows, x in blocks.stored_tiles():
+        blocks.products.multiply(x, centre, slopes, fitted[rows])
     return fitted
 
 
 def weighted_sum(blocks: Blocks, centre: Floats, values: Floats) -> Floats:
     """values @ (x - centre), over all ranks. Collective."""
     total = np.zeros(len(centre))
-    for rows, x in blocks.tiles():
-        kernels.add_weighted_rows(x, centre, values[rows], total)
+    for rows, x in blocks.stored_tiles():
+        blocks.products.add_weighted_rows(x, centre, values[rows], total)
     return blocks.comm.sum(total)
 
 
@@ -101,6 +102,8 @@ def groups(blocks: Blocks, name: str, most: int = MAX_GROUPS) -> tuple[list[str]
 
 def refuse_bad_cells(blocks: Blocks) -> None:
     """The slow, thorough look, for when a pass has met something that is not finite. Collective."""
+    if blocks.expansion:
+        refuse_bad_cells(replace(blocks, schema=blocks.schema.stored, expansion=None))
     largest = 1e140  # its square still adds up over any number of rows
     counts = np.zeros(len(blocks.schema.columns), np.int64)
     for _, x in blocks.tiles():

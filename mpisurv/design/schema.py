@@ -55,6 +55,10 @@ class Schema:
         return [column for term in self.terms for column in term.columns]
 
     @cached_property
+    def width(self) -> int:
+        return len(self.columns)
+
+    @cached_property
     def spans(self) -> list[range]:
         """The positions of each term's columns."""
         edges = accumulate((len(term.columns) for term in self.terms), initial=0)

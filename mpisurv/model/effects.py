@@ -12,8 +12,7 @@ from itertools import combinations
 import numpy as np
 
 from mpisurv.arrays import Floats
-from mpisurv.data.expansion import Expansion
-from mpisurv.data.expressions import evaluate, level_codes
+from mpisurv.data.expansion import Expansion, evaluate, level_limits
 from mpisurv.design.features import Bend, Cut, Factor, Feature, Spline, Value, names_in
 from mpisurv.design.schema import Schema
 from mpisurv.design.terms import Design
@@ -142,11 +141,13 @@ class _Probe:
 
     def _of_intervals(self, name: str, cut: Cut, grid: Floats) -> Range:
         """A value in each."""
+        lower, upper = level_limits(cut)
         if cut.expression == name:
-            grid = np.concatenate([grid, np.nextafter(cut.breaks[:-1], np.inf).clip(-1e100)])
-        codes = level_codes(cut, evaluate(cut.expression, self._rows(len(grid), {name: grid}), self._stored))
-        present, firsts = np.unique(codes, return_index=True)
-        return _of_levels(name, grid[firsts[present >= 0]].tolist(), [cut.levels[at] for at in present[present >= 0]])
+            return _of_levels(name, lower.tolist(), cut.levels)
+        values = evaluate(cut.expression, self._rows(len(grid), {name: grid}), self._stored)
+        inside = (values >= lower[:, None]) & (values <= upper[:, None])  # (intervals, points)
+        present = np.flatnonzero(inside.any(axis=1))
+        return _of_levels(name, grid[inside.argmax(axis=1)][present].tolist(), [cut.levels[at] for at in present])
 
 
 def _of_levels(name: str, values: Sequence[float], labels: Sequence[str]) -> Range:

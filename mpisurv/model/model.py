@@ -7,7 +7,6 @@ import numpy as np
 from mpisurv.arrays import Floats, Ints
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
-from mpisurv.data.expansion import expanded
 from mpisurv.data.expressions import require_defined
 from mpisurv.design.agreement import stratum_positions
 from mpisurv.design.schema import INTERCEPT, Schema
@@ -72,7 +71,7 @@ class Model:
         """For this rank's rows, whose terms are the model's, or those that they are built from. Collective."""
         if self.schema.design and not blocks.schema.design:
             require_defined(blocks, self.schema.design.features)
-            blocks = expanded(blocks, self.schema.design)
+            blocks = blocks.expanded(self.schema.design)
         fitted_values = passes.linear_predictor(blocks, self.centre, self.slopes)
         if blocks.comm.any(not np.isfinite(fitted_values).all()):
             passes.refuse_bad_cells(blocks)

@@ -15,22 +15,28 @@ def quantiles(samples: Iterable[Floats], probabilities: Sequence[float], comm: C
     """R's default, type 7: (S, Q) for S samples and Q probabilities, to the same bit on any ranks. Collective.
 
     Each rank gives its own share of every sample, all finite. A sample that is empty on all ranks gives NaN.
+    """
+    return quantiles_of_sorted([np.sort(np.asarray(sample, float)) for sample in samples], probabilities, comm)
+
+
+def quantiles_of_sorted(samples: Sequence[Floats], probabilities: Sequence[float], comm: Comm) -> Floats:
+    """The same, when each rank's share is in order. Collective.
+
     With a sample's n values in order, as x[0] to x[n - 1], and (n - 1) p = j + f for a whole j and 0 <= f < 1,
 
         quantile = x[j] + f (x[j + 1] - x[j])
     """
-    keys = [_sorted_keys(sample) for sample in samples]
-    sizes = comm.sum([len(each) for each in keys])  # (S,)
+    sizes = comm.sum([len(each) for each in samples])  # (S,)
     positions = np.outer(sizes - 1, probabilities)  # (S, Q)
     below = np.floor(positions)
-    neighbours = _values(_select(keys, np.hstack([below, np.ceil(positions)]).astype(np.int64), comm))
+    neighbours = _values(_select(samples, np.hstack([below, np.ceil(positions)]).astype(np.int64), comm))
     neighbours[sizes == 0] = np.nan
     lower, upper = np.hsplit(neighbours, 2)
     return lower + (positions - below) * (upper - lower)
 
 
-def _select(keys: Sequence[Array], positions: Ints, comm: Comm) -> Array:
-    """(S, K): the keys at these positions, from 0, in the order of all ranks' keys together.
+def _select(samples: Sequence[Floats], positions: Ints, comm: Comm) -> Array:
+    """(S, K): the keys at these positions, from 0, in the order of all ranks' values together.
 
     The key at position j is the greatest number with at most j keys below it. It is built from its top
     digit down, by counting the keys below each value that the next digit could give.
@@ -39,19 +45,12 @@ def _select(keys: Sequence[Array], positions: Ints, comm: Comm) -> Array:
     digits = np.arange(1, 2**DIGIT_BITS, dtype=np.uint64)
     for shift in reversed(range(0, 64, DIGIT_BITS)):
         trials = found[:, :, None] | (digits << shift)  # (S, K, digits)
-        below = comm.sum([each.searchsorted(tried) for each, tried in zip(keys, trials, strict=True)])
+        below = comm.sum([each.searchsorted(tried) for each, tried in zip(samples, _values(trials), strict=True)])
         digit = np.sum(below <= positions[:, :, None], axis=2, dtype=np.uint64)
         found |= digit << shift
     return found
 
 
-def _sorted_keys(values: Floats) -> Array:
-    """Unsigned integers in the order of the floats: a negative one has all its bits flipped, any other its sign."""
-    bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # adding makes -0.0 into 0.0
-    keys = np.where(bits >= SIGN, ~bits, bits | SIGN)
-    keys.sort()
-    return keys
-
-
 def _values(keys: Array) -> Floats:
+    """Keys are unsigned integers in the order of the floats: all bits of a negative one flipped, or else its sign."""
     return np.where(keys >= SIGN, keys ^ SIGN, ~keys).view(np.float64)

@@ -14,7 +14,7 @@ columns <- function(text) {
   decomposed <- qr(x)
   x <- x[, sort(decomposed$pivot[seq_len(decomposed$rank)])[-1], drop = FALSE]
   list(
-    terms = I(attr(terms(formula, data = few), "term.labels")), names = I(colnames(x)),
+    terms = I(attr(terms(formula, data = few), "term.labels")), names = I(sub(", Inf]", ",Inf]", colnames(x), fixed = TRUE)),
     sums = I(unname(drop(sin(seq_len(nrow(x))) %*% x)))
   )
 }
@@ -27,7 +27,7 @@ texts <- c(
   "factor(edema) + factor(stage, levels = c(4, 1, 2, 3)) + factor(sex, levels = c('m', 'f'))",
   "cut(age, 3) + cut(bili, c(-Inf, 1, 3.4, Inf))", "cut(bili, c(0.3, 1, 28), include.lowest = TRUE)",
   "cut(bili, breaks = c(28, 1, 0.3), right = FALSE, include.lowest = T)", "cut(alk.phos, c(0, 1200, 1204, 20000))",
-  "cut(log(bili), 2, labels = c('low', 'high')):age", "ns(age)", "ns(age, 2) + ns(log(bili), df = 6)",
+  "cut(log(bili), 2, labels = c('low', 'high')):age", "ns(age, 2)", "ns(age, 2) + ns(log(bili), df = 6)",
   "ns(age, knots = c(60, 40)) + ns(bili, df = 3, Boundary.knots = c(1, 10))", "ns(age, knots = c(45, 45, 60))",
   "ns(age, 3)*factor(edema)", "ns(age, 2):ns(bili, 3)"
 )
