@@ -14,10 +14,10 @@ from mpisurv import __version__
 from mpisurv.cli.images import image_source, image_steps
 from mpisurv.cli.options import flags, table_options
 from mpisurv.design.options import TableOptions
-from mpisurv.errors import Exit, Halt, InputError, writing
+from mpisurv.errors import Exit, Halt, InputError, require_among, writing
 from mpisurv.job import progress, provenance
 from mpisurv.job.checkpoint import NO_CHECKPOINT, Checkpoint, open_checkpoint, stopping_on_sigterm
-from mpisurv.job.output import Output, refuse_other_results
+from mpisurv.job.output import FIGURE_FORMATS, Output, refuse_other_results
 from mpisurv.methods import BLOCKS, IMAGES, MISSING_CELLS, STRATA, Capability, Method
 from mpisurv.parallel import launch
 
@@ -34,6 +34,7 @@ class Job:
     monitor: progress.Monitor
     as_json: bool
     arguments: Sequence[str]
+    figure_format: str | None = None  # if one was asked for
     held: ExitStack = field(default_factory=ExitStack)  # until the command ends
     spent: Checkpoint = NO_CHECKPOINT  # to discard once the results are safe
 
@@ -49,10 +50,12 @@ class Job:
     ) -> Output | None:
         """A `shared` folder is only checked, for the job that will write it later."""
         if path is None:
+            if self.figure_format:
+                raise InputError(f"--figures {self.figure_format} needs -o DIR, the folder to write the figures to.")
             return None
         if self.comm.is_root:
             refuse_other_results(kind, path)
-        output = Output.results(kind, path, force)
+        output = Output.results(kind, path, force, self.figure_format or "png")
         if not shared:
             return self.reserve(output, inputs)
         if self.comm.is_root:
@@ -94,7 +97,7 @@ class Job:
         seconds = self.monitor.seconds()
         if folder:
             with folder.staged() as draft:
-                report.write(draft, seconds)
+                report = report.write(draft, seconds, folder.figure_format)
             self.spent.discard()
         self.monitor.erase()
         if self.as_json or not sys.stdout.isatty():  # on a terminal, the summary has just shown them
@@ -115,13 +118,20 @@ def _job_options(
     context: typer.Context,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the summary.")] = False,
     ranks: Annotated[int | None, typer.Option("--ranks", "-n", min=1, metavar="N", help="Run on N MPI ranks.")] = None,
+    figures: Annotated[
+        str | None,
+        typer.Option(metavar="|".join(FIGURE_FORMATS), help="The format of the figures in DIR. Default: png."),
+    ] = None,
 ) -> Job:
+    if figures is not None:
+        require_among("--figures", figures, FIGURE_FORMATS)
     if ranks and ranks > 1 and launch.launcher_name() is None:
         launch.relaunch(ranks, context.obj)
     comm = launch.world()
     if ranks and ranks != comm.size:
         raise InputError(f"-n {ranks} was given, but a launcher has already started {comm.size}. Leave out -n.")
-    return Job(comm, progress.Monitor(sys.stderr if comm.is_root else None, launch.on_terminal()), as_json, context.obj)
+    monitor = progress.Monitor(sys.stderr if comm.is_root else None, launch.on_terminal())
+    return Job(comm, monitor, as_json, context.obj, figures)
 
 
 # The parameters that a command offers only if it takes the capability.
@@ -129,16 +139,20 @@ OPTIONAL = {"strata": STRATA, "blocks": BLOCKS, "pictures": IMAGES, "steps": IMA
 
 
 def command(
-    body: Callable[..., int | None], method: Method | None = None, takes: Sequence[Capability] = ()
+    body: Callable[..., int | None], method: Method | None = None, takes: Sequence[Capability] = (), draws: bool = False
 ) -> Callable[..., int | None]:
     """Give a command, in place of each parameter that is named for a group of options, those options.
 
-    That of a `method` has its name, its settings and its capabilities. Any other says which it `takes`.
+    That of a `method` has its name, its settings and its capabilities, and draws figures.
+    Any other says which capabilities it `takes`, and whether it `draws`.
     """
     takes = method.supports if method else takes
+    withheld = {name for name, capability in OPTIONAL.items() if capability not in takes}
+    if not (method or draws):
+        withheld.add("figures")
 
     def offered(parameters: Iterable[inspect.Parameter]) -> dict[str, inspect.Parameter]:
-        return {each.name: each for each in parameters if each.name not in OPTIONAL or OPTIONAL[each.name] in takes}
+        return {each.name: each for each in parameters if each.name not in withheld}
 
     own = offered(_parameters(body))
     every_group: dict[str, tuple[Callable[..., Any], Iterable[inspect.Parameter]]] = {

@@ -37,10 +37,10 @@ for body in (
     command(data.km, KM),
     *(models.fitting(method) for method in METHODS if method is not KM),
     command(models.predict, takes=(IMAGES,)),
-    command(evaluation.score, takes=(IMAGES,)),
-    command(evaluation.compare, takes=(STRATA, BLOCKS)),
+    command(evaluation.score, takes=(IMAGES,), draws=True),
+    command(evaluation.compare, takes=(STRATA, BLOCKS), draws=True),
     command(studies.simulate),
-    command(studies.reproduce),
+    command(studies.reproduce, draws=True),
     command(doctor.doctor),
 ):
     app.command()(body)

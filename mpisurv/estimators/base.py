@@ -27,6 +27,7 @@ from mpisurv.estimators.wording import PYTHON
 from mpisurv.job import progress
 from mpisurv.methods import BLOCKS, STRATA, Fitter, Method, function
 from mpisurv.parallel.comm import SERIAL, Comm
+from mpisurv.report import fonts
 from mpisurv.report.figures import to_png
 from mpisurv.report.report import Report
 from mpisurv.tables.column import Cell
@@ -94,11 +95,16 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return showable(figures[figure or next(iter(figures))]())
 
     @worded_by(PYTHON)
-    def save(self, path: str | PathLike[str], force: bool = False) -> None:
-        """Write the model file if `path` ends in .h5, and otherwise the result folder, with report.html."""
+    def save(self, path: str | PathLike[str], force: bool = False, figures: str = "png") -> None:
+        """Write the model file if `path` ends in .h5, and otherwise the result folder, with report.html.
+
+        The folder's `figures` are "png", "svg" or "pdf".
+        """
         self._require_fitted()
         writes_folder = self.comm in (None, LEFT_BEHIND) or self.comm.rank == 0
-        saving.save(self._report(), self._seconds, Path(path).expanduser(), force, writes_folder)
+        target = Path(path).expanduser()
+        for warning in saving.save(self._report(), self._seconds, target, force, figures, writes_folder):
+            warnings.warn(warning, FitWarning, stacklevel=3)  # past the decorator
 
     # What a class may do in its own way.
 
@@ -262,6 +268,9 @@ def as_tuple(names: Any) -> tuple[Any, ...]:
 
 
 def showable(drawing: "Figure") -> "Figure":
-    """Jupyter draws a figure by itself only once pyplot has been used, and ours never use it."""
+    """For a method that hands the user a figure."""
+    for warning in fonts.flaws(drawing).warnings:
+        warnings.warn(warning, FitWarning, stacklevel=3)
+    # Jupyter draws a figure by itself only once pyplot has been used, and ours never use it.
     vars(drawing)["_repr_png_"] = partial(to_png, drawing)
     return drawing

@@ -1,19 +1,27 @@
 """Writing a model file or a result folder, which is the same as the command line's."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from mpisurv.errors import InputError
-from mpisurv.job.output import HDF5_SUFFIXES, Output, refuse_other_results
+from mpisurv.errors import InputError, require_among
+from mpisurv.job.output import FIGURE_FORMATS, HDF5_SUFFIXES, Output, refuse_other_results
 from mpisurv.model.file import FILE_NAME, load_model, model_bytes
 from mpisurv.report.report import Report
 
 OTHER_FILES = (".pkl", ".pickle", ".joblib", ".json", ".csv", ".html")
 
 
-def save(report: Report, seconds: Mapping[str, float], path: Path, force: bool, writes_folder: bool) -> None:
-    """Never collective, so that it does no harm to call it on one rank, or on all."""
+def save(
+    report: Report, seconds: Mapping[str, float], path: Path, force: bool, figures: str, writes_folder: bool
+) -> Sequence[str]:
+    """Returns any warnings about the figures.
+
+    Never collective, so that it does no harm to call it on one rank, or on all.
+    """
+    require_among("`figures`", figures, FIGURE_FORMATS)
     if path.suffix.lower() in HDF5_SUFFIXES:
+        if figures != "png":
+            raise InputError(f"A model file holds no figures. For {figures} figures, save to a folder.")
         _save_model(report, Output(path, force))
     elif path.suffix.lower() in OTHER_FILES:
         raise InputError(f"{path} would be a folder. A model file ends in .h5, and a pickle is made with `pickle`.")
@@ -22,10 +30,12 @@ def save(report: Report, seconds: Mapping[str, float], path: Path, force: bool, 
     elif writes_folder:
         kind = "fit" if FILE_NAME in report.files else "Kaplan-Meier estimate"
         refuse_other_results(kind, path)
-        output = Output.results(kind, path, force)
+        output = Output.results(kind, path, force, figures)
         output.check()
         with output.staged() as draft:
-            report.write(draft, seconds)
+            written = report.write(draft, seconds, figures)
+        return written.warnings[len(report.warnings) :]
+    return []
 
 
 def _save_model(report: Report, output: Output) -> None:

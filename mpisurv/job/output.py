@@ -2,9 +2,10 @@
 
 import fcntl
 import hashlib
+import json
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,11 +14,13 @@ from mpisurv.errors import InputError, writing
 from mpisurv.wording import option
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
-# What --force replaces in each kind of result folder. The first file marks the kind.
+FIGURE_FORMATS = ("png", "svg", "pdf")
+FIGURE_RECORD = "figure_files"  # in summary.json: the digest of each figure's file, by name
+# What --force replaces in each kind of result folder. The first file marks the kind. A .png stands for any format.
 RESULT_FILES = {
     "fit": "model.h5 coefficients.csv coefficients.png weights.png kaplan_meier.png baseline_hazard.csv "
     "baseline_hazard.png precision.csv precision.png theta.csv theta.nii.gz cross_validation.csv "
-    "cross_validation.png heat_map.png heat_map_overlay.png",
+    "cross_validation.png heat_map.png heat_map_overlay.png effects.csv effects.png interactions.png",
     "Kaplan-Meier estimate": "kaplan_meier.csv kaplan_meier.png",
     "description": "baseline_table.csv",
     "scoring": "scores.csv calibration.csv calibration.png",
@@ -37,6 +40,7 @@ class Output:
     force: bool = False
     patterns: tuple[str, ...] = ()
     prune: bool = True  # whether earlier files that are not replaced are removed
+    figure_format: str = "png"
 
     @classmethod
     def hdf5(cls, path: Path, force: bool) -> "Output":
@@ -46,9 +50,10 @@ class Output:
         return cls(path, force)
 
     @classmethod
-    def results(cls, kind: str, path: Path, force: bool) -> "Output":
-        """A study's patterns could match the user's own tables and figures, so it removes none."""
-        return cls(path, force, ("summary.json", "report.html", *RESULT_FILES[kind].split()), prune=kind != "study")
+    def results(cls, kind: str, path: Path, force: bool, figure_format: str = "png") -> "Output":
+        """A study's patterns could match the user's own tables, so it removes none."""
+        patterns = ("summary.json", "report.html", *RESULT_FILES[kind].split())
+        return cls(path, force, patterns, prune=kind != "study", figure_format=figure_format)
 
     def check(self, inputs: Sequence[Path] = ()) -> None:
         """Refuse now, before the work starts, whatever would stop the writing."""
@@ -77,7 +82,7 @@ class Output:
                 draft.replace(self.path)
                 return
             written = {path.name for path in draft.iterdir()}
-            stale = [path for path in self._earlier() if self.prune and path.name not in written]
+            stale = [path for path in self._removable() if path.name not in written]
             for name in sorted(written, key=lambda name: name == "summary.json"):  # last, as the mark of a whole result
                 (draft / name).replace(self.path / name)
             for path in stale:
@@ -104,14 +109,59 @@ class Output:
                 path.unlink(missing_ok=True)
 
     def _earlier(self) -> list[Path]:
+        """The files that may be overwritten."""
         if not self.patterns:
             return [self.path] if self.path.exists() else []
-        return [found for pattern in self.patterns for found in sorted(self.path.glob(pattern))]
+        return self._matching(in_format(pattern, self.figure_format) for pattern in self.patterns)
+
+    def _removable(self) -> list[Path]:
+        """The files of an earlier run.
+
+        A name does not show that a figure is ours, as users convert ours to other formats and edit them.
+        So one is removed only if it is, byte for byte, what the earlier summary.json records.
+        """
+        recorded = _recorded_figures(self.path / "summary.json")
+        by_name = self._matching(self.patterns) if self.prune else []
+        if recorded is None:
+            return by_name
+        figures = [pattern for pattern in self.patterns if pattern.endswith(".png")]
+        found = self._matching(in_format(pattern, each) for pattern in figures for each in FIGURE_FORMATS)
+        unchanged = [path for path in found if path.name in recorded and _has_digest(path, recorded[path.name])]
+        return [path for path in by_name if path.suffix != ".png"] + unchanged
+
+    def _matching(self, patterns: Iterable[str]) -> list[Path]:
+        return [found for pattern in patterns for found in sorted(self.path.glob(pattern))]
 
     def _nearest_folder(self) -> Path:
         """On the output's own file system, so that a rename is all it takes."""
         path = self.path.absolute()
         return path if path.is_dir() else next(folder for folder in path.parents if folder.exists())
+
+
+def in_format(name: str, figure_format: str) -> str:
+    """The file of a figure, which is known as NAME.png. Any other name stays as it is."""
+    return f"{name.removesuffix('.png')}.{figure_format}" if name.endswith(".png") else name
+
+
+def digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def _has_digest(path: Path, expected: str) -> bool:
+    try:
+        return digest(path) == expected
+    except OSError:
+        return False
+
+
+def _recorded_figures(summary: Path) -> dict[str, str] | None:
+    """None for a summary with no record, as from a release that wrote only PNG."""
+    try:
+        return dict(json.loads(summary.read_bytes())[FIGURE_RECORD])
+    except OSError:
+        return {}  # there was no earlier run
+    except (ValueError, KeyError, TypeError):
+        return None
 
 
 def refuse_other_results(kind: str, path: Path) -> None:

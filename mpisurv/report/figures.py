@@ -1,10 +1,16 @@
-"""The one style of figure."""
+"""The one style of figure, and its files."""
 
 import io
+import logging
+import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from mpisurv.report import fonts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,7 +29,17 @@ STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
     "legend.frameon": False,
     "text.parse_math": False,  # a $ in a column's name is just a $
+    "text.usetex": False,
 }
+VECTOR_STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",  # text, which can be edited, and not its outlines
+    "svg.hashsalt": "mpisurv",  # or the ids are random
+    "svg.image_inline": True,
+    "pdf.use14corefonts": False,  # which are not embedded
+}
+UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+MOST_POINTS = 20_000  # of bands and markers, in a vector file: about half a megabyte
+CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ufffe\uffff]")  # no font draws them, and XML forbids most
 
 
 @contextmanager
@@ -41,6 +57,10 @@ def figure(
         for each in drawing.axes:
             each.tick_params(grid_color="#E6E6E6")  # ticks are made late, perhaps outside the block
         yield drawing, axes
+        for each in drawing.axes:
+            each.get_xticklabels()  # which fills them in
+            each.get_yticklabels()
+        _make_drawable(fonts.labels(drawing))
 
 
 def to_png(drawing: Drawing) -> bytes:
@@ -48,10 +68,74 @@ def to_png(drawing: Drawing) -> bytes:
 
     drawing.set_dpi(150)
     canvas: Any = FigureCanvasAgg(drawing)
-    with warnings.catch_warnings(), io.BytesIO() as file:
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with _quietly(), io.BytesIO() as file:
         canvas.print_png(file)  # savefig would go through the figure twice
         return file.getvalue()
+
+
+def to_vector(drawing: Drawing, kind: str) -> bytes:
+    """An "svg" or "pdf" file. The same figure gives the same bytes."""
+    import matplotlib
+
+    _rasterize_dense(drawing)
+    # Journals ask for TrueType, 42. But matplotlib would embed PostScript outlines as such too, which is not valid PDF.
+    font_type = 42 if kind == "pdf" and fonts.all_truetype(drawing) else 3
+    with matplotlib.rc_context(VECTOR_STYLE | {"pdf.fonttype": font_type}), _quietly(), io.BytesIO() as file:
+        drawing.savefig(file, format=kind, dpi=300, metadata=UNDATED[kind])
+        return file.getvalue()
+
+
+def widest(texts: Sequence[Any]) -> float:
+    """In points, and in the fonts that they will be drawn in."""
+    from matplotlib.backends.backend_agg import RendererAgg
+
+    _make_drawable(texts)
+    dpi = texts[0].figure.dpi
+    renderer = RendererAgg(1, 1, dpi)  # type: ignore[no-untyped-call]
+    with _quietly():
+        return max(text.get_window_extent(renderer).width for text in texts) * 72 / dpi
+
+
+def _make_drawable(texts: Sequence[Any]) -> None:
+    for text in texts:
+        text.set_text(_without_controls(text.get_text()))
+    fonts.add_fallbacks(texts)
+
+
+def _without_controls(words: str) -> str:
+    return CONTROLS.sub(lambda found: ascii(found[0])[1:-1], words)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """`fonts.flaws` says once what matplotlib would say for each glyph. fontTools logs each table that it drops."""
+    logger = logging.getLogger("fontTools")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+            yield
+    finally:
+        logger.setLevel(level)
+
+
+def _rasterize_dense(drawing: Drawing) -> None:
+    """matplotlib drops the points of a line that would not show, but keeps all those of bands and markers."""
+    points: dict[Any, int] = {}
+    for axes in drawing.axes:
+        for line in axes.lines:
+            if line.get_marker() not in ("None", "none", ""):
+                points[line] = len(line.get_path())
+        for collection in axes.collections:
+            outlines = sum(map(len, collection.get_paths()))
+            points[collection] = max(outlines, len(np.asarray(collection.get_offsets())))
+    total = sum(points.values())
+    for artist in sorted(points, key=points.__getitem__, reverse=True):
+        if total <= MOST_POINTS:
+            return
+        artist.set_rasterized(True)
+        total -= points[artist]
 
 
 def alt_text(drawing: Drawing) -> str:
@@ -62,11 +146,15 @@ def alt_text(drawing: Drawing) -> str:
 
 def label_rows(axes: Any, labels: list[str]) -> None:
     """Name the rows 0, 1, ... of a chart from the top down."""
-    axes.set_yticks(
-        range(len(labels)), [label if len(label) <= 48 else f"{label[:30]}...{label[-15:]}" for label in labels]
-    )
+    axes.set_yticks(range(len(labels)), [shortened(_without_controls(label), 48) for label in labels])
     axes.set_ylim(max(len(labels), 1) - 0.4, -0.6)
     axes.grid(axis="y", visible=False)
+
+
+def shortened(label: str, most: int) -> str:
+    """Both ends are kept, as names that are alike tend to differ at one of them."""
+    tail = most // 3 - 1
+    return label if len(label) <= most else f"{label[: most - tail - 3]}...{label[-tail:]}"
 
 
 def rows_height(rows: int) -> float:

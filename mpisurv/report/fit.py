@@ -12,7 +12,7 @@ from mpisurv.model.curves import HazardCurve
 from mpisurv.model.file import save_model
 from mpisurv.model.fit import Z95, Average, Fit
 from mpisurv.model.model import Model
-from mpisurv.report import fit_figures
+from mpisurv.report import fit_figures, forest
 from mpisurv.report.data import baselines
 from mpisurv.report.figures import Figures
 from mpisurv.report.formats import sample_keys, write_csv
@@ -50,7 +50,7 @@ def fit_report(fit: Fit, outcome: Block = NOTHING) -> Report:
         "coefficients.csv": lambda path: write_csv(path, [_coefficient_columns(fit)]),
     }
     figures: Figures = {
-        "coefficients.png": partial(fit_figures.draw_coefficients, fit),
+        "coefficients.png": partial(forest.draw_coefficients, fit),
         "kaplan_meier.png": partial(fit_figures.draw_kaplan_meier, fit),
     }
     if fit.average:

@@ -5,6 +5,7 @@ Only this module puts words into HTML, and it escapes them all, so a name from a
 
 import html
 import textwrap
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -51,11 +52,13 @@ def bullets(title: str, sentences: Sequence[str]) -> Block:
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[int] = (0,)) -> Block:
     """Columns are aligned right, but for those in `left`."""
     cells = [[printable(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    aligned = (
-        (cell.ljust(widths[at]) if at in left else cell.rjust(widths[at]) for at, cell in enumerate(row))
-        for row in cells
-    )
+    widths = [max(map(columns_taken, column)) for column in zip(*cells, strict=True)]
+
+    def padded(cell: str, at: int) -> str:
+        padding = " " * (widths[at] - columns_taken(cell))
+        return cell + padding if at in left else padding + cell
+
+    aligned = ((padded(cell, at) for at, cell in enumerate(row)) for row in cells)
 
     def marked(row: Sequence[str], tag: str) -> str:
         elements = (_element(tag, cell, ' class="words"' * (at in left)) for at, cell in enumerate(row))
@@ -111,6 +114,14 @@ def opening(title: str, sample: Sample) -> Block:
 def printable(words: str) -> str:
     """A name from a file must not move the cursor or break a line."""
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in words)
+
+
+def columns_taken(words: str) -> int:
+    """On a terminal, a Chinese, Japanese or Korean character takes two, and a mark over or under a letter none."""
+    if words.isascii():
+        return len(words)
+    spacing = (character for character in words if unicodedata.category(character) not in ("Mn", "Me"))
+    return sum(2 if unicodedata.east_asian_width(character) in ("W", "F") else 1 for character in spacing)
 
 
 def escaped(words: str) -> str:

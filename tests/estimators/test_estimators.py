@@ -71,6 +71,12 @@ def test_strata_and_late_entry_are_rs():
         model.predict_survival(x[1:2].assign(sex="x"), 1000)
 
 
+def write_only_the_model(report, folder, *_):
+    """Figures take time."""
+    report.files["model.h5"](folder / "model.h5")
+    return report
+
+
 @pytest.mark.parametrize(
     ("model", "command"),
     [
@@ -87,9 +93,7 @@ def test_strata_and_late_entry_are_rs():
     ids=lambda given: given if isinstance(given, str) else "",
 )
 def test_python_and_the_command_line_share_one_fit_and_one_model_file(serial, tmp_path, monkeypatch, model, command):
-    monkeypatch.setattr(
-        Report, "write", lambda self, folder, _: self.files["model.h5"](folder / "model.h5")
-    )  # no figures
+    monkeypatch.setattr(Report, "write", write_only_the_model)
     columns, y = ["age", "sex", "bili", "edema", *["trt"] * ("trt" in command)], TABLE[["time", "status"]]
     name, *options = command.split()
     theirs = serial.json(name, PBC, *PBC_OUTCOME, "--covariates", ",".join(columns), *options, "-o", tmp_path / "cli")
@@ -113,7 +117,7 @@ def test_python_and_the_command_line_share_one_fit_and_one_model_file(serial, tm
 
 
 def test_images_are_fitted_and_prepared_as_on_the_command_line(serial, tmp_path, monkeypatch):
-    monkeypatch.setattr(Report, "write", lambda self, folder, _: self.files["model.h5"](folder / "model.h5"))
+    monkeypatch.setattr(Report, "write", write_only_the_model)
     x, time, event = simulated(100, [0.5, 1.0, 1.0, 0, 0, 0, 0])
     raw, y = np.expm1(x[:, 1:].reshape(100, 2, 3) + 5), pd.DataFrame({"time": time, "event": event})
     np.savez(tmp_path / "i.npz", images=raw, id=np.arange(100))

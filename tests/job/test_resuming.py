@@ -30,7 +30,7 @@ def signalled_after_one_unit(comm, arguments):
 
 
 def result_of(summary):
-    return {key: value for key, value in summary.items() if key not in ("seconds", "provenance")}
+    return {key: value for key, value in summary.items() if key not in ("seconds", "provenance", "figure_files")}
 
 
 @pytest.fixture(params=["compare", "trace", "trace by gram", "reproduce"])
