@@ -48,6 +48,7 @@ class Effect:
     of: Range
     modifier: str | None  # the covariate that it interacts with
     contrasts: list[Contrast]
+    held: list[str]  # the other covariates that it interacts with, each as "name = its typical value"
 
     @property
     def size(self) -> float:
@@ -79,7 +80,7 @@ class _Probe:
         self.ranges = {name: self._range(name) for name in self._stored.names}
 
     def effect(self, name: str) -> Effect:
-        return Effect(self.ranges[name], None, [self._contrast(name, {}, "")])
+        return Effect(self.ranges[name], None, [self._contrast(name, {}, "")], self._held(name))
 
     def interaction(self, first: str, second: str) -> Effect:
         """A number's effect is shown within the levels of the other; or else the first's, within the second."""
@@ -91,7 +92,12 @@ class _Probe:
         else:
             levels = dict(zip(modifier.labels, modifier.values.tolist(), strict=True))
         contrasts = [self._contrast(first, {second: value}, label) for label, value in levels.items()]
-        return Effect(self.ranges[first], second, contrasts)
+        return Effect(self.ranges[first], second, contrasts, self._held(first, second))
+
+    def _held(self, name: str, modifier: str | None = None) -> list[str]:
+        partners = (names for names in map(_variables, self._design.products) if name in names)
+        others = dict.fromkeys(other for names in partners for other in names if other not in (name, modifier))
+        return [f"{other} = {self.ranges[other].reference_label}" for other in others]
 
     def _contrast(self, name: str, given: dict[str, float], within: str) -> Contrast:
         shown = self.ranges[name]

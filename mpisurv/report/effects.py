@@ -9,7 +9,7 @@ from mpisurv.arrays import Floats
 from mpisurv.model.effects import Contrast, Effect
 from mpisurv.model.fit import Z95
 from mpisurv.model.model import Model
-from mpisurv.report.figures import BLUE, COLOURS, GREY, Drawing, figure, label_rows
+from mpisurv.report.figures import BLUE, COLOURS, GREY, Drawing, figure, label_rows, ratio_ticks, shortened
 from mpisurv.report.formats import Columns
 
 MOST_PANELS, MOST_LEVELS = 12, 12
@@ -27,6 +27,7 @@ def effect_columns(model: Model, effects: Sequence[Effect]) -> Iterator[Columns]
                 "reference": [effect.of.reference_label if effect.of.labels else effect.of.reference] * count,
                 "within": [effect.modifier or ""] * count,
                 "level": [contrast.within] * count,
+                "held_at": ["; ".join(effect.held)] * count,
                 f"{model.curve.ratio}_ratio": _exp(contrast.log_ratio),
                 **({} if model.largest is None else {"largest_model": _exp(contrast.estimate)}),
                 "lower": _exp(lower),
@@ -101,14 +102,14 @@ def _levels_within(axes: Any, model: Model, effect: Effect, contrasts: Sequence[
     label_rows(axes, labels[:MOST_LEVELS])
     ratio_ticks(axes.xaxis)
     axes.set_ylabel(effect.of.name + _of_how_many(labels[:MOST_LEVELS], labels, "first"))
-    axes.set_xlabel(_ratio_against(model, effect))
+    axes.set_xlabel(_ratio_against(model, effect) + _held(effect))
     return handles
 
 
 def _finish_curves(axes: Any, model: Model, effect: Effect) -> None:
     axes.axhline(0, color="black", linewidth=0.8)
     axes.margins(x=0)
-    axes.set(xlabel=effect.of.name, ylabel=_ratio_against(model, effect))
+    axes.set(xlabel=effect.of.name + _held(effect), ylabel=_ratio_against(model, effect))
     ratio_ticks(axes.yaxis)
 
 
@@ -118,6 +119,10 @@ def _band(axes: Any, values: Floats, contrast: Contrast, colour: str, label: str
 
 def _limits(contrast: Contrast) -> tuple[Floats, Floats]:
     return contrast.estimate - Z95 * contrast.error, contrast.estimate + Z95 * contrast.error
+
+
+def _held(effect: Effect) -> str:
+    return f"\n(at {shortened(', '.join(effect.held), 36)})" if effect.held else ""
 
 
 def _ratio_against(model: Model, effect: Effect) -> str:
@@ -148,13 +153,10 @@ def _grid(count: int, abreast: int, width: float, height: float) -> dict[str, An
 
 
 def _panels(panels: Any, effects: Sequence[Effect]) -> Iterator[tuple[Any, Effect]]:
+    np.ravel(panels)[0].figure.set_layout_engine("constrained", w_pad=0.12, h_pad=0.08)
     for axes in np.ravel(panels)[len(effects) :]:
         axes.set_visible(False)
     return zip(np.ravel(panels), effects, strict=False)
-
-
-def ratio_ticks(axis: Any) -> None:
-    pass
 
 
 def _exp(values: Floats) -> Floats:

@@ -17,7 +17,7 @@ from mpisurv.model.fit import Z95, Average, Fit
 from mpisurv.model.model import Model
 from mpisurv.model.term_tests import linearity_tests, term_tests
 from mpisurv.numerics.chi_square import ChiSquare
-from mpisurv.report import fit_figures
+from mpisurv.report import fit_figures, forest
 from mpisurv.report.data import baselines
 from mpisurv.report.effects import draw_effects, draw_interactions, effect_columns
 from mpisurv.report.figures import Figures
@@ -59,7 +59,7 @@ def fit_report(fit: Fit, outcome: Block = NOTHING) -> Report:
         "coefficients.csv": lambda path: write_csv(path, [_coefficient_columns(fit)]),
     }
     figures: Figures = {
-        "coefficients.png": partial(fit_figures.draw_coefficients, fit),
+        "coefficients.png": partial(forest.draw_coefficients, fit),
         "kaplan_meier.png": partial(fit_figures.draw_kaplan_meier, fit),
     }
     if fit.average:

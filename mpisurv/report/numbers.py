@@ -26,7 +26,9 @@ def chi_square(test: ChiSquare) -> str:
 
 def ratio(log_ratio: float) -> str:
     """exp(log_ratio), with the decimals that it takes to tell it from 1."""
+    if log_ratio > 700:
+        return ">1e+304"
     if not abs(log_ratio) <= 6:
-        return number(math.exp(min(log_ratio, 700)))
+        return number(math.exp(log_ratio))
     decimals = min(max(3, 1 - math.floor(math.log10(abs(log_ratio)))), 8) if log_ratio else 3
     return f"{math.exp(log_ratio):.{decimals}f}"
