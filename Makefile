@@ -9,7 +9,7 @@ PARALLEL_TESTS := $(wildcard $(patsubst %,tests/*/test_%.py,reference censoring 
 LOWEST_TESTS := tests/test_manual.py tests/tables/test_saved_tables.py tests/tables/test_exports.py tests/images \
 	tests/trace tests/report
 
-.PHONY: install install-lowest demo test test-lowest test-cluster lint bench bench-tables bench-floor bench-plain bench-growth bench-traffic bench-large clean
+.PHONY: install install-lowest demo test test-lowest test-cluster lint bench bench-tables bench-formulas bench-floor bench-plain bench-growth bench-traffic bench-large clean
 
 demo: $(INSTALLED)
 	$(BIN)/mpisurv convert data/flchain.csv out/flchain.h5 --force --time futime --event death \
@@ -41,7 +41,7 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/peers.py $(if $(NHANES),--nhanes '$(NHANES)') $(if $(FRENCH),--french '$(FRENCH)') $(ARGS)
 
 # Each other script, such as: make bench-floor ARGS='--only cox'
-bench-tables bench-floor bench-plain bench-growth bench-traffic bench-large: bench-%: $(INSTALLED)
+bench-tables bench-formulas bench-floor bench-plain bench-growth bench-traffic bench-large: bench-%: $(INSTALLED)
 	$(BIN)/python benchmarks/$*.py $(ARGS)
 
 install: $(INSTALLED)

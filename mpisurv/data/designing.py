@@ -23,6 +23,7 @@ from mpisurv.wording import option
 MAX_LEVELS = 1000
 LANDMARKS = (0.01, 0.25, 0.5, 0.75, 0.99)
 BEND_KNOTS = (0.05, 0.35, 0.65, 0.95)
+LEVEL_BEYOND = (0.005, 0.995)  # a few extreme rows would otherwise set the slope of a whole tail
 FEWEST_TO_BEND = 10  # different values
 
 
@@ -44,7 +45,7 @@ def designed(blocks: Blocks, splines: bool) -> Blocks:
                 waiting.setdefault(feature.expression, []).append(feature)
 
         settled: dict[Feature, Feature] = {}
-        bends: dict[Feature, Bend | None] = {}
+        curves: dict[Feature, tuple[Feature, ...]] = {}
         landmarks = {}
         for expression, values in zip(waiting, whole_columns(blocks, list(waiting)), strict=True):
             values.sort()  # as all that follows takes them
@@ -54,15 +55,16 @@ def designed(blocks: Blocks, splines: bool) -> Blocks:
                 landmarks[str(expression)] = _quantiles(values, LANDMARKS, blocks.comm)
             for feature in waiting[expression]:
                 if isinstance(feature, Value):
-                    bends[feature] = _bend(feature, values, blocks.comm)
+                    curves[feature] = _curved(feature, values, blocks.comm)
                 else:
                     settled[feature] = _settled(feature, values, blocks.comm)
 
         terms: list[tuple[Feature, ...]] = []
         for product in products:
-            terms.append(tuple(settled.get(feature, feature) for feature in product))
-            if len(product) == 1 and (bend := bends.get(product[0])):
-                terms.append((bend,))
+            if len(product) == 1 and product[0] in curves:
+                terms += [(part,) for part in curves[product[0]]]
+            else:
+                terms.append(tuple(settled.get(feature, feature) for feature in product))
         return blocks.expanded(Design(schema.terms, tuple(terms), dict(landmarks)))
 
 
@@ -168,13 +170,16 @@ def _require_ordered(spline: Spline) -> None:
         )
 
 
-def _bend(line: Value, values: Floats, comm: Comm) -> Bend | None:
-    """None if there are too few values to show a curve. Collective."""
+def _curved(line: Value, values: Floats, comm: Comm) -> tuple[Feature, ...]:
+    """The line and its bend, both level in the far tails; or the line alone, if too few values differ. Collective."""
     if len(_distinct(values, FEWEST_TO_BEND, comm)) < FEWEST_TO_BEND:
-        return None
-    knots = tuple(sorted(set(_quantiles(values, BEND_KNOTS, comm))))
+        return (line,)
+    least, greatest, *knots = _quantiles(values, LEVEL_BEYOND + BEND_KNOTS, comm)
+    if len(set(knots)) < 3:
+        return (line,)
+    clipped = ("clip", line.expression, least, greatest)
     name = quoted(line.name) if line.name == line.expression else line.name
-    return Bend(f"bend({name})", line.expression, knots) if len(knots) > 2 else None
+    return Value(line.name, clipped), Bend(f"bend({name})", clipped, tuple(sorted(set(knots))))
 
 
 def _distinct(values: Floats, most: int, comm: Comm) -> tuple[float, ...]:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
+from operator import attrgetter
 from typing import Self
 
 import numpy as np
@@ -27,6 +29,7 @@ OPERATIONS: dict[str, Callable[..., Floats]] = {
     "log2": np.log2,
     "log10": np.log10,
     "sqrt": np.sqrt,
+    "clip": lambda values, least, greatest: values.clip(least, greatest) + 0 * values,  # NaN for an infinite one
 }
 
 
@@ -106,8 +109,10 @@ class Expansion:
 
     def _scratch(self, x: Floats) -> Floats:
         scratch = np.empty((self._height + len(self._products), len(x)))
-        for feature, place in self._places.items():
-            self._builders[feature](evaluate(feature.expression, x, self._stored), out=scratch[place])
+        for expression, features in groupby(self._places, attrgetter("expression")):
+            values = evaluate(expression, x, self._stored)
+            for feature in features:
+                self._builders[feature](values, out=scratch[self._places[feature]])
         for product, (first, second, *more) in zip(scratch[self._height :], self._products, strict=True):
             np.multiply(scratch[first], scratch[second], out=product)
             for factor in more:

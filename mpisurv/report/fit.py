@@ -199,7 +199,8 @@ def _about_design(model: Model) -> str:
     if any(isinstance(feature, Bend) for feature in design.features):
         sentences.append(
             "bend(x)[k] is how far the effect lies, at x = k, from the straight line between the 5th and 95th "
-            "percentiles. The coefficient of x is that line's slope."
+            "percentiles. The coefficient of x is that line's slope. Beyond the 0.5th and 99.5th percentiles, "
+            "the effect stays level."
         )
     for spline in design.features:
         if isinstance(spline, Spline):

@@ -184,6 +184,14 @@ def test_splines_are_the_same_on_any_ranks_and_in_any_unit(on, tmp_path):
     assert fit["knots"]["bend(x1)"] == pytest.approx(np.quantile(-1000 * x[:, 0], [0.05, 0.35, 0.65, 0.95]), rel=1e-14)
 
 
+def test_splines_stay_level_in_the_far_tails():
+    x, time, event = curved(600)
+    model = mpisurv.ModelAveraging(splines=True).fit(x, {"time": time, "event": event})
+    top = np.quantile(x[:, 1], 0.995)
+    inside, at_top, beyond = model.predict(np.array([[1, top - 0.1], [1, top], [1, top + 1]]))
+    assert inside < at_top == pytest.approx(beyond)
+
+
 def test_splines_need_averaging(serial, pbc):
     assert "--splines needs --average" in serial.refusal("cox", pbc, "--splines")
 
