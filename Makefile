@@ -9,7 +9,7 @@ PARALLEL_TESTS := $(wildcard $(patsubst %,tests/*/test_%.py,reference censoring 
 LOWEST_TESTS := tests/test_manual.py tests/tables/test_saved_tables.py tests/tables/test_exports.py tests/images \
 	tests/trace tests/report
 
-.PHONY: install install-lowest demo test test-lowest test-cluster lint bench bench-tables bench-floor bench-plain bench-growth bench-traffic bench-large clean
+.PHONY: install install-lowest demo test test-lowest test-cluster lint bench bench-prediction bench-tables bench-floor bench-plain bench-growth bench-traffic bench-large clean
 
 demo: $(INSTALLED)
 	$(BIN)/mpisurv convert data/flchain.csv out/flchain.h5 --force --time futime --event death \
@@ -36,9 +36,15 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+REAL_DATA = $(if $(NHANES),--nhanes '$(NHANES)') $(if $(FRENCH),--french '$(FRENCH)')
+
 # Beside other packages. For real data too, add NHANES=FILE and FRENCH=FILE.
 bench: $(INSTALLED)
-	$(BIN)/python benchmarks/peers.py $(if $(NHANES),--nhanes '$(NHANES)') $(if $(FRENCH),--french '$(FRENCH)') $(ARGS)
+	$(BIN)/python benchmarks/peers.py $(REAL_DATA) $(ARGS)
+
+# Held-out scores beside those of boosting and a forest. It takes the same two files.
+bench-prediction: $(INSTALLED)
+	$(BIN)/python benchmarks/prediction.py $(REAL_DATA) $(ARGS)
 
 # Each other script, such as: make bench-floor ARGS='--only cox'
 bench-tables bench-floor bench-plain bench-growth bench-traffic bench-large: bench-%: $(INSTALLED)

@@ -93,12 +93,17 @@ def launcher(needs: str, environment: Path) -> list[object]:
         if not shutil.which("Rscript"):
             raise Failed("R is not installed")
         return ["Rscript", ROOT / "benchmarks/peer_fits.R"]
+    return [installed(needs, environment), ROOT / "benchmarks/peer_fits.py"]
+
+
+def installed(needs: str, environment: Path) -> Path:
+    """The environment's Python, once it has these packages."""
     python = environment / "bin/python"
     steps: list[list[Any]] = [] if python.exists() else [[sys.executable, "-m", "venv", environment]]
     for step in [*steps, [python, "-m", "pip", "install", "--quiet", *needs.split()]]:
         if (done := subprocess.run(step, capture_output=True, text=True)).returncode:
             raise Failed("it could not be installed: " + done.stderr.strip().rpartition("\n")[2])
-    return [python, ROOT / "benchmarks/peer_fits.py"]
+    return python
 
 
 def export(path: Path, folder: Path) -> dict[str, float]:

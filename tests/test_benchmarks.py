@@ -3,12 +3,15 @@
 import importlib
 import json
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import h5py
 import numpy as np
 import pytest
 from samples import ROOT
+
+from mpisurv import CoxRegression
 
 
 @pytest.fixture
@@ -129,3 +132,14 @@ def test_the_large_run_checks_the_disk_and_deletes_its_file(script, tmp_path, mo
     with pytest.raises(KeyboardInterrupt):
         large.main([*folders, "--rows", "100"])
     assert not any(tmp_path.iterdir())
+
+
+def test_held_out_scores_are_the_estimators_and_repeats_add_no_precision(script):
+    cohorts, prediction = script("cohorts"), script("prediction")
+    pbc = cohorts.pbc()
+    once, twice = (replace(pbc, folds=pbc.folds[repeats]) for repeats in ([0], [0, 0]))
+    single, double = (prediction.score(each, prediction.held_out(each, CoxRegression), 3) for each in (once, twice))
+    own = [CoxRegression().fit(pbc.x[~held], pbc.y[~held]).score(pbc.x[held], pbc.y[held]) for _, held in once.splits()]
+    assert single.scores["Concordance"].value == pytest.approx(np.mean(own))
+    for name in prediction.SCORES:
+        assert double.scores[name].influence == pytest.approx(single.scores[name].influence)
