@@ -152,7 +152,13 @@ def test_compare_and_python_refuse_by_the_same_check(serial, tmp_path):
     data["entry"] = data["time"] / 2
     path = write_hdf5(tmp_path / "d.h5", **without(data, "image"))
     assert "--method full cannot use late entry" in serial.refusal("compare", path, "--methods", "cox,full")
-    assert list(serial.json("compare", path, "--folds", 2)["methods"]) == ["bj", "cox", "aft", "aft:lognormal"]
+    assert list(serial.json("compare", path, "--folds", 2)["methods"]) == [
+        "bj",
+        "bj:splines",
+        "cox",
+        "aft",
+        "aft:lognormal",
+    ]
     with pytest.raises(InputError, match=r"^TraceRegression cannot use late entry.* CoxRegression"):
         mpisurv.TraceRegression().fit(data["image"], {name: data[name] for name in ("time", "event", "entry")})
 
@@ -164,7 +170,7 @@ def test_each_setting_is_a_flag_and_a_parameter_with_the_same_default(method):
     for declared in fields(method.settings):
         assert option(declared.name) in flags
         assert parameters[declared.name] == (None if declared.default is MISSING else declared.default)
-    assert {option(each.name) for each in fields(TableOptions)} - flags <= {"--strata", "--keep-missing"}
+    assert {option(each.name) for each in fields(TableOptions)} - flags <= {"--strata", "--keep-missing", "--formula"}
     for flag, capability in {"--strata": STRATA, "--images": IMAGES, "--blocks": BLOCKS}.items():
         assert (flag in flags) == (capability in method.supports)
 

@@ -286,7 +286,7 @@ def test_compare_takes_every_kind_of_model(on, data):
         assert scores["concordance"] == pytest.approx(parallel["methods"][name]["concordance"])
         assert scores["concordance"] > 0.7
     late = on[3].json("compare", data["flchain_by_age"], "--at", 80)["methods"]
-    assert list(late) == ["bj", "cox", "aft", "aft:lognormal"]
+    assert list(late) == ["bj", "bj:splines", "cox", "aft", "aft:lognormal"]
     assert all(0.55 < scores["concordance"] < 0.7 for scores in late.values())
 
 

@@ -87,7 +87,7 @@ def test_zero_times_are_raised_for_all_methods_alike(one_or_three, tmp_path):
     path = write_hdf5(tmp_path / "d.h5", x, time, event)
     found = one_or_three.json("compare", path, "--folds", 2)
     by_hand = one_or_three.json("compare", path, "--folds", 2, "--min-time", 1.5)
-    assert len(found["methods"]) == 6
+    assert len(found["methods"]) == 7
     assert found["methods"] == by_hand["methods"]
     [note] = found["notes"]
     assert "3 rows was raised from zero to 1.5" in note

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -14,7 +14,6 @@ from matplotlib import font_manager
 from samples import B, simulated, write_table
 
 from mpisurv import CoxRegression, FitWarning, KaplanMeier
-from mpisurv.design.schema import Term
 from mpisurv.errors import InputError
 from mpisurv.job.output import Output
 from mpisurv.report import fonts, layout
@@ -252,38 +251,20 @@ def test_wild_estimates_do_not_flatten_the_rest():
     fit = cox()
     fit.remarks.details["unbounded"] = ["x0"]
     model = replace(fit.model, slopes=np.array([5.0, -300.0, 0.0, np.nan, 0.3]), converged=False)
-    errors = fit.standard_errors | {"x0": np.inf, "sex[m]": np.nan}
-    drawing = draw_coefficients(replace(fit, model=model, standard_errors=errors))
+    covariance = fit.model.covariance + np.diag([np.inf, 0, np.nan, 0, 0])
+    drawing = draw_coefficients(replace(fit, model=replace(model, covariance=covariance)))
     assert to_png(drawing)
     assert "NOT CONVERGED" in drawing.get_suptitle()
     assert {"unbounded", "1 (not selected)"} <= set(texts(drawing))
     assert np.abs(drawing.axes[0].get_xlim()).max() < 1
 
 
-@dataclass(frozen=True)
-class Several(Term):
-    is_basis: bool = False
-
-    @property
-    def columns(self):
-        return [f"{self.name}[{at}]" for at in range(5 if self.name == "all" else 2)]
-
-
 def test_curves_are_left_to_their_own_figure():
-    fit = replace(cox(), standard_errors=None)
-
-    def drawn(*terms):
-        model = replace(fit.model, schema=replace(fit.model.schema, terms=terms))
-        return draw_coefficients(replace(fit, model=model))
-
-    drawing = drawn(Several("age", is_basis=True), Term("x"), Several("x:arm"))
-    assert {"age[0]", "x", "x:arm[0]", "x:arm[1]"} - set(texts(drawing)) == {"age[0]"}
+    drawing = draw_coefficients(cox(formula="ns(x0, 2) + x1*sex"))
+    assert {"ns(x0, 2)[1]", "x1", "x1:sex[m]"} - set(texts(drawing)) == {"ns(x0, 2)[1]"}
     assert "figure of effects" in drawing.get_label()
-    assert "figure of effects" in drawn(Several("all", is_basis=True)).get_label()
+    assert "figure of effects" in draw_coefficients(cox(formula="ns(x0, 2)")).get_label()
 
 
 def test_a_forest_plot_of_no_covariates():
-    fit = cox()
-    none = np.zeros(0)
-    model = replace(fit.model, schema=fit.model.schema.keeping([]), slopes=none, centre=none)
-    assert "There are no covariates." in texts(draw_coefficients(replace(fit, model=model, spread=none)))
+    assert "There are no covariates." in texts(draw_coefficients(cox(formula="1")))
