@@ -42,6 +42,7 @@ from mpisurv.parallel.comm import SERIAL
 OURS: dict[str, tuple[str, dict[str, Any]]] = {  # a class, and its parameters
     "splines": ("ModelAveraging", {"splines": True}),
     "average": ("ModelAveraging", {}),
+    "constant": ("ModelAveraging", {"spread": "constant"}),
     "cox": ("CoxRegression", {}),
 }
 METHODS = (*OURS, *LEARNERS)

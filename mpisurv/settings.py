@@ -25,7 +25,7 @@ class LikelihoodSettings(Weighing):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.average and (self.candidates or self.criterion or self.phi != 2):
+        if not self.average and (self.candidates or self.criterion or self.penalty != 2):
             raise InputError(
                 f"{option('candidates')}, {option('criterion')} and {option('phi')} need {option('average', True)}."
             )
@@ -34,9 +34,9 @@ class LikelihoodSettings(Weighing):
                 f"{option('splines')} needs {option('average', True)}. "
                 f"For a spline of your own choosing, write ns(x, df = 3) in {option('formula')}."
             )
-        if self.averaging and (self.candidates == "svd" or self.criterion == "jackknife"):
+        if self.averaging and (self.candidates in ("blend", "svd") or self.criterion == "jackknife"):
             raise InputError(
-                f"{option('average')} cannot use SVD candidates or the jackknife. {command('average')} can."
+                f"{option('average')} cannot use the blend, SVD candidates or the jackknife. {command('average')} can."
             )
 
     @property
@@ -44,7 +44,7 @@ class LikelihoodSettings(Weighing):
         if not self.average:
             return None
         return AveragingSettings(
-            candidates=self.candidates, criterion=self.criterion, phi=self.phi, splines=self.splines
+            candidates=self.candidates or "forward", criterion=self.criterion, phi=self.phi, splines=self.splines
         )
 
 

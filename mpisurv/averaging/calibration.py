@@ -1,5 +1,7 @@
 """The survival curves that go with a linear predictor."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from mpisurv.arrays import Floats
@@ -9,6 +11,7 @@ from mpisurv.data.blocks import Blocks
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.model.curves import ResidualCurve
 from mpisurv.model.fit import Remarks
+from mpisurv.model.spread import Spread
 
 STRETCH_EVENTS = 20_000  # plenty for one slope
 COARSE_STEP = 0.1
@@ -19,13 +22,34 @@ def residual_curve(
 ) -> ResidualCurve:
     """Collective. Slopes that a method has `flattened` are first stretched back out."""
     stretch = _stretch(blocks, logged, fitted, remarks) if flattened and remarks.converged else 1.0
-    residuals, surviving = residual_survival(logged.minus(stretch * fitted), blocks.comm)
+    return replace(_curve(blocks, logged.minus(stretch * fitted), remarks), stretch=stretch)
+
+
+def imputed_curve(
+    blocks: Blocks, logged: Outcomes, fitted: Floats, spread: Spread | None, remarks: Remarks
+) -> ResidualCurve:
+    """That of the default method. Collective."""
+    residuals = logged.minus(fitted)
+    residuals = residuals.over(spread.of_rows(blocks)) if spread else residuals
+    return replace(_curve(blocks, residuals, remarks), whole_times=_are_whole(blocks))
+
+
+def _are_whole(blocks: Blocks) -> bool:
+    """Whether every time is a whole number, but for zeros that were raised to one value below 1. Collective."""
+    time = blocks.outcomes.time
+    least, greatest = blocks.comm.extent(time)
+    is_raised = (time == least) & (least < 1)
+    return greatest >= 1 and not blocks.comm.any(np.any((time != np.floor(time)) & ~is_raised))
+
+
+def _curve(blocks: Blocks, found: Outcomes, remarks: Remarks) -> ResidualCurve:
+    residuals, surviving = residual_survival(found, blocks.comm)
     if (step := np.max(surviving[:-2] - surviving[2:])) > COARSE_STEP + 3 / blocks.sample.events:
         remarks.warnings.append(
             f"Many times are tied, so the survival curves fall in steps of up to {step:.0%}, and a prediction "
             "may land on either side of one. A finer unit of time would mend that."
         )
-    return ResidualCurve(stretch, residuals, surviving)
+    return ResidualCurve(1.0, residuals, surviving)
 
 
 def _stretch(blocks: Blocks, logged: Outcomes, fitted: Floats, remarks: Remarks) -> float:

@@ -30,7 +30,7 @@ class Recipe:
 
 
 RECIPES = {
-    "bj": Recipe("Buckley-James", "buckley-james", "pooled", "forward", "mallows"),
+    "bj": Recipe("Buckley-James", "buckley-james", "pooled", "blend", "mallows"),
     "full": Recipe("IPCW on the pooled data", "ipcw", "pooled", "nested", "event-mallows"),
     "os": Recipe("IPCW, one-shot", "ipcw", "one-shot", "nested", "event-mallows"),
     "gei1": Recipe("IPCW, gradient-enhanced from block 1", "ipcw", "gei1", "nested", "event-mallows"),
@@ -40,7 +40,7 @@ RECIPES = {
     "rclma": Recipe("RCLMA, synthetic responses", "synthetic", "pooled", "subsets", "mallows"),
     "wlsma": Recipe("WLSMA, IPCW", "ipcw", "pooled", "subsets", "mallows"),
 }
-CANDIDATES = ("nested", "forward", "subsets", "svd")
+CANDIDATES = ("blend", "nested", "forward", "subsets", "svd")
 SCORED_CRITERIA = ("saic", "sbic", "aic", "bic", "equal")  # these need no quadratic program
 CRITERIA = ("mallows", "event-mallows", "jackknife", *SCORED_CRITERIA)
 
@@ -63,7 +63,7 @@ class Weighing(Settings):
         None, "RULE|FILE", f"{', '.join(CANDIDATES)}, or a file with one model a line.", choices=CANDIDATES, tidy=_rule
     )
     criterion: str | None = choice(None, CRITERIA, "Chooses the weights.")
-    phi: float = setting(2.0, "X", "The Mallows penalty for each coefficient.", within=at_least(0))
+    phi: float | None = setting(None, "X", "The Mallows penalty for each coefficient. Default: 2.", within=at_least(0))
     splines: bool = setting(False, "", "Let the averaging curve each numeric covariate's effect.")
 
     def __post_init__(self) -> None:
@@ -73,6 +73,11 @@ class Weighing(Settings):
                 f"Listed {option('candidates')} fix the terms, so leave out {option('splines')}. "
                 f"They may name the ns() terms of a {option('formula')}."
             )
+
+    @property
+    def penalty(self) -> float:
+        """phi"""
+        return 2.0 if self.phi is None else self.phi
 
     @property
     def bends(self) -> bool:
@@ -95,6 +100,7 @@ class AveragingSettings(Weighing):
     horizon: float | None = setting(None, "H", "Model the time capped at H.", within=POSITIVE)
     censoring_curve: str = choice("global", ("global", "block"), "Where IPC weights come from.")
     as_published: bool = setting(False, "", "Follow the paper, without our repairs.")
+    spread: str = choice("auto", ("auto", "constant"), "For bj: whether the spread of log time may depend on x.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -110,16 +116,22 @@ class AveragingSettings(Weighing):
                 parts.criterion == "event-mallows" and parts.censoring != "ipcw",
                 "does not fit the event rows alone",
             ),
+            (option("candidates", "blend"), parts.candidates == "blend" and not parts.imputes, "has no sandwich"),
             (option("criterion", "jackknife"), jackknife and parts.per_block, "fits by block"),
             (option("candidates", "svd"), parts.candidates == "svd" and parts.per_block, "fits by block"),
         ):
             if given:
                 raise InputError(f"{name} has no meaning with {option('method', self.method)}, which {why}.")
+        if self.candidates == "blend" and (self.criterion or self.phi is not None):
+            raise InputError(
+                f"{option('candidates', 'blend')} has its own criterion. With {option('criterion')} or {option('phi')}, "
+                f"give {option('candidates', 'forward')}."
+            )
         if jackknife and parts.candidates not in ("nested", "forward", "svd"):
             raise InputError(f"{option('criterion', 'jackknife')} needs {option('candidates')} nested, forward or svd.")
         if parts.candidates == "svd" and parts.criterion not in ("mallows", "jackknife"):
             raise InputError(f"SVD candidates are weighed by {option('criterion')} mallows or jackknife.")
-        if self.phi != 2 and "mallows" not in parts.criterion:
+        if self.penalty != 2 and "mallows" not in parts.criterion:
             raise InputError(
                 f"{option('phi')} is the Mallows penalty, and has no meaning with the {parts.criterion} criterion."
             )
@@ -128,6 +140,8 @@ class AveragingSettings(Weighing):
     def parts(self) -> Recipe:
         recipe = RECIPES[self.method]
         rule = "listed" if isinstance(self.candidates, tuple) else self.candidates
+        if recipe.candidates == "blend" and (self.criterion or self.phi is not None):
+            recipe = replace(recipe, candidates="forward")
         return replace(recipe, candidates=rule or recipe.candidates, criterion=self.criterion or recipe.criterion)
 
     @property

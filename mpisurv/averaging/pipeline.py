@@ -1,16 +1,14 @@
 """The one pipeline that every averaging method runs through."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from mpisurv.arrays import Floats
 from mpisurv.averaging import diagnostics
-from mpisurv.averaging.calibration import residual_curve
+from mpisurv.averaging.calibration import imputed_curve, residual_curve
 from mpisurv.averaging.candidates import Candidates, require_few_subsets
+from mpisurv.averaging.imputing import imputed
 from mpisurv.averaging.methods import AveragingSettings
-from mpisurv.averaging.standard_errors import sandwich_covariance
-from mpisurv.averaging.treatments import TREATMENTS, Problem
+from mpisurv.averaging.treatments import Problem, synthetic, weighted
 from mpisurv.averaging.weighing import Weighed, weigh
 from mpisurv.censoring.kaplan_meier import sketch
 from mpisurv.data import passes
@@ -22,7 +20,9 @@ from mpisurv.model.fit import Average, Fit, Remarks
 from mpisurv.model.model import Model, named
 from mpisurv.wording import option
 
+TREATMENTS = {"buckley-james": imputed, "ipcw": weighted, "synthetic": synthetic}
 FEW_EVENTS = 5
+KINDS = {"blend": "forward models and ridge fits", "svd": "singular components, each from 0 to 1", "subsets": "subsets"}
 MOST_LISTED, HEAVIEST_LISTED = 2**15, 1000  # of more candidates than the first, a report lists the second
 
 
@@ -31,13 +31,7 @@ def average(blocks: Blocks, settings: AveragingSettings) -> Fit:
     parts, remarks, schema = settings.parts, Remarks(), blocks.schema
     problem, weighed = solve(blocks, settings, remarks)
     model = _model(blocks, problem, weighed, settings, remarks)
-    largest = named(schema, model.centre, *problem.scaling.unscaled(weighed.largest))
-    model = replace(model, largest=np.array(list(largest.values())))
-
-    if problem.imputation and remarks.converged:
-        with progress.stage("standard errors"):
-            covariance = sandwich_covariance(blocks, problem.imputation)
-        model = replace(model, covariance=covariance)
+    if (covariance := model.covariance) is not None:
         if np.isnan(covariance).any():
             remarks.warnings.append("There are too few events for standard errors.")
         elif blocks.sample.events < FEW_EVENTS * len(schema.columns):
@@ -49,12 +43,21 @@ def average(blocks: Blocks, settings: AveragingSettings) -> Fit:
         kaplan_meier = sketch(problem.logged, blocks.comm)
     if settings.by_block:
         remarks.assumptions.append(_about_blocks(blocks))
-    if problem.imputation and parts.criterion == "jackknife":
+    if parts.imputes and parts.criterion == "jackknife":
         remarks.assumptions.append("The jackknife takes the imputed times as data, so it shrinks less than Mallows.")
 
-    summary = describe(schema, weighed.candidates, weighed.weights, settings)
+    summary = describe(schema, weighed.candidates, weighed.weights, settings, weighed.penalties)
     title = f"Model-averaged AFT regression: {parts.title}{', as published' if settings.as_published else ''}"
-    return Fit(title, model, blocks.sample, remarks, problem.scaling.scale, kaplan_meier, summary)
+    return Fit(
+        title,
+        model,
+        blocks.sample,
+        remarks,
+        problem.scaling.scale,
+        kaplan_meier,
+        summary,
+        spread=problem.spread_findings,
+    )
 
 
 def averaged_model(blocks: Blocks, settings: AveragingSettings) -> tuple[Model, list[str]]:
@@ -80,17 +83,16 @@ def describe(
     candidates: Candidates | None,
     weights: Floats,
     settings: AveragingSettings,
+    penalties: Floats | None = None,
 ) -> Average:
     parts, count = settings.parts, len(weights)
     shown = np.arange(count) if count <= MOST_LISTED else np.sort(np.argsort(-weights, kind="stable")[:HEAVIEST_LISTED])
     names = candidates.named(schema.names, shown) if candidates else [[f"component {at + 1}"] for at in shown]
-    kind = {"svd": "singular components, each from 0 to 1", "subsets": "subsets"}.get(
-        parts.candidates, f"{parts.candidates} candidates"
-    )
-    description = f"{count:,} {kind}, by the {parts.criterion} criterion" + f" (phi = {settings.phi:g})" * (
-        "mallows" in parts.criterion
-    )
-    return Average(description, count, names, weights[shown])
+    kind = KINDS.get(parts.candidates, f"{parts.candidates} candidates")
+    description = f"{count:,} {kind}, by the {parts.criterion} criterion"
+    if "mallows" in parts.criterion and penalties is None:
+        description += f" (phi = {settings.penalty:g})"
+    return Average(description, count, names, weights[shown], penalties)
 
 
 def _model(blocks: Blocks, problem: Problem, weighed: Weighed, settings: AveragingSettings, remarks: Remarks) -> Model:
@@ -99,7 +101,11 @@ def _model(blocks: Blocks, problem: Problem, weighed: Weighed, settings: Averagi
     with progress.stage("curves"):
         fitted = passes.linear_predictor(blocks, scaling.centre, slopes)
         fitted += level
-        curve = residual_curve(blocks, problem.logged, fitted, problem.imputation is None, remarks)
+        if settings.parts.imputes:
+            curve = imputed_curve(blocks, problem.logged, fitted, problem.spread, remarks)
+        else:
+            curve = residual_curve(blocks, problem.logged, fitted, True, remarks)
+    largest = named(blocks.schema, scaling.centre, *scaling.unscaled(weighed.largest))
     return Model(
         blocks.schema,
         settings.method,
@@ -110,6 +116,9 @@ def _model(blocks: Blocks, problem: Problem, weighed: Weighed, settings: Averagi
         curve,
         blocks.longest_time(),
         remarks.converged,
+        covariance=problem.covariance,
+        largest=np.array(list(largest.values())),
+        spread=problem.spread,
     )
 
 

@@ -1,11 +1,13 @@
-"""Censoring treatments: each turns (time, event) into a response and a weight, and so into least squares."""
+"""Censoring treatments: each turns (time, event) into a response and a weight, and so into least squares.
 
-from dataclasses import dataclass, replace
+Those of the papers are here, and the default is in imputing.py.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from mpisurv.arrays import Floats, Ints
-from mpisurv.averaging.buckley_james import MAX_STEPS, BuckleyJames, buckley_james
 from mpisurv.averaging.methods import AveragingSettings
 from mpisurv.censoring.ipcw import capped, ipc_weights
 from mpisurv.data import passes
@@ -14,7 +16,8 @@ from mpisurv.data.identifiability import require_estimable
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.errors import InputError
 from mpisurv.job import progress
-from mpisurv.model.fit import Remarks
+from mpisurv.model.fit import Remarks, SpreadFindings
+from mpisurv.model.spread import Spread
 from mpisurv.numerics.moments import Moments
 from mpisurv.numerics.quadratic import Quadratic, Scaling
 from mpisurv.wording import option
@@ -43,46 +46,9 @@ class Problem:
     scaling: Scaling
     loss: Quadratic  # over all rows
     local_blocks: tuple[WholeBlock, ...] = ()  # under IPCW; a pooled method has one, on rank 0
-    imputation: BuckleyJames | None = None
-
-
-def imputed(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> Problem:
-    """Buckley-James: weight one, and censored log times imputed from the largest model."""
-    logged = blocks.outcomes.logged()
-    with progress.stage("imputing"):
-        fit = buckley_james(blocks, logged)
-    last, sample = fit.last, blocks.sample
-    scaling = replace(Scaling.of(fit.moments, _terms(blocks)), level=fit.level)
-    largest = np.append(0.0, last.slopes * scaling.scale)
-    squares = scaling.least_squares(fit.moments)
-    cross = squares.gram @ largest  # at the fixed point, least squares on the imputed times gives the fit back
-    loss = replace(squares, cross=cross, offset=largest @ cross + sample.rows * last.imputed_variance)
-    # Imputed residuals vary less than the errors do, while the slopes vary more.
-    variance = (
-        last.law.variance**2 / max(last.imputed_variance, 1e-100) * sample.events / (sample.events - len(largest))
-    )
-
-    remarks.details["steps"] = fit.steps
-    remarks.assumptions += [
-        "Log time is linear in the covariates, with one error law, of any shape, for all of them.",
-        "Given the covariates, censoring says nothing about the time of the event.",
-    ]
-    if logged.entry is not None:
-        remarks.assumptions.append(
-            "Given the covariates, late entry says nothing about the time of the event. Times before enough rows "
-            "have entered are unseen, so the intercept and the curves are for those who outlast them."
-        )
-    if (left := last.law.survival[-1]) > SHORT_FOLLOW_UP:
-        remarks.assumptions.append(
-            f"The top {left:.0%} of the error law lies beyond follow-up, so the intercept understates the mean "
-            "log time. Time ratios and survival curves do not depend on it."
-        )
-    if not fit.converged:
-        remarks.not_converged(
-            f"The Buckley-James iteration did not converge in {MAX_STEPS} steps. Try fewer covariates."
-        )
-    loss = loss.with_variance(variance)
-    return Problem("the mean of log time", logged, fit.response, _ones(blocks), scaling, loss, imputation=fit)
+    covariance: Floats | None = None  # of the largest model's intercept and slopes, in the user's units
+    spread: Spread | None = None
+    spread_findings: SpreadFindings | None = None
 
 
 def weighted(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> Problem:
@@ -98,7 +64,7 @@ def weighted(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> P
             local_blocks = _whole_blocks(blocks, weighted_parts, event_parts)
         else:
             local_blocks = (WholeBlock("the data", 1.0, moments, events),) if blocks.comm.is_root else ()
-    scaling = Scaling.of(moments, _terms(blocks))
+    scaling = Scaling.of(moments, column_terms(blocks))
     loss = scaling.least_squares(moments)
 
     remarks.assumptions += [
@@ -132,7 +98,7 @@ def synthetic(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> 
     with progress.stage("moments"):
         events, moments = passes.event_and_all_moments(blocks, response, outcomes.event)
         require_estimable(events, blocks.schema, moments)
-    scaling = Scaling.of(moments, _terms(blocks))
+    scaling = Scaling.of(moments, column_terms(blocks))
     loss = scaling.least_squares(moments)
 
     remarks.assumptions.append(_independent_censoring(settings))
@@ -151,7 +117,7 @@ def synthetic(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> 
             "of the capped time, and so nearer 1 than those of the full time."
         )
     loss = loss.with_residual_variance(loss.minimiser(), moments.rows)
-    return Problem(target, logged, response, _ones(blocks), scaling, loss)
+    return Problem(target, logged, response, ones(blocks), scaling, loss)
 
 
 def _independent_censoring(settings: AveragingSettings) -> str:
@@ -194,13 +160,10 @@ def _whole_blocks(blocks: Blocks, weighted_parts: list[Moments], event_parts: li
         return tuple(block for block in whole if team.is_root and (block.share or not blocks.sample.sites))
 
 
-def _ones(blocks: Blocks) -> Floats:
+def ones(blocks: Blocks) -> Floats:
     """A weight for each row, that takes no memory."""
     return np.broadcast_to(1.0, len(blocks))
 
 
-def _terms(blocks: Blocks) -> Ints:
+def column_terms(blocks: Blocks) -> Ints:
     return np.array(blocks.schema.column_terms, np.int64)
-
-
-TREATMENTS = {"buckley-james": imputed, "ipcw": weighted, "synthetic": synthetic}

@@ -1,11 +1,12 @@
 """From a least-squares problem to averaged coefficients: candidates, their fits, and their weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mpisurv.arrays import Floats
 from mpisurv.averaging import criteria, jackknife
+from mpisurv.averaging.blend import blend
 from mpisurv.averaging.candidates import Candidates, choose_candidates
 from mpisurv.averaging.components import raw_components, standardised_components
 from mpisurv.averaging.fits import fit_candidates
@@ -25,22 +26,29 @@ class Weighed:
     largest: Floats
     weights: Floats
     candidates: Candidates | None  # None for the SVD's components
+    penalties: Floats | None = None  # of the default's ridge fits
 
 
 def weigh(blocks: Blocks, problem: Problem, settings: AveragingSettings, remarks: Remarks) -> Weighed:
     """Collective. Every rank gets rank 0's result, to the last bit."""
-    svd = settings.parts.candidates == "svd"
-    averaged, largest, (weights, solved), candidates = (_components if svd else _models)(
-        blocks, problem, settings, remarks
-    )
+    weigh_by = {"blend": _blended, "svd": _components}.get(settings.parts.candidates, _models)
+    weighed, solved = weigh_by(blocks, problem, settings, remarks)
     if blocks.comm.any(not solved) and remarks.converged:
         remarks.not_converged(UNSOLVED)
-    return Weighed(*blocks.comm.broadcast((averaged, largest, weights)), candidates)
+    averaged, largest, weights = blocks.comm.broadcast((weighed.averaged, weighed.largest, weighed.weights))
+    return replace(weighed, averaged=averaged, largest=largest, weights=weights)
+
+
+def _blended(blocks: Blocks, problem: Problem, settings: AveragingSettings, remarks: Remarks) -> tuple[Weighed, bool]:
+    found = blend(problem.loss, blocks.comm)
+    return Weighed(
+        found.averaged, problem.loss.minimiser(), found.weights, found.candidates, found.penalties
+    ), found.solved
 
 
 def _components(
     blocks: Blocks, problem: Problem, settings: AveragingSettings, remarks: Remarks
-) -> tuple[Floats, Floats, criteria.Weights, None]:
+) -> tuple[Weighed, bool]:
     loss = problem.loss
     # From one rank, because singular vectors of equal value are any basis of their span.
     components = blocks.comm.broadcast(
@@ -49,13 +57,11 @@ def _components(
     if settings.parts.criterion == "jackknife":
         weights = jackknife.over_components(blocks, problem, components)
     else:
-        weights = components.mallows_weights(loss.variance, settings.phi), True
-    return components.fit(weights[0]), loss.minimiser(), weights, None
+        weights = components.mallows_weights(loss.variance, settings.penalty), True
+    return Weighed(components.fit(weights[0]), loss.minimiser(), weights[0], None), weights[1]
 
 
-def _models(
-    blocks: Blocks, problem: Problem, settings: AveragingSettings, remarks: Remarks
-) -> tuple[Floats, Floats, criteria.Weights, Candidates]:
+def _models(blocks: Blocks, problem: Problem, settings: AveragingSettings, remarks: Remarks) -> tuple[Weighed, bool]:
     parts, loss = settings.parts, problem.loss
     candidates = choose_candidates(settings.candidates or parts.candidates, loss, blocks.schema, blocks.comm)
     all_fits = fit_candidates(blocks, problem, candidates.with_largest(), settings, remarks)
@@ -70,12 +76,12 @@ def _models(
     elif parts.criterion == "jackknife":
         weights = jackknife.over_nested(blocks, problem, candidates)
     elif parts.criterion == "mallows":
-        weights = criteria.mallows(loss, fits, largest, sizes, settings.phi)
+        weights = criteria.mallows(loss, fits, largest, sizes, settings.penalty)
     else:  # event-mallows: each block chooses its own weights, and an Allreduce averages them
         total, solved = np.zeros(len(fits)), True
         for block in problem.local_blocks:
             own = problem.scaling.least_squares(block.events).with_residual_variance(largest, block.events.rows)
-            chosen, best = criteria.mallows(own, fits, largest, sizes, settings.phi)
+            chosen, best = criteria.mallows(own, fits, largest, sizes, settings.penalty)
             total, solved = total + block.share * chosen, solved and best
         weights = blocks.comm.sum(total), solved
-    return weights[0] @ fits, largest, weights, candidates
+    return Weighed(weights[0] @ fits, largest, weights[0], candidates), weights[1]

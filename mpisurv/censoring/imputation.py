@@ -27,7 +27,7 @@ class Grid:
     def around(cls, residuals: Outcomes, comm: Comm, size: int = NODES) -> Self:
         """Spans all residuals, but is dense where the events are, so an outlier costs nothing. Collective."""
         values = residuals.time
-        count, total, squares = comm.sum(kernels.event_sums(values, residuals.event))
+        count, total, squares = comm.sum(kernels.event_sums(values, residuals.event, _weight(residuals)))
         centre = total / count
         variance = squares / count - centre**2
         spread = np.sqrt(variance) if variance > max(1e-20, 1e-12 * centre**2) else 1.0
@@ -41,9 +41,9 @@ class Grid:
     def counts(self, residuals: Outcomes) -> Floats:
         """Histograms of censorings, events and, if there are any, entries. They add across tiles and ranks."""
         counts = np.zeros((2 if residuals.entry is None else 3, len(self.nodes)))
-        kernels.count_exits(residuals.time, residuals.event, self.nodes, self.shape, counts)
+        kernels.count_exits(residuals.time, residuals.event, _weight(residuals), self.nodes, self.shape, counts)
         if residuals.entry is not None:
-            kernels.count_entries(residuals.entry, self.nodes, self.shape, counts[2])
+            kernels.count_entries(residuals.entry, _weight(residuals), self.nodes, self.shape, counts[2])
         return counts
 
     def node_below(self, values: Floats) -> Ints:
@@ -81,7 +81,7 @@ class ResidualLaw:
         """Just after each node. What is left at the end is the share never seen to fail."""
         return np.cumprod(1 - self.hazard)
 
-    @property
+    @cached_property
     def variance(self) -> float:
         """With the leftover mass on the last node."""
         mass = -np.diff(self.survival[:-1], prepend=1.0, append=0.0)
@@ -109,6 +109,36 @@ class ResidualLaw:
         """By how much an event at each of these residuals falls short of what was expected just before."""
         return self.read(self.trust, failed, self.trust[0]) * (self.read(self.tail_means, failed, self.mean) - failed)
 
+    def excess(self, residuals: Outcomes) -> Floats:
+        """The martingale residual for the spread: above zero for a row further from the mean than was expected.
+
+        With a = `_scale_score`, it is a(r) for an event, less the integral of a against the hazard from entry to r.
+        """
+        excess = np.empty(len(residuals))
+        kernels.interpolate_by_kind(
+            residuals.time, residuals.event, self.nodes, self.shape, self._excess_at_nodes, excess
+        )
+        if residuals.entry is not None:
+            excess -= self.read(self._excess_at_nodes[0], residuals.entry, 0.0)
+        return excess
+
+    def scale_jumps(self, failed: Floats) -> Floats:
+        """What an event at each of these residuals adds to its `excess`."""
+        return self.read(self.trust * self._scale_score, failed, 0.0)
+
+    @property
+    def _scale_score(self) -> Floats:
+        """(r - mean)(r - tail mean) / variance - 1, at the nodes. For a normal law, it is the best there is."""
+        return (self.nodes - self.mean) * (self.nodes - self.tail_means) / max(self.variance, 1e-100) - 1
+
+    @cached_property
+    def _excess_at_nodes(self) -> Floats:
+        """(2, nodes): for a censored row, and an event. A node adds h / (1 - h / 2) to the hazard, half at itself."""
+        score = self._scale_score
+        added = score * self.hazard / (1 - self.hazard / 2)
+        expected = np.cumsum(added) - added / 2
+        return np.array([-expected, self.trust * score - expected])
+
     def read(self, at_nodes: Floats, residuals: Floats, below: float) -> Floats:
         found = np.empty(len(residuals))
         kernels.interpolate(residuals, self.nodes, self.shape, at_nodes, below, found)
@@ -134,6 +164,10 @@ def residual_survival(residuals: Outcomes, comm: Comm) -> tuple[Floats, Floats]:
     counts[others] = np.roll(counts[others], 2, axis=1)
     survival = Grid(np.pad(grid.nodes, (0, 2), "edge"), grid.shape).law(counts).survival
     return np.append(grid.nodes[0] - 2e-9, grid.nodes - 1e-9), np.append(1.0, survival[1:-1])
+
+
+def _weight(residuals: Outcomes) -> Floats:
+    return np.empty(0) if residuals.weight is None else residuals.weight
 
 
 def _trust(at_risk: Floats) -> Floats:

@@ -17,6 +17,7 @@ class Outcomes:
     time: Floats
     event: Bools
     entry: Floats | None = None
+    weight: Floats | None = None  # how many rows each stands for, in a sample that holds alike ones once
 
     @classmethod
     def unknown(cls, rows: int) -> "Outcomes":
@@ -28,7 +29,16 @@ class Outcomes:
 
     def __getitem__(self, rows: slice | Bools | Ints) -> "Outcomes":
         entry = None if self.entry is None else self.entry[rows]
-        return replace(self, time=self.time[rows], event=self.event[rows], entry=entry)
+        weight = None if self.weight is None else self.weight[rows]
+        return replace(self, time=self.time[rows], event=self.event[rows], entry=entry, weight=weight)
+
+    @property
+    def weights(self) -> Floats:
+        """Ones, which take no memory, if there are none."""
+        return np.broadcast_to(1.0, len(self)) if self.weight is None else self.weight
+
+    def over(self, spread: Floats) -> "Outcomes":
+        return replace(self, time=self.time / spread, entry=None if self.entry is None else self.entry / spread)
 
     def minus(self, fitted: Floats | float) -> "Outcomes":
         return replace(self, time=self.time - fitted, entry=None if self.entry is None else self.entry - fitted)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import numpy as np
 
@@ -22,14 +23,20 @@ class ModelAveraging(Averaging):
     _: KW_ONLY
     candidates: Candidates = None
     criterion: str | None = None
-    phi: float = 2.0
+    phi: float | None = None
     splines: bool = False
     blocks: int | None = None
     rounds: int | None = None
     horizon: float | None = None
     censoring_curve: str = "global"
     as_published: bool = False
+    spread: str = "auto"
     _method = AVERAGE
+
+    def predict_spread(self, X: Any) -> Floats:
+        """The spread of each row's log time, over a typical row's. All ones where it is constant."""
+        predictor = self._predictor(X)
+        return np.ones(len(predictor.linear)) if predictor.spread is None else predictor.spread
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -37,7 +44,7 @@ class _Likelihood(Averaging):
     average: bool = False
     candidates: Candidates = None
     criterion: str | None = None
-    phi: float = 2.0
+    phi: float | None = None
     splines: bool = False
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpisurv.arrays import Floats, Ints
+from mpisurv.arrays import Floats
 from mpisurv.design.schema import INTERCEPT
 from mpisurv.errors import InputError
 from mpisurv.estimators import reading
@@ -16,6 +16,7 @@ from mpisurv.estimators.base import Estimator, FitWarning, as_times, refuse_weig
 from mpisurv.estimators.frames import Frame
 from mpisurv.estimators.wording import PREDICTING
 from mpisurv.metrics import scoring
+from mpisurv.model.curves import Predictor
 from mpisurv.model.file import FILE_NAME, save_model
 from mpisurv.model.fit import Average, Fit
 from mpisurv.model.model import Model
@@ -42,21 +43,21 @@ class Regressor(Estimator):
 
     def predict(self, X: Any) -> Floats:
         """The linear predictor: a log hazard ratio for Cox models, and a log time for all others."""
-        return self._predictor(X)[0]
+        return self._predictor(X).linear
 
     def predict_risk(self, X: Any) -> Floats:
         """For every model, higher for the rows that are predicted to fail sooner."""
-        return self._model.risk(self._predictor(X)[0])
+        return self._model.risk(self._predictor(X).linear)
 
     def predict_median(self, X: Any) -> Floats:
         """The median time. NaN for a row whose curve never falls to one half."""
         warn_of_risk(self._model.schema)
-        return self._model.curve.median(*self._predictor(X))
+        return self._model.curve.median(self._predictor(X))
 
     def predict_survival(self, X: Any, times: ArrayLike) -> Floats:
         """The probability of surviving past each time: rows x times."""
         warn_of_risk(self._model.schema)
-        return self._survival(*self._predictor(X), as_times(times))
+        return self._survival(self._predictor(X), as_times(times))
 
     def score(self, X: Any, y: Any, sample_weight: None = None) -> float:
         """Harrell's concordance, within any strata. With `comm`, every rank calls it, and it covers all their rows."""
@@ -71,20 +72,19 @@ class Regressor(Estimator):
     def plot_survival(self, X: Any, labels: Any = None) -> "Figure":
         """The predicted curve of each row, up to the end of follow-up. `labels` name the rows in the legend."""
         warn_of_risk(self._model.schema)
-        predictor, strata = self._predictor(X)
-        if not 0 < len(predictor) <= MOST_CURVES:
-            raise InputError(f"A figure takes from 1 to {MOST_CURVES} rows, and X has {len(predictor):,}.")
+        predictor = self._predictor(X)
+        rows = len(predictor.linear)
+        if not 0 < rows <= MOST_CURVES:
+            raise InputError(f"A figure takes from 1 to {MOST_CURVES} rows, and X has {rows:,}.")
         index = Frame.of(X, "X").index
         names = (
-            list(labels)
-            if labels is not None
-            else [f"row {row}" for row in (range(len(predictor)) if index is None else index)]
+            list(labels) if labels is not None else [f"row {row}" for row in (range(rows) if index is None else index)]
         )
-        if len(names) != len(predictor):
-            raise InputError(f"X has {len(predictor)} rows, and there are {len(names)} labels.")
+        if len(names) != rows:
+            raise InputError(f"X has {rows} rows, and there are {len(names)} labels.")
         times = np.linspace(0, self._model.follow_up, 600)
         with figure("Predicted survival") as (drawing, axes):
-            for at, curve in enumerate(self._survival(predictor, strata, times)):
+            for at, curve in enumerate(self._survival(predictor, times)):
                 axes.plot(times, curve, linestyle=("-", "--", ":", "-.")[at // len(COLOURS)])
             axes.set(xlabel=self._model.schema.options.time_column, ylabel="Survival", xlim=(0, None), ylim=(0, 1.02))
             axes.legend(
@@ -140,22 +140,22 @@ class Regressor(Estimator):
             raise InputError(f"The fit did not converge, so it cannot predict.{why}")
         return self._model
 
-    def _predictor(self, X: Any) -> tuple[Floats, Ints | None]:
-        """Each row's linear predictor and stratum. This process works alone."""
+    def _predictor(self, X: Any) -> Predictor:
+        """This process works alone."""
         model, x = self._usable(), Frame.of(X, "X")
         if not x.rows:
-            return np.empty(0), None
+            return Predictor(np.empty(0))
         with worded_by(PREDICTING):
             rows = reading.for_model(model.schema, self._as_fitted(x), None, SERIAL)
-            found = model.linear_predictor(rows), model.strata(rows)
+            found = model.predictor(rows)
         for warning in rows.sample.warnings:
             warnings.warn(warning, FitWarning, stacklevel=3)
         return found
 
-    def _survival(self, predictor: Floats, strata: Ints | None, times: Floats) -> Floats:
-        survival, curve = np.empty((len(predictor), len(times))), self._model.curve
+    def _survival(self, predictor: Predictor, times: Floats) -> Floats:
+        survival, curve = np.empty((len(predictor.linear), len(times))), self._model.curve
         for at, time in enumerate(times):
-            survival[:, at] = curve.survival(predictor, time, strata)
+            survival[:, at] = curve.survival(predictor, time)
         return survival
 
     def _scores(self, X: Any, y: Any, times: ArrayLike, horizon: float) -> scoring.Scores:
@@ -179,6 +179,11 @@ class Averaging(Regressor):
     @property
     def weights_(self) -> Floats | None:
         return self._average.weights.copy() if self._average else None
+
+    @property
+    def penalties_(self) -> Floats | None:
+        """Each candidate's ridge penalty, or zero. None but for the default's blend."""
+        return None if not self._average or self._average.penalties is None else self._average.penalties.copy()
 
     @property
     def largest_coef_(self) -> Floats | None:

@@ -1,13 +1,13 @@
 """Scans of residuals against a grid of nodes, which take the place of a sort.
 
 The nodes are evenly spaced in z / (1 + |z|), with z = (residual - centre) / spread. A grid is
-passed as its nodes, and as `shape` = (centre, spread, squashed first node, nodes per unit).
+passed as its nodes, and as `shape` = (centre, spread, squashed first node, nodes per unit). An empty `weight` is all ones.
 """
 
 import numpy as np
 
 from mpisurv.arrays import Bools, Floats
-from mpisurv.kernels.compile import FLAGS, FLOAT, OUT_MATRIX, OUT_VECTOR, VECTOR, kernel
+from mpisurv.kernels.compile import FLAGS, FLOAT, MATRIX, OUT_MATRIX, OUT_VECTOR, VECTOR, kernel
 
 # The end nodes are the least and greatest residuals, but for rounding that depends on the order of the rows.
 # So a residual this close under a node, in spreads, is on it. With whole years, very many may be.
@@ -23,35 +23,37 @@ def _locate(residual: float, nodes: Floats, shape: Floats) -> tuple[int, float]:
     return node, max(0.0, min((residual - nodes[node]) / (nodes[node + 1] - nodes[node]), 1.0))
 
 
-@kernel(VECTOR, FLAGS)
-def event_sums(residuals: Floats, event: Bools) -> tuple[float, float, float]:
+@kernel(VECTOR, FLAGS, VECTOR)
+def event_sums(residuals: Floats, event: Bools, weight: Floats) -> tuple[float, float, float]:
     """The count, sum and sum of squares of the events' residuals."""
     count = total = squares = 0.0
     for i in range(len(residuals)):
-        value = residuals[i] * event[i]
-        count += event[i]
-        total += value
-        squares += value * value
+        mass = event[i] * (weight[i] if len(weight) else 1.0)
+        count += mass
+        total += mass * residuals[i]
+        squares += mass * residuals[i] * residuals[i]
     return count, total, squares
 
 
-@kernel(VECTOR, FLAGS, VECTOR, VECTOR, OUT_MATRIX)
-def count_exits(residuals: Floats, event: Bools, nodes: Floats, shape: Floats, counts: Floats) -> None:
+@kernel(VECTOR, FLAGS, VECTOR, VECTOR, VECTOR, OUT_MATRIX)
+def count_exits(residuals: Floats, event: Bools, weight: Floats, nodes: Floats, shape: Floats, counts: Floats) -> None:
     """Share each residual between its two nodes: in counts[0] if censored, in counts[1] if an event."""
     for i in range(len(residuals)):
         node, share = _locate(residuals[i], nodes, shape)
-        counts[np.int64(event[i]), node] += 1 - share
-        counts[np.int64(event[i]), node + 1] += share
+        mass = weight[i] if len(weight) else 1.0
+        counts[np.int64(event[i]), node] += mass * (1 - share)
+        counts[np.int64(event[i]), node + 1] += mass * share
 
 
-@kernel(VECTOR, VECTOR, VECTOR, OUT_VECTOR)
-def count_entries(entries: Floats, nodes: Floats, shape: Floats, counts: Floats) -> None:
+@kernel(VECTOR, VECTOR, VECTOR, VECTOR, OUT_VECTOR)
+def count_entries(entries: Floats, weight: Floats, nodes: Floats, shape: Floats, counts: Floats) -> None:
     """Likewise for entry residuals. One below the grid is at risk from the start, and is not counted."""
     for i in range(len(entries)):
         if entries[i] > nodes[0] - ON_NODE * shape[1]:
             node, share = _locate(entries[i], nodes, shape)
-            counts[node] += 1 - share
-            counts[node + 1] += share
+            mass = weight[i] if len(weight) else 1.0
+            counts[node] += mass * (1 - share)
+            counts[node + 1] += mass * share
 
 
 @kernel(VECTOR, VECTOR, OUT_VECTOR)
@@ -74,6 +76,17 @@ def impute(residuals: Floats, event: Bools, nodes: Floats, shape: Floats, means:
         node, share = _locate(residuals[i], nodes, shape)
         expected = means[node] + share * (means[node + 1] - means[node])
         out[i] = residuals[i] if event[i] else expected
+
+
+@kernel(VECTOR, FLAGS, VECTOR, VECTOR, MATRIX, OUT_VECTOR)
+def interpolate_by_kind(
+    residuals: Floats, event: Bools, nodes: Floats, shape: Floats, values: Floats, out: Floats
+) -> None:
+    """out = the nodes' values[0] at a censored residual, and values[1] at an event's."""
+    for i in range(len(residuals)):
+        node, share = _locate(residuals[i], nodes, shape)
+        kind = np.int64(event[i])
+        out[i] = values[kind, node] + share * (values[kind, node + 1] - values[kind, node])
 
 
 @kernel(VECTOR, VECTOR, VECTOR, VECTOR, FLOAT, OUT_VECTOR)

@@ -1,7 +1,7 @@
 """Scoring a model on one held-out fold, some of whose strata its fit may never have seen."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -36,20 +36,22 @@ class HeldOut:
 
     def scored(self, model: Model, at: Mapping[str, float]) -> tuple[dict[str, Influenced], dict[str, Floats]]:
         """The scores, and the timed rows' survival at each time. What the model cannot give is NaN. Collective."""
-        predictor = model.linear_predictor(self.blocks)
-        scores = self.judge.concordance(model.risk(predictor), strata=self.blocks.strata).scores
-        predictor = predictor[self.timed]
+        predictor = model.predictor(replace(self.blocks, strata=None))
+        risk = model.risk(predictor.linear)
+        scores = self.judge.concordance(risk, strata=self.blocks.strata).scores
+        risk = risk[self.timed]
         if self.timed_blocks.sample.rows and _has_curves(model, self.timed_blocks):
-            at_times, survival = judge_curves(model, predictor, model.strata(self.timed_blocks), self.timed_judge, at)
+            predictor = replace(predictor[self.timed], strata=model.strata(self.timed_blocks))
+            at_times, survival = judge_curves(model, predictor, self.timed_judge, at)
             return scores | at_times, survival
 
         # Rows that share one baseline are ranked by their predictors, whatever that baseline is.
         one_stratum = len(self.timed_blocks.schema.strata or ()) == 1
-        nothing = Influenced.nothing(len(predictor))
+        nothing = Influenced.nothing(len(risk))
         for label, time in at.items():
             scores[f"brier_at_{label}"] = nothing
-            scores[f"auc_at_{label}"] = self.timed_judge.auc(model.risk(predictor), time) if one_stratum else nothing
-        return scores, {label: np.full(len(predictor), np.nan) for label in at}
+            scores[f"auc_at_{label}"] = self.timed_judge.auc(risk, time) if one_stratum else nothing
+        return scores, {label: np.full(len(risk), np.nan) for label in at}
 
 
 def in_unseen_strata(blocks: Blocks, strata: Ints, folds: Folds) -> Bools:

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpisurv.arrays import Floats, Ints
+from mpisurv.arrays import Floats
 from mpisurv.data.blocks import Blocks, Sample
 from mpisurv.errors import InputError, counted
 from mpisurv.job import progress
 from mpisurv.metrics.calibration import CalibrationGroup, calibration
 from mpisurv.metrics.estimate import Estimate, Influenced
 from mpisurv.metrics.scores import Judge, require_follow_up
-from mpisurv.model.curves import ResidualCurve
+from mpisurv.model.curves import Predictor, ResidualCurve
 from mpisurv.model.model import Model
 from mpisurv.wording import option
 
@@ -42,20 +42,21 @@ class Scores:
 
 def judge_model(model: Model, blocks: Blocks, judge: Judge, at: Mapping[str, float], horizon: float = np.inf) -> Judged:
     """Collective. `at` maps each time's label to its value."""
-    predictor = model.linear_predictor(blocks)
-    concordance = judge.concordance(model.risk(predictor), horizon, blocks.strata)
-    scores, survival = judge_curves(model, predictor, model.strata(blocks), judge, at)
+    predictor = model.predictor(blocks)
+    concordance = judge.concordance(model.risk(predictor.linear), horizon, blocks.strata)
+    scores, survival = judge_curves(model, predictor, judge, at)
     return Judged(concordance.scores | scores, concordance.pairs, survival)
 
 
 def judge_curves(
-    model: Model, predictor: Floats, strata: Ints | None, judge: Judge, at: Mapping[str, float]
+    model: Model, predictor: Predictor, judge: Judge, at: Mapping[str, float]
 ) -> tuple[dict[str, Influenced], dict[str, Floats]]:
-    """The Brier score and AUC at each time, and the predicted survival. `strata` are the model's. Collective."""
+    """The Brier score and AUC at each time, and the predicted survival. Collective."""
     scores = {}
-    survival = {label: model.curve.survival(predictor, time, strata) for label, time in at.items()}
+    survival = {label: model.curve.survival(predictor, time) for label, time in at.items()}
+    share_a_curve = predictor.strata is None and predictor.spread is None  # or the linear predictors do not compare
     for label, time in at.items():
-        risk = model.risk(predictor) if strata is None else -survival[label]  # predictors of two strata do not compare
+        risk = model.risk(predictor.linear) if share_a_curve else -survival[label]
         scores[f"brier_at_{label}"] = judge.brier(survival[label], time)
         scores[f"auc_at_{label}"] = judge.auc(risk, time)
     return scores, survival

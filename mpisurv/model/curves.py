@@ -7,29 +7,45 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import expit, ndtr
 
-from mpisurv.arrays import Floats, Ints
+from mpisurv.arrays import Bools, Floats, Ints
 
 LOG_LOG_2 = np.log(np.log(2))
 
 
 @dataclass(frozen=True)
+class Predictor:
+    """All that a curve needs to know of some rows."""
+
+    linear: Floats
+    strata: Ints | None = None  # positions among the model's
+    spread: Floats | None = None  # of log time, if that depends on the covariates
+
+    def __getitem__(self, rows: slice | Bools) -> "Predictor":
+        strata, spread = (None if column is None else column[rows] for column in (self.strata, self.spread))
+        return Predictor(self.linear[rows], strata, spread)
+
+
+@dataclass(frozen=True)
 class ResidualCurve:
-    """S(t | x) = the Kaplan-Meier curve of the residuals, read at log t - stretch * linear predictor."""
+    """S(t | x) = the Kaplan-Meier curve of the residuals, read at (log t - stretch * linear predictor) / spread."""
 
     ratio: ClassVar[str] = "time"
     stretch: float
     residuals: Floats  # rising
     surviving: Floats  # from 1, and level after the last residual
+    whole_times: bool = False  # if so, a time of 3 stands for 2.5 to 3.5, and outlasting it is outlasting 3.5
 
-    def survival(self, predictor: Floats, time: float, strata: Ints | None = None) -> Floats:
-        return np.interp(_log(time) - self.stretch * predictor, self.residuals, self.surviving)
+    def survival(self, predictor: Predictor, time: float) -> Floats:
+        time = np.floor(time) + 0.5 if self.whole_times and time >= 1 else time
+        residuals = _log(time) - self.stretch * predictor.linear
+        return np.interp(residuals / _spread(predictor), self.residuals, self.surviving)
 
-    def median(self, predictor: Floats, strata: Ints | None = None) -> Floats:
+    def median(self, predictor: Predictor) -> Floats:
         """NaN if the curve never reaches one half. Where it rests at one half, the middle of that stretch."""
         if self.surviving[-1] > 0.5 + 1e-9:
-            return np.full(len(predictor), np.nan)
+            return np.full(len(predictor.linear), np.nan)
         ends = np.interp([-0.5 - 1e-9, -0.5 + 1e-9], -self.surviving, self.residuals)
-        return _exp(ends.mean() + self.stretch * predictor)
+        return _exp(ends.mean() * _spread(predictor) + self.stretch * predictor.linear)
 
 
 @dataclass(frozen=True)
@@ -40,16 +56,16 @@ class ParametricCurve:
     distribution: str
     scale: float
 
-    def survival(self, predictor: Floats, time: float, strata: Ints | None = None) -> Floats:
-        z = (_log(time) - predictor) / self.scale
+    def survival(self, predictor: Predictor, time: float) -> Floats:
+        z = (_log(time) - predictor.linear) / self.scale
         return (
             np.exp(-_exp(z))
             if self.distribution == "weibull"
             else (ndtr if self.distribution == "lognormal" else expit)(-z)
         )
 
-    def median(self, predictor: Floats, strata: Ints | None = None) -> Floats:
-        return _exp(predictor + self.scale * LOG_LOG_2 * (self.distribution == "weibull"))
+    def median(self, predictor: Predictor) -> Floats:
+        return _exp(predictor.linear + self.scale * LOG_LOG_2 * (self.distribution == "weibull"))
 
 
 @dataclass(frozen=True)
@@ -62,18 +78,18 @@ class HazardCurve:
     time: Floats
     log_hazard: Floats  # log H
 
-    def survival(self, predictor: Floats, time: float, strata: Ints | None = None) -> Floats:
-        survival = np.empty(len(predictor))
-        for rows, steps in self._by_stratum(strata):
+    def survival(self, predictor: Predictor, time: float) -> Floats:
+        survival = np.empty(len(predictor.linear))
+        for rows, steps in self._by_stratum(predictor.strata):
             height = np.append(-np.inf, self.log_hazard[steps])[np.searchsorted(self.time[steps], time, side="right")]
-            survival[rows] = np.exp(-_exp(height + predictor[rows] - self.reference))
+            survival[rows] = np.exp(-_exp(height + predictor.linear[rows] - self.reference))
         return survival
 
-    def median(self, predictor: Floats, strata: Ints | None = None) -> Floats:
+    def median(self, predictor: Predictor) -> Floats:
         """NaN for a row whose curve is still above one half at the last event."""
-        median = np.empty(len(predictor))
-        for rows, steps in self._by_stratum(strata):
-            reached = np.searchsorted(self.log_hazard[steps], LOG_LOG_2 + self.reference - predictor[rows])
+        median = np.empty(len(predictor.linear))
+        for rows, steps in self._by_stratum(predictor.strata):
+            reached = np.searchsorted(self.log_hazard[steps], LOG_LOG_2 + self.reference - predictor.linear[rows])
             median[rows] = np.append(self.time[steps], np.nan)[reached]
         return median
 
@@ -89,6 +105,10 @@ class HazardCurve:
 
 
 Curve = ResidualCurve | ParametricCurve | HazardCurve
+
+
+def _spread(predictor: Predictor) -> Floats | float:
+    return 1.0 if predictor.spread is None else predictor.spread
 
 
 def _log(time: float) -> float:

@@ -15,14 +15,16 @@ from mpisurv.job import provenance
 from mpisurv.job.inputs import Stamp
 from mpisurv.model.curves import HazardCurve, ParametricCurve, ResidualCurve
 from mpisurv.model.model import Model
+from mpisurv.model.spread import Spread
 from mpisurv.wording import offered
 
 FILE_NAME = "model.h5"
 # Spelled out, so that renaming a field cannot silently change the format.
 MODEL_FIELDS = ("method", "target", "centre", "level", "slopes", "follow_up", "converged")
-OPTIONAL_FIELDS = ("theta", "covariance", "largest")
+MODEL_FIELDS += ("theta", "covariance", "largest")
+SPREAD_FIELDS = ("centre", "scale", "linear", "squared", "offset")
 CURVES: dict[str, tuple[type, tuple[str, ...]]] = {
-    "residual": (ResidualCurve, ("stretch", "residuals", "surviving")),
+    "residual": (ResidualCurve, ("stretch", "residuals", "surviving", "whole_times")),
     "parametric": (ParametricCurve, ("distribution", "scale")),
     "hazard": (HazardCurve, ("reference", "stratum", "time", "log_hazard")),
 }
@@ -36,12 +38,14 @@ def model_bytes(model: Model) -> bytes:
     content = io.BytesIO()
     with h5py.File(content, "w") as file:
         file.attrs["provenance"] = provenance.as_json()
-        file.attrs.update(model_format_version=model.schema.format_version, written_by=f"mpisurv {__version__}")
+        file.attrs.update(model_format_version=model.format_version, written_by=f"mpisurv {__version__}")
         file.attrs["schema"] = model.schema.to_json()
-        _store(file, model, MODEL_FIELDS + tuple(name for name in OPTIONAL_FIELDS if getattr(model, name) is not None))
+        _store(file, model, MODEL_FIELDS)
         kind, names = next((kind, names) for kind, (curve, names) in CURVES.items() if isinstance(model.curve, curve))
         file.create_group("curve").attrs["kind"] = kind
         _store(file["curve"], model.curve, names)
+        if model.spread:
+            _store(file.create_group("spread"), model.spread, SPREAD_FIELDS)
     return content.getvalue()
 
 
@@ -82,15 +86,19 @@ def _load(path: Path) -> Model:
 
 def _read(file: h5py.File) -> Model:
     curve, names = CURVES[file["curve"].attrs["kind"]]
-    fields = _fetch(file, MODEL_FIELDS + tuple(name for name in OPTIONAL_FIELDS if name in file))
+    fields = _fetch(file, MODEL_FIELDS)
+    if "spread" in file:
+        fields["spread"] = Spread(**_fetch(file["spread"], SPREAD_FIELDS))
     return Model(Schema.from_json(file.attrs["schema"]), curve=curve(**_fetch(file["curve"], names)), **fields)
 
 
 def _store(group: h5py.Group, source: object, names: tuple[str, ...]) -> None:
     for name in names:
-        value = getattr(source, name)
-        (group if isinstance(value, np.ndarray) else group.attrs)[name] = value
+        if (value := getattr(source, name)) is not None:
+            (group if isinstance(value, np.ndarray) else group.attrs)[name] = value
 
 
 def _fetch(group: h5py.Group, names: tuple[str, ...]) -> dict[str, Any]:
-    return {name: group[name][()] if name in group else np.asarray(group.attrs[name]).item() for name in names}
+    """One that is absent keeps its default, if it has one."""
+    arrays = {name: group[name][()] for name in names if name in group}
+    return arrays | {name: np.asarray(group.attrs[name]).item() for name in names if name in group.attrs}

@@ -29,6 +29,16 @@ class Remarks:
 
 
 @dataclass(frozen=True)
+class SpreadFindings:
+    """Whether the spread of log time depends on the covariates. If it does, the model says how."""
+
+    why_constant: str  # if it is taken to be
+    test: ChiSquare | None = None
+    covariance: Floats | None = None  # of the spread's [linear, squared]
+    steps: Floats | None = None  # (2, p): two values of each column, between which to compare the spread
+
+
+@dataclass(frozen=True)
 class Average:
     """How a model was averaged."""
 
@@ -36,11 +46,20 @@ class Average:
     count: int
     candidates: list[list[str]]  # terms, besides the intercept; of very many, only the heaviest
     weights: Floats
+    penalties: Floats | None = None  # of each candidate, if any is a ridge fit
 
     def heaviest(self, most: int) -> Ints:
         """The positions, in order, of the heaviest candidates whose weight does not round to zero."""
         top = np.argsort(-self.weights, kind="stable")[:most]
         return np.sort(top[self.weights[top] >= 0.0005])
+
+    def term_weights(self) -> dict[str, float]:
+        """The weight of the candidates that hold each term, heaviest first."""
+        totals: dict[str, float] = {}
+        for terms, weight in zip(self.candidates, self.weights.tolist(), strict=True):
+            for term in terms:
+                totals[term] = totals.get(term, 0.0) + weight
+        return dict(sorted(totals.items(), key=lambda item: -round(item[1], 9)))
 
     def labels(self, positions: Ints) -> list[str]:
         """Names for a list of candidates. In a nested sequence, each gives what it adds to the one above."""
@@ -48,6 +67,9 @@ class Average:
         labels: list[str] = []
         above: list[str] = []
         for position in positions:
+            if self.penalties is not None and self.penalties[position]:
+                labels.append(f"all terms, shrunk by a ridge penalty of {self.penalties[position]:.2g}")
+                continue
             terms = self.candidates[position]
             added = terms[len(above) :]
             names = ", ".join(added) if len(added) <= 8 else f"{', '.join(added[:6])} and {len(added) - 6} more"
@@ -62,12 +84,13 @@ class Fit:
     model: Model
     sample: Sample
     remarks: Remarks
-    spread: Floats  # of each column, so that a figure can choose a telling step
+    deviations: Floats  # of each column, so that a figure can choose the strongest effects
     kaplan_meier: tuple[Floats, Floats]  # times and survival, fine enough for a figure
     average: Average | None = None
     likelihood_ratio: ChiSquare | None = None
     proportional_hazards: dict[str, ChiSquare] | None = None
     concordance: float | None = None  # Harrell's, in the rows of the fit
+    spread: SpreadFindings | None = None
 
     @property
     def standard_errors(self) -> dict[str, float] | None:

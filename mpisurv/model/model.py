@@ -10,7 +10,8 @@ from mpisurv.data.blocks import Blocks
 from mpisurv.data.expressions import require_defined
 from mpisurv.design.agreement import stratum_positions
 from mpisurv.design.schema import INTERCEPT, Schema
-from mpisurv.model.curves import Curve
+from mpisurv.model.curves import Curve, Predictor, ResidualCurve
+from mpisurv.model.spread import Spread
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,13 @@ class Model:
     theta: Floats | None = None  # for images, which add the sum of theta * image
     covariance: Floats | None = None  # of the `estimates`; NaN where there is none
     largest: Floats | None = None  # of an average: the coefficients of its largest model
+    spread: Spread | None = None  # of log time, if that depends on the covariates
+
+    @property
+    def format_version(self) -> int:
+        """The first version of the file that can hold it."""
+        has_whole_times = isinstance(self.curve, ResidualCurve) and self.curve.whole_times
+        return max(self.schema.format_version, 2 if self.spread or has_whole_times else 1)
 
     @property
     def coefficients(self) -> dict[str, float]:
@@ -67,11 +75,15 @@ class Model:
             return None
         return np.array(stratum_positions(blocks.schema, self.schema))[blocks.strata]
 
+    def predictor(self, blocks: Blocks) -> Predictor:
+        """For this rank's rows, as `linear_predictor` takes them. Collective."""
+        blocks = self._in_terms(blocks)
+        spread = self.spread.of_rows(blocks) if self.spread else None
+        return Predictor(self.linear_predictor(blocks), self.strata(blocks), spread)
+
     def linear_predictor(self, blocks: Blocks) -> Floats:
         """For this rank's rows, whose terms are the model's, or those that they are built from. Collective."""
-        if self.schema.design and not blocks.schema.design:
-            require_defined(blocks, self.schema.design.features)
-            blocks = blocks.expanded(self.schema.design)
+        blocks = self._in_terms(blocks)
         fitted_values = passes.linear_predictor(blocks, self.centre, self.slopes)
         if blocks.comm.any(not np.isfinite(fitted_values).all()):
             passes.refuse_bad_cells(blocks)
@@ -79,6 +91,13 @@ class Model:
             for rows, tile in passes.image_tiles(blocks):
                 fitted_values[rows] += np.einsum("ij,j", tile, self.theta.ravel())
         return fitted_values + self.level
+
+    def _in_terms(self, blocks: Blocks) -> Blocks:
+        """Collective."""
+        if self.schema.design is None or blocks.schema.design:
+            return blocks
+        require_defined(blocks, self.schema.design.features)
+        return blocks.expanded(self.schema.design)
 
 
 def named(schema: Schema, centre: Floats, level: float, slopes: Floats) -> dict[str, float]:

@@ -17,20 +17,20 @@ def predictions(model: Model, blocks: Blocks, at: Mapping[str, float], far: Bool
 
     `at` maps each time's label to its value, and `far` marks the rows that are out of the model's range.
     """
-    comm, predictor, strata = blocks.comm, model.linear_predictor(blocks), model.strata(blocks)
+    comm, predictor = blocks.comm, model.predictor(blocks)
     labels = {"row": np.concatenate([np.empty(0, np.int64), *(part.rows.numbers() for part in blocks.parts)])}
     if (ids := blocks.ids()) is not None:
         labels["id"] = ids
 
     def columns(batch: slice) -> dict[str, Array]:
-        values, groups = predictor[batch], None if strata is None else strata[batch]
-        median = model.curve.median(values, groups)
+        rows = predictor[batch]
+        median = model.curve.median(rows)
         return {
             **{name: column[batch] for name, column in labels.items()},
-            "linear_predictor": values,
+            "linear_predictor": rows.linear,
             "median_time": median,
             "median_extrapolated": (median > model.follow_up).astype(np.int8),
-            **{f"survival_at_{label}": model.curve.survival(values, time, groups) for label, time in at.items()},
+            **{f"survival_at_{label}": model.curve.survival(rows, time) for label, time in at.items()},
             **({} if model.schema.ranges is None else {"out_of_range": far[batch].astype(np.int8)}),
         }
 

@@ -108,7 +108,7 @@ def draw_coefficients(fit: Fit) -> Drawing:
 
 def _strongest(fit: Fit, columns: list[str]) -> set[str]:
     """By the effect of one standard deviation, which does not depend on the unit."""
-    strengths = np.nan_to_num(np.abs(fit.model.slopes * fit.spread))
+    strengths = np.nan_to_num(np.abs(fit.model.slopes * fit.deviations))
     by_column = dict(zip(fit.model.schema.columns, strengths, strict=True))
     return set(sorted(columns, key=lambda column: -by_column[column])[:MOST_ROWS])
 

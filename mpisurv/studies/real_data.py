@@ -12,6 +12,7 @@ from mpisurv.design.options import TableOptions
 from mpisurv.errors import InputError
 from mpisurv.methods import named
 from mpisurv.metrics.scores import Judge
+from mpisurv.model.curves import Predictor
 from mpisurv.parallel.comm import SERIAL
 from mpisurv.studies import distributed, scalable
 from mpisurv.studies.charts import draw_boxes
@@ -96,7 +97,7 @@ def nhanes(plan: Plan, table: Path) -> Findings:
                 "method": method + f", K = {count}" * (count > 1),
                 "MSPE": np.mean((np.log(held_out.outcomes.time) - predicted) ** 2),
                 "concordance": judge.concordance(-predicted).harrell.value,
-                "Brier": judge.brier(model.curve.survival(predicted, NHANES_MONTHS), NHANES_MONTHS).value,
+                "Brier": judge.brier(model.curve.survival(Predictor(predicted), NHANES_MONTHS), NHANES_MONTHS).value,
                 "diverged": not model.converged,
             }
 

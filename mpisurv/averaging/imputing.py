@@ -1,0 +1,171 @@
+"""The default's treatment of censoring: the largest Buckley-James model, with a spread that varies if it must."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mpisurv.arrays import Floats
+from mpisurv.averaging import location_scale as scaled
+from mpisurv.averaging.buckley_james import MAX_STEPS, BuckleyJames, buckley_james
+from mpisurv.averaging.methods import AveragingSettings
+from mpisurv.averaging.spread_columns import SpreadColumns
+from mpisurv.averaging.standard_errors import sandwich, sandwich_with_spread
+from mpisurv.averaging.subsample import Subsample, subsample
+from mpisurv.averaging.treatments import SHORT_FOLLOW_UP, Problem, column_terms, ones
+from mpisurv.censoring.imputation import ResidualLaw
+from mpisurv.data import passes
+from mpisurv.data.blocks import Blocks
+from mpisurv.job import progress
+from mpisurv.model.fit import Remarks, SpreadFindings
+from mpisurv.model.spread import Spread
+from mpisurv.numerics.moments import Moments
+from mpisurv.numerics.quadratic import Scaling
+from mpisurv.wording import option
+
+SPREAD_P = 0.01  # below which the spread is taken to vary
+EVENTS_PER_COEFFICIENT = 10  # of the slopes and the spread together
+MOST_SPREAD_COLUMNS = 300  # the test's cost grows with their square
+
+
+@dataclass(frozen=True)
+class _Largest:
+    """The fitted value is level + (x - centre) @ slopes."""
+
+    centre: Floats
+    level: float
+    slopes: Floats
+    law: ResidualLaw
+    imputed_variance: float
+    moments: Moments  # of x, weighted by `weight`
+    response: Floats  # this rank's log times, with the censored ones imputed
+    weight: Floats
+    spread: Spread | None = None
+    covariance: Floats | None = None
+
+
+def imputed(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> Problem:
+    """Least squares on log times whose censored ones are imputed, weighted by one over the square of the spread."""
+    logged = blocks.outcomes.logged()
+    with progress.stage("imputing"):
+        fit = buckley_james(blocks, logged)
+    last = fit.last
+    largest = _Largest(
+        fit.moments.mean[:-1],
+        fit.level,
+        last.slopes,
+        last.law,
+        last.imputed_variance,
+        fit.moments,
+        fit.response,
+        ones(blocks),
+    )
+    remarks.details["steps"] = fit.steps
+    findings = None
+    if fit.converged:
+        with progress.stage("standard errors"):
+            sample = subsample(blocks, fit)
+        with progress.stage("spread"):
+            largest, findings = _with_spread(blocks, fit, sample, largest, settings, remarks)
+        if largest.spread is None:
+            with progress.stage("standard errors"):
+                largest = replace(largest, covariance=sandwich(sample, fit))
+    else:
+        remarks.not_converged(
+            f"The Buckley-James iteration did not converge in {MAX_STEPS} steps. Try fewer covariates."
+        )
+    _assume(remarks, largest, logged.entry is not None)
+
+    scaling = Scaling(largest.centre, largest.moments.spread[:-1], largest.level, column_terms(blocks))
+    squares = scaling.least_squares(largest.moments)
+    squares.gram[0, 1:] = squares.gram[1:, 0] = 0  # the level at this centre does not depend on the slopes
+    solution = np.append(0.0, largest.slopes * scaling.scale)
+    cross = squares.gram @ solution  # at the fixed point, least squares on the imputed times gives the fit back
+    loss = replace(squares, cross=cross, offset=solution @ cross + blocks.sample.rows * largest.imputed_variance)
+    loss = loss.with_variance(_variance(largest, loss.gram, scaling.scale, blocks.sample.events))
+    problem = Problem("the mean of log time", logged, largest.response, largest.weight, scaling, loss)
+    return replace(problem, covariance=largest.covariance, spread=largest.spread, spread_findings=findings)
+
+
+def _variance(largest: _Largest, gram: Floats, scale: Floats, events: int) -> float:
+    """What a useless column takes from the loss, on average: trace(gram covariance) / p."""
+    covariance = largest.covariance
+    if covariance is not None and len(scale) and np.isfinite(covariance).all():
+        return float(scale @ (gram[1:, 1:] * covariance[1:, 1:]) @ scale) / len(scale)
+    # Without a sandwich, a rough guess: imputed residuals vary less than the errors do, while the slopes vary more.
+    return largest.law.variance**2 / max(largest.imputed_variance, 1e-100) * events / (events - len(gram))
+
+
+def _with_spread(
+    blocks: Blocks,
+    fit: BuckleyJames,
+    sample: Subsample,
+    constant: _Largest,
+    settings: AveragingSettings,
+    remarks: Remarks,
+) -> tuple[_Largest, SpreadFindings | None]:
+    """The `constant` fit, unless a test says that the spread varies. Collective."""
+    width, events = len(constant.slopes), blocks.sample.events
+    is_exact = blocks.comm.broadcast(fit.last.law.variance < 1e-12)
+    if settings.spread == "constant" or not width or is_exact:
+        return constant, None
+    if width > MOST_SPREAD_COLUMNS:
+        return constant, SpreadFindings(f"It is not tested with over {MOST_SPREAD_COLUMNS} columns.")
+    columns = SpreadColumns.of(sample.blocks, fit.moments)
+    if events < (needed := EVENTS_PER_COEFFICIENT * (width + columns.rank)):
+        return constant, SpreadFindings(f"A test of that would need {needed:,} events.")
+    start = scaled.Estimate(columns, fit.level, fit.last.slopes, np.zeros(len(columns)))
+    test = scaled.spread_test(blocks, fit, sample, start)
+    if not test.p < SPREAD_P:
+        return constant, SpreadFindings("A test does not say otherwise", test)
+
+    found, steps = scaled.location_scale(blocks, sample, start)
+    remarks.details["spread_steps"] = steps
+    if found is None:
+        remarks.warnings.append(
+            "The spread of log time depends on the covariates, but the fit that allows for that did not converge. "
+            "This one takes it as constant, so its slopes may be biased. A curved effect can look the same: "
+            f"try {option('splines', True)}, or fewer covariates."
+        )
+        return constant, SpreadFindings("A test says otherwise", test)
+    covariance, spread_covariance = sandwich_with_spread(sample, found)
+    largest = replace(_weighted(blocks, found), covariance=covariance)
+    return largest, SpreadFindings("", test, spread_covariance, columns.steps)
+
+
+def _weighted(blocks: Blocks, fit: scaled.LocationScale) -> _Largest:
+    """Collective."""
+    estimate = fit.estimate
+    residuals, spreads = estimate.residuals(blocks)
+    imputed = fit.law.imputed(residuals)
+    imputed_variance = float(blocks.comm.sum(imputed @ imputed)) / blocks.sample.rows
+    response = np.log(blocks.outcomes.time) + spreads * (imputed - residuals.time)
+    del residuals, imputed
+    weight = spreads**-2
+    [parts] = passes.part_moments(blocks, response, [weight])
+    level = estimate.level + (fit.centre - estimate.columns.centre) @ estimate.slopes
+    moments = passes.pooled(blocks, parts)
+    spread = blocks.comm.broadcast(estimate.spread)
+    return _Largest(fit.centre, level, estimate.slopes, fit.law, imputed_variance, moments, response, weight, spread)
+
+
+def _assume(remarks: Remarks, largest: _Largest, late_entry: bool) -> None:
+    law = "one error law, of any shape, for all of them" if largest.spread is None else "one shape of error law"
+    remarks.assumptions += [
+        f"Log time is linear in the terms, with {law}.",
+        "Given the covariates, censoring says nothing about the time of the event.",
+    ]
+    if late_entry:
+        remarks.assumptions.append(
+            "Given the covariates, late entry says nothing about the time of the event. Times before enough rows "
+            "have entered are unseen, so the intercept and the curves are for those who outlast them."
+        )
+    if (left := largest.law.survival[-1]) > SHORT_FOLLOW_UP:
+        others = (
+            "Time ratios and survival curves do not depend on it."
+            if largest.spread is None
+            else "The time ratios are those of that understated mean. Survival curves within follow-up are sound."
+        )
+        remarks.assumptions.append(
+            f"The top {left:.0%} of the error law lies beyond follow-up, so the intercept understates the mean "
+            f"log time. {others}"
+        )

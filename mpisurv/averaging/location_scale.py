@@ -1,0 +1,196 @@
+"""Buckley-James when the spread depends on the covariates: log T = level + x'b + s e, with s = exp(z'g).
+
+With r the standardised residual, v its law's variance, x~ = (x - xbar) / s, and xbar weighted by 1 / s, the fit solves
+
+    U_b = sum x~ M[r - m(r)] / v = 0,      U_g = sum z M[r (r - m(r)) / v - 1] - RIDGE g = 0,      the law's mean = 0.
+
+`equations.py` has the notation, and V, the variance of U. V also stands for minus its derivative in the steps.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from mpisurv.arrays import Floats
+from mpisurv.averaging.buckley_james import BuckleyJames
+from mpisurv.averaging.equations import Equations
+from mpisurv.averaging.spread_columns import SpreadColumns
+from mpisurv.averaging.subsample import Subsample
+from mpisurv.censoring.imputation import ResidualLaw, residual_law
+from mpisurv.data.blocks import Blocks
+from mpisurv.design.outcomes import Outcomes
+from mpisurv.job import progress
+from mpisurv.kernels.spread import add_clipped_rows
+from mpisurv.kernels.tiles import add_weighted_rows, multiply
+from mpisurv.model.spread import Spread
+from mpisurv.numerics.chi_square import ChiSquare
+from mpisurv.numerics.fixed_point import Anderson
+
+RIDGE = 10.0  # as if about five more events had shown a constant spread
+TOLERANCE = 0.01  # on the squared score statistic
+MAX_STEPS, STEPS_PER_START = 80, 10
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The level is the fitted value at the columns' own centre."""
+
+    columns: SpreadColumns
+    level: float
+    slopes: Floats  # b
+    log_spreads: Floats  # g
+
+    @property
+    def spread(self) -> Spread:
+        return self.columns.spread(self.log_spreads)
+
+    def residuals(self, blocks: Blocks) -> tuple[Outcomes, Floats]:
+        """Standardised; and each row's spread. One pass."""
+        spread = self.spread
+        fitted = np.empty(len(blocks))
+        spreads = np.ones(len(blocks))
+        for rows, x in blocks.tiles():
+            multiply(x, self.columns.centre, self.slopes, fitted[rows])
+            if self.log_spreads.any():
+                spreads[rows] = spread.of_tile(x)
+        fitted += self.level
+        return blocks.outcomes.logged().minus(fitted).over(spreads), spreads
+
+
+@dataclass(frozen=True)
+class LocationScale:
+    """An estimate, and what all the rows say of it."""
+
+    estimate: Estimate
+    law: ResidualLaw
+    score: Floats  # [U_b, U_g]
+    centre: Floats  # xbar
+    mean_precision: float  # of 1 / s
+
+
+def spread_test(blocks: Blocks, fit: BuckleyJames, sample: Subsample, start: Estimate) -> ChiSquare:
+    """The score test of g = 0, with U from all the rows and V from the sample. Collective.
+
+    With A = V_gb V_bb^-1 and u = U_g - A U_b, the statistic is u' (V_gg - A V_bg)^-1 u.
+    """
+    columns, located = start.columns, len(start.slopes)
+    totals = np.zeros((2, located))
+    total = 0.0
+    for rows, x in blocks.tiles():
+        fitted = np.empty(len(x))
+        multiply(x, columns.centre, start.slopes, fitted)
+        excess = fit.last.law.excess(blocks.outcomes[rows].logged().minus(fitted + fit.moments.mean[-1]))
+        add_clipped_rows(x, columns.centre, 1 / columns.scale, excess, totals)
+        total += excess.sum()
+    score = columns.sums(blocks.comm.sum(totals), float(blocks.comm.sum(total)))
+
+    variance = _variance(sample, start, columns.centre, fit.last.law)
+    explained = np.linalg.lstsq(variance[:located, :located], variance[:located, located:])[0].T
+    score -= explained @ (fit.last.score / columns.scale / fit.last.law.variance)
+    left = variance[located:, located:] - explained @ variance[:located, located:]
+    statistic = score @ np.linalg.lstsq(left, score, rcond=1e-9)[0]
+    return blocks.comm.broadcast(ChiSquare(float(statistic), columns.rank))
+
+
+def location_scale(blocks: Blocks, sample: Subsample, start: Estimate) -> tuple[LocationScale | None, int]:
+    """The fit, or None if it does not converge; and the steps taken. Two passes a step. Collective."""
+    comm, events = blocks.comm, blocks.sample.events
+    estimate = start
+    for steps in range(1, MAX_STEPS + 1):
+        with progress.stage(f"step {steps}"):
+            here = _evaluate(blocks, estimate, smooth=steps > STEPS_PER_START)
+            if steps % STEPS_PER_START == 1:
+                variance = _variance(sample, estimate, here.centre, here.law)
+                coordinates = comm.broadcast(_Coordinates.at(here, variance, events))
+                anderson = Anderson(longest_move=1 + np.sqrt(events) / 4)
+        if coordinates is None:
+            break
+        step = coordinates.step(here)
+        statistic = step @ step
+        statistic, point = comm.broadcast((statistic, anderson.next_point(coordinates.point(estimate), step)))
+        if statistic < TOLERANCE:
+            return here, steps
+        estimate = coordinates.estimate(point)
+    return None, steps
+
+
+@dataclass(frozen=True)
+class _Coordinates:
+    """Those in which every direction has a standard error of about one: [L' (b scale, g), level at xbar / unit]."""
+
+    origin: LocationScale
+    factor: Floats  # L, where L L' = V + ridge
+    unit: float
+
+    @classmethod
+    def at(cls, here: LocationScale, variance: Floats, events: int) -> "_Coordinates | None":
+        """None if V is singular, as when the events are fitted exactly."""
+        ridge = np.append(np.zeros(len(here.centre)), np.full(len(here.estimate.columns), RIDGE))
+        try:
+            factor = np.linalg.cholesky(variance + np.diag(ridge))
+        except np.linalg.LinAlgError:
+            return None
+        return cls(here, factor, np.sqrt(here.law.variance / events) / here.mean_precision)
+
+    def point(self, estimate: Estimate) -> Floats:
+        columns = estimate.columns
+        level = estimate.level + (self.origin.centre - columns.centre) @ estimate.slopes
+        return np.append(
+            np.append(estimate.slopes * columns.scale, estimate.log_spreads) @ self.factor, level / self.unit
+        )
+
+    def estimate(self, point: Floats) -> Estimate:
+        columns = self.origin.estimate.columns
+        slopes, log_spreads = self._coefficients(point[:-1])
+        level = point[-1] * self.unit - (self.origin.centre - columns.centre) @ slopes
+        return replace(self.origin.estimate, level=level, slopes=slopes, log_spreads=log_spreads)
+
+    def step(self, here: LocationScale) -> Floats:
+        """V^-1 U, and the change of level that takes the law's mean to zero."""
+        step = solve_triangular(self.factor, here.score, lower=True)
+        slopes, _ = self._coefficients(step)
+        level = here.law.mean / here.mean_precision - (here.centre - self.origin.centre) @ slopes
+        return np.append(step, level / self.unit)
+
+    def _coefficients(self, whitened: Floats) -> tuple[Floats, Floats]:
+        scale = self.origin.estimate.columns.scale
+        coefficients = solve_triangular(self.factor, whitened, lower=True, trans="T")
+        return coefficients[: len(scale)] / scale, coefficients[len(scale) :]
+
+
+def _evaluate(blocks: Blocks, estimate: Estimate, smooth: bool) -> LocationScale:
+    """Collective."""
+    comm, columns = blocks.comm, estimate.columns
+    residuals, spreads = estimate.residuals(blocks)
+    law = residual_law(residuals, comm, smooth)
+    totals = np.zeros((4, len(columns.centre)))  # x by 1 / s and by imputed / s; c and c^2 by the excess
+    sums = np.zeros(3)  # of those three weights
+    for rows, x in blocks.tiles():
+        precision = 1 / spreads[rows]
+        imputed = law.imputed(residuals[rows]) * precision
+        excess = law.excess(residuals[rows])
+        add_weighted_rows(x, columns.centre, precision, totals[0])
+        add_weighted_rows(x, columns.centre, imputed, totals[1])
+        add_clipped_rows(x, columns.centre, 1 / columns.scale, excess, totals[2:])
+        sums += precision.sum(), imputed.sum(), excess.sum()
+    totals = comm.sum(totals)
+    total_precision, total_imputed, total_excess = comm.sum(sums)
+
+    shift = totals[0] / total_precision
+    location = (totals[1] - shift * total_imputed) / columns.scale / law.variance
+    scale = columns.sums(totals[2:], total_excess) - RIDGE * estimate.log_spreads
+    mean_precision = total_precision / blocks.sample.rows
+    return LocationScale(estimate, law, np.append(location, scale), columns.centre + shift, mean_precision)
+
+
+def _variance(sample: Subsample, estimate: Estimate, centre: Floats, law: ResidualLaw) -> Floats:
+    """V in all the rows, for x in standard deviations. Collective."""
+    columns = estimate.columns
+    residuals, spreads = estimate.residuals(sample.blocks)
+
+    def of_tile(rows: slice, x: Floats) -> Floats:
+        return np.hstack([(x - centre) / (columns.scale * law.variance) / spreads[rows, None], columns.of_tile(x)])
+
+    equations = Equations(sample.blocks, residuals, of_tile, len(centre), len(centre) + len(columns))
+    return equations.variance()[0] / sample.share

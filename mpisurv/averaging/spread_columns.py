@@ -1,0 +1,79 @@
+"""The columns z that the log of the spread is linear in."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from mpisurv.arrays import Bools, Floats
+from mpisurv.data.blocks import Blocks
+from mpisurv.kernels.ranges import widen
+from mpisurv.kernels.spread import REACH
+from mpisurv.model.spread import Spread
+from mpisurv.numerics.moments import Moments
+
+DEPENDENT = 1e-9
+
+
+@dataclass(frozen=True)
+class SpreadColumns:
+    """z = ([c, c^2][used] - mean) @ whitening, with c as in `Spread`. They are uncorrelated, and of variance one."""
+
+    centre: Floats  # (p,), as is the scale
+    scale: Floats
+    used: Bools  # (2p,). A column with two values has no square, nor has a spline's.
+    mean: Floats  # (q,)
+    whitening: Floats  # (q, q), and symmetric, so that it treats all columns alike
+    rank: int
+    steps: Floats  # (2, p): two telling values of each x. They are its only ones, or else the mean -+ one deviation.
+
+    @classmethod
+    def of(cls, sample: Blocks, moments: Moments) -> Self:
+        """One pass. Collective."""
+        centre = moments.mean[:-1].copy()
+        scale = moments.spread[:-1]
+        found = Moments.empty(2 * len(centre))
+        least, greatest = np.full(len(centre), np.inf), np.full(len(centre), -np.inf)
+        for rows, x in sample.tiles():
+            widen(x, least, greatest)
+            found = found.including(_powers(x, centre, scale), np.zeros(len(x)), sample.outcomes[rows].weights.copy())
+        found = sample.comm.broadcast(found.across(sample.comm))
+        covariance = found.scatter[:-1, :-1] / found.weight
+
+        variances, square_variances = np.split(np.diag(covariance), 2)
+        beyond_line = square_variances - np.diag(covariance, len(centre)) ** 2 / variances
+        is_plain = np.array([not term.is_basis for term in sample.schema.terms for _ in term.columns])
+        used = np.append(np.ones(len(centre), bool), is_plain & (beyond_line > DEPENDENT))
+
+        ends = np.array([-sample.comm.max(-least), sample.comm.max(greatest)])
+        steps = np.where(beyond_line > DEPENDENT, [centre - scale, centre + scale], ends)
+
+        values, vectors = np.linalg.eigh(covariance[np.ix_(used, used)])
+        kept = vectors[:, values > DEPENDENT]
+        whitening = kept / np.sqrt(values[values > DEPENDENT]) @ kept.T
+        return cls(centre, scale, used, found.mean[:-1][used], whitening, kept.shape[1], steps)
+
+    def __len__(self) -> int:
+        return len(self.mean)
+
+    def of_tile(self, x: Floats) -> Floats:
+        return (_powers(x, self.centre, self.scale)[:, self.used] - self.mean) @ self.whitening
+
+    def sums(self, totals: Floats, total: float) -> Floats:
+        """values @ z, from [values @ c, values @ c^2] and the sum of the values."""
+        return (totals.ravel()[self.used] - total * self.mean) @ self.whitening
+
+    @property
+    def to_powers(self) -> Floats:
+        """(2p, q): from coefficients of z to those of [c, c^2]."""
+        return np.eye(len(self.used))[:, self.used] @ self.whitening
+
+    def spread(self, coefficients: Floats) -> Spread:
+        of_powers = self.to_powers @ coefficients
+        linear, squared = np.split(of_powers, 2)
+        return Spread(self.centre, self.scale, linear, squared, -float(self.mean @ of_powers[self.used]))
+
+
+def _powers(x: Floats, centre: Floats, scale: Floats) -> Floats:
+    clipped = ((x - centre) / scale).clip(-REACH, REACH)
+    return np.hstack([clipped, clipped**2])

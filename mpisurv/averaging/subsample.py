@@ -1,0 +1,104 @@
+"""The rows from which the sandwich is worked out. Of large data, a sample that the order of the rows cannot change.
+
+A row is drawn by the far digits of its residual, which depend on no order, scale or unit. Rows that are all alike are
+then drawn together, so with many of those the sample is made larger, and each set is held as one row with a weight.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mpisurv.arrays import Bools, Floats
+from mpisurv.averaging.buckley_james import BuckleyJames
+from mpisurv.data import passes
+from mpisurv.data.blocks import Blocks
+from mpisurv.numerics.moments import Moments
+from mpisurv.numerics.quadratic import first_dependent
+from mpisurv.parallel.comm import Comm
+
+SAMPLE_EVENTS, SAMPLE_EVENTS_PER_COLUMN = 10_000, 100
+EFFECTIVE_EVENTS = 1000
+LIKENESS = 1.1  # how far a subsample's least-squares errors may stray from what its size implies
+WRAPS = 3000 * np.pi  # times that a lot runs from 0 to 1, for each standard deviation of the residuals
+BINS = 2**16
+
+
+@dataclass(frozen=True)
+class Subsample:
+    blocks: Blocks
+    events: Moments
+    share: float  # of all the events
+    error_ratios: Floats  # (p + 1,): the errors of the intercept and the slopes in all rows, over those in these
+
+
+def subsample(blocks: Blocks, fit: BuckleyJames) -> Subsample:
+    """It is enlarged until every column, even a rare one, is fairly represented. Collective."""
+    comm = blocks.comm
+    whole = Subsample(blocks, fit.events, 1.0, np.ones(len(fit.events.mean)))
+    stride = blocks.sample.events / (SAMPLE_EVENTS + SAMPLE_EVENTS_PER_COLUMN * len(fit.last.slopes))
+    if stride < 2:
+        return whole
+    lots = _lots(blocks, fit)
+    alike = max(_rows_alike(lots, comm), _rows_alike(lots[blocks.outcomes.event], comm))
+    stride /= alike
+    while stride > 1:
+        sample = _drawn(blocks, lots, lots < 1 / stride)
+        weight = sample.outcomes.weights * sample.outcomes.event
+        [parts] = passes.part_moments(sample, sample.outcomes.time, [weight])
+        events = passes.pooled(sample, parts)
+        enough = _least_effective(sample, events) > EFFECTIVE_EVENTS * alike
+        if comm.broadcast(enough and not first_dependent(events.scatter[:-1, :-1])):
+            share = events.weight / fit.events.weight
+            ratios = _rough_errors(fit.events) / _rough_errors(events)
+            if comm.broadcast(np.abs(np.log(ratios / np.sqrt(share))).max() < np.log(LIKENESS)):
+                return Subsample(sample, events, share, ratios)
+        stride /= 4
+    return replace(whole, blocks=_drawn(blocks, lots, lots < np.inf)) if alike > 1 else whole
+
+
+def _lots(blocks: Blocks, fit: BuckleyJames) -> Floats:
+    """A number from 0 to 1 for each row, which is the same only for rows that are alike in all."""
+    outcomes = blocks.outcomes
+    lots = np.log(outcomes.time)
+    lots -= passes.linear_predictor(blocks, fit.moments.mean[:-1], fit.last.slopes)
+    lots -= fit.moments.mean[-1]
+    lots *= WRAPS / max(np.sqrt(fit.last.law.variance), 1e-3)
+    lots += outcomes.event / np.e
+    if outcomes.entry is not None:
+        lots += WRAPS * outcomes.entry / outcomes.time
+    lots -= np.floor(lots)
+    return lots
+
+
+def _rows_alike(lots: Floats, comm: Comm) -> int:
+    """How many rows share a typical row's lot. In a histogram, chance alone adds the mean count. Collective."""
+    counts = comm.sum(np.bincount((lots * BINS).astype(np.int32), minlength=BINS + 1))
+    return max(1, round(counts @ counts / counts.sum() - counts.mean()))
+
+
+def _drawn(blocks: Blocks, lots: Floats, chosen: Bools) -> Blocks:
+    """One row for each different lot, weighted by how many share it. Collective."""
+    rows = np.flatnonzero(chosen)
+    _, firsts, counts = np.unique(lots[rows], return_index=True, return_counts=True)
+    kept = np.zeros(len(blocks), bool)
+    kept[rows[firsts]] = True
+    sample = blocks.select(kept)
+    return replace(sample, outcomes=replace(sample.outcomes, weight=counts[np.argsort(firsts)].astype(float)))
+
+
+def _least_effective(blocks: Blocks, events: Moments) -> float:
+    """The fewest events that carry any one column's spread. For a rare level, those that have it. Collective."""
+    fourth = np.zeros(len(events.mean) - 1)
+    for rows, x in blocks.tiles():
+        tile = blocks.outcomes[rows]
+        fourth += tile.weights[tile.event] @ np.square(np.square(x[tile.event] - events.mean[:-1]))
+    effective = np.diag(events.scatter)[:-1] ** 2 / np.maximum(blocks.comm.sum(fourth), 1e-300)
+    return float(effective.min(initial=np.inf))
+
+
+def _rough_errors(events: Moments) -> Floats:
+    """Those of least squares on the events, with unit variance."""
+    scale = events.spread[:-1]
+    centre = events.mean[:-1] / scale
+    inverse = np.linalg.inv(events.scatter[:-1, :-1] / np.outer(scale, scale))
+    return np.sqrt(np.append(1 / events.weight + centre @ inverse @ centre, np.diag(inverse) / scale**2))
