@@ -86,8 +86,9 @@ def require_few_subsets(schema: Schema, settings: AveragingSettings | None) -> N
     terms, most = len(schema.terms), MAX_SCORED_SUBSET_TERMS if criterion in SCORED_CRITERIA else MAX_SUBSET_TERMS
     most = min(most, int(np.log2(MAX_SUBSET_COEFFICIENTS / (len(schema.columns) + 1))))
     if terms > most:
+        bends = ", bends included," if settings.splines else ""
         raise InputError(
-            f"All subsets of {terms} terms are 2^{terms} models, and the limit here is {most} terms. "
+            f"All subsets of {terms} terms{bends} are 2^{terms} models, and the limit here is {most} terms. "
             f"Use {option('method', 'rc-smma')}, which needs one candidate for each column, "
             f"or fewer {option('covariates')}."
         )
@@ -139,14 +140,19 @@ def forward_order(loss: Quadratic) -> Ints:
 
 def listed_models(models: Sequence[Sequence[str]], names: Sequence[str], column_terms: Ints) -> Candidates:
     members = np.zeros((len(models), len(names)), bool)
-    unspaced = {name.replace(" ", ""): name for name in names if "(" in name}  # ns(age,3) is ns(age, 3)
+    by_parts = {_parts(name): name for name in names if "(" in name or ":" in name}
     first_seen: dict[bytes, int] = {}
     for index, (row, model) in enumerate(zip(members, models, strict=True)):
-        found = (unspaced.get(name.replace(" ", ""), name) if name not in names else name for name in model)
+        found = (by_parts.get(_parts(name), name) if name not in names else name for name in model)
         row[[names.index(find_column(name, names, "the covariates")) for name in found]] = True
         if (twin := first_seen.setdefault(row.tobytes(), index)) != index:
             raise InputError(f"Candidates {twin + 1} and {index + 1} are the same model. List each one once.")
     return Candidates(members, np.arange(len(names)), column_terms)
+
+
+def _parts(term: str) -> frozenset[str]:
+    """The same for ns(age,3):sex and sex:ns(age, 3)."""
+    return frozenset(term.replace(" ", "").split(":"))
 
 
 def _cells(line: str) -> list[str]:

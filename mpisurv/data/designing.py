@@ -8,12 +8,23 @@ from mpisurv.arrays import Floats
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.expressions import require_defined, whole_columns
-from mpisurv.design.features import Bend, Cut, Expression, Factor, Feature, Spline, Value, interval_labels, names_in
+from mpisurv.design.features import (
+    FARTHEST,
+    Bend,
+    Cut,
+    Expression,
+    Factor,
+    Feature,
+    Spline,
+    Value,
+    interval_labels,
+    names_in,
+)
 from mpisurv.design.formula import parse
 from mpisurv.design.levels import positions
 from mpisurv.design.schema import Schema
 from mpisurv.design.syntax import quoted
-from mpisurv.design.terms import Design
+from mpisurv.design.terms import Design, Landmarks
 from mpisurv.errors import InputError, listed
 from mpisurv.job import progress
 from mpisurv.numerics.quantiles import quantiles_of_sorted
@@ -22,6 +33,7 @@ from mpisurv.wording import option
 
 MAX_LEVELS = 1000
 LANDMARKS = (0.01, 0.25, 0.5, 0.75, 0.99)
+FEW_VALUES = 5  # a figure shows a column with no more as if they were levels
 BEND_KNOTS = (0.05, 0.35, 0.65, 0.95)
 LEVEL_BEYOND = (0.005, 0.995)  # a few extreme rows would otherwise set the slope of a whole tail
 FEWEST_TO_BEND = 10  # different values
@@ -33,7 +45,10 @@ def designed(blocks: Blocks, splines: bool) -> Blocks:
     if not (schema.options.formula or splines):
         return blocks
     with progress.stage("designing"):
-        products = _products(schema)
+        formula, *others = schema.options.formula or (".",)
+        if others:
+            raise InputError(f"A fit takes one {option('formula')}. To set several against each other, use `compare`.")
+        products = typed_products(formula, schema)
         features = list(dict.fromkeys(feature for product in products for feature in product))
         require_defined(blocks, features)
 
@@ -44,28 +59,36 @@ def designed(blocks: Blocks, splines: bool) -> Blocks:
             if needs_data(feature) or feature in bendable:
                 waiting.setdefault(feature.expression, []).append(feature)
 
-        settled: dict[Feature, Feature] = {}
-        curves: dict[Feature, tuple[Feature, ...]] = {}
-        landmarks = {}
-        for expression, values in zip(waiting, whole_columns(blocks, list(waiting)), strict=True):
-            values.sort()  # as all that follows takes them
-            if blocks.comm.any(not (np.isfinite(values[:1]) & np.isfinite(values[-1:])).all()):
-                passes.refuse_bad_cells(blocks)
-            if expression in marked:
-                landmarks[str(expression)] = _quantiles(values, LANDMARKS, blocks.comm)
-            for feature in waiting[expression]:
-                if isinstance(feature, Value):
-                    curves[feature] = _curved(feature, values, blocks.comm)
-                else:
-                    settled[feature] = _settled(feature, values, blocks.comm)
+        settled, landmarks = _settle(blocks, waiting, marked)
 
         terms: list[tuple[Feature, ...]] = []
         for product in products:
-            if len(product) == 1 and product[0] in curves:
-                terms += [(part,) for part in curves[product[0]]]
-            else:
-                terms.append(tuple(settled.get(feature, feature) for feature in product))
-        return blocks.expanded(Design(schema.terms, tuple(terms), dict(landmarks)))
+            parts = [settled.get(feature, (feature,)) for feature in product]
+            terms.append(tuple(first for first, *_ in parts))
+            terms += [(bend,) for bend in parts[0][1:] if len(product) == 1]
+        return blocks.expanded(Design(schema.terms, tuple(terms), landmarks))
+
+
+def _settle(
+    blocks: Blocks, waiting: dict[Expression, list[Feature]], marked: list[str]
+) -> tuple[dict[Feature, tuple[Feature, ...]], dict[str, Landmarks]]:
+    """Each feature as it is settled, and then any bend; and the landmarks of the marked columns. Collective."""
+    comm = blocks.comm
+    settled: dict[Feature, tuple[Feature, ...]] = {}
+    landmarks = {}
+    for expression, values in zip(waiting, whole_columns(blocks, list(waiting)), strict=True):
+        values.sort()  # as all that follows takes them
+        if comm.any(not (np.isfinite(values[:1]) & np.isfinite(values[-1:])).all()):
+            passes.refuse_bad_cells(blocks)
+        if expression in marked:
+            few = _distinct(values, FEW_VALUES + 1, comm)
+            landmarks[str(expression)] = Landmarks(
+                _quantiles(values, LANDMARKS, comm), few if len(few) <= FEW_VALUES else ()
+            )
+        for feature in waiting[expression]:
+            is_line = isinstance(feature, Value)
+            settled[feature] = _curved(feature, values, comm) if is_line else (_settled(feature, values, comm),)
+    return settled, landmarks
 
 
 def needs_data(feature: Feature) -> bool:
@@ -76,13 +99,10 @@ def needs_data(feature: Feature) -> bool:
     return isinstance(feature, Factor) and not feature.values
 
 
-def _products(schema: Schema) -> list[tuple[Feature, ...]]:
+def typed_products(formula: str, schema: Schema) -> list[tuple[Feature, ...]]:
     """The formula's terms, once it is known which columns are categorical."""
-    text, *others = schema.options.formula or (".",)
-    if others:
-        raise InputError(f"A fit takes one {option('formula')}. To set several against each other, use `compare`.")
     dot = [name for name in schema.names if name not in schema.options.strata]
-    return [tuple(_typed(each, schema) for each in product) for product in parse(text, schema.names, dot).products]
+    return [tuple(_typed(each, schema) for each in product) for product in parse(formula, schema.names, dot).products]
 
 
 def _typed(feature: Feature, schema: Schema) -> Feature:
@@ -135,14 +155,15 @@ def _settled(feature: Feature, values: Floats, comm: Comm) -> Feature:
 
 
 def _with_breaks(cut: Cut, least: float, greatest: float) -> Cut:
-    """As R: evenly spaced, with the ends moved out by a thousandth of the range."""
+    """As R: evenly spaced, with the ends moved out a little. Here the outer intervals also take any new row beyond."""
     if least == greatest:
         raise InputError(f"The formula's {cut.name} cannot cut what is always {least:g}. Take it out.")
     breaks = np.linspace(least, greatest, cut.count + 1)
     breaks[0] -= (greatest - least) / 1000
     breaks[-1] += (greatest - least) / 1000
     cut = replace(cut, breaks=tuple(breaks.tolist()))
-    return replace(cut, levels=cut.levels or interval_labels(cut))
+    opened = (-FARTHEST, *cut.breaks[1:-1], FARTHEST)
+    return replace(cut, levels=cut.levels or interval_labels(cut), breaks=opened)
 
 
 def _with_knots(spline: Spline, values: Floats, comm: Comm) -> Spline:
@@ -170,7 +191,7 @@ def _require_ordered(spline: Spline) -> None:
         )
 
 
-def _curved(line: Value, values: Floats, comm: Comm) -> tuple[Feature, ...]:
+def _curved(line: Feature, values: Floats, comm: Comm) -> tuple[Feature, ...]:
     """The line and its bend, both level in the far tails; or the line alone, if too few values differ. Collective."""
     if len(_distinct(values, FEWEST_TO_BEND, comm)) < FEWEST_TO_BEND:
         return (line,)
@@ -184,8 +205,12 @@ def _curved(line: Value, values: Floats, comm: Comm) -> tuple[Feature, ...]:
 
 def _distinct(values: Floats, most: int, comm: Comm) -> tuple[float, ...]:
     """All ranks' different values, in order; or at least `most` of them. Collective."""
-    found = values[np.diff(values, prepend=-np.inf) > 0]
-    return tuple(np.unique(comm.concatenate(found[:most] + 0.0)).tolist())
+    found: list[float] = []
+    at = 0
+    while at < len(values) and len(found) < most:
+        found.append(values[at] + 0.0)
+        at = int(np.searchsorted(values, values[at], side="right"))
+    return tuple(np.unique(comm.concatenate(np.array(found, float))).tolist())
 
 
 def _quantiles(values: Floats, probabilities: tuple[float, ...], comm: Comm) -> tuple[float, ...]:

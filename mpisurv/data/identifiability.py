@@ -23,7 +23,8 @@ def check_the_event() -> str:
 
 def require_events(events: int, schema: Schema, where: str = "the data", remedy: str = "") -> None:
     if events <= (size := len(schema.columns) + 1):
-        remedy = remedy or ("Use fewer covariates." if events else check_the_event())
+        fewer = "Use fewer covariates, or fewer curves and interactions." if schema.design else "Use fewer covariates."
+        remedy = remedy or (fewer if events else check_the_event())
         raise InputError(
             f"There are too few events in {where}: {events:,}, for {counted(size, 'coefficient')}. {remedy}"
         )

@@ -4,13 +4,12 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mpisurv.design.features import Cut, Factor, Feature, Spline, Value, interval_labels
+from mpisurv.design.features import FARTHEST, Cut, Factor, Feature, Spline, Value, interval_labels
 from mpisurv.design.syntax import FUNCTIONS, Token, Words
 from mpisurv.errors import InputError, listed
 from mpisurv.wording import option
 
 MAX_DF, MAX_INTERVALS = 100, 1000
-FARTHEST = 1e300  # stands for an infinite break, which JSON cannot hold
 ARGUMENTS = {  # after the first, in R's order
     "factor": ("levels",),
     "cut": ("breaks", "labels", "include.lowest", "right"),

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
+FARTHEST = 1e300  # stands for an infinite break, which JSON cannot hold
+
 # A column's name, a number, or an operation and its operands: log(bili + 1) is ("log", ("+", "bili", 1.0)).
 # A categorical column stands for the position of its level.
 Expression = str | float | tuple[Any, ...]

@@ -47,11 +47,12 @@ def formula_variables(
 def used_variables(
     texts: Sequence[str], offered: Collection[str], dot: Sequence[str], excluded: Collection[str]
 ) -> list[str]:
-    """The columns that any of these formulas use."""
+    """The columns that any of these formulas use, in the order in which they are offered."""
     used = list(dict.fromkeys(name for text in texts for name in parse(text, offered, dot).variables))
     for name in filter(excluded.__contains__, used):
         raise InputError(f"Column {name!r} is in both {option('formula')} and {option('exclude')}. Take it out of one.")
-    return used
+    position = {name: at for at, name in enumerate(offered)}
+    return sorted(used, key=lambda name: position.get(name, 0))
 
 
 def require_one_choice(formulas: Sequence[str], covariates: Sequence[str] | None) -> None:
@@ -115,6 +116,8 @@ class _Parser:
         return terms
 
     def _products(self, left: Terms, right: Terms) -> Terms:
+        if frozenset() in left or frozenset() in right:
+            raise self._words.fault(self._words.next, "what comes before this joins 1 to a term. Leave the 1 out.")
         self._require_few(len(left) * len(right) // 2)  # a:b may come again as b:a
         products = dict.fromkeys(one | other for one in left for other in right)
         if max(map(len, products), default=0) > MAX_ORDER:

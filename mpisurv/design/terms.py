@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from mpisurv.design import features
 from mpisurv.design.features import Bend, Cut, Factor, Feature, Spline, column_names
@@ -40,6 +40,7 @@ class Product(Term):
 
     features: tuple[Feature, ...] = ()
     choices: tuple[tuple[int, ...], ...] = ()  # for each column, which of each feature's `column_names`
+    against: str | None = None  # the cell that has no column, if all the others have one
 
     @property
     def columns(self) -> list[str]:
@@ -51,13 +52,20 @@ class Product(Term):
         return any(isinstance(feature, Spline | Bend) for feature in self.features)
 
 
+class Landmarks(NamedTuple):
+    """Where a figure shows a numeric column."""
+
+    quantiles: Sequence[float]  # at 1, 25, 50, 75 and 99%
+    values: Sequence[float]  # all of them, if they are few
+
+
 @dataclass(frozen=True)
 class Design:
     """How the terms are built from the stored covariates, with every knot, break and level settled."""
 
     variables: tuple[Term, ...]
     products: tuple[tuple[Feature, ...], ...]
-    landmarks: dict[str, Sequence[float]]  # the 1, 25, 50, 75 and 99% quantiles of the variables that figures need
+    landmarks: dict[str, Landmarks]  # of the variables that figures need
 
     @cached_property
     def features(self) -> list[Feature]:
@@ -86,7 +94,8 @@ class Design:
     @classmethod
     def from_dict(cls, variables: tuple[Term, ...], stored: dict[str, Any]) -> Self:
         known = list(map(features.from_dict, stored["features"]))
-        return cls(variables, tuple(tuple(known[at] for at in each) for each in stored["terms"]), stored["landmarks"])
+        landmarks = {name: Landmarks(*each) for name, each in stored["landmarks"].items()}
+        return cls(variables, tuple(tuple(known[at] for at in each) for each in stored["terms"]), landmarks)
 
 
 def require_few_columns(count: int, chosen_by: str = "covariates") -> None:
@@ -108,8 +117,10 @@ def _coded(members: tuple[Feature, ...], earlier: set[frozenset[str]]) -> Produc
     require_few_columns(math.prod(map(len, used)), "formula")
 
     choices = [choice[::-1] for choice in product(*used[::-1])]  # the first feature runs fastest
+    against = None
     if all(categorical) and not any(columns.start for columns in used):
         choices.pop()  # all the cells add up to the intercept, so R gives the last no coefficient
+        against = ":".join(column_names(feature)[-1] for feature in members)
     first = members[0]
     levels = first.levels if len(members) == 1 and isinstance(first, Factor | Cut) else None
-    return Product(":".join(names), levels, members, tuple(choices))
+    return Product(":".join(names), levels, members, tuple(choices), against)

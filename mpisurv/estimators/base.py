@@ -164,7 +164,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _as_fitted(self, x: Frame) -> Frame:
         """Columns go by name. Only where either side has no names do they go by position."""
         inputs, named = self._inputs, hasattr(self, "feature_names_in_")
-        if not (x.rows and x.names and inputs) or (not x.unnamed and (named or set(inputs) <= set(x.names))):
+        has_all = set(inputs) <= set(x.names)
+        is_by_name = (not x.unnamed and (named or has_all)) or (has_all and getattr(self, "formula", None))
+        if is_by_name or not (x.rows and x.names and inputs):
             return x
         if len(x.names) != len(inputs):
             raise InputError(f"X must have {len(inputs)} columns, {listed(inputs)}, and it has {len(x.names)}.")

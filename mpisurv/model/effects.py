@@ -88,7 +88,7 @@ class _Probe:
             first, second = second, first
         modifier = self.ranges[second]
         if modifier.labels is None:
-            levels = {f"{quartile:.4g}": quartile for quartile in self._design.landmarks[second][1:4]}
+            levels = {f"{quartile:.4g}": quartile for quartile in self._design.landmarks[second].quantiles[1:4]}
         else:
             levels = dict(zip(modifier.labels, modifier.values.tolist(), strict=True))
         contrasts = [self._contrast(first, {second: value}, label) for label, value in levels.items()]
@@ -136,20 +136,21 @@ class _Probe:
         if levels:
             return _of_levels(name, range(len(levels)), levels)
 
-        landmarks = self._design.landmarks.get(name, (0.0,) * 5)  # without any, it has one slope and is not shown
-        least, _, median, _, greatest = landmarks
-        if set(landmarks) <= {0.0, 0.5, 1.0} and least in (0, 1) and greatest in (0, 1):
-            return _of_levels(name, (0, 1), ("0", "1"))
+        if name not in self._design.landmarks:  # it has one slope, and is not shown
+            return _of_levels(name, [0], ["0"])
+        (least, _, median, _, greatest), few = self._design.landmarks[name]
         grid = np.linspace(least, greatest, POINTS)
         if len(own) == 1 and isinstance(cut := own[0], Cut):
-            return self._of_intervals(name, cut, grid)
+            return self._of_intervals(name, cut, grid, median)
+        if few:
+            return _of_levels(name, few, [f"{value:.6g}" for value in few])
         return Range(name, grid, None, median, f"{median:.4g}")
 
-    def _of_intervals(self, name: str, cut: Cut, grid: Floats) -> Range:
-        """A value in each."""
+    def _of_intervals(self, name: str, cut: Cut, grid: Floats, median: float) -> Range:
+        """A value in each, near the data."""
         lower, upper = level_limits(cut)
         if cut.expression == name:
-            return _of_levels(name, lower.tolist(), cut.levels)
+            return _of_levels(name, np.clip(median, lower, upper).tolist(), cut.levels)
         values = evaluate(cut.expression, self._rows(len(grid), {name: grid}), self._stored)
         inside = (values >= lower[:, None]) & (values <= upper[:, None])  # (intervals, points)
         present = np.flatnonzero(inside.any(axis=1))

@@ -13,6 +13,7 @@ from mpisurv.report.figures import BLUE, COLOURS, GREY, Drawing, figure, label_r
 from mpisurv.report.formats import Columns
 
 MOST_PANELS, MOST_LEVELS = 12, 12
+VAGUE = np.log(20) / Z95  # the error of a ratio that is not known to within a factor of 20
 OTHERS = "Other covariates are at their median or their baseline."
 
 
@@ -60,7 +61,8 @@ def draw_interactions(model: Model, effects: Sequence[Effect]) -> Drawing:
     title = "Effects within levels" + _of_how_many(shown, effects)
     caption = (
         "Within each level, the ratio is against the covariate's own median or baseline. The levels of a number are "
-        f"its quartiles. {OTHERS} {_about_bands(model)}"
+        f"its quartiles. A curve ends where it is not known to within a factor of 20, as beyond its level's data. "
+        f"{OTHERS} {_about_bands(model)}"
     )
     with figure(title, caption, **_grid(len(shown), 2, 4.8, 3.8)) as (drawing, panels):
         for axes, effect in _panels(panels, shown):
@@ -82,8 +84,9 @@ def draw_interactions(model: Model, effects: Sequence[Effect]) -> Drawing:
 def _curves_within(axes: Any, model: Model, effect: Effect, contrasts: Sequence[Contrast]) -> list[Any]:
     handles = []
     for contrast, colour in zip(contrasts, COLOURS, strict=False):
-        _band(axes, effect.of.values, contrast, colour)
-        handles += axes.plot(effect.of.values, contrast.log_ratio, color=colour)
+        values = np.where(contrast.error > VAGUE, np.nan, effect.of.values)
+        _band(axes, values, contrast, colour)
+        handles += axes.plot(values, np.where(np.isnan(values), np.nan, contrast.log_ratio), color=colour)
     _finish_curves(axes, model, effect)
     return handles
 

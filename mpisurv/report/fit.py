@@ -202,6 +202,9 @@ def _about_design(model: Model) -> str:
             "percentiles. The coefficient of x is that line's slope. Beyond the 0.5th and 99.5th percentiles, "
             "the effect stays level."
         )
+    sentences += [
+        f"The cells of {term.name} are against the last, {term.against}." for term in design.terms if term.against
+    ]
     for spline in design.features:
         if isinstance(spline, Spline):
             sentences.append(f"{spline.name} has knots at {', '.join(map(number, spline.all_knots))}.")

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from mpisurv.arrays import Floats
-from mpisurv.design.features import Bend
-from mpisurv.design.terms import Term
+from mpisurv.design.features import Bend, Spline
+from mpisurv.design.schema import Schema
+from mpisurv.design.terms import Product, Term
 from mpisurv.errors import counted
 from mpisurv.model.fit import Z95, Fit
 from mpisurv.report.figures import BLUE, GREY, Drawing, figure, ratio_ticks, shortened, widest
@@ -28,16 +29,21 @@ ROW_HEIGHT = 0.23
 FONT_SIZE = 9  # points
 GAP = 12
 INDENT = 10
+FOOTNOTES = {
+    "*": "The mean ratio along a curve: see effects.",
+    "†": "Where what it interacts with is zero, or at its baseline or first knot.",
+}
 
 
 @dataclass(frozen=True)
 class Row:
-    """A column of the model or, with none, the heading or the baseline level of a categorical term."""
+    """A column of the model or, with none, a curved term, or the heading or baseline of a categorical one."""
 
     term: str
     label: str
     column: str | None = None
     is_level: bool = False
+    is_curve: bool = False
 
     @property
     def is_baseline(self) -> bool:
@@ -72,7 +78,9 @@ def draw_coefficients(fit: Fit) -> Drawing:
     terms = [term for term in schema.terms if not term.is_basis]
     columns = [column for term in terms for column in term.columns]
     shown = _strongest(fit, columns)
-    rows = [row for term in terms for row in _rows(term, shown)]
+    marks = _marks(schema)
+    rows = [row for term in schema.terms for row in _rows(term, shown, marks.get(term.name, ""))]
+    rows = rows if shown else []
     edges = np.cumsum([0, *(1 + 0.7 * row.label.count("\n") for row in rows)])  # of the rows, from the top
     series = _series(fit)
     unbounded = fit.remarks.details.get("unbounded", ())
@@ -82,9 +90,13 @@ def draw_coefficients(fit: Fit) -> Drawing:
         title += f": the {len(shown)} strongest of {len(columns):,}"
     has_curves = len(terms) < len(schema.terms)
     caption = _caption(fit, len(columns), has_curves)
-    height = (1.7 if fit.average else 1.4) + ROW_HEIGHT * edges[-1]
+    height = (1.7 if fit.average else 1.4) + ROW_HEIGHT * (edges[-1] + len(set("".join(marks.values()))))
     with figure(titled(fit.model, title), caption, height) as (drawing, axes):
-        axes.set_xlabel(f"{kind.title()} ratio ({'below' if kind == 'time' else 'above'} 1: the event comes sooner)")
+        reading = f"{kind.title()} ratio ({'below' if kind == 'time' else 'above'} 1: the event comes sooner)"
+        footnotes = [
+            f"{mark} {note}" for mark, note in FOOTNOTES.items() if any(mark in each for each in marks.values())
+        ]
+        axes.set_xlabel("\n".join([reading, *footnotes]))
         if not rows:
             words = "Every effect is curved. See the figure of effects." if has_curves else "There are no covariates."
             axes.text(0.5, 0.5, words, ha="center", va="center")
@@ -113,21 +125,39 @@ def _strongest(fit: Fit, columns: list[str]) -> set[str]:
     return set(sorted(columns, key=lambda column: -by_column[column])[:MOST_ROWS])
 
 
-def _rows(term: Term, shown: set[str]) -> Iterator[Row]:
+def _marks(schema: Schema) -> dict[str, str]:
+    """The footnotes of the terms whose ratio is not their whole effect."""
+    if schema.design is None:
+        return {}
+    interactions = [set(term.features) for term in schema.design.terms if len(term.features) > 1]
+    bent = {feature.expression for feature in schema.design.features if isinstance(feature, Bend)}
+    marks = {}
+    for term in schema.design.terms:
+        first, *others = term.features
+        is_bent = not others and first.expression in bent
+        is_modified = any(set(term.features) < interaction for interaction in interactions)
+        if not term.is_basis:
+            marks[term.name] = ("*" if is_bent else "") + ("†" if is_modified else "")
+    return marks
+
+
+def _rows(term: Term, shown: set[str], mark: str) -> Iterator[Row]:
+    if isinstance(term, Product) and any(isinstance(feature, Spline) for feature in term.features):
+        yield Row(term.name, _wrapped(term.name), is_curve=True)
     if shown.isdisjoint(term.columns):
         return
     if not term.levels:
-        yield from (Row(term.name, _wrapped(column), column) for column in term.columns if column in shown)
+        yield from (Row(term.name, _wrapped(column) + mark, column) for column in term.columns if column in shown)
         return
     baseline, *others = term.levels
     label = f"{term.name}: {', '.join(others)} vs {baseline}"
     # Programs differ in which way round they put "vs" between words that run from right to left.
     if len(others) == 1 and columns_taken(label) <= NAME_WIDTH and not any(map(is_right_to_left, label)):
-        yield Row(term.name, label, term.columns[0])
+        yield Row(term.name, label + mark, term.columns[0])
         return
     hidden = len(set(term.columns) - shown)
     note = f" ({counted(hidden, 'level')} not shown)" if hidden else ""
-    yield Row(term.name, _wrapped(term.name + note))
+    yield Row(term.name, _wrapped(term.name + note) + mark)
     yield Row(term.name, _wrapped(baseline), is_level=True)
     for level, column in zip(others, term.columns, strict=True):
         if column in shown:
@@ -163,8 +193,6 @@ def _caption(fit: Fit, columns: int, has_curves: bool) -> str:
         sentences.append("Those shown have the largest effects for one standard deviation; coefficients.csv has all.")
     if has_curves:
         sentences.append("Curved effects are in the figure of effects.")
-    if (design := fit.model.schema.design) and any(isinstance(feature, Bend) for feature in design.features):
-        sentences.append("A curved covariate's ratio here is its mean one, from the 5th to the 95th percentile.")
     return " ".join(sentences) or "The model has no covariates."
 
 
@@ -244,6 +272,8 @@ def _write_numbers(
 
 
 def _cell(series: Series, row: Row, unbounded: Sequence[str]) -> str:
+    if row.is_curve:
+        return "curved: see effects"
     if row.column is None:
         return "1 (baseline)" if row.is_baseline else ""
     if row.column in unbounded:

@@ -14,6 +14,7 @@ import h5py
 import numpy as np
 
 from mpisurv.arrays import Array
+from mpisurv.data.designing import typed_products
 from mpisurv.data.hdf5 import Header, open_file
 from mpisurv.data.partition import block_sizes, share_of
 from mpisurv.data.writing import RowWriter
@@ -121,6 +122,8 @@ def convert(
         is_near = node.broadcast(comm.is_root)
     any_far = comm.any(not is_near)
     with read_table(tables, options, comm, target.parent if is_near else None, images, site=site) as table:
+        for formula in options.formula:  # so that none is stored that its columns do not suit
+            typed_products(formula, table.plan.schema)
         headers = {target / _file_name(label) if site else target: table.header(label) for label in table.plan.rows}
         created = (RowWriter.create(path, header, id_bytes=table.id_bytes) for path, header in headers.items())
         writers = comm.broadcast(list(created) if comm.is_root else [])

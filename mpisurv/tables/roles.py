@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
+from mpisurv.design.features import Factor
 from mpisurv.design.formula import formula_variables, parse, require_one_choice
 from mpisurv.design.levels import MISSING_LEVEL
 from mpisurv.design.names import find_column, folded_name, list_items, names_subjects
@@ -146,8 +147,11 @@ def _with_formula(roles: Roles, names: Collection[str]) -> Roles:
     options = roles.options
     dot = [name for name in roles.covariates if folded_name(name) != "id" or options.id or name in roles.categorical]
     used = formula_variables(options.formula, names, dot, options.exclude, roles.source)
-    options = replace(options, categorical=(*options.categorical, *(name for name in options.strata if name in used)))
-    if not any(parse(text).has_dot for text in options.formula):
+    formulas = [parse(text, names) for text in options.formula]
+    features = (feature for formula in formulas for product in formula.products for feature in product)
+    factors = {feature.expression for feature in features if isinstance(feature, Factor)}
+    options = replace(options, categorical=(*options.categorical, *filter(factors.__contains__, options.missing_level)))
+    if not any(formula.has_dot for formula in formulas):
         return replace(roles, covariates=used, options=replace(options, covariates=tuple(used)))
     identifier = options.id or next((name for name in roles.covariates if name not in dot and name not in used), None)
     return replace(roles, covariates=used, options=replace(options, id=identifier))

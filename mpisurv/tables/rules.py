@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from mpisurv.data.validation import raised_note
 from mpisurv.design.agreement import level_positions
-from mpisurv.design.levels import MISSING_LEVEL, in_order, merged, merged_strata, with_baseline
+from mpisurv.design.levels import MISSING_LEVEL, in_order, meaning, merged, merged_strata, with_baseline
 from mpisurv.design.schema import Schema, require_few_strata
 from mpisurv.design.terms import Term
 from mpisurv.errors import InputError, TooEarly, counted, listed, refuse_all
@@ -94,6 +94,8 @@ def _is_numeric(name: str, survey: Survey, roles: Roles) -> bool:
     if (name, "category") in survey.traits:
         return False
     words = survey.labels.get(name, ())
+    if name in roles.options.strata:  # which are read as labels, though a formula may use one too
+        return all(isinstance(meaning(word), float) for word in words)
     if (name, "numbers") in survey.traits or (name, "doubt") in survey.sightings:
         return True
     return any(NUMBERLIKE.fullmatch(word) and not BAND.fullmatch(word) for word in words) or not words

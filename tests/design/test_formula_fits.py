@@ -1,6 +1,7 @@
 """Fits with formulas and with --splines: against R, and against the same columns made by hand."""
 
 import json
+import warnings
 
 import h5py
 import numpy as np
@@ -61,6 +62,41 @@ def test_an_effect_for_each_stratum(one_or_three, pbc, tmp_path):
         found = one_or_three.json("cox", *data, "--formula", "age + age:sex + log(bili)", "--strata", "sex")
         assert values(found["coefficients"]) == pytest.approx(R["stratified"]["coefficients"], abs=1e-6)
         assert found["concordance"] == pytest.approx(R["stratified"]["concordance"])
+
+
+def test_a_numeric_stratum_stays_a_number_in_an_interaction(serial, pbc, tmp_path):
+    pd.read_csv(PBC).dropna().to_csv(tmp_path / "complete.csv", index=False)
+    options = "--formula", "age + age:edema", "--strata", "edema"
+    found = serial.json("cox", tmp_path / "complete.csv", *PBC_OUTCOME, *options, "-o", tmp_path / "fit")
+    assert found["coefficients"] == pytest.approx(serial.json("cox", pbc, *options)["coefficients"])
+    scored = serial.json("score", tmp_path / "fit", tmp_path / "complete.csv")
+    assert scored["concordance"] == pytest.approx(found["concordance"])
+
+
+def test_a_loaded_model_takes_an_array_as_the_fitted_one_does(tmp_path):
+    x, time, event = curved(200)
+    y = {"time": time, "event": event}
+    wide = np.c_[x[:, 0], x[::-1, 0], x[:, 1]]
+    for name, data, formula in (
+        ("frame", pd.DataFrame(x, columns=["a", "b"]), "b + a"),
+        ("array", wide, "log(x3) + x1"),
+    ):
+        model = mpisurv.CoxRegression(formula=formula).fit(data, y)
+        model.save(tmp_path / f"{name}.h5")
+        with warnings.catch_warnings(action="ignore", category=mpisurv.FitWarning):
+            assert mpisurv.load(tmp_path / f"{name}.h5").predict(np.asarray(data)) == pytest.approx(model.predict(data))
+
+
+def test_equal_intervals_take_new_rows_beyond_their_ends(serial, pbc):
+    assert serial.json("compare", pbc, "--formula", "cut(bili, 2) + age", "--methods", "cox")["warnings"] == []
+
+
+def test_figures_hold_covariates_at_values_that_occur():
+    table = pd.read_csv(PBC).assign(event=lambda table: table.status == 2, sex=lambda table: 1 + (table.sex == "m"))
+    formula = "cut(age, c(-Inf, 50, Inf)) + I(bili/age) + ns(albumin, 2)*sex"
+    found = effects(mpisurv.CoxRegression(formula=formula).fit(table, table[["time", "event"]])._model)
+    assert 1 < next(effect for effect in found if effect.of.name == "bili").size < 10
+    assert [contrast.within for contrast in found[-1].contrasts] == ["1", "2"]
 
 
 def test_concordance_under_late_entry(one_or_three, tmp_path):
@@ -186,7 +222,7 @@ def test_splines_are_the_same_on_any_ranks_and_in_any_unit(on, tmp_path):
 
 def test_splines_stay_level_in_the_far_tails():
     x, time, event = curved(600)
-    model = mpisurv.ModelAveraging(splines=True).fit(x, {"time": time, "event": event})
+    model = mpisurv.ModelAveraging(formula="x1*x2", splines=True).fit(x, {"time": time, "event": event})
     top = np.quantile(x[:, 1], 0.995)
     inside, at_top, beyond = model.predict(np.array([[1, top - 0.1], [1, top], [1, top + 1]]))
     assert inside < at_top == pytest.approx(beyond)

@@ -76,6 +76,7 @@ def test_a_bend_is_a_natural_spline_through_ones_and_zeros():
         ("age/bili", "Write a ratio as I(a/b)"),
         ("I(age > 50)", "For a threshold, write cut("),
         ("age - 1", "the intercept cannot be removed"),
+        ("age + 1:bili", "Leave the 1 out"),
         ("0 + age", "the intercept cannot be removed"),
         ("age +", "at its end: a column is missing"),
         ("", "at its end: a column is missing"),

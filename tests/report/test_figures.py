@@ -261,7 +261,7 @@ def test_wild_estimates_do_not_flatten_the_rest():
 
 def test_curves_are_left_to_their_own_figure():
     drawing = draw_coefficients(cox(formula="ns(x0, 2) + x1*sex"))
-    assert {"ns(x0, 2)[1]", "x1", "x1:sex[m]"} - set(texts(drawing)) == {"ns(x0, 2)[1]"}
+    assert {"ns(x0, 2)[1]", "curved: see effects", "x1†", "x1:sex[m]"} - set(texts(drawing)) == {"ns(x0, 2)[1]"}
     assert "figure of effects" in drawing.get_label()
     assert "figure of effects" in draw_coefficients(cox(formula="ns(x0, 2)")).get_label()
 
