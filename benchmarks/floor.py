@@ -10,6 +10,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
+import h5py
+import numpy as np
 from harness import (
     Results,
     allowance,
@@ -30,6 +32,7 @@ class Work(NamedTuple):
     target: float | None = None  # multiples of the floor
     rows: int = 1_000_000
     columns: int = 50
+    spread_varies: bool = False
 
 
 WORK = [
@@ -39,9 +42,10 @@ WORK = [
     Work("average --method gei2 --blocks 4", 2),
     Work("average --method rc-smma", 2),
     Work("average --method rc-sjma"),
-    Work("average --method bj", 6),
+    Work("average --method bj", 5),
     Work("cox", 9),
     Work("aft --distribution lognormal", 9),
+    Work("average --method bj", 15, spread_varies=True),
     Work("average --method rc-smma", None, 100_000, 200),
     Work("average --method rclma", None, 100_000, 15),
 ]
@@ -54,11 +58,26 @@ def missed(**holds: bool) -> str:
     return ", ".join(name for name, met in holds.items() if not met)
 
 
+def vary_the_spread(path: Path) -> None:
+    """New outcomes, whose errors have the spread exp(x1 / 2). About 40% are censored."""
+    random = np.random.default_rng(1)
+    with h5py.File(path, "r+") as file:
+        x = file["x"][()]
+        mean = x @ (1.5 / np.arange(2, x.shape[1] + 2))
+        log_time = mean + np.exp(x[:, 0] / 2) * random.standard_normal(len(x))
+        limit = random.normal(0.5, 1.5, len(x))
+        file["time"][:] = np.exp(np.minimum(log_time, limit))
+        file["event"][:] = log_time <= limit
+
+
 def against_floor(works: list[Work], path: Path, repeats: int, results: Results) -> None:
     rows, columns = works[0].rows, works[0].columns
     simulate(path, rows, columns)
+    if works[0].spread_varies:
+        vary_the_spread(path)
+    about = f"{rows:,} rows x {columns} columns{', with a spread that varies' if works[0].spread_varies else ''}"
     times = {"Seconds": ".3f", "Floor, s": ".3f", "x floor": ".1f", "Target": "g", "Whole process, s": ".1f"}
-    results.table(f"Against the floor: {rows:,} rows x {columns} columns, on one core", {"Work": ""} | times | MEMORY)
+    results.table(f"Against the floor: {about}, on one core", {"Work": ""} | times | MEMORY)
     for command, target, *_ in works:
         floors, runs = zip(*((floor(path), mpisurv(command, path)) for _ in range(repeats)), strict=True)
         found, allowed = best(runs), allowance(command, rows, 8 * columns)
@@ -94,18 +113,18 @@ def main(arguments: list[str] | None = None) -> None:
     command.add_argument("--columns", type=int)
     command.add_argument("--repeats", type=int, default=3)
     options = command.parse_args(arguments)
-    chosen: dict[tuple[str, int, int], Work] = {}
+    chosen: dict[tuple[str, int, int, bool], Work] = {}
     for work in WORK:
         if any(text in work.command for text in options.only or [""]):
             sized = work._replace(rows=options.rows or work.rows, columns=options.columns or work.columns)
-            chosen.setdefault((work.command, sized.rows, sized.columns), sized)
+            chosen.setdefault((work.command, sized.rows, sized.columns, work.spread_varies), sized)
     on_ranks = "ranks" in (options.only or ["ranks"])
     if not (chosen or on_ranks):
         command.error("No command has that text.")
     results = Results(options.out, "floor-only" if options.only else "floor")
     warm_up()
     with scratch(options.scratch) as folder:
-        for _, works in groupby(chosen.values(), key=lambda work: (work.rows, work.columns)):
+        for _, works in groupby(chosen.values(), key=lambda work: (work.rows, work.columns, work.spread_varies)):
             against_floor(list(works), folder / "data.h5", options.repeats, results)
         if on_ranks:
             shape = options.rows or TWO_RANK_ROWS, options.columns or 50

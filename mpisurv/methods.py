@@ -45,6 +45,7 @@ CAPABILITIES = (
 )
 MISSING_CELLS = Capability("missing", "missing cells")  # which no method takes: the first pass over x refuses them
 FORMULAS = Capability("formula", "formulas")  # which every regression takes
+EXTREMES = Capability("extremes", "wild values")  # which a method that knows of them refuses, if they move its fit
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,13 @@ METHODS = (
         fit="averaging.pipeline:average",
         model="averaging.pipeline:averaged_model",
         report="report.fit:fit_report",
-        supports=(FORMULAS, ENTRY, BLOCKS),
+        supports=(FORMULAS, EXTREMES, ENTRY, BLOCKS),
         log_time=True,
-        only_if={ENTRY: lambda settings: settings.parts.imputes, BLOCKS: lambda settings: settings.by_block},
+        only_if={
+            ENTRY: lambda settings: settings.parts.imputes,
+            EXTREMES: lambda settings: settings.parts.imputes,
+            BLOCKS: lambda settings: settings.by_block,
+        },
     ),
     COX := Method(
         "cox",
@@ -93,7 +98,7 @@ METHODS = (
         fit="cox.regression:cox",
         model="cox.regression:cox_model",
         report="report.fit:fit_report",
-        supports=(FORMULAS, ENTRY, STRATA),
+        supports=(FORMULAS, EXTREMES, ENTRY, STRATA),
     ),
     AFT := Method(
         "aft",
@@ -102,7 +107,7 @@ METHODS = (
         fit="aft.regression:aft",
         model="aft.regression:aft_model",
         report="report.fit:fit_report",
-        supports=(FORMULAS, ENTRY),
+        supports=(FORMULAS, EXTREMES, ENTRY),
         log_time=True,
     ),
     SEQUENTIAL := Method(
@@ -143,12 +148,40 @@ class Fitter:
         """What these data have that can be neither used nor set aside."""
         return next((each for each in CAPABILITIES if each.found and each.found(blocks) and not self.uses(each)), None)
 
-    def run(self, work: Callable[..., Any], blocks: "Blocks", **extra: Any) -> Any:
-        """work(blocks, settings), unless the method must refuse these data. Every fit comes this way. Collective."""
-        lacking = self.lacks(blocks)
-        if lacking is None:
-            blocks = blocks.with_formula(self.formula) if self.formula else blocks
-            return work(function("data.designing:designed")(blocks, self.settings.bends), self.settings, **extra)
+    def prepared(self, blocks: "Blocks") -> "Blocks":
+        """The rows in the terms of the model, unless the method must refuse them. Collective."""
+        if lacking := self.lacks(blocks):
+            raise self._refusal(lacking)
+        blocks = blocks.with_options(formula=(self.formula,)) if self.formula else blocks
+        return function("data.designing:designed")(blocks, self.settings.bends)
+
+    def fit(self, blocks: "Blocks", **extra: Any) -> Any:
+        """All that the method's report needs. Collective."""
+        blocks = self.prepared(blocks)
+        result = function(self.method.fit)(blocks, self.settings, **extra)
+        if warnings := self._judge_extremes(blocks, lambda: result.model):
+            result.remarks.warnings += warnings
+        return result
+
+    def model(self, blocks: "Blocks") -> tuple["Model", list[str]]:
+        """The model and its warnings, for when only predictions matter. Wild values are kept. Collective."""
+        return function(self.method.model)(self.prepared(blocks), self.settings)
+
+    def screen(self, blocks: "Blocks") -> None:
+        """Refuse the wild values that `fit` would, and fit nothing if there are none. Collective."""
+        if self.uses(EXTREMES) and not self.lacks(blocks):
+            blocks = self.prepared(blocks)
+            self._judge_extremes(blocks, lambda: self._refit(blocks))
+
+    def _judge_extremes(self, blocks: "Blocks", fitted: Callable[[], "Model"]) -> list[str]:
+        if blocks.schema.options.keep_extremes or not self.uses(EXTREMES):
+            return []
+        return function("model.extremes:judge_extremes")(blocks, fitted, self._refit)
+
+    def _refit(self, prepared: "Blocks") -> "Model":
+        return function(self.method.model)(prepared, self.settings)[0]
+
+    def _refusal(self, lacking: Capability) -> InputError:
         refuser = (
             option("method", self.settings.method) if lacking in self.method.only_if else command(self.method.name)
         )
@@ -157,15 +190,7 @@ class Fitter:
             for each in METHODS
             if lacking in each.supports
         )
-        raise InputError(f"{refuser} cannot use {lacking.noun}, and these data have it. These can: {', '.join(able)}.")
-
-    def fit(self, blocks: "Blocks", **extra: Any) -> Any:
-        """All that the method's report needs. Collective."""
-        return self.run(function(self.method.fit), blocks, **extra)
-
-    def model(self, blocks: "Blocks") -> tuple["Model", list[str]]:
-        """The model and its warnings, for when only predictions matter. Collective."""
-        return self.run(function(self.method.model), blocks)
+        return InputError(f"{refuser} cannot use {lacking.noun}, and these data have it. These can: {', '.join(able)}.")
 
 
 def function(name: str) -> Callable[..., Any]:

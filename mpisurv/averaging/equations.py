@@ -22,6 +22,7 @@ from mpisurv.kernels.tiles import add_rows_at
 from mpisurv.numerics.moments import add_outer
 
 NODES = 1024
+TAME = 3.0
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,14 @@ class Equations:
     def grid(self) -> Grid:
         return Grid.around(self.residuals, self.blocks.comm, NODES)
 
-    def variance(self) -> tuple[Floats, float]:
+    def variance(self, tamed: bool = False) -> tuple[Floats, float]:
         """That of U, and that of the law's mean. Two passes. With a an event's own value of each column's function,
 
         V = sum over events of t t',   t = a (column - its mean over the risk set)
         the mean's = sum over events of ((r - m(r)) survival / at risk)^2
+
+        A far residual adds its fourth power to V, but only its square to the derivative. A V that is `tamed` grows
+        as the derivative does, and so can stand for it.
         """
         comm = self.blocks.comm
         law = self.grid.law(comm.sum(self.grid.counts(self.residuals)))
@@ -53,10 +57,15 @@ class Equations:
             failed = tile[tile.event]
             nodes = self._node(failed.time)
             root = np.sqrt(failed.weights)
-            jumps = -root * law.jumps(failed.time)
+            jumps = -law.jumps(failed.time)
+            scale_jumps = law.scale_jumps(failed.time)
+            if tamed:
+                jumps = jumps.clip(-TAME * np.sqrt(law.variance), TAME * np.sqrt(law.variance))
+                scale_jumps /= np.sqrt(np.maximum(np.abs(scale_jumps) / TAME, 1))
+            jumps *= root
             terms = columns[tile.event] - means[nodes]
             terms[:, : self.located] *= jumps[:, None]
-            terms[:, self.located :] *= (root * law.scale_jumps(failed.time))[:, None]
+            terms[:, self.located :] *= (root * scale_jumps)[:, None]
             variance += terms.T @ terms
             mean_variance += np.sum((jumps * law.survival[nodes] / at_risk[nodes]) ** 2)
         return comm.sum(variance), float(comm.sum(mean_variance))

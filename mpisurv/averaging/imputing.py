@@ -109,14 +109,14 @@ def _with_spread(
     if settings.spread == "constant" or not width or is_exact:
         return constant, None
     if width > MOST_SPREAD_COLUMNS:
-        return constant, SpreadFindings(f"It is not tested with over {MOST_SPREAD_COLUMNS} columns.")
+        return constant, SpreadFindings(why_untested=f"It is not tested with over {MOST_SPREAD_COLUMNS} columns.")
     columns = SpreadColumns.of(sample.blocks, fit.moments)
     if events < (needed := EVENTS_PER_COEFFICIENT * (width + columns.rank)):
-        return constant, SpreadFindings(f"A test of that would need {needed:,} events.")
+        return constant, SpreadFindings(why_untested=f"A test of that would need {needed:,} events.")
     start = scaled.Estimate(columns, fit.level, fit.last.slopes, np.zeros(len(columns)))
     test = scaled.spread_test(blocks, fit, sample, start)
     if not test.p < SPREAD_P:
-        return constant, SpreadFindings("A test does not say otherwise", test)
+        return constant, SpreadFindings(test)
 
     found, steps = scaled.location_scale(blocks, sample, start)
     remarks.details["spread_steps"] = steps
@@ -126,10 +126,14 @@ def _with_spread(
             "This one takes it as constant, so its slopes may be biased. A curved effect can look the same: "
             f"try {option('splines', True)}, or fewer covariates."
         )
-        return constant, SpreadFindings("A test says otherwise", test)
+        return constant, SpreadFindings(test)
     covariance, spread_covariance = sandwich_with_spread(sample, found)
-    largest = replace(_weighted(blocks, found), covariance=covariance)
-    return largest, SpreadFindings("", test, spread_covariance, columns.steps)
+    ranking_time = float(np.exp(fit.moments.mean[-1]))
+    spread = blocks.comm.broadcast(replace(found.estimate.spread, ranking_time=ranking_time))
+    effects = dict(zip(blocks.schema.columns, columns.effects(spread, spread_covariance), strict=True))
+    return replace(_weighted(blocks, found), covariance=covariance, spread=spread), SpreadFindings(
+        test, effects=effects
+    )
 
 
 def _weighted(blocks: Blocks, fit: scaled.LocationScale) -> _Largest:
@@ -142,10 +146,9 @@ def _weighted(blocks: Blocks, fit: scaled.LocationScale) -> _Largest:
     del residuals, imputed
     weight = spreads**-2
     [parts] = passes.part_moments(blocks, response, [weight])
-    level = estimate.level + (fit.centre - estimate.columns.centre) @ estimate.slopes
+    level = estimate.level + float((fit.centre - estimate.columns.centre) @ estimate.slopes)
     moments = passes.pooled(blocks, parts)
-    spread = blocks.comm.broadcast(estimate.spread)
-    return _Largest(fit.centre, level, estimate.slopes, fit.law, imputed_variance, moments, response, weight, spread)
+    return _Largest(fit.centre, level, estimate.slopes, fit.law, imputed_variance, moments, response, weight)
 
 
 def _assume(remarks: Remarks, largest: _Largest, late_entry: bool) -> None:

@@ -29,7 +29,8 @@ from mpisurv.numerics.fixed_point import Anderson
 
 RIDGE = 10.0  # as if about five more events had shown a constant spread
 TOLERANCE = 0.01  # on the squared score statistic
-MAX_STEPS, STEPS_PER_START = 80, 10
+MAX_STEPS, PLAIN_STEPS, STEPS_PER_START = 80, 20, 10
+STALE = 0.1  # a root-mean-square change in the log of the spread
 
 
 @dataclass(frozen=True)
@@ -97,21 +98,21 @@ def location_scale(blocks: Blocks, sample: Subsample, start: Estimate) -> tuple[
     """The fit, or None if it does not converge; and the steps taken. Two passes a step. Collective."""
     comm, events = blocks.comm, blocks.sample.events
     estimate = start
+    coordinates = None
     for steps in range(1, MAX_STEPS + 1):
         with progress.stage(f"step {steps}"):
-            here = _evaluate(blocks, estimate, smooth=steps > STEPS_PER_START)
-            if steps % STEPS_PER_START == 1:
-                variance = _variance(sample, estimate, here.centre, here.law)
+            here = _evaluate(blocks, estimate, smooth=steps > PLAIN_STEPS)
+            if coordinates is None or steps % STEPS_PER_START == 1 or comm.broadcast(coordinates.is_stale(here)):
+                variance = _variance(sample, estimate, here.centre, here.law, tamed=True)
                 coordinates = comm.broadcast(_Coordinates.at(here, variance, events))
                 anderson = Anderson(longest_move=1 + np.sqrt(events) / 4)
         if coordinates is None:
             break
         step = coordinates.step(here)
-        statistic = step @ step
-        statistic, point = comm.broadcast((statistic, anderson.next_point(coordinates.point(estimate), step)))
+        statistic, point = comm.broadcast((step @ step, anderson.next_point(coordinates.point(estimate), step)))
         if statistic < TOLERANCE:
             return here, steps
-        estimate = coordinates.estimate(point)
+        estimate = comm.broadcast(coordinates.estimate(point))
     return None, steps
 
 
@@ -132,6 +133,15 @@ class _Coordinates:
         except np.linalg.LinAlgError:
             return None
         return cls(here, factor, np.sqrt(here.law.variance / events) / here.mean_precision)
+
+    def is_stale(self, here: LocationScale) -> bool:
+        """V changes with the spread, and on a long way to the fit Anderson would take that for curvature, and turn back.
+
+        After an overshoot it is better to keep V, so that Anderson can find the point between.
+        """
+        moved = here.estimate.log_spreads - self.origin.estimate.log_spreads
+        way = self.point(here.estimate) - self.point(self.origin.estimate)
+        return bool(np.linalg.norm(moved) > STALE and way @ self.step(here) > 0)
 
     def point(self, estimate: Estimate) -> Floats:
         columns = estimate.columns
@@ -184,7 +194,7 @@ def _evaluate(blocks: Blocks, estimate: Estimate, smooth: bool) -> LocationScale
     return LocationScale(estimate, law, np.append(location, scale), columns.centre + shift, mean_precision)
 
 
-def _variance(sample: Subsample, estimate: Estimate, centre: Floats, law: ResidualLaw) -> Floats:
+def _variance(sample: Subsample, estimate: Estimate, centre: Floats, law: ResidualLaw, tamed: bool = False) -> Floats:
     """V in all the rows, for x in standard deviations. Collective."""
     columns = estimate.columns
     residuals, spreads = estimate.residuals(sample.blocks)
@@ -193,4 +203,4 @@ def _variance(sample: Subsample, estimate: Estimate, centre: Floats, law: Residu
         return np.hstack([(x - centre) / (columns.scale * law.variance) / spreads[rows, None], columns.of_tile(x)])
 
     equations = Equations(sample.blocks, residuals, of_tile, len(centre), len(centre) + len(columns))
-    return equations.variance()[0] / sample.share
+    return equations.variance(tamed)[0] / sample.share

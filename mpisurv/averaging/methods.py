@@ -124,8 +124,8 @@ class AveragingSettings(Weighing):
                 raise InputError(f"{name} has no meaning with {option('method', self.method)}, which {why}.")
         if self.candidates == "blend" and (self.criterion or self.phi is not None):
             raise InputError(
-                f"{option('candidates', 'blend')} has its own criterion. With {option('criterion')} or {option('phi')}, "
-                f"give {option('candidates', 'forward')}."
+                f"{option('candidates', 'blend')} has its own criterion. "
+                f"With {option('criterion')} or {option('phi')}, give {option('candidates', 'forward')}."
             )
         if jackknife and parts.candidates not in ("nested", "forward", "svd"):
             raise InputError(f"{option('criterion', 'jackknife')} needs {option('candidates')} nested, forward or svd.")

@@ -7,6 +7,8 @@ import numpy as np
 
 from mpisurv.arrays import Bools, Floats
 from mpisurv.data.blocks import Blocks
+from mpisurv.design.features import Bend
+from mpisurv.design.terms import Product, Term
 from mpisurv.kernels.ranges import widen
 from mpisurv.kernels.spread import REACH
 from mpisurv.model.spread import Spread
@@ -21,7 +23,8 @@ class SpreadColumns:
 
     centre: Floats  # (p,), as is the scale
     scale: Floats
-    used: Bools  # (2p,). A column with two values has no square, nor has a spline's.
+    # (2p,). A two-valued column has no square, nor has a spline's. A bend's has neither: its line will do.
+    used: Bools
     mean: Floats  # (q,)
     whitening: Floats  # (q, q), and symmetric, so that it treats all columns alike
     rank: int
@@ -42,8 +45,9 @@ class SpreadColumns:
 
         variances, square_variances = np.split(np.diag(covariance), 2)
         beyond_line = square_variances - np.diag(covariance, len(centre)) ** 2 / variances
-        is_plain = np.array([not term.is_basis for term in sample.schema.terms for _ in term.columns])
-        used = np.append(np.ones(len(centre), bool), is_plain & (beyond_line > DEPENDENT))
+        has_square = np.array([not term.is_basis for term in sample.schema.terms for _ in term.columns])
+        has_line = np.array([not _is_bend(term) for term in sample.schema.terms for _ in term.columns])
+        used = np.append(has_line, has_square & (beyond_line > DEPENDENT))
 
         ends = np.array([-sample.comm.max(-least), sample.comm.max(greatest)])
         steps = np.where(beyond_line > DEPENDENT, [centre - scale, centre + scale], ends)
@@ -72,6 +76,21 @@ class SpreadColumns:
         of_powers = self.to_powers @ coefficients
         linear, squared = np.split(of_powers, 2)
         return Spread(self.centre, self.scale, linear, squared, -float(self.mean @ of_powers[self.used]))
+
+    def effects(self, spread: Spread, covariance: Floats) -> list[dict[str, float]]:
+        """The change in the log of the spread over each column's step, given the covariance of [linear, squared].
+
+        A step is even about the centre, or else its column has no square. So only the linear part counts.
+        """
+        start, end = _powers(self.steps, self.centre, self.scale)[:, : len(self.centre)]
+        log_ratios = (end - start) * spread.linear
+        errors = (end - start) * np.sqrt(np.diag(covariance)[: len(start)])
+        table = np.column_stack([*self.steps, log_ratios, errors]).tolist()
+        return [dict(zip(("from", "to", "log_ratio", "standard_error"), row, strict=True)) for row in table]
+
+
+def _is_bend(term: Term) -> bool:
+    return isinstance(term, Product) and isinstance(term.features[0], Bend)
 
 
 def _powers(x: Floats, centre: Floats, scale: Floats) -> Floats:

@@ -21,7 +21,7 @@ from mpisurv.cli import data, doctor, evaluation, models, studies
 from mpisurv.cli.job import command
 from mpisurv.errors import Exit, Halt, InputError, Paused, Stranded, naming_shortages
 from mpisurv.job.checkpoint import request_stop
-from mpisurv.methods import BLOCKS, FORMULAS, IMAGES, KM, METHODS, MISSING_CELLS, STRATA
+from mpisurv.methods import BLOCKS, EXTREMES, FORMULAS, IMAGES, KM, METHODS, MISSING_CELLS, STRATA
 from mpisurv.parallel import launch
 
 if TYPE_CHECKING:
@@ -32,13 +32,13 @@ FORWARDING_SECONDS = 0.5  # an abort can overtake a message on its way through t
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 for body in (
-    command(data.convert, takes=(FORMULAS, STRATA, IMAGES, MISSING_CELLS)),
+    command(data.convert, takes=(FORMULAS, EXTREMES, STRATA, IMAGES, MISSING_CELLS)),
     command(data.info, takes=(MISSING_CELLS,)),
     command(data.km, KM),
     *(models.fitting(method) for method in METHODS if method is not KM),
     command(models.predict, takes=(IMAGES,)),
     command(evaluation.score, takes=(IMAGES,), draws=True),
-    command(evaluation.compare, takes=(FORMULAS, STRATA, BLOCKS), draws=True),
+    command(evaluation.compare, takes=(FORMULAS, EXTREMES, STRATA, BLOCKS), draws=True),
     command(studies.simulate),
     command(studies.reproduce, draws=True),
     command(doctor.doctor),

@@ -3,6 +3,8 @@
 import hashlib
 import inspect
 import shutil
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +19,7 @@ from mpisurv.job import progress
 from mpisurv.job.output import Output
 
 DESIGNS = ("distributed", "scalable", "sequential", "trace")
-STUDIES = ("distributed", "nhanes", "scalable", "pbc", "sequential", "trace")
+STUDIES = ("distributed", "nhanes", "scalable", "pbc", "sequential", "trace", "default")
 
 
 def simulate(
@@ -81,6 +83,8 @@ def reproduce(
     job: Job,
     study: Annotated[str, Argument(metavar="STUDY", help=f"One of {', '.join(STUDIES)}.")],
     data: Annotated[Path | None, Argument(metavar="[TABLE]", help="For nhanes: your copy of the data.")] = None,
+    nhanes: Annotated[Path | None, Option(metavar="TABLE", help="For default: also test it on NHANES.")] = None,
+    french: Annotated[Path | None, Option(metavar="TABLE", help="For default: and on the French claims.")] = None,
     quick: Annotated[bool, Option("--quick", help="A few small replications, to see that it runs.")] = False,
     replications: Annotated[int | None, Option(metavar="B", min=1, max=100_000, help="Default: the paper's.")] = None,
     seed: Seed = 1,
@@ -88,30 +92,35 @@ def reproduce(
     output: Folder = None,
     force: Force = False,
 ) -> None:
-    """Run one of the papers' experiments, with its replications spread over the ranks."""
+    """Run one of the papers' experiments, or the study of the default method. Ranks share the replications."""
     from mpisurv.data.loading import require_file
     from mpisurv.report.layout import line
     from mpisurv.report.report import Report
-    from mpisurv.studies import distributed, real_data, scalable, sequential, trace
-    from mpisurv.studies.study import Plan, study_report
+    from mpisurv.studies import default, distributed, real_data, scalable, sequential, trace
+    from mpisurv.studies.study import Findings, Plan, study_report
 
     require_among("STUDY", study, STUDIES)
     if (study == "nhanes") != (data is not None):
         raise InputError("The nhanes study, and no other, takes a table. docs/studies.md says how to build it.")
+    if (nhanes or french) and study != "default":
+        raise InputError("--nhanes and --french go with the study named default.")
     place, parts = map(int, images.parsed("--part", part, r"(\d+)/(\d+)", "3/10") or (1, 1))
     if not 1 <= place <= parts or (part and not output):
         raise InputError("--part I/N needs I from 1 to N, and -o.")
-    folder = job.result_folder("study", output, force, [data] if data else [], shared=bool(part))
-    if data and job.comm.is_root:
-        require_file(data)
-    digest = hashlib.sha256(data.read_bytes()).hexdigest() if data and job.comm.is_root else None
-    identity = {"study": study, "data": digest, "seed": seed, "quick": quick, "replications": replications}
-    runs = {
+    tables = [table for table in (data, nhanes, french) if table]
+    folder = job.result_folder("study", output, force, tables, shared=bool(part))
+    digests = []
+    for table in tables if job.comm.is_root else ():
+        require_file(table)
+        digests.append(hashlib.sha256(table.read_bytes()).hexdigest())
+    identity = {"study": study, "data": digests, "seed": seed, "quick": quick, "replications": replications}
+    runs: dict[str, Callable[[Plan], Findings]] = {
         "distributed": distributed.run,
         "scalable": scalable.run,
         "pbc": real_data.pbc,
         "sequential": sequential.run,
         "trace": trace.run,
+        "default": partial(default.run, nhanes=nhanes, french=french),
     }
     with job.resumable(output, lambda: identity, shared=bool(part)) as checkpoint:
         plan = Plan(job.comm, seed, quick, replications, checkpoint, (place - 1, parts))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, compress, pairwise
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -104,9 +104,8 @@ class Blocks:
     def warned(self, *warnings: str) -> Self:
         return replace(self, sample=replace(self.sample, warnings=(*self.sample.warnings, *warnings)))
 
-    def with_formula(self, formula: str) -> Self:
-        options = replace(self.schema.options, formula=(formula,))
-        return replace(self, schema=replace(self.schema, options=options))
+    def with_options(self, **changes: Any) -> Self:
+        return replace(self, schema=replace(self.schema, options=replace(self.schema.options, **changes)))
 
     def with_outcomes(self, outcomes: Outcomes) -> Self:
         """Entry at time zero for all is no late entry. Collective."""
@@ -145,6 +144,11 @@ class Blocks:
     def is_float32(self) -> bool:
         """Whether a copy of this rank's x needs no more."""
         return not self.expansion and all(part.rows.is_float32 for part in self.parts)
+
+    @property
+    def stored(self) -> Self:
+        """The same rows before any expansion."""
+        return replace(self, schema=self.schema.stored, expansion=None)
 
     def expanded(self, design: Design) -> Self:
         """The same rows in the design's terms, once they have passed `require_defined`."""

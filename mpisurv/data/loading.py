@@ -97,7 +97,10 @@ class DataFiles:
         elif options.covariates is None and (formula := offered.options.formula):
             # Its columns were looked for when it was converted, and those that it removes are gone.
             wanted = used_variables(formula, offered.names, wanted, excluded)
-        return replace(offered.keeping(wanted), options=replace(offered.options, formula=formula))
+        keep_extremes = options.keep_extremes or offered.options.keep_extremes
+        return replace(
+            offered.keeping(wanted), options=replace(offered.options, formula=formula, keep_extremes=keep_extremes)
+        )
 
     def _as_for(self, model: Schema, offered: Schema, options: TableOptions, outcomes: bool) -> Schema:
         if options.event_value:  # which the file has too, so it is meant

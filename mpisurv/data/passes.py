@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -103,7 +102,7 @@ def groups(blocks: Blocks, name: str, most: int = MAX_GROUPS) -> tuple[list[str]
 def refuse_bad_cells(blocks: Blocks) -> None:
     """The slow, thorough look, for when a pass has met something that is not finite. Collective."""
     if blocks.expansion:
-        refuse_bad_cells(replace(blocks, schema=blocks.schema.stored, expansion=None))
+        refuse_bad_cells(blocks.stored)
     largest = 1e140  # its square still adds up over any number of rows
     counts = np.zeros(len(blocks.schema.columns), np.int64)
     for _, x in blocks.tiles():

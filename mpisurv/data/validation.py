@@ -15,13 +15,8 @@ from mpisurv.errors import InputError, counted
 from mpisurv.wording import option, using
 
 TIME_FAULTS = ("negative", "zero", "late")
-ANY_DATA_OPTIONS = (
-    "covariates",
-    "formula",
-    "exclude",
-    "min_time",
-    "strata",
-)  # the others act when a table is converted
+# The others act when a table is converted.
+ANY_DATA_OPTIONS = ("covariates", "formula", "exclude", "min_time", "strata", "keep_extremes")
 
 
 def impossible_times(

@@ -25,7 +25,7 @@ from mpisurv.estimators import reading, saving
 from mpisurv.estimators.frames import Frame
 from mpisurv.estimators.wording import PYTHON
 from mpisurv.job import progress
-from mpisurv.methods import BLOCKS, STRATA, Fitter, Method, function
+from mpisurv.methods import BLOCKS, EXTREMES, STRATA, Fitter, Method, function
 from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.report import fonts
 from mpisurv.report.figures import to_png
@@ -130,6 +130,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return {
             "covariates": self._fitter().settings.covariates if self.formula is None else None,
             "formula": as_tuple(self.formula),
+            "keep_extremes": EXTREMES in self._method.supports and bool(self.keep_extremes),
             "strata": as_tuple(self.strata) if STRATA in self._method.supports else (),
         }
 

@@ -25,6 +25,7 @@ class ModelAveraging(Averaging):
     criterion: str | None = None
     phi: float | None = None
     splines: bool = False
+    keep_extremes: bool = False
     blocks: int | None = None
     rounds: int | None = None
     horizon: float | None = None
@@ -46,6 +47,7 @@ class _Likelihood(Averaging):
     criterion: str | None = None
     phi: float | None = None
     splines: bool = False
+    keep_extremes: bool = False
 
 
 @dataclass(eq=False, repr=False)

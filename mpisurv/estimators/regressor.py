@@ -47,7 +47,7 @@ class Regressor(Estimator):
 
     def predict_risk(self, X: Any) -> Floats:
         """For every model, higher for the rows that are predicted to fail sooner."""
-        return self._model.risk(self._predictor(X).linear)
+        return self._model.risk(self._predictor(X))
 
     def predict_median(self, X: Any) -> Floats:
         """The median time. NaN for a row whose curve never falls to one half."""

@@ -1,7 +1,8 @@
 """Scans of residuals against a grid of nodes, which take the place of a sort.
 
 The nodes are evenly spaced in z / (1 + |z|), with z = (residual - centre) / spread. A grid is
-passed as its nodes, and as `shape` = (centre, spread, squashed first node, nodes per unit). An empty `weight` is all ones.
+passed as its nodes, and as `shape` = (centre, spread, squashed first node, nodes per unit).
+An empty `weight` is all ones.
 """
 
 import numpy as np

@@ -5,6 +5,7 @@ import numpy as np
 from mpisurv.data.blocks import Blocks
 from mpisurv.job import progress
 from mpisurv.metrics.pairs import count_pairs
+from mpisurv.model.curves import Predictor
 from mpisurv.model.fit import Remarks
 from mpisurv.model.model import Model
 
@@ -19,7 +20,7 @@ def fitted_concordance(model: Model, blocks: Blocks, remarks: Remarks) -> float 
         if blocks.sample.rows > MOST_ROWS:
             blocks = blocks.select(blocks.every(-(-blocks.sample.rows // MOST_ROWS)))
             remarks.details["concordance_rows"] = blocks.sample.rows
-        risk = model.risk(model.linear_predictor(blocks))
+        risk = model.risk(Predictor(model.linear_predictor(blocks)))
         if blocks.strata is None:
             counts = count_pairs(blocks.outcomes, risk, blocks.comm)
         else:

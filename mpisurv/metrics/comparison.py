@@ -1,6 +1,7 @@
 """Several methods, fitted without each fold in turn and scored on it."""
 
 import json
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -19,11 +20,13 @@ from mpisurv.metrics.held_out import HeldOut, in_unseen_strata
 from mpisurv.metrics.kept_rows import kept_if_small
 from mpisurv.metrics.scores import require_follow_up
 from mpisurv.model.file import model_bytes, model_from_bytes
+from mpisurv.model.fit import Z95
 from mpisurv.model.model import Model
 from mpisurv.wording import option
 
 Trainer = Callable[[Blocks], tuple[Model, list[str]]]  # a model, and its warnings
 
+CLEAR = Z95 * math.sqrt(2)  # standard errors; they leave out the chance in the fits, which about doubles the variance
 FITTED = Codec[tuple[Model, list[str]]](
     lambda fitted: json.dumps(fitted[1]).encode() + b"\n" + model_bytes(fitted[0]),
     lambda content: (model_from_bytes(content.partition(b"\n")[2]), json.loads(content.partition(b"\n")[0])),
@@ -39,6 +42,13 @@ class Standing:
     by_fold: dict[str, list[float]]
     calibration: dict[str, list[CalibrationGroup]]
     converged: bool
+
+    def verdict(self, score: str) -> str:
+        """Whether it is clearly better than the reference, or worse; or else nothing."""
+        gap = self.differences[score]
+        if not abs(gap.value) > max(CLEAR * gap.standard_error, 1e-12):
+            return ""
+        return "better" if (gap.value > 0) != score.startswith("brier") else "worse"
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ class HeldOut:
     def scored(self, model: Model, at: Mapping[str, float]) -> tuple[dict[str, Influenced], dict[str, Floats]]:
         """The scores, and the timed rows' survival at each time. What the model cannot give is NaN. Collective."""
         predictor = model.predictor(replace(self.blocks, strata=None))
-        risk = model.risk(predictor.linear)
+        risk = model.risk(predictor)
         scores = self.judge.concordance(risk, strata=self.blocks.strata).scores
         risk = risk[self.timed]
         if self.timed_blocks.sample.rows and _has_curves(model, self.timed_blocks):

@@ -43,7 +43,7 @@ class Scores:
 def judge_model(model: Model, blocks: Blocks, judge: Judge, at: Mapping[str, float], horizon: float = np.inf) -> Judged:
     """Collective. `at` maps each time's label to its value."""
     predictor = model.predictor(blocks)
-    concordance = judge.concordance(model.risk(predictor.linear), horizon, blocks.strata)
+    concordance = judge.concordance(model.risk(predictor), horizon, blocks.strata)
     scores, survival = judge_curves(model, predictor, judge, at)
     return Judged(concordance.scores | scores, concordance.pairs, survival)
 
@@ -56,7 +56,7 @@ def judge_curves(
     survival = {label: model.curve.survival(predictor, time) for label, time in at.items()}
     share_a_curve = predictor.strata is None and predictor.spread is None  # or the linear predictors do not compare
     for label, time in at.items():
-        risk = model.risk(predictor.linear) if share_a_curve else -survival[label]
+        risk = model.risk(predictor) if share_a_curve else -survival[label]
         scores[f"brier_at_{label}"] = judge.brier(survival[label], time)
         scores[f"auc_at_{label}"] = judge.auc(risk, time)
     return scores, survival

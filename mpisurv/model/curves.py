@@ -21,7 +21,8 @@ class Predictor:
     spread: Floats | None = None  # of log time, if that depends on the covariates
 
     def __getitem__(self, rows: slice | Bools) -> "Predictor":
-        strata, spread = (None if column is None else column[rows] for column in (self.strata, self.spread))
+        strata = None if self.strata is None else self.strata[rows]
+        spread = None if self.spread is None else self.spread[rows]
         return Predictor(self.linear[rows], strata, spread)
 
 

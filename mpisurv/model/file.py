@@ -20,9 +20,19 @@ from mpisurv.wording import offered
 
 FILE_NAME = "model.h5"
 # Spelled out, so that renaming a field cannot silently change the format.
-MODEL_FIELDS = ("method", "target", "centre", "level", "slopes", "follow_up", "converged")
-MODEL_FIELDS += ("theta", "covariance", "largest")
-SPREAD_FIELDS = ("centre", "scale", "linear", "squared", "offset")
+MODEL_FIELDS = (
+    "method",
+    "target",
+    "centre",
+    "level",
+    "slopes",
+    "follow_up",
+    "converged",
+    "theta",
+    "covariance",
+    "largest",
+)
+SPREAD_FIELDS = ("centre", "scale", "linear", "squared", "offset", "ranking_time")
 CURVES: dict[str, tuple[type, tuple[str, ...]]] = {
     "residual": (ResidualCurve, ("stretch", "residuals", "surviving", "whole_times")),
     "parametric": (ParametricCurve, ("distribution", "scale")),

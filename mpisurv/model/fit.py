@@ -32,10 +32,9 @@ class Remarks:
 class SpreadFindings:
     """Whether the spread of log time depends on the covariates. If it does, the model says how."""
 
-    why_constant: str  # if it is taken to be
     test: ChiSquare | None = None
-    covariance: Floats | None = None  # of the spread's [linear, squared]
-    steps: Floats | None = None  # (2, p): two values of each column, between which to compare the spread
+    why_untested: str = ""
+    effects: dict[str, dict[str, float]] = field(default_factory=dict)  # by column: from, to, log_ratio and its error
 
 
 @dataclass(frozen=True)

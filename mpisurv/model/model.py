@@ -65,9 +65,11 @@ class Model:
         first = len(values) - len(self.slopes)
         return values[first:], covariance[first:, first:]
 
-    def risk(self, linear_predictor: Floats) -> Floats:
+    def risk(self, predictor: Predictor) -> Floats:
         """Higher for those predicted to fail sooner. A predictor of time runs the other way."""
-        return linear_predictor if self.curve.ratio == "hazard" else -linear_predictor
+        if self.spread and predictor.spread is not None:
+            return (np.log(self.spread.ranking_time) - predictor.linear) / predictor.spread
+        return predictor.linear if self.curve.ratio == "hazard" else -predictor.linear
 
     def strata(self, blocks: Blocks) -> Ints | None:
         """The position of each row's stratum among the model's, if its curves differ by stratum."""

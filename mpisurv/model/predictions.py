@@ -31,6 +31,7 @@ def predictions(model: Model, blocks: Blocks, at: Mapping[str, float], far: Bool
             "median_time": median,
             "median_extrapolated": (median > model.follow_up).astype(np.int8),
             **{f"survival_at_{label}": model.curve.survival(rows, time) for label, time in at.items()},
+            **({} if rows.spread is None else {"spread": rows.spread}),
             **({} if model.schema.ranges is None else {"out_of_range": far[batch].astype(np.int8)}),
         }
 

@@ -20,6 +20,9 @@ class Spread:
     linear: Floats
     squared: Floats
     offset: float  # makes the mean of log s zero, in the rows of the fit
+    ranking_time: float = (
+        1.0  # curves then cross, so rows are ranked by their risk at this, the geometric mean follow-up
+    )
 
     def of_tile(self, x: Floats) -> Floats:
         logs = np.empty(len(x))

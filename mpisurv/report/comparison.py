@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from mpisurv.metrics.comparison import Comparison
+from mpisurv.metrics.comparison import CLEAR, Comparison
 from mpisurv.model.fit import Z95
 from mpisurv.report.figures import Drawing, Figures, figure, label_rows, panel_grid, rows_height
 from mpisurv.report.formats import records, sample_keys, write_csv
@@ -15,8 +15,8 @@ from mpisurv.report.report import Files, Report
 from mpisurv.report.scores import READING, draw_calibration, estimate_keys, interval, score_title, write_calibration
 
 CAVEAT = (
-    "The intervals allow for chance in the held-out rows, but not in the fits. With few events they are too "
-    "narrow, so trust only a difference that is well clear of zero."
+    "The intervals allow for chance in the held-out rows, but not in the fits, which add about as much again. "
+    f"So a method is called better or worse only past {CLEAR:.2f} standard errors, where an interval reaches {Z95:.2f}."
 )
 
 
@@ -34,7 +34,7 @@ def comparison_report(result: Comparison) -> Report:
             labels[method],
             fixed(each.differences[name].value, sign="+"),
             interval(each.differences[name], "+"),
-            _verdict(name, *each.differences[name].interval),
+            each.verdict(name),
         ]
         for name in names
         for method, each in standings.items()
@@ -70,7 +70,8 @@ def comparison_report(result: Comparison) -> Report:
                 **estimate_keys(each.scores),
                 "converged": each.converged,
                 "differences": {
-                    name: {"value": gap.value, "interval": gap.interval} for name, gap in each.differences.items()
+                    name: {"value": gap.value, "interval": gap.interval, "verdict": each.verdict(name) or None}
+                    for name, gap in each.differences.items()
                 },
                 "by_fold": each.by_fold,
                 "calibration": {label: list(map(asdict, groups)) for label, groups in each.calibration.items()},
@@ -101,12 +102,6 @@ def comparison_report(result: Comparison) -> Report:
     return Report(blocks, document, warnings, files, figures)
 
 
-def _verdict(name: str, lower: float, upper: float) -> str:
-    if not (lower > 0 or upper < 0):
-        return ""
-    return "better" if (lower > 0) != name.startswith("brier") else "worse"
-
-
 def _best(result: Comparison) -> str:
     concordances = _values(result, "concordance")
     if len(concordances) < 2:
@@ -129,7 +124,7 @@ def _draw(result: Comparison, labels: dict[str, str]) -> Drawing:
     reference, first = next(iter(result.standings.items()))
     names, rows = list(first.scores), np.arange(len(labels))
     title = f"Held-out differences from {reference}, with 95% intervals"
-    caption = "Beside each method is its own score. An interval that crosses zero shows no clear difference."
+    caption = "Beside each method is its own score. Only an interval well clear of zero shows a difference."
     with figure(title, caption, **panel_grid(len(names), rows_height(len(rows)), 4.8)) as (drawing, panels):
         for axes, name in zip(np.ravel(panels), names, strict=True):
             gaps = [each.differences[name] for each in result.standings.values()]

@@ -39,6 +39,7 @@ from mpisurv.report.layout import (
 )
 from mpisurv.report.numbers import chi_square, number, p_value, ratio
 from mpisurv.report.report import Files, Report
+from mpisurv.report.spread import spread_block, spread_keys
 
 Tests = dict[str, dict[str, ChiSquare]]
 
@@ -90,6 +91,7 @@ def fit_report(fit: Fit, outcome: Block = NOTHING) -> Report:
         lines(paragraph(reading), baselines(model.schema), paragraph(_about_design(model))),
         _term_tests(tests),
         _likelihood(fit),
+        spread_block(fit),
         _weights(fit.average) if fit.average else NOTHING,
         bullets("Assumed", fit.remarks.assumptions),
         warning_list(warnings),
@@ -126,6 +128,9 @@ def _document(fit: Fit, tests: Tests) -> dict[str, Any]:
         document |= {
             "candidates": average.candidates,
             "weights": average.weights,
+            "penalties": average.penalties,
+            "term_weights": None if average.penalties is None else average.term_weights(),
+            "spread": spread_keys(fit),
             "candidate_count": average.count,
             "largest_model": fit.model.estimates,
             "largest_model_standard_errors": fit.model.errors,
@@ -254,7 +259,20 @@ def _weights(average: Average) -> Block:
     closing = f"The other {average.count - len(shown):,} add up to {rest:.3f}." if rest >= 0.0005 else ""
     header = "Model" + " (+ adds to the line above)" * any(label.startswith("+ ") for _, label in rows)
     title = heading(f"Weights of the {average.description}")
-    return lines(title, table(["Weight", header], rows, left=(1,)), paragraph(closing, "  "))
+    return lines(title, table(["Weight", header], rows, left=(1,)), paragraph(closing, "  "), _about_blend(average))
+
+
+def _about_blend(average: Average) -> Block:
+    if average.penalties is None or len(average.weights) == 1:
+        return NOTHING
+    ridge = average.weights[average.penalties > 0].sum()
+    terms = [f"{term} {weight:.2f}" for term, weight in average.term_weights().items()]
+    rest = f" and {len(terms) - MOST_WEIGHTS:,} lighter ones" if len(terms) > MOST_WEIGHTS else ""
+    return paragraph(
+        f"Forward models, which add the most telling term at each step, have {1 - ridge:.0%} of the weight. "
+        f"Ridge fits, which keep every term and shrink them all, have {ridge:.0%}. "
+        f"The weight of the models that hold each term is: {', '.join(terms[:MOST_WEIGHTS])}{rest}."
+    )
 
 
 def _write_baseline(model: Model, curve: HazardCurve, path: Path) -> None:

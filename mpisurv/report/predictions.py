@@ -16,6 +16,8 @@ def prediction_report(model: Model, sample: Sample, output: Path, at: Mapping[st
     notes = [f"linear_predictor estimates {model.target}."]
     notes.append("median_time is empty where the curve never falls to one half.")
     notes.append(f"median_extrapolated is 1 where it lies past {follow_up}.")
+    if model.spread:
+        notes.append("spread is that of log time, over a typical row's. Curves may cross, so rank rows by survival.")
     if model.schema.options.entry or entry_given:
         notes.append(
             "Predictions run from time zero. Given entry at E, survival to T is survival_at_T / survival_at_E."

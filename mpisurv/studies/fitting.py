@@ -32,7 +32,8 @@ class Line:
 def fit_line(blocks: Blocks, method: str) -> Line:
     """`method` is a name as `compare` takes it, such as gei1:as-published."""
     started, remarks = time.perf_counter(), Remarks()
-    problem, weighed = named(method).run(solve, blocks, remarks=remarks)
+    fitter = named(method)
+    problem, weighed = solve(fitter.prepared(blocks), fitter.settings, remarks)
     level, slopes = problem.scaling.unscaled(weighed.averaged)
     return Line(
         level - float(problem.scaling.centre @ slopes), slopes, remarks.converged, 1e3 * (time.perf_counter() - started)

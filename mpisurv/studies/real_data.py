@@ -25,6 +25,13 @@ NHANES_TERMS = (
     "rdw mchc mch age monocyte_count sbp3 sbp1 sbp2 max_inflation_level monocyte_pct basophil_count "
     "mean_platelet_volume basophil_pct race total_cholesterol hba1c rbc_count"
 )
+NHANES_OPTIONS = TableOptions(
+    time="time_months",
+    covariates=tuple(NHANES_TERMS.split()),
+    categorical=("race",),
+    where="time_months > 0",
+    drop_missing=True,
+)
 NHANES_TEST_ROWS, NHANES_MONTHS = 1000, 96.0
 
 
@@ -70,14 +77,7 @@ def pbc(plan: Plan) -> Findings:
 
 
 def nhanes(plan: Plan, table: Path) -> Findings:
-    options = TableOptions(
-        time="time_months",
-        covariates=tuple(NHANES_TERMS.split()),
-        categorical=("race",),
-        where="time_months > 0",
-        drop_missing=True,
-    )
-    x, outcomes, schema = read_whole(table, options, plan.comm)
+    x, outcomes, schema = read_whole(table, NHANES_OPTIONS, plan.comm)
     if len(x) < 3 * NHANES_TEST_ROWS:
         raise InputError(f"{table} has {len(x):,} complete rows, too few for this study. See docs/studies.md.")
     methods = [

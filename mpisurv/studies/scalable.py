@@ -90,7 +90,7 @@ def _loss_ratios(sizes: tuple[int, ...], random: np.random.Generator) -> Iterato
     for rows in sizes:
         drawn = designs.scalable(3, 0.5).draw(random, rows)
         for method in PUBLISHED[:2]:
-            problem, weighed = named(method).run(solve, Blocks.from_arrays(drawn.x, drawn.outcomes), remarks=Remarks())
+            problem, weighed = solve(Blocks.from_arrays(drawn.x, drawn.outcomes), named(method).settings, Remarks())
             components = raw_components(problem.loss, problem.scaling)
             vectors = problem.scaling.design(drawn.x) @ components.basis
             best = np.clip(drawn.mean @ vectors / components.effects, 0, 1)  # the vectors are orthonormal

@@ -1,0 +1,168 @@
+"""Refusing wild values, such as an age of 9999, where they move a fit. No row is ever dropped or clipped.
+
+Take the distances of a column's values from its median, and put them in bins that each span a factor of two. Rows are
+wild if three empty bins part them from the rest, so that they lie about ten times as far out as any other.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpisurv.arrays import Bools, Floats
+from mpisurv.data.blocks import Blocks
+from mpisurv.data.expansion import evaluate
+from mpisurv.data.expressions import whole_columns
+from mpisurv.design.features import Expression, Spline, Value
+from mpisurv.design.terms import Product
+from mpisurv.errors import InputError, counted
+from mpisurv.job import progress
+from mpisurv.kernels.ranges import widen
+from mpisurv.model.model import Model
+from mpisurv.numerics.quantiles import quantiles
+from mpisurv.parallel.comm import Comm
+from mpisurv.wording import option
+
+BINS, EMPTY_BINS = 64, 3
+FEWEST_BELOW = 20  # rows that are neither wild nor at the median
+MOST_OF_ALL, MOST_OF_COUNTED = 0.1, 0.25  # more than this is a second population, or a column of mostly zeros
+FARTHEST_MOVE = 2.0  # standard errors
+MOST_WARNINGS = 5
+SAMPLE_ROWS, SAMPLE_CELLS = 5000, 250_000  # from which the medians come
+
+
+@dataclass(frozen=True)
+class _Column:
+    """The numbers that a stored column, or a formula's arithmetic on it, puts into the model."""
+
+    name: str
+    expression: Expression
+    slopes: list[int]  # the positions of those that it makes
+
+
+def judge_extremes(blocks: Blocks, fitted: Callable[[], Model], refit: Callable[[Blocks], Model]) -> list[str]:
+    """Refuse if the model `fitted` to these rows would be another without their wild values; or else warn. Collective."""
+    with progress.stage("extremes"):
+        wild = wild_rows(blocks)
+        moves = _moves(blocks, wild, fitted, refit) if wild else []
+    if max(moves, default=0) > FARTHEST_MOVE:
+        raise _refusal(blocks, *wild[int(np.argmax(moves))], max(moves))
+    verdict = (
+        f"They move its effect by under {FARTHEST_MOVE:g} standard errors" if moves else "Their effect is not known"
+    )
+    return [
+        f"{_described(blocks, *each)[0]} {verdict}, and they are fitted as they are." for each in wild[:MOST_WARNINGS]
+    ]
+
+
+def _moves(
+    blocks: Blocks, wild: list[tuple[_Column, Bools]], fitted: Callable[[], Model], refit: Callable[[Blocks], Model]
+) -> list[float]:
+    """How far each column's slopes are from those without any wild rows, in the standard errors of those. Collective.
+
+    Nothing, if there are no two fits to compare, as when only the wild rows differ.
+    """
+    try:
+        with blocks.comm.together():
+            model = fitted()
+            without = refit(blocks.select(~np.any([rows for _, rows in wild], axis=0)))
+    except InputError:
+        return []
+    slopes, covariance = without.slope_estimates()
+    if not (without.converged and np.isfinite(covariance).all()):
+        return []
+    with np.errstate(all="ignore"):
+        moves = np.nan_to_num(np.abs(model.slope_estimates()[0] - slopes) / np.sqrt(np.diag(covariance)))
+    return blocks.comm.broadcast([float(moves[column.slopes].max()) for column, _ in wild])
+
+
+def wild_rows(blocks: Blocks) -> list[tuple[_Column, Bools]]:
+    """Each column that has any, and which they are. One quick pass clears most data. Collective."""
+    columns = _numeric_columns(blocks)
+    if not columns:
+        return []
+    stored = blocks.stored
+    stride = max(1, stored.sample.rows // max(500, min(SAMPLE_ROWS, SAMPLE_CELLS // len(columns))))
+    sample, least, greatest = _survey(stored, [column.expression for column in columns], stored.every(stride))
+    if stored.comm.any(not (np.isfinite(sample).all() and np.isfinite([least, greatest]).all())):
+        return []  # the fit refuses that
+    lower, medians, upper = quantiles(sample.T, (0.25, 0.5, 0.75), stored.comm).T
+    farthest = np.maximum(greatest - medians, medians - least)
+    is_suspect = farthest > 2**EMPTY_BINS * np.maximum(upper - medians, medians - lower)
+
+    suspects = np.flatnonzero(is_suspect)
+    found = []
+    for at, values in zip(suspects, whole_columns(stored, [columns[at].expression for at in suspects]), strict=True):
+        rows = _beyond_a_gap(np.abs(values - medians[at]) / farthest[at], stored.sample.rows, stored.comm)
+        found += [] if rows is None else [(columns[at], rows)]
+    return found
+
+
+def _numeric_columns(blocks: Blocks) -> list[_Column]:
+    schema = blocks.schema
+    columns: dict[Expression, _Column] = {}
+    for term, span in zip(schema.terms, schema.spans, strict=True):
+        plain = [] if term.levels else [Value(term.name, term.name)]
+        for feature in term.features if isinstance(term, Product) else plain:
+            if isinstance(feature, Value | Spline):
+                name = feature.expression if isinstance(feature.expression, str) else feature.name
+                columns.setdefault(feature.expression, _Column(name, feature.expression, [])).slopes.extend(span)
+    return list(columns.values())
+
+
+def _survey(stored: Blocks, expressions: list[Expression], chosen: Bools) -> tuple[Floats, Floats, Floats]:
+    """Their values in the chosen rows, as (rows, expressions); and their ranges in all. Collective."""
+    schema = stored.schema
+    plain = {at: schema.located[each][1].start for at, each in enumerate(expressions) if isinstance(each, str)}
+    built = [at for at in range(len(expressions)) if at not in plain]
+    least, greatest = (np.full(schema.width + len(built), bound) for bound in (np.inf, -np.inf))
+    pieces = [np.empty((0, len(least)))]
+    for rows, x in stored.tiles():
+        more = np.empty((len(x), len(built)))
+        for column, at in zip(more.T, built, strict=True):
+            column[:] = evaluate(expressions[at], x, schema)
+        widen(x, least[: schema.width], greatest[: schema.width])
+        widen(more, least[schema.width :], greatest[schema.width :])
+        pieces.append(np.hstack([x[chosen[rows]], more[chosen[rows]]]))
+    places = plain | {at: schema.width + index for index, at in enumerate(built)}
+    order = [places[at] for at in range(len(expressions))]
+    return np.concatenate(pieces)[:, order], -stored.comm.max(-least)[order], stored.comm.max(greatest)[order]
+
+
+def _beyond_a_gap(distances: Floats, rows: int, comm: Comm) -> Bools | None:
+    """The wild ones, if any. Distances are shares of the greatest, so that no unit matters. Collective."""
+    bins = np.maximum(np.frexp(distances * np.sqrt(2))[1] + BINS - 2, 0)  # the greatest is in the middle of the last
+    counts = comm.sum(np.bincount(bins[distances > 0], minlength=BINS))
+    below = np.cumsum(counts)
+    above = below[-1] - below
+    few = min(MOST_OF_ALL * rows, MOST_OF_COUNTED * below[-1])
+    for last in range(BINS - 1 - EMPTY_BINS):
+        if below[last] >= FEWEST_BELOW and above[last] == above[last + EMPTY_BINS] <= few:
+            return (bins > last) & (distances > 0)
+    return None
+
+
+def _described(blocks: Blocks, column: _Column, rows: Bools) -> tuple[str, str | None]:
+    """A sentence; and the first wild value, if the table has it so. Collective."""
+    comm = blocks.comm
+    count, first = blocks.find(rows)
+    is_stored = column.name in blocks.schema.stored.names
+    values = next(whole_columns(blocks.stored, [column.name if is_stored else column.expression]))
+    value = next(each for some in comm.collect(values[rows][:1].tolist()) for each in some)
+    least, greatest = comm.extent(values[~rows])
+    sentence = (
+        f"Column {column.name!r} has wild values in {counted(count, 'row')}, first {value:.6g} in {first}; "
+        f"the rest lie from {least:.4g} to {greatest:.4g}."
+    )
+    return sentence, f"{value:.15g}" if is_stored else None
+
+
+def _refusal(blocks: Blocks, column: _Column, rows: Bools, move: float) -> InputError:
+    """Collective."""
+    sentence, code = _described(blocks, column, rows)
+    return InputError(
+        f"{sentence} They move its effect by {move:.1f} standard errors. "
+        f"If that is a code for missing, read the table with {option('missing_value', code)}. "
+        f"If the column is skewed, take its logarithm in {option('formula')}. "
+        f"If the values are right as they are, give {option('keep_extremes', True)}."
+    )
