@@ -17,7 +17,11 @@ demo: $(INSTALLED)
 		--covariates age,sex,kappa,lambda,creatinine,mgus --drop-missing --min-time 0.5
 	$(BIN)/mpiexec -n 2 $(BIN)/mpisurv average out/flchain.h5 -o out/demo --force
 
+# Compile first, on both cores. Otherwise every process that starts before the caches are filled does it again.
 test: $(INSTALLED)
+	$(BIN)/python -m compileall -q mpisurv
+	$(BIN)/python -c 'import mpisurv.kernels.following, mpisurv.kernels.times, mpisurv.kernels.expansion' & \
+		$(BIN)/python -c 'import mpisurv.kernels.shrinkage; from mpisurv.kernels.compile import load; load(False)'; wait
 	$(BIN)/pytest -n 2 --dist worksteal
 
 # On the lowest versions that pyproject.toml allows. Two versions of Numba would overwrite each other's cache.

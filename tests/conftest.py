@@ -1,7 +1,11 @@
 import pytest
-from ranks import Ranks
+from ranks import Ranks, settle_in
 from samples import PBC, PBC_OUTCOME
 from threadpoolctl import threadpool_limits
+
+
+def pytest_configure():
+    settle_in()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -20,6 +24,17 @@ def on():
     yield jobs
     for job in jobs.values():
         job.close()
+
+
+@pytest.fixture(autouse=True)
+def figures_unless_undrawn(request, on):
+    """Figures take far longer than a small fit."""
+    if mark := request.node.get_closest_marker("undrawn"):
+        for size, job in on.items():
+            job.draws = size == mark.kwargs.get("except_on")
+    yield
+    for job in on.values():
+        job.draws = True
 
 
 @pytest.fixture(params=[1, 2, 3, 4], ids=lambda size: f"{size}-ranks")

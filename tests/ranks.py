@@ -3,7 +3,9 @@
 Each rank waits on its own socket, runs the function that it is sent, and answers with the result.
 """
 
+import atexit
 import contextlib
+import gc
 import io
 import json
 import os
@@ -13,7 +15,8 @@ import sysconfig
 import tempfile
 import traceback
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from multiprocessing.connection import Client, Listener, wait
 from pathlib import Path
 
@@ -44,15 +47,17 @@ class Ranks:
 
     def __init__(self, size):
         self.size, self._job, self._links = size, None, []
+        self.draws = True  # whether result folders get their figures
 
     def run(self, function, *arguments):
         """Each rank's function(comm, *arguments). The function must be importable."""
         if self.size == 1:
-            return [function(launch.world(), *arguments)]
+            with _drawing(self.draws):
+                return [function(launch.world(), *arguments)]
         if self._job is None:
             self._start()
         for link in self._links:
-            link.send((function, arguments))
+            link.send((function, arguments, self.draws))
         answered = {}
         while waiting := [link for link in self._links if link not in answered]:
             ready = wait(waiting, HANG_SECONDS + 3 * self.size)
@@ -119,6 +124,30 @@ def mpisurv(*arguments, ranks=None, environment=None):
         return Run(done.returncode, done.stdout, _messages(errors.read()))
 
 
+def settle_in():
+    """For a process that will run thousands of commands."""
+    from mpisurv.parallel import threads
+
+    gc.set_threshold(200_000)  # these two as in the entry point
+    atexit.register(gc.freeze)
+    threads.ThreadpoolController = cache(threads.ThreadpoolController)  # it searches every loaded library for BLAS
+
+
+@contextlib.contextmanager
+def _drawing(draws):
+    if draws:
+        yield
+        return
+    from mpisurv.report.report import Report
+
+    write = Report.write
+    Report.write = lambda report, *given, **named: write(replace(report, figures={}), *given, **named)
+    try:
+        yield
+    finally:
+        Report.write = write
+
+
 def _command(comm, arguments):
     with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()) as err:
         status = run(arguments)
@@ -131,6 +160,7 @@ def _messages(text):
 
 
 def _serve(address):
+    settle_in()
     from mpisurv.parallel.threads import shared_cores
 
     warnings.simplefilter("error", RuntimeWarning)
@@ -139,9 +169,9 @@ def _serve(address):
     with Client(address) as link, shared_cores(comm), contextlib.suppress(EOFError):
         link.send(comm.rank)
         while True:
-            function, arguments = link.recv()
+            function, arguments, draws = link.recv()
             try:
-                with comm.together():
+                with comm.together(), _drawing(draws):
                     answer = function(comm, *arguments)
             except InputError as error:
                 answer = error

@@ -36,7 +36,7 @@ HONOURED = {
     "sequential": {ENTRY, STRATA},
     "trace": {IMAGES},
 }
-NEEDED = {"km": "--at 1", "sequential": "--precision 0.06 --no-selection", "trace": "--lambda 0.02 --folds 2"}
+NEEDED = {"km": "--at 1", "sequential": "--precision 0.06 --no-selection", "trace": "--lambda 0.08 --folds 2"}
 BY_NAME = {method.name: method for method in METHODS}
 
 
@@ -100,8 +100,9 @@ def strata(trial, honoured):
     data["stratum"] = (data["x"][:, 0] > 0).astype(int)
     stretched = data | {"time": data["time"] * 8 ** data["stratum"]}
     unstratified = pytest.approx(trial.estimate(without(stretched, "stratum")))
-    assert trial.estimate(stretched) == (pytest.approx(trial.estimate(data)) if honoured else unstratified)
-    assert (trial.estimate(stretched) == unstratified) != honoured
+    found = trial.estimate(stretched)
+    assert found == (pytest.approx(trial.estimate(data)) if honoured else unstratified)
+    assert (found == unstratified) != honoured
     assert trial.says(stretched, "strata, 'stratum', are not used here") != honoured
 
 
@@ -110,7 +111,9 @@ def images(trial, honoured):
     telling = data | {"time": data["time"] * np.exp(2 * data["image"][:, 0, 0])}
     if honoured:
         assert trial.document(telling)["images_help"]
-        assert not trial.document(data)["images_help"]
+        noise = trial.document(data)
+        assert noise["rank"] > 0  # or the penalty alone would settle it
+        assert not noise["images_help"]
     else:
         assert trial.estimate(telling) == pytest.approx(trial.estimate(without(telling, "image")))
     assert trial.says(telling, "The images are not used here") != honoured

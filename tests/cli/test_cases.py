@@ -1,4 +1,4 @@
-"""Small inputs that survival libraries get wrong. Each runs on 1 to 4 ranks, with any bad row on the last."""
+"""Small inputs that survival libraries get wrong. Each runs on up to 4 ranks, with any bad row on the last."""
 
 import numpy as np
 import pytest
@@ -42,9 +42,9 @@ def test_a_zero_time_suits_kaplan_meier_but_not_log_time(ranks, tmp_path):
         ({"name": [f"p{row}" for row in range(8)]}, "'name' has 8 different values in 8 rows, like an identifier"),
     ],
 )
-def test_bad_cells_in_a_table_are_refused(ranks, table, tmp_path, columns, message):
+def test_bad_cells_in_a_table_are_refused(one_or_three, table, tmp_path, columns, message):
     entry = ("--entry", "entry") if "entry" in columns else ()
-    assert message in ranks.refusal("average", table(**columns), *entry, "-o", tmp_path / "out")
+    assert message in one_or_three.refusal("average", table(**columns), *entry, "-o", tmp_path / "out")
     assert [path.name for path in tmp_path.iterdir()] == ["b.csv"]
 
 
@@ -74,19 +74,19 @@ def test_drop_missing_reports_what_it_dropped_and_looks_only_at_columns_in_use(r
 
 
 @pytest.mark.parametrize(("censored", "event"), [(0, 1), ("FALSE", "TRUE"), ("no", "Yes"), ("0.0", "1.0")])
-def test_plain_event_codings_need_no_flag(ranks, table, censored, event):
-    assert ranks.json("info", table(event=[event if seen else censored for seen in B["event"]]))["events"] == 6
+def test_plain_event_codings_need_no_flag(one_or_three, table, censored, event):
+    assert one_or_three.json("info", table(event=[event if seen else censored for seen in B["event"]]))["events"] == 6
 
 
 @pytest.mark.parametrize(
     ("codes", "listing", "value"),
     [("22212212", "'1', '2'", "2"), ("22202212", "'0', '1', '2'", "2"), ("dddaddad", "'alive', 'dead'", "dead")],
 )
-def test_other_event_codings_are_never_guessed(ranks, table, codes, listing, value):
+def test_other_event_codings_are_never_guessed(one_or_three, table, codes, listing, value):
     path = table(event=[{"d": "dead", "a": "alive"}.get(code, code) for code in codes])
-    assert f"holds {listing}. Say which means the event with --event-value" in ranks.refusal("km", path)
-    assert ranks.json("km", path, "--event-value", value)["events"] == 6
-    assert "matches no row" in ranks.refusal("km", path, "--event-value", "7")
+    assert f"holds {listing}. Say which means the event with --event-value" in one_or_three.refusal("km", path)
+    assert one_or_three.json("km", path, "--event-value", value)["events"] == 6
+    assert "matches no row" in one_or_three.refusal("km", path, "--event-value", "7")
 
 
 def test_tiny_times_stay_distinct(ranks, tmp_path):
@@ -94,13 +94,14 @@ def test_tiny_times_stay_distinct(ranks, tmp_path):
     assert ranks.json("km", path)["curves"][0]["curve"]["time"] == [1e-10, 2e-10, 3e-10]
 
 
-def test_ipcw_least_squares_is_that_of_r_in_any_unit(ranks, table, tmp_path):
+@pytest.mark.undrawn
+def test_ipcw_least_squares_is_that_of_r_in_any_unit(one_or_three, table, tmp_path):
     medians = []
     for unit in (1, 24):
         path, out = table(time=[unit * time for time in B["time"]]), tmp_path / str(unit)
-        found = ranks.json("average", path, "--method", "full", "-o", out)
+        found = one_or_three.json("average", path, "--method", "full", "-o", out)
         assert found["largest_model"] == pytest.approx({"intercept": 2.051214 + np.log(unit), "x": -0.700118}, abs=1e-6)
-        ranks.json("predict", out, path, "-o", out / "p.csv")
+        one_or_three.json("predict", out, path, "-o", out / "p.csv")
         medians.append(numbers(read_table(out / "p.csv")["median_time"]) / unit)
     assert medians[1] == pytest.approx(medians[0], rel=1e-6)
 
@@ -115,8 +116,8 @@ def test_ipcw_least_squares_is_that_of_r_in_any_unit(ranks, table, tmp_path):
         ([1 - event for event in B["event"]], "'c' is constant among the rows with an event"),
     ],
 )
-def test_columns_that_tell_nothing_are_named(ranks, table, method, column, message):
-    assert message in ranks.refusal("average", table(c=column), "--method", method)
+def test_columns_that_tell_nothing_are_named(one_or_three, table, method, column, message):
+    assert message in one_or_three.refusal("average", table(c=column), "--method", method)
 
 
 @pytest.mark.parametrize("method", ["bj", "full"])
@@ -126,22 +127,25 @@ def test_a_column_constant_within_each_rank_is_fine_when_pooled(ranks, serial, t
     assert found == pytest.approx(expected, abs=1e-9)
 
 
-def test_predictions_for_few_rows_are_those_of_the_batch(ranks, table, tmp_path):
+@pytest.mark.undrawn
+def test_predictions_for_few_rows_are_those_of_the_batch(one_or_three, table, tmp_path):
     path, model = table(g=B_G), tmp_path / "model"
-    ranks.json("average", path, "--phi", 0, "-o", model)
+    one_or_three.json("average", path, "--phi", 0, "-o", model)
 
     def predicted(data):
-        ranks.json("predict", model, data, "--at", 5, "-o", tmp_path / "p.csv", "--force")
+        one_or_three.json("predict", model, data, "--at", 5, "-o", tmp_path / "p.csv", "--force")
         found = read_table(tmp_path / "p.csv")
         return np.array([numbers(found[name]) for name in ("linear_predictor", "median_time", "survival_at_5")]).T
 
     batch = predicted(path)
     assert batch[1, 0] != pytest.approx(batch[4, 0])  # the level matters
     assert predicted(write_table(tmp_path / "one.csv", g=["b"], x=[0])) == pytest.approx(batch[[1]])
-    ranks.json("convert", path, tmp_path / "only-b.h5", "--where", "g = 'b'")
+    one_or_three.json("convert", path, tmp_path / "only-b.h5", "--where", "g = 'b'")
     assert predicted(tmp_path / "only-b.h5") == pytest.approx(batch[[1, 2, 5, 6]])
     unseen = write_table(tmp_path / "new.csv", g=["a", "c"], x=[0, 1])
-    assert "level 'c', which the model never saw" in ranks.refusal("predict", model, unseen, "-o", tmp_path / "q.csv")
+    assert "level 'c', which the model never saw" in one_or_three.refusal(
+        "predict", model, unseen, "-o", tmp_path / "q.csv"
+    )
     assert not (tmp_path / "q.csv").exists()
 
 
@@ -161,19 +165,19 @@ def test_a_wild_censored_x_leaves_the_slope_alone(ranks, tmp_path, rows):
 
 @pytest.mark.parametrize("method", ["bj", "full"])
 @pytest.mark.parametrize("level", ["a", "z"], ids=["baseline", "other"])
-def test_a_level_with_no_events_is_named(ranks, table, method, level):
-    message = ranks.refusal("average", table(g=["m", "m", "n", level, "n", "m", level, "n"]), "--method", method)
+def test_a_level_with_no_events_is_named(one_or_three, table, method, level):
+    message = one_or_three.refusal("average", table(g=["m", "m", "n", level, "n", "m", level, "n"]), "--method", method)
     assert f"'g' has no events at level '{level}'" in message
     assert "Merge it" in message
 
 
 @pytest.mark.parametrize("method", ["full", "os", "gei1", "gei2"])
-def test_late_entry_is_refused_where_it_cannot_be_used(ranks, table, method):
+def test_late_entry_is_refused_where_it_cannot_be_used(one_or_three, table, method):
     path = table(entry=B_ENTRY)
-    assert "`mpisurv average` without --method" in ranks.refusal(
+    assert "`mpisurv average` without --method" in one_or_three.refusal(
         "average", path, "--entry", "entry", "--method", method
     )
-    assert ranks.json("average", path, "--entry", "entry")["converged"]
+    assert one_or_three.json("average", path, "--entry", "entry")["converged"]
 
 
 @pytest.mark.parametrize("method", ["bj", "full"])
@@ -189,6 +193,7 @@ def test_idle_ranks_give_the_serial_result(on, tmp_path, method, columns):
     assert on[4].json("km", path)["curves"] == on[1].json("km", path)["curves"]
 
 
+@pytest.mark.undrawn
 def test_a_model_from_three_ranks_predicts_the_same_with_no_mpi(on, pbc, tmp_path):
     on[3].json("average", pbc, *SIX, "-o", tmp_path / "model")
     on[3].json("predict", tmp_path / "model", pbc, "--at", 1000, "-o", tmp_path / "three.csv")

@@ -115,6 +115,7 @@ def test_the_summary_explains_itself(serial, pbc):
         assert phrase in text
 
 
+@pytest.mark.undrawn(except_on=3)
 def test_earlier_results_are_kept_unless_forced(one_or_three, pbc, tmp_path):
     one_or_three.json("average", pbc, *SIX, "-o", tmp_path)
     (tmp_path / "notes.txt").write_text("mine")
@@ -154,6 +155,7 @@ def test_a_failed_write_leaves_the_earlier_results(serial, pbc, tmp_path, monkey
     assert listing(tmp_path) == before
 
 
+@pytest.mark.undrawn
 def test_an_input_is_never_overwritten(one_or_three, tmp_path):
     first, second = write_table(tmp_path / "a.csv", **B), write_table(tmp_path / "b.csv", **B)
     assert "must end in .h5" in one_or_three.refusal("convert", first, second, "--force")
@@ -163,6 +165,7 @@ def test_an_input_is_never_overwritten(one_or_three, tmp_path):
     assert second.read_text() == first.read_text()
 
 
+@pytest.mark.undrawn
 def test_predictions_follow_the_coefficients_in_input_order(ranks, pbc, tmp_path):
     coefficients = ranks.json("average", pbc, "--covariates", "bili,sex", "-o", tmp_path)["coefficients"]
     found = ranks.json("predict", tmp_path, PBC, "--at", "0,1000,9000", "-o", tmp_path / "p.csv")
@@ -177,6 +180,7 @@ def test_predictions_follow_the_coefficients_in_input_order(ranks, pbc, tmp_path
     assert "9000 is an extrapolation" in found["warnings"][0]
 
 
+@pytest.mark.undrawn
 def test_a_median_that_is_never_reached_is_left_empty(serial, tmp_path):
     x, times, event = simulated(2000, [0.1])
     path = write_hdf5(tmp_path / "d.h5", x, np.minimum(times, 0.3), event & (times < 0.3))
@@ -185,6 +189,7 @@ def test_a_median_that_is_never_reached_is_left_empty(serial, tmp_path):
     assert set(read_table(tmp_path / "p.csv")["median_time"]) == {""}
 
 
+@pytest.mark.undrawn(except_on=3)
 def test_what_cannot_predict_is_explained(one_or_three, pbc, tmp_path):
     out = ("-o", tmp_path / "p.csv")
     one_or_three.json("average", pbc, *SIX, "-o", tmp_path / "good")
@@ -196,6 +201,7 @@ def test_what_cannot_predict_is_explained(one_or_three, pbc, tmp_path):
     assert "did not converge" in one_or_three.refusal("predict", tmp_path / "bad", pbc, *out)
 
 
+@pytest.mark.undrawn
 def test_a_model_file_does_not_grow_with_the_rows(serial, tmp_path):
     shapes = []
     for rows in (100, 50_000):

@@ -21,12 +21,13 @@ def test_ties_that_straddle_ranks(ranks, cox, table, ties, expected):
     assert (found["coefficients"]["x"], found["standard_errors"]["x"]) == pytest.approx(expected, abs=1e-6)
 
 
-def test_two_covariates(ranks, cox, table):
-    assert ranks.json(*cox, table, "--covariates", "x,z")["coefficients"] == pytest.approx(
+def test_two_covariates(one_or_three, cox, table):
+    assert one_or_three.json(*cox, table, "--covariates", "x,z")["coefficients"] == pytest.approx(
         {"x": 1.007517, "z": 0.059354}, abs=1e-6
     )
 
 
+@pytest.mark.undrawn(except_on=3)
 def test_late_entry_and_the_baseline(ranks, cox, table, tmp_path):
     found = ranks.json(
         *cox, table, "--covariates", "x", "--entry", "entry", "--ties", "breslow", "-o", tmp_path / "fit"
@@ -36,6 +37,7 @@ def test_late_entry_and_the_baseline(ranks, cox, table, tmp_path):
     assert float(baseline["cumulative_hazard"][baseline["time"].index("7.0")]) == pytest.approx(0.652455, abs=1e-6)
 
 
+@pytest.mark.undrawn
 def test_strata_from_a_table_or_from_a_term(one_or_three, cox, table, tmp_path):
     one_or_three.json("convert", table, tmp_path / "b.h5", "--covariates", "z,g")
     for data in ((table, "--covariates", "z"), (tmp_path / "b.h5",)):
@@ -86,6 +88,7 @@ def test_a_monotone_likelihood_is_named_and_not_converged(one_or_three, cox, tmp
 
 
 @pytest.mark.parametrize("command", ["cox", "aft"])
+@pytest.mark.undrawn(except_on=3)
 def test_only_the_unbounded_column_is_blamed(one_or_three, tmp_path, command):
     x, time, event = simulated(300, [1.0, 0.0])
     x[:, 1] = ~event & (np.arange(300) % 3 == 0)
@@ -125,6 +128,7 @@ def test_what_cannot_be_estimated_is_refused(one_or_three, tmp_path, command, co
 
 
 @pytest.mark.parametrize("command", ["cox", "aft"])
+@pytest.mark.undrawn(except_on=3)
 def test_no_covariates(one_or_three, table, tmp_path, command):
     found = one_or_three.json(command, table, "--covariates", "", "--average", "-o", tmp_path / "fit")
     assert list(found["coefficients"]) == ["intercept"] * (command == "aft")

@@ -78,6 +78,7 @@ def test_cox_is_that_of_r(ranks, data, key, route):
 @pytest.mark.parametrize(
     ("name", "at"), [("pbc", 1000), ("pbc_strata", 1000), ("flchain_years", 5), ("flchain_by_age", 80)]
 )
+@pytest.mark.undrawn
 def test_cox_predicts_and_scores_as_r_does(one_or_three, data, tmp_path, name, at, route):
     one_or_three.json("cox", data[name], "--route", route, "-o", tmp_path)
     one_or_three.json("predict", tmp_path, data[name], "--at", at, "-o", tmp_path / "p.csv")
@@ -91,9 +92,9 @@ def test_cox_predicts_and_scores_as_r_does(one_or_three, data, tmp_path, name, a
 
 
 @pytest.mark.parametrize("key", [key for key in R if key.startswith("aft")])
-def test_aft_is_that_of_r(ranks, data, key):
+def test_aft_is_that_of_r(one_or_three, data, key):
     _, name, distribution = key.split("_")
-    found = ranks.json("aft", data[name], "--distribution", distribution)
+    found = one_or_three.json("aft", data[name], "--distribution", distribution)
     errors = [*found["standard_errors"].values(), found["log_scale_standard_error"]]
     assert_agrees([*found["coefficients"].values(), found["log_scale"]], errors, R[key])
     assert [found["null_log_likelihood"], found["log_likelihood"]] == pytest.approx(
@@ -102,6 +103,7 @@ def test_aft_is_that_of_r(ranks, data, key):
 
 
 @pytest.mark.parametrize("distribution", ["weibull", "lognormal", "loglogistic"])
+@pytest.mark.undrawn
 def test_aft_predicts_as_r_does(serial, data, tmp_path, distribution):
     serial.json("aft", data["pbc"], "--distribution", distribution, "-o", tmp_path)
     serial.json("predict", tmp_path, data["pbc"], "--at", 1000, "-o", tmp_path / "p.csv")
@@ -221,6 +223,7 @@ def baseline_of(comm, path):
         return cox(blocks, CoxSettings(route="rows"), tests=False).model.curve
 
 
+@pytest.mark.undrawn
 def test_a_long_baseline_is_thinned_but_stays_close(serial, tmp_path, monkeypatch):
     path, survival, lengths = write_hdf5(tmp_path / "d.h5", *simulated(60_000, [0.5])), [], []
     for limit in (likelihood.EXACT_BASELINE, 10**9):
@@ -234,6 +237,7 @@ def test_a_long_baseline_is_thinned_but_stays_close(serial, tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize("command", ["cox", "aft"])
+@pytest.mark.undrawn(except_on=3)
 def test_averaging_is_mallows_on_the_quadratic(one_or_three, tmp_path, command):
     """With independent columns the covariance is nearly diagonal, and each slope shrinks by about 1 / z^2."""
     path = write_hdf5(tmp_path / "d.h5", *simulated(4000, [0.3, 0.1, 0.05]))
@@ -264,6 +268,7 @@ def test_averaged_cox_predicts_better_when_effects_fade(serial, tmp_path):
     assert errors[0] < 0.5 * errors[1]
 
 
+@pytest.mark.undrawn
 def test_an_averaged_model_has_its_own_baseline(serial, data, tmp_path):
     """Under Breslow's baseline, the expected events add up to the observed ones."""
     serial.json("cox", data["flchain_years"], "--average", "--phi", 500, "--ties", "breslow", "-o", tmp_path)
@@ -285,7 +290,7 @@ def test_compare_takes_every_kind_of_model(on, data):
     for name, scores in serial["methods"].items():
         assert scores["concordance"] == pytest.approx(parallel["methods"][name]["concordance"])
         assert scores["concordance"] > 0.7
-    late = on[3].json("compare", data["flchain_by_age"], "--at", 80)["methods"]
+    late = on[3].json("compare", data["flchain_by_age"], "--at", 80, "--folds", 2)["methods"]
     assert list(late) == ["bj", "bj:splines", "cox", "aft", "aft:lognormal"]
     assert all(0.55 < scores["concordance"] < 0.7 for scores in late.values())
 

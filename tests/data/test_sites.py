@@ -26,6 +26,7 @@ def csv(path, frame):
         ({"s": ["Ltd", "Ltd.", "plc"] * 20, "t": ["u"] * 60}, 2),
     ],
 )
+@pytest.mark.undrawn
 def test_strata_are_the_same_by_any_route(one_or_three, serial, tmp_path, columns, count):
     frame = COHORT.assign(**columns)
     table, codes = csv(tmp_path / "t.csv", frame), frame["s"].str.rstrip(".").factorize()[0]

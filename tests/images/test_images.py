@@ -18,10 +18,10 @@ def table(tmp_path):
     return write_table(tmp_path / "t.csv", id=IDS, time=[1, 2, 3, 4], event=[1, 1, 0, 1])
 
 
-def save(folder, volumes=VOLUMES, ids=IDS, affine=AFFINE):
+def save(folder, volumes=VOLUMES, ids=IDS, affine=AFFINE, suffix=".nii.gz"):
     folder.mkdir(exist_ok=True)
     for name, volume in zip(ids, volumes, strict=True):
-        nibabel.Nifti1Image(volume, affine).to_filename(folder / f"{name}.nii.gz")
+        nibabel.Nifti1Image(volume, affine).to_filename(folder / f"{name}{suffix}")
     return folder
 
 
@@ -151,7 +151,7 @@ def blob(shape, affine, centre, width):
     return np.exp(-0.5 * np.sum((world - centre) ** 2, axis=-1) / width**2)
 
 
-@pytest.mark.parametrize("stored", ["RAS", "PIL"])
+@pytest.mark.parametrize("stored", [pytest.param("RAS", marks=pytest.mark.undrawn), "PIL"])
 @pytest.mark.parametrize(
     "anatomy",
     [
@@ -174,7 +174,7 @@ def test_a_planted_effect_is_found_in_the_right_place(on, tmp_path, stored, anat
     volumes = (
         (grey * (1 - 0.2 * each * planted) + random.normal(0, 0.03, grey.shape)).astype(np.float32) for each in loss
     )
-    scans = save(tmp_path / "scans", volumes, ids, base.affine)
+    scans = save(tmp_path / "scans", volumes, ids, base.affine, ".nii")
     time, limit = np.exp(-loss + random.normal(0, 0.3, 120)), random.uniform(0, 5, 120)
     table = write_table(tmp_path / "t.csv", id=ids, time=np.minimum(time, limit), event=time <= limit)
     index = np.rint(nibabel.affines.apply_affine(np.linalg.inv(base.affine), place))[1 if stored == "RAS" else 0]

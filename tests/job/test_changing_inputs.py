@@ -106,6 +106,7 @@ def test_a_part_of_a_folder(refused, tmp_path, change):
     refused("tables.sources.files.Files.batches", change, parts[-1], "cox", tmp_path, "-o", tmp_path / "out")
 
 
+@pytest.mark.undrawn
 def test_data_as_predictions_are_written(refused, serial, tmp_path):
     path = write_hdf5(tmp_path / "d.h5", X, TIME, EVENT)
     serial.json("cox", path, "-o", tmp_path / "fit")
@@ -113,6 +114,7 @@ def test_data_as_predictions_are_written(refused, serial, tmp_path):
 
 
 @pytest.mark.parametrize("change", [cut, replace])
+@pytest.mark.undrawn
 def test_a_model(serial, tmp_path, monkeypatch, change):
     data, model, read = write_hdf5(tmp_path / "d.h5", X, TIME, EVENT), tmp_path / "fit/model.h5", model_file._read
     serial.json("cox", data, "-o", model.parent)

@@ -40,9 +40,11 @@ def command(request, serial, pbc, tmp_path):
     if request.param == "reproduce":
         return "reproduce", "pbc", "--replications", 5
     serial.json("simulate", "trace", tmp_path / "d.h5", "--rows", 60, "--shape", "4x5")
-    return "trace", tmp_path / "d.h5", "--censoring", "ipcw", "--route", "gram" if "gram" in request.param else "gather"
+    route = ("gram", "--folds", 3) if "gram" in request.param else ("gather",)  # gather needs more folds than ranks
+    return "trace", tmp_path / "d.h5", "--censoring", "ipcw", "--route", *route
 
 
+@pytest.mark.undrawn
 def test_a_resumed_run_equals_an_uninterrupted_one(one_or_three, command, tmp_path):
     arguments, kept = (*command, "-o", tmp_path / "out"), tmp_path / "out.checkpoint"
     stopped = one_or_three.run(signalled_after_one_unit, arguments)

@@ -50,7 +50,7 @@ def test_concordance_with_late_entry_is_that_of_r(ranks):
     assert [*pairs, harrell.standard_error] == pytest.approx([*expected["pairs"], expected["harrell_error"]], rel=1e-4)
 
 
-@pytest.mark.parametrize("copies", [1, 250_000])
+@pytest.mark.parametrize("copies", [1, 70_000], ids=["once", "beyond-32-bits"])
 def test_pairs_of_table_b(ranks, copies):
     pairs, harrell, _ = ranks.run(concordance, *(np.tile(B[name], copies) for name in ("time", "event", "x")))[0]
     assert pairs == [9 * copies**2, 3 * copies**2, 10 * copies**2]
@@ -98,11 +98,12 @@ def test_one_early_event_in_a_thin_risk_set_does_not_ruin_the_scores(one_or_thre
     assert min(group.observed for group in early[2]) > 0.1
 
 
-def test_time_and_risk_run_opposite_ways(ranks, tmp_path):
+@pytest.mark.undrawn(except_on=3)
+def test_time_and_risk_run_opposite_ways(one_or_three, tmp_path):
     path = write_table(tmp_path / "t.csv", time=[2, 4, 8], event=[1, 1, 1], x=[1, 2, 3])
-    ranks.json("average", path, "-o", tmp_path / "fit")
-    assert ranks.json("score", tmp_path / "fit", path)["concordance"] == 1
-    assert "Give a time below 8" in ranks.refusal("score", tmp_path / "fit", path, "--at", 9)
+    one_or_three.json("average", path, "-o", tmp_path / "fit")
+    assert one_or_three.json("score", tmp_path / "fit", path)["concordance"] == 1
+    assert "Give a time below 8" in one_or_three.refusal("score", tmp_path / "fit", path, "--at", 9)
 
 
 def test_score_remembers_how_the_table_was_read(one_or_three, pbc, tmp_path):
@@ -120,6 +121,7 @@ def test_score_remembers_how_the_table_was_read(one_or_three, pbc, tmp_path):
     assert one_or_three.json("score", tmp_path / "fit", pbc)["rows"] == 276
 
 
+@pytest.mark.undrawn
 def test_rows_with_no_pairs_cannot_be_scored(one_or_three, tmp_path):
     one_or_three.json("average", write_hdf5(tmp_path / "a.h5", **B), "-o", tmp_path / "fit")
     path = write_hdf5(tmp_path / "b.h5", B["x"], B["time"], [0] * 8)

@@ -1,6 +1,7 @@
 """Things that go wrong in a real job. Each must end it soon, with a non-zero status, and spare the earlier result."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -25,15 +26,21 @@ main()
 """
 
 
+@pytest.fixture(scope="module")
+def first_result(on, pbc, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("result")
+    on[1].json("average", pbc, "--covariates", "age", "-o", folder)
+    return folder
+
+
 @pytest.fixture
-def earlier(serial, pbc, tmp_path):
+def earlier(first_result, tmp_path):
     """A result folder, which must be as it was at the end of the test."""
 
     def contents():
         return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
 
-    folder = tmp_path / "out"
-    serial.json("average", pbc, "--covariates", "age", "-o", folder)
+    folder = shutil.copytree(first_result, tmp_path / "out")
     before = contents()
     yield folder
     assert contents() == before

@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 from ranks import MPIEXEC, MPISURV, mpisurv
+from threadpoolctl import ThreadpoolController
 
 from mpisurv.parallel import launch
 
@@ -68,6 +69,7 @@ def test_n_limits_blas_before_the_ranks_start(monkeypatch, ranks, asked, threads
 
 def test_doctor_with_a_blas_that_it_does_not_know(serial, monkeypatch):
     monkeypatch.setattr("threadpoolctl.ThreadpoolController._load_libraries", lambda _: None)
+    monkeypatch.setattr("mpisurv.parallel.threads.ThreadpoolController", ThreadpoolController)  # not the cached one
     monkeypatch.setattr("mpisurv.cli.doctor._probe", lambda _: None)
     found = serial.json("doctor")
     assert (found["blas"], found["threads_per_rank"], found["problems"]) == ([], [], [])

@@ -70,6 +70,7 @@ def test_compiled_fits_are_those_of_cox_with_ties_and_strata():
         assert np.diag(fits.covariances[at]) ** 0.5 == pytest.approx(list(fit.standard_errors.values()), rel=1e-5)
 
 
+@pytest.mark.undrawn(except_on=3)
 def test_the_estimate_is_the_refit_on_the_selected(one_or_three, path, tmp_path):
     found = one_or_three.json("sequential", path, "--precision", 0.5, "-o", tmp_path / "fit")
     taken = DRAWN.outcomes[: found["rows"]]
@@ -94,12 +95,14 @@ def test_when_the_data_run_out_it_says_how_many_more(one_or_three, path, tmp_pat
     assert one_or_three.json("sequential", short, "--precision", 5, "--start", 300)["rows_needed"] == 100
 
 
+@pytest.mark.undrawn(except_on=3)
 def test_noise_selects_nothing(one_or_three, tmp_path):
     path = write_hdf5(tmp_path / "d.h5", *simulated(150, [0.0, 0.0, 0.0], seed=1))
     found = one_or_three.json("sequential", path, "--precision", 0.1, "-o", tmp_path / "fit")
     assert (found["status"], found["selected"], set(found["coefficients"].values())) == ("nothing-selected", [], {0})
 
 
+@pytest.mark.undrawn(except_on=3)
 def test_a_fit_that_never_converges_says_so(one_or_three, tmp_path):
     path = write_hdf5(tmp_path / "d.h5", np.arange(30) < 15, np.arange(30) + 1, np.ones(30))
     assert one_or_three.cli("sequential", path, "--precision", 1, "-o", tmp_path / "fit").status == 3

@@ -256,6 +256,7 @@ def test_a_frames_columns_count_as_chosen():
     assert CoxRegression().fit(X.assign(row=range(60)), Y).coef_names_[-1] == "row"
 
 
+@pytest.mark.undrawn
 def test_a_model_refuses_hdf5_with_another_outcome(one_or_three, serial, saved, tmp_path):
     start = pd.Timestamp("2010-01-01")
     table = saved(COHORT.assign(a=start, b=start + pd.to_timedelta(Y["time"], "D"), relapse=1 - Y["event"]))
@@ -308,6 +309,7 @@ def test_a_site_with_another_unit(ranks, serial, saved, tmp_path):
 
 
 @pytest.mark.parametrize(("fitted", "given"), [(1, 10), (10, 1)])
+@pytest.mark.undrawn
 def test_new_rows_in_another_unit(one_or_three, serial, saved, tmp_path, fitted, given):
     frame = pd.read_csv(PBC)
     table = saved(frame.assign(albumin=frame["albumin"] * fitted))
@@ -328,6 +330,7 @@ def test_new_rows_in_another_unit(one_or_three, serial, saved, tmp_path, fitted,
             model.predict(new)
 
 
+@pytest.mark.undrawn
 def test_scoring_rows_in_another_unit(one_or_three, saved, tmp_path):
     frame = pd.read_csv(PBC)
     one_or_three.json("cox", PBC, *PBC_OUTCOME, "--covariates", "albumin,bili", "-o", tmp_path / "fit")

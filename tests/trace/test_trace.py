@@ -132,6 +132,7 @@ def test_gehans_loss_is_the_double_sum(ranks):
     assert ranks.run(local_gehan, residuals, event) == pytest.approx([expected] * ranks.size)
 
 
+@pytest.mark.undrawn(except_on=3)
 def test_predictions_and_their_curves_hold_on_new_subjects(one_or_three, serial, tmp_path):
     x, time, event, images, _ = problem(3150, (8, 9))
     train, test = (
