@@ -37,6 +37,7 @@ class BuckleyJames:
     events: Moments
     last: Iterate
     response: Floats  # this rank's log times, with the censored ones imputed
+    residuals: Outcomes  # of this rank's rows, at the last step
     steps: int
     converged: bool
 
@@ -68,7 +69,7 @@ def buckley_james(blocks: Blocks, logged: Outcomes) -> BuckleyJames:
             anderson, point, smooth = Anderson(longest_move), best_point, True
         with progress.stage(f"step {steps}"):
             slopes = solve_triangular(factor, point, lower=True, trans="T")
-            last = _iterate(blocks, logged, everyone.mean, slopes, smooth, response)
+            last, residuals = _iterate(blocks, logged, everyone.mean, slopes, smooth, response)
         step = solve_triangular(factor, last.score, lower=True)
         statistic = step @ step / max(last.imputed_variance, 1e-16 * spread**2)
         statistic, next_point = blocks.comm.broadcast((statistic, anderson.next_point(point, step)))
@@ -78,12 +79,14 @@ def buckley_james(blocks: Blocks, logged: Outcomes) -> BuckleyJames:
         if statistic < least:
             best_point, least = point, statistic
         point = next_point
-    return BuckleyJames(everyone, events, last, response, steps, converged=bool(statistic < TOLERANCE))
+        if steps < MAX_STEPS:
+            del residuals  # so that two sets are never held at once
+    return BuckleyJames(everyone, events, last, response, residuals, steps, converged=bool(statistic < TOLERANCE))
 
 
 def _iterate(
     blocks: Blocks, logged: Outcomes, means: Floats, slopes: Floats, smooth: bool, response: Floats
-) -> Iterate:
+) -> tuple[Iterate, Outcomes]:
     """Fills in `response`. Each tile is imputed while it is in cache, so that little is as long as the data."""
     centre, score, sums = means[:-1], np.zeros(len(slopes)), np.zeros(2)
     fitted = passes.linear_predictor(blocks, centre, slopes)
@@ -96,4 +99,4 @@ def _iterate(
         sums += imputed.sum(), imputed @ imputed
         response[rows] = fitted[rows] + law.mean + imputed
     totals = blocks.comm.sum(np.append(score, sums / blocks.sample.rows))
-    return Iterate(slopes, law, totals[-2], totals[-1] - totals[-2] ** 2, totals[:-2])
+    return Iterate(slopes, law, totals[-2], totals[-1] - totals[-2] ** 2, totals[:-2]), residuals

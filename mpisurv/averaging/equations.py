@@ -16,6 +16,7 @@ import numpy as np
 from mpisurv.arrays import Floats, Ints
 from mpisurv.censoring.imputation import Grid, ResidualLaw, from_here_on
 from mpisurv.data.blocks import Blocks
+from mpisurv.data.rows import KEPT_BYTES
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.kernels.residuals import ON_NODE
 from mpisurv.kernels.tiles import add_rows_at
@@ -23,6 +24,7 @@ from mpisurv.numerics.moments import add_outer
 
 NODES = 1024
 TAME = 3.0
+CACHED_CELLS = 800_000
 
 
 @dataclass(frozen=True)
@@ -96,8 +98,18 @@ class Equations:
         return changes, np.array([(forward.mean - backward.mean) / 2 for forward, backward in laws])
 
     def _tiles(self) -> Iterator[tuple[Outcomes, Floats]]:
+        return iter(self._kept) if 8 * len(self.blocks) * self.size <= KEPT_BYTES else self._built()
+
+    @cached_property
+    def _kept(self) -> list[tuple[Outcomes, Floats]]:
+        return list(self._built())
+
+    def _built(self) -> Iterator[tuple[Outcomes, Floats]]:
         for rows, x in self.blocks.tiles():
-            yield self.residuals[rows], self.columns(rows, x)
+            for start in range(0, len(x), step := max(1024, CACHED_CELLS // max(self.size, 1))):
+                piece = x[start : start + step]
+                place = slice(rows.start + start, rows.start + start + len(piece))
+                yield self.residuals[place], self.columns(place, piece)
 
     def _node(self, residuals: Floats) -> Ints:
         """The node at or below each residual, whichever way it was rounded."""
@@ -108,8 +120,9 @@ class Equations:
         """At each node, the rows at risk, but at least one; and their mean columns, as (nodes, k)."""
         leaving, entering = np.zeros((2, NODES, self.size + 1))
         for tile, columns in self._tiles():
-            weighted = np.c_[np.ones(len(tile)), columns]
-            weighted *= tile.weights[:, None]
+            weighted = np.empty((len(tile), self.size + 1))
+            weighted[:, 0] = tile.weights
+            np.multiply(columns, tile.weights[:, None], out=weighted[:, 1:])
             add_rows_at(weighted, self._node(tile.time), leaving)
             if tile.entry is not None:
                 add_rows_at(weighted, self._node(tile.entry), entering)

@@ -21,8 +21,6 @@ from mpisurv.censoring.imputation import ResidualLaw, residual_law
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.job import progress
-from mpisurv.kernels.spread import add_clipped_rows
-from mpisurv.kernels.tiles import add_weighted_rows, multiply
 from mpisurv.model.spread import Spread
 from mpisurv.numerics.chi_square import ChiSquare
 from mpisurv.numerics.fixed_point import Anderson
@@ -30,6 +28,7 @@ from mpisurv.numerics.fixed_point import Anderson
 RIDGE = 10.0  # as if about five more events had shown a constant spread
 TOLERANCE = 0.01  # on the squared score statistic
 MAX_STEPS, PLAIN_STEPS, STEPS_PER_START = 80, 20, 10
+WARM_START = 0.2  # from the fit to a sample that is a smaller share than this
 STALE = 0.1  # a root-mean-square change in the log of the spread
 
 
@@ -48,13 +47,7 @@ class Estimate:
 
     def residuals(self, blocks: Blocks) -> tuple[Outcomes, Floats]:
         """Standardised; and each row's spread. One pass."""
-        spread = self.spread
-        fitted = np.empty(len(blocks))
-        spreads = np.ones(len(blocks))
-        for rows, x in blocks.tiles():
-            multiply(x, self.columns.centre, self.slopes, fitted[rows])
-            if self.log_spreads.any():
-                spreads[rows] = spread.of_tile(x)
+        spreads, fitted = self.spread.with_fitted(blocks, self.slopes)
         fitted += self.level
         return blocks.outcomes.logged().minus(fitted).over(spreads), spreads
 
@@ -76,15 +69,13 @@ def spread_test(blocks: Blocks, fit: BuckleyJames, sample: Subsample, start: Est
     With A = V_gb V_bb^-1 and u = U_g - A U_b, the statistic is u' (V_gg - A V_bg)^-1 u.
     """
     columns, located = start.columns, len(start.slopes)
-    totals = np.zeros((2, located))
+    totals = np.zeros((4, located))
     total = 0.0
     for rows, x in blocks.tiles():
-        fitted = np.empty(len(x))
-        multiply(x, columns.centre, start.slopes, fitted)
-        excess = fit.last.law.excess(blocks.outcomes[rows].logged().minus(fitted + fit.moments.mean[-1]))
-        add_clipped_rows(x, columns.centre, 1 / columns.scale, excess, totals)
+        excess = fit.last.law.excess(fit.residuals[rows])
+        columns.add_sums(x, excess, excess, excess, totals)
         total += excess.sum()
-    score = columns.sums(blocks.comm.sum(totals), float(blocks.comm.sum(total)))
+    score = columns.third_by_z(blocks.comm.sum(totals), float(blocks.comm.sum(total)))
 
     variance = _variance(sample, start, columns.centre, fit.last.law)
     explained = np.linalg.lstsq(variance[:located, :located], variance[:located, located:])[0].T
@@ -95,8 +86,17 @@ def spread_test(blocks: Blocks, fit: BuckleyJames, sample: Subsample, start: Est
 
 
 def location_scale(blocks: Blocks, sample: Subsample, start: Estimate) -> tuple[LocationScale | None, int]:
-    """The fit, or None if it does not converge; and the steps taken. Two passes a step. Collective."""
-    comm, events = blocks.comm, blocks.sample.events
+    """The fit, or None if it does not converge; and the steps taken over all the rows. Collective."""
+    if sample.share < WARM_START:
+        rough, _ = _solve(sample.blocks, sample.whole, start, tolerance=len(start.columns))
+        start = rough.estimate if rough else start
+    return _solve(blocks, sample, start, TOLERANCE)
+
+
+def _solve(blocks: Blocks, sample: Subsample, start: Estimate, tolerance: float) -> tuple[LocationScale | None, int]:
+    """Two passes a step. Collective."""
+    comm = blocks.comm
+    events = sample.events.weight / sample.share
     estimate = start
     coordinates = None
     for steps in range(1, MAX_STEPS + 1):
@@ -110,7 +110,7 @@ def location_scale(blocks: Blocks, sample: Subsample, start: Estimate) -> tuple[
             break
         step = coordinates.step(here)
         statistic, point = comm.broadcast((step @ step, anderson.next_point(coordinates.point(estimate), step)))
-        if statistic < TOLERANCE:
+        if statistic < tolerance:
             return here, steps
         estimate = comm.broadcast(coordinates.estimate(point))
     return None, steps
@@ -125,7 +125,7 @@ class _Coordinates:
     unit: float
 
     @classmethod
-    def at(cls, here: LocationScale, variance: Floats, events: int) -> "_Coordinates | None":
+    def at(cls, here: LocationScale, variance: Floats, events: float) -> "_Coordinates | None":
         """None if V is singular, as when the events are fitted exactly."""
         ridge = np.append(np.zeros(len(here.centre)), np.full(len(here.estimate.columns), RIDGE))
         try:
@@ -135,7 +135,7 @@ class _Coordinates:
         return cls(here, factor, np.sqrt(here.law.variance / events) / here.mean_precision)
 
     def is_stale(self, here: LocationScale) -> bool:
-        """V changes with the spread, and on a long way to the fit Anderson would take that for curvature, and turn back.
+        """V changes with the spread, and far from the fit Anderson would take that for curvature, and turn back.
 
         After an overshoot it is better to keep V, so that Anderson can find the point between.
         """
@@ -175,22 +175,21 @@ def _evaluate(blocks: Blocks, estimate: Estimate, smooth: bool) -> LocationScale
     residuals, spreads = estimate.residuals(blocks)
     law = residual_law(residuals, comm, smooth)
     totals = np.zeros((4, len(columns.centre)))  # x by 1 / s and by imputed / s; c and c^2 by the excess
-    sums = np.zeros(3)  # of those three weights
+    sums = np.zeros(4)  # of those three, and of the rows' weights
     for rows, x in blocks.tiles():
-        precision = 1 / spreads[rows]
-        imputed = law.imputed(residuals[rows]) * precision
-        excess = law.excess(residuals[rows])
-        add_weighted_rows(x, columns.centre, precision, totals[0])
-        add_weighted_rows(x, columns.centre, imputed, totals[1])
-        add_clipped_rows(x, columns.centre, 1 / columns.scale, excess, totals[2:])
-        sums += precision.sum(), imputed.sum(), excess.sum()
+        tile = residuals[rows]
+        precision = tile.weights / spreads[rows]
+        imputed = law.imputed(tile) * precision
+        excess = law.excess(tile) * tile.weights
+        columns.add_sums(x, precision, imputed, excess, totals)
+        sums += precision.sum(), imputed.sum(), excess.sum(), tile.weights.sum()
     totals = comm.sum(totals)
-    total_precision, total_imputed, total_excess = comm.sum(sums)
+    total_precision, total_imputed, total_excess, total_weight = comm.sum(sums)
 
     shift = totals[0] / total_precision
     location = (totals[1] - shift * total_imputed) / columns.scale / law.variance
-    scale = columns.sums(totals[2:], total_excess) - RIDGE * estimate.log_spreads
-    mean_precision = total_precision / blocks.sample.rows
+    scale = columns.third_by_z(totals, total_excess) - RIDGE * estimate.log_spreads
+    mean_precision = total_precision / total_weight
     return LocationScale(estimate, law, np.append(location, scale), columns.centre + shift, mean_precision)
 
 

@@ -1,6 +1,7 @@
 """The columns z that the log of the spread is linear in."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from mpisurv.data.blocks import Blocks
 from mpisurv.design.features import Bend
 from mpisurv.design.terms import Product, Term
 from mpisurv.kernels.ranges import widen
-from mpisurv.kernels.spread import REACH
+from mpisurv.kernels.spread import add_both, fill_powers
 from mpisurv.model.spread import Spread
 from mpisurv.numerics.moments import Moments
 
@@ -61,13 +62,19 @@ class SpreadColumns:
         return len(self.mean)
 
     def of_tile(self, x: Floats) -> Floats:
-        return (_powers(x, self.centre, self.scale)[:, self.used] - self.mean) @ self.whitening
+        z = _powers(x, self.centre, self.scale) @ self.to_powers
+        z -= self.mean @ self.whitening
+        return z
 
-    def sums(self, totals: Floats, total: float) -> Floats:
-        """values @ z, from [values @ c, values @ c^2] and the sum of the values."""
-        return (totals.ravel()[self.used] - total * self.mean) @ self.whitening
+    def add_sums(self, x: Floats, first: Floats, second: Floats, third: Floats, totals: Floats) -> None:
+        """To the (4, p) totals: x - centre by the first and the second values, and then c and c^2 by the third."""
+        add_both(x, np.array([self.centre, 1 / self.scale]), first, second, third, totals)
 
-    @property
+    def third_by_z(self, totals: Floats, total: float) -> Floats:
+        """third @ z, from those totals and the sum of the third values."""
+        return (totals[2:].ravel()[self.used] - total * self.mean) @ self.whitening
+
+    @cached_property
     def to_powers(self) -> Floats:
         """(2p, q): from coefficients of z to those of [c, c^2]."""
         return np.eye(len(self.used))[:, self.used] @ self.whitening
@@ -94,5 +101,6 @@ def _is_bend(term: Term) -> bool:
 
 
 def _powers(x: Floats, centre: Floats, scale: Floats) -> Floats:
-    clipped = ((x - centre) / scale).clip(-REACH, REACH)
-    return np.hstack([clipped, clipped**2])
+    powers = np.empty((len(x), 2 * len(centre)))
+    fill_powers(x, np.array([centre, 1 / scale]), powers)
+    return powers

@@ -30,6 +30,11 @@ class Subsample:
     share: float  # of all the events
     error_ratios: Floats  # (p + 1,): the errors of the intercept and the slopes in all rows, over those in these
 
+    @property
+    def whole(self) -> "Subsample":
+        """As if these rows were all the data."""
+        return replace(self, share=1.0, error_ratios=np.ones(len(self.error_ratios)))
+
 
 def subsample(blocks: Blocks, fit: BuckleyJames) -> Subsample:
     """It is enlarged until every column, even a rare one, is fairly represented. Collective."""
@@ -59,10 +64,7 @@ def subsample(blocks: Blocks, fit: BuckleyJames) -> Subsample:
 def _lots(blocks: Blocks, fit: BuckleyJames) -> Floats:
     """A number from 0 to 1 for each row, which is the same only for rows that are alike in all."""
     outcomes = blocks.outcomes
-    lots = np.log(outcomes.time)
-    lots -= passes.linear_predictor(blocks, fit.moments.mean[:-1], fit.last.slopes)
-    lots -= fit.moments.mean[-1]
-    lots *= WRAPS / max(np.sqrt(fit.last.law.variance), 1e-3)
+    lots = fit.residuals.time * (WRAPS / max(np.sqrt(fit.last.law.variance), 1e-3))
     lots += outcomes.event / np.e
     if outcomes.entry is not None:
         lots += WRAPS * outcomes.entry / outcomes.time

@@ -8,6 +8,8 @@ from mpisurv.kernels.compile import MATRIX, OUT_VECTOR, kernel
 def widen(x: Floats, least: Floats, greatest: Floats) -> None:
     """To take in the rows of this tile."""
     for i in range(x.shape[0]):
-        for j in range(x.shape[1]):
-            least[j] = x[i, j] if x[i, j] < least[j] else least[j]
-            greatest[j] = x[i, j] if x[i, j] > greatest[j] else greatest[j]
+        row = x[i]
+        for j in range(len(row)):
+            value, lower, upper = row[j], least[j], greatest[j]
+            least[j] = value if value < lower else lower
+            greatest[j] = value if value > upper else upper

@@ -41,7 +41,7 @@ class _Column:
 
 
 def judge_extremes(blocks: Blocks, fitted: Callable[[], Model], refit: Callable[[Blocks], Model]) -> list[str]:
-    """Refuse if the model `fitted` to these rows would be another without their wild values; or else warn. Collective."""
+    """Refuse if the `fitted` model would be another without the wild values; or else warn. Collective."""
     with progress.stage("extremes"):
         wild = wild_rows(blocks)
         moves = _moves(blocks, wild, fitted, refit) if wild else []
@@ -86,8 +86,9 @@ def wild_rows(blocks: Blocks) -> list[tuple[_Column, Bools]]:
     sample, least, greatest = _survey(stored, [column.expression for column in columns], stored.every(stride))
     if stored.comm.any(not (np.isfinite(sample).all() and np.isfinite([least, greatest]).all())):
         return []  # the fit refuses that
-    lower, medians, upper = quantiles(sample.T, (0.25, 0.5, 0.75), stored.comm).T
+    lower, medians, upper = quantiles(sample.T, (0.15, 0.5, 0.85), stored.comm).T
     farthest = np.maximum(greatest - medians, medians - least)
+    # Those two quantiles are of rows that are not wild.
     is_suspect = farthest > 2**EMPTY_BINS * np.maximum(upper - medians, medians - lower)
 
     suspects = np.flatnonzero(is_suspect)
@@ -122,8 +123,10 @@ def _survey(stored: Blocks, expressions: list[Expression], chosen: Bools) -> tup
         for column, at in zip(more.T, built, strict=True):
             column[:] = evaluate(expressions[at], x, schema)
         widen(x, least[: schema.width], greatest[: schema.width])
-        widen(more, least[schema.width :], greatest[schema.width :])
-        pieces.append(np.hstack([x[chosen[rows]], more[chosen[rows]]]))
+        if built:
+            widen(more, least[schema.width :], greatest[schema.width :])
+        kept = np.flatnonzero(chosen[rows])
+        pieces.append(np.hstack([x[kept], more[kept]]))
     places = plain | {at: schema.width + index for index, at in enumerate(built)}
     order = [places[at] for at in range(len(expressions))]
     return np.concatenate(pieces)[:, order], -stored.comm.max(-least)[order], stored.comm.max(greatest)[order]

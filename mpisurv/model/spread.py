@@ -6,7 +6,7 @@ import numpy as np
 
 from mpisurv.arrays import Floats
 from mpisurv.data.blocks import Blocks
-from mpisurv.kernels.spread import multiply_clipped
+from mpisurv.kernels.spread import multiply_both
 
 WIDEST = 2.5  # of a log spread, either way
 
@@ -24,14 +24,15 @@ class Spread:
         1.0  # curves then cross, so rows are ranked by their risk at this, the geometric mean follow-up
     )
 
-    def of_tile(self, x: Floats) -> Floats:
-        logs = np.empty(len(x))
-        multiply_clipped(x, self.centre, 1 / self.scale, self.linear, self.squared, logs)
+    def with_fitted(self, blocks: Blocks, slopes: Floats) -> tuple[Floats, Floats]:
+        """Each row's spread, and (x - centre) @ slopes, which the same pass gives for nothing."""
+        columns = np.array([self.centre, 1 / self.scale, slopes, self.linear, self.squared])
+        fitted = np.empty(len(blocks))
+        logs = np.empty(len(blocks))
+        for rows, x in blocks.tiles():
+            multiply_both(x, columns, fitted[rows], logs[rows])
         logs += self.offset
-        return np.exp(logs.clip(-WIDEST, WIDEST, out=logs), out=logs)
+        return np.exp(logs.clip(-WIDEST, WIDEST, out=logs), out=logs), fitted
 
     def of_rows(self, blocks: Blocks) -> Floats:
-        spreads = np.empty(len(blocks))
-        for rows, x in blocks.tiles():
-            spreads[rows] = self.of_tile(x)
-        return spreads
+        return self.with_fitted(blocks, np.zeros(len(self.centre)))[0]

@@ -1,11 +1,14 @@
 """The averaging methods against literal versions, identities and simulations."""
 
+from dataclasses import replace
+
 import literal
 import numpy as np
 import pytest
 from samples import FLCHAIN, PBC, PBC_OUTCOME, SIX, fit, numbers, read_table, simulated, write_hdf5
 
 from mpisurv.averaging import buckley_james
+from mpisurv.model.curves import Predictor
 
 SLOPES = np.array([1.0, 0.3, 0.1, 0.0])
 
@@ -99,9 +102,8 @@ def test_the_default_is_the_exact_iteration_and_then_mallows():
     largest = literal.buckley_james(design, y, event)
     assert values(found.model.estimates) == pytest.approx(largest, abs=0.002)  # standard errors are 0.05
 
-    residual = y - design @ largest
-    mass, imputed = literal.residual_masses(residual, event), literal.imputed(residual, event)
-    variance = (mass @ (residual - mass @ residual) ** 2) ** 2 / imputed.var() * event.sum() / (event.sum() - 5)
+    imputed = literal.imputed(y - design @ largest, event)
+    variance = np.trace(600 * np.cov(x.T, bias=True) @ found.model.covariance[1:, 1:]) / 4
     response, ones = design @ largest + imputed, np.ones(600)
     expected = literal.mallows(design, response, ones, nested_fits(design, response, ones), np.arange(1, 6), variance)
     assert found.average.weights == pytest.approx(expected, abs=0.01)
@@ -126,8 +128,14 @@ def test_the_default_ignores_order_scale_offset_and_unit(seed, rows, censoring, 
     first = plain.level + (x - plain.centre) @ plain.slopes
     second = other.level + (changed - other.centre) @ other.slopes
     assert second - np.log(365) == pytest.approx(first, abs=1e-6)
-    assert other.curve.survival(second, 2 * 365) == pytest.approx(plain.curve.survival(first, 2), abs=1e-5)
-    assert other.curve.median(second) / 365 == pytest.approx(plain.curve.median(first), rel=1e-5, nan_ok=True)
+    other = replace(other, curve=replace(other.curve, whole_times=False))  # which alone goes by the unit
+    plain = replace(plain, curve=replace(plain.curve, whole_times=False))
+    assert other.curve.survival(Predictor(second), 2 * 365) == pytest.approx(
+        plain.curve.survival(Predictor(first), 2), abs=1e-5
+    )
+    assert other.curve.median(Predictor(second)) / 365 == pytest.approx(
+        plain.curve.median(Predictor(first)), rel=1e-5, nan_ok=True
+    )
 
 
 def test_the_default_nearly_matches_uncensored_least_squares_in_the_papers_design():
@@ -152,7 +160,7 @@ def test_the_default_allows_for_late_entry():
     seen = entry < time
     model = fit(x[seen], time[seen], event[seen], entry[seen]).model
     assert values(model.coefficients) == pytest.approx([0, 1], abs=0.04)
-    assert model.curve.survival(np.zeros(1), 1.0) == pytest.approx(0.5, abs=0.03)
+    assert model.curve.survival(Predictor(np.zeros(1)), 1.0) == pytest.approx(0.5, abs=0.03)
     assert fit(x[seen], time[seen], event[seen]).model.slopes[0] < 0.9
 
 
@@ -163,7 +171,7 @@ def test_one_early_event_in_a_thin_risk_set_does_not_ruin_the_curves():
     plain = fit(x, time, event, age).model
     early = fit(np.vstack([x, [0]]), np.append(time, 31), np.append(event, True), np.append(age, 30)).model
     assert values(early.coefficients) == pytest.approx(values(plain.coefficients), abs=0.002)
-    assert early.curve.median(np.array([early.level])) == pytest.approx(84, abs=2)  # Kaplan-Meier gives 83.6
+    assert early.curve.median(Predictor(np.array([early.level]))) == pytest.approx(84, abs=2)  # Kaplan-Meier gives 83.6
 
 
 def test_without_covariates_the_curve_is_kaplan_meier_at_tied_times():
@@ -171,7 +179,7 @@ def test_without_covariates_the_curve_is_kaplan_meier_at_tied_times():
     time = np.minimum(np.ceil(time), 6)
     found = fit(x[:, :0], time, event)
     for at in (0.5, 1, 2, 2.5, 3, 6):
-        predicted = found.model.curve.survival(np.array([found.model.level]), at)
+        predicted = found.model.curve.survival(Predictor(np.array([found.model.level])), at)
         assert predicted == pytest.approx(literal.kaplan_meier(time, event, at))
     assert "Many times are tied" in found.remarks.warnings[0]
 
@@ -181,8 +189,8 @@ def test_curves_are_calibrated_even_where_the_slopes_are_flattened(method):
     x, time, event = simulated(60_000, [1.0], censoring=3)
     model = fit(x, np.minimum(time, 2.0), event & (time < 2), method=method).model
     at = model.level + (np.array([[-1.0], [0.0], [1.0]]) - model.centre) @ model.slopes
-    assert model.curve.survival(at, 1.0) == pytest.approx([0.159, 0.5, 0.841], abs=0.015)
-    assert model.curve.median(at) == pytest.approx(np.exp([-1, 0, 1]), rel=0.04)
+    assert model.curve.survival(Predictor(at), 1.0) == pytest.approx([0.159, 0.5, 0.841], abs=0.015)
+    assert model.curve.median(Predictor(at)) == pytest.approx(np.exp([-1, 0, 1]), rel=0.04)
 
 
 def test_a_fit_that_runs_out_of_steps_is_not_converged(serial, pbc, monkeypatch):
@@ -198,7 +206,8 @@ def test_a_wild_event_row_is_named(one_or_three, tmp_path, method):
     arguments = ("average", write_hdf5(tmp_path / "clean.h5", x, time, event), "--method", method)
     assert one_or_three.json(*arguments)["warnings"] == []
     x[1998, 0], event[1998] = 99999, True
-    [warning] = one_or_three.json("average", write_hdf5(tmp_path / "wild.h5", x, time, event), "--method", method)[
+    wild = write_hdf5(tmp_path / "wild.h5", x, time, event)
+    [warning] = one_or_three.json("average", wild, "--method", method, "--keep-extremes", "--spread", "constant")[
         "warnings"
     ]
     assert "row 1999" in warning

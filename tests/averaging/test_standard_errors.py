@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from samples import SIX, fit, simulated, write_hdf5
 
-from mpisurv.averaging import standard_errors
+from mpisurv.averaging import subsample
 
 SLOPES = np.array([1.0, 0.3, 0.0, -0.5])
 
@@ -69,5 +69,5 @@ def test_a_subsample_gives_nearly_those_of_all_rows(monkeypatch, rare):
     if rare:
         x[:, 2] = np.arange(100_000) % 301 == 0
     sampled = errors_of(x, time, event)
-    monkeypatch.setattr(standard_errors, "SAMPLE_EVENTS", 10**9)
+    monkeypatch.setattr(subsample, "SAMPLE_EVENTS", 10**9)
     assert sampled == pytest.approx(errors_of(x, time, event), rel=0.04)

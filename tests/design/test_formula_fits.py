@@ -200,7 +200,7 @@ def test_splines_learn_a_curve_and_leave_a_line_straight(method):
     def along(column):
         rows = np.full((30, 2), 2.0)
         rows[:, column] = grid
-        return -model.risk(model.linear_predictor(Blocks.from_arrays(rows, Outcomes.unknown(30))))
+        return -model.risk(model.predictor(Blocks.from_arrays(rows, Outcomes.unknown(30))))
 
     assert np.corrcoef(along(0), np.sin(1.5 * grid))[0, 1] > 0.98
     assert np.corrcoef(along(1), grid)[0, 1] > 0.995

@@ -7,6 +7,7 @@ from samples import read_table, simulated, write_hdf5
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.methods import named
+from mpisurv.model.curves import Predictor
 
 
 def concordance(risk, time, event):
@@ -35,7 +36,7 @@ def test_a_single_row_stratum_is_left_out_of_every_brier_score(one_or_three, tmp
     errors = []
     for (x, time, _), other in zip(sites, sites[::-1], strict=True):
         model = aft_fitted_to([other])
-        survival = model.curve.survival(model.level + (x - model.centre) @ model.slopes, 1)
+        survival = model.curve.survival(Predictor(model.level + (x - model.centre) @ model.slopes), 1)
         errors.extend((survival - (time > 1)) ** 2)
     aft, cox = found["methods"].values()
     assert aft["brier_at_1"] == pytest.approx(np.mean(errors[1:]))

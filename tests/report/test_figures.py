@@ -242,7 +242,7 @@ def test_an_average_has_the_interval_of_its_largest_model():
 
 def test_only_the_strongest_of_many_are_drawn():
     fit = cox(40)
-    drawing = draw_coefficients(replace(fit, spread=np.where(np.arange(43) < 3, 0, fit.spread)))
+    drawing = draw_coefficients(replace(fit, deviations=np.where(np.arange(43) < 3, 0, fit.deviations)))
     assert "the 40 strongest of 43" in drawing.get_suptitle()
     assert {"x0", "x1", "x2", "x3"} & set(texts(drawing)) == {"x3"}
 
