@@ -8,8 +8,6 @@ The first M is the imputed residual. There are scale columns only if the spread 
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -27,19 +25,20 @@ TAME = 3.0
 CACHED_CELLS = 800_000
 
 
-@dataclass(frozen=True)
 class Equations:
     """Every method is collective."""
 
-    blocks: Blocks
-    residuals: Outcomes
-    columns: Callable[[slice, Floats], Floats]  # of a tile, and where it lies: (rows, k), with location first
-    located: int  # how many are location columns
-    size: int  # k
-
-    @cached_property
-    def grid(self) -> Grid:
-        return Grid.around(self.residuals, self.blocks.comm, NODES)
+    def __init__(
+        self, blocks: Blocks, residuals: Outcomes, columns: Callable[[slice, Floats], Floats], located: int, size: int
+    ) -> None:
+        """`columns` makes `size` of them from a tile and its place. The first `located` are location columns."""
+        self.blocks = blocks
+        self.residuals = residuals
+        self.columns = columns
+        self.located = located
+        self.size = size
+        self.grid = Grid.around(residuals, blocks.comm, NODES)
+        self._kept = list(self._built()) if 8 * len(blocks) * size <= KEPT_BYTES else None
 
     def variance(self, tamed: bool = False) -> tuple[Floats, float]:
         """That of U, and that of the law's mean. Two passes. With a an event's own value of each column's function,
@@ -98,11 +97,7 @@ class Equations:
         return changes, np.array([(forward.mean - backward.mean) / 2 for forward, backward in laws])
 
     def _tiles(self) -> Iterator[tuple[Outcomes, Floats]]:
-        return iter(self._kept) if 8 * len(self.blocks) * self.size <= KEPT_BYTES else self._built()
-
-    @cached_property
-    def _kept(self) -> list[tuple[Outcomes, Floats]]:
-        return list(self._built())
+        return self._built() if self._kept is None else iter(self._kept)
 
     def _built(self) -> Iterator[tuple[Outcomes, Floats]]:
         for rows, x in self.blocks.tiles():

@@ -24,6 +24,7 @@ from mpisurv.wording import option
 
 SPREAD_P = 0.01  # below which the spread is taken to vary
 EVENTS_PER_COEFFICIENT = 10  # of the slopes and the spread together
+IDLE = 5.0  # standard deviations of the errors, below the least residual of an event
 MOST_SPREAD_COLUMNS = 300  # the test's cost grows with their square
 
 
@@ -73,6 +74,7 @@ def imputed(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> Pr
         remarks.not_converged(
             f"The Buckley-James iteration did not converge in {MAX_STEPS} steps. Try fewer covariates."
         )
+    largest = _without_idle_rows(blocks, fit, largest)
     _assume(remarks, largest, logged.entry is not None)
 
     scaling = Scaling(largest.centre, largest.moments.spread[:-1], largest.level, column_terms(blocks))
@@ -84,6 +86,23 @@ def imputed(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> Pr
     loss = loss.with_variance(_variance(largest, loss.gram, scaling.scale, blocks.sample.events))
     problem = Problem("the mean of log time", logged, largest.response, largest.weight, scaling, loss)
     return replace(problem, covariance=largest.covariance, spread=largest.spread, spread_findings=findings)
+
+
+def _without_idle_rows(blocks: Blocks, fit: BuckleyJames, largest: _Largest) -> _Largest:
+    """A row that was censored long before any event could be expected tells nothing, and so has not moved the fit.
+
+    But with a wild covariate it would be most of the Gram matrix, and so of the penalty on every term. Collective.
+    """
+    residuals = fit.residuals
+    least_event = -blocks.comm.max(-residuals.time.min(where=residuals.event, initial=np.inf))
+    is_idle = residuals.time < least_event - IDLE * np.sqrt(fit.last.law.variance)
+    if not blocks.comm.any(is_idle.any()):
+        return largest
+    weight = largest.weight * ~is_idle
+    [parts] = passes.part_moments(blocks, largest.response, [weight])
+    moments = passes.pooled(blocks, parts)
+    level = largest.level + float((moments.mean[:-1] - largest.centre) @ largest.slopes)
+    return replace(largest, centre=moments.mean[:-1], level=level, moments=moments, weight=weight)
 
 
 def _variance(largest: _Largest, gram: Floats, scale: Floats, events: int) -> float:

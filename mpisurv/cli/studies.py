@@ -86,7 +86,7 @@ def reproduce(
     nhanes: Annotated[Path | None, Option(metavar="TABLE", help="For default: also test it on NHANES.")] = None,
     french: Annotated[Path | None, Option(metavar="TABLE", help="For default: and on the French claims.")] = None,
     quick: Annotated[bool, Option("--quick", help="A few small replications, to see that it runs.")] = False,
-    replications: Annotated[int | None, Option(metavar="B", min=1, max=100_000, help="Default: the paper's.")] = None,
+    replications: Annotated[int | None, Option(metavar="B", min=1, max=100_000, help="Default: the study's.")] = None,
     seed: Seed = 1,
     part: Annotated[str | None, Option(metavar="I/N", help="Run one share, for a job array.")] = None,
     output: Folder = None,

@@ -62,7 +62,9 @@ def run(plan: Plan, nhanes: Path | None = None, french: Path | None = None) -> F
         StudyTable("spread", "Slopes of 1 and 0 when the spread varies, with 2,000 rows", spreads),
         StudyTable("noise", "How often `compare` finds a better concordance, on covariates of pure noise", noise),
         StudyTable(
-            "entry", "Late entry: a slope of 1, and the curves", _entry_lines(plan.replicate("entry", 400, _entry))
+            "entry",
+            "Late entry: a slope of 1, and the curves",
+            late_entry_lines(plan.replicate("entry", 400, late_entry)),
         ),
         *default_cohorts.tables(plan, nhanes, french),
     ]
@@ -154,9 +156,9 @@ def _noise(random: np.random.Generator) -> Iterator[Record]:
     yield {"rows": 500, "better": any(each.verdict("concordance") == "better" for each in standings)}
 
 
-def _entry(random: np.random.Generator) -> Iterator[Record]:
+def late_entry(random: np.random.Generator, sizes: tuple[int, ...] = (300, 2000)) -> Iterator[Record]:
     """Rows that end before they would enter are never seen. One in ten enters at zero."""
-    for rows, mean_entry in product((300, 2000), (0.5, 2.0)):
+    for rows, mean_entry in product(sizes, (0.5, 2.0)):
         x = random.standard_normal((10 * rows, 1))
         time = np.exp(x[:, 0] + random.standard_normal(len(x)))
         entry = random.exponential(mean_entry, len(x)) * (random.random(len(x)) > 0.1)
@@ -174,7 +176,7 @@ def _entry(random: np.random.Generator) -> Iterator[Record]:
         }
 
 
-def _entry_lines(found: list[Record]) -> list[Record]:
+def late_entry_lines(found: list[Record]) -> list[Record]:
     keys = ("rows", "mean entry")
     lines = summarised(found, keys, slope=(np.mean, "slope"), coverage=(np.mean, "coverage"))
     for line, group in zip(lines, grouped(found, *keys).values(), strict=True):

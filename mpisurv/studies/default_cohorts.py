@@ -38,7 +38,7 @@ YEARS = {"1": 365.0, "5": 1826.0, "10": 3652.0}
 
 def tables(plan: Plan, nhanes: Path | None, french: Path | None) -> Iterator[StudyTable]:
     """Collective."""
-    flchain = _cohort(FLCHAIN, FLCHAIN_OPTIONS, plan.comm)
+    flchain = cohort(FLCHAIN, FLCHAIN_OPTIONS, plan.comm)
     cases = [(9999, 2)] if plan.quick else list(product(CODES, COUNTS))
     wild = plan.replicate("wild", 10, lambda random: _wild(flchain, cases, random))
     yield StudyTable(
@@ -46,7 +46,7 @@ def tables(plan: Plan, nhanes: Path | None, french: Path | None) -> Iterator[Stu
         "flchain with wild ages in random rows: how often a fit is refused, and how far any other was moved",
         summarised(wild, ("method", "rows"), refused=(np.mean, "refused"), **{"standard errors": (np.max, "move")}),
     )
-    clean = {"flchain": flchain} | ({"nhanes": _cohort(nhanes, NHANES_OPTIONS, plan.comm)} if nhanes else {})
+    clean = {"flchain": flchain} | ({"nhanes": cohort(nhanes, NHANES_OPTIONS, plan.comm)} if nhanes else {})
     lines = [{"data": name, **{each: _is_refused(each, rows) for each in GUARDED}} for name, rows in clean.items()]
     yield StudyTable("clean", "Whether clean data are refused", lines)
 
@@ -57,11 +57,11 @@ def tables(plan: Plan, nhanes: Path | None, french: Path | None) -> Iterator[Stu
         summarised(errors, ("method",), **{f"at {years} years": (np.mean, years) for years in YEARS}),
     )
     if french:
-        days = _first_days(_cohort(french, FRENCH_OPTIONS, plan.comm))
+        days = first_days(cohort(french, FRENCH_OPTIONS, plan.comm))
         yield StudyTable("days", "French claims without late entry: the mean predicted survival", days)
 
 
-def _cohort(path: Path, options: TableOptions, comm: Comm) -> Blocks:
+def cohort(path: Path, options: TableOptions, comm: Comm) -> Blocks:
     """On every rank, as the data of one process. Collective."""
     x, outcomes, schema = read_whole(path, options, comm)
     return Blocks.from_arrays(x, outcomes, schema=schema)
@@ -75,12 +75,12 @@ def _is_refused(method: str, rows: Blocks) -> bool:
     return False
 
 
-def _wild(cohort: Blocks, cases: list[tuple[int, int]], random: np.random.Generator) -> Iterator[Record]:
-    clean = {method: named(method).model(cohort)[0].slope_estimates() for method in GUARDED}
+def _wild(flchain: Blocks, cases: list[tuple[int, int]], random: np.random.Generator) -> Iterator[Record]:
+    clean = {method: named(method).model(flchain)[0].slope_estimates() for method in GUARDED}
     for code, count in cases:
-        x = cohort.matrix()
+        x = flchain.matrix()
         x[random.choice(len(x), count, replace=False), 0] = code
-        rows = Blocks.from_arrays(x, cohort.outcomes, schema=cohort.schema)
+        rows = Blocks.from_arrays(x, flchain.outcomes, schema=flchain.schema)
         for method, (slopes, covariance) in clean.items():
             refused = _is_refused(method, rows)
             slope = slopes[0] if refused else named(method).model(rows)[0].slope_estimates()[0][0]
@@ -88,10 +88,10 @@ def _wild(cohort: Blocks, cases: list[tuple[int, int]], random: np.random.Genera
             yield {"method": method, "rows": count, "refused": refused, "move": move}
 
 
-def _calibration(cohort: Blocks, random: np.random.Generator) -> Iterator[Record]:
+def _calibration(flchain: Blocks, random: np.random.Generator) -> Iterator[Record]:
     trainers = {name: named(name).model for name in ("bj", "bj:constant", "cox")}
-    folds = seeded_folds(cohort, 5, int(random.integers(2**31)))
-    for method, standing in compare(cohort, trainers, folds, YEARS).standings.items():
+    folds = seeded_folds(flchain, 5, int(random.integers(2**31)))
+    for method, standing in compare(flchain, trainers, folds, YEARS).standings.items():
         gaps = {
             years: [abs(each.predicted - each.observed) for each in groups]
             for years, groups in standing.calibration.items()
@@ -99,7 +99,7 @@ def _calibration(cohort: Blocks, random: np.random.Generator) -> Iterator[Record
         yield {"method": method, **{years: np.nanmax(gaps[years]) for years in gaps}}
 
 
-def _first_days(claims: Blocks) -> list[Record]:
+def first_days(claims: Blocks) -> list[Record]:
     days = np.arange(1.0, 8)
     curve = kaplan_meier(timeline(claims.outcomes, SERIAL))
     model = named("bj").model(claims)[0]

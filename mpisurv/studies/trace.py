@@ -23,7 +23,7 @@ METHODS = {
 def run(plan: Plan) -> Findings:
     sides, sizes = ((6,), (100, 200)) if plan.quick else (tuple(REPLICATIONS), (300, 900, 2100))
     found = []
-    for errors, censored, side in product(designs.ERROR_LAWS, (0.2, 0.4), sides):
+    for errors, censored, side in product(designs.ERROR_LAWS, (0.2,) if plan.quick else (0.2, 0.4), sides):
         setting = {"errors": errors, "censored": censored, "d": side}
         found += plan.replicate(
             f"{errors} errors, {censored:.0%} censored, d = {side}",

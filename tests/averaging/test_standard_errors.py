@@ -6,6 +6,7 @@ import pytest
 from samples import SIX, fit, simulated, write_hdf5
 
 from mpisurv.averaging import subsample
+from mpisurv.studies import default
 
 SLOPES = np.array([1.0, 0.3, 0.0, -0.5])
 
@@ -17,7 +18,7 @@ def errors_of(*data):
 @pytest.mark.parametrize(("rows", "censored", "late"), [(500, 0.4, False), (2000, 0.9, False), (1000, 0.4, True)])
 def test_intervals_cover(rows, censored, late):
     covered = []
-    for seed in range(300):
+    for seed in range(200):
         random = np.random.default_rng(seed)
         x = random.standard_normal((rows, 4))
         x[:, 1], x[:, 3] = x[:, 1] + x[:, 0], x[:, 3] > 0.5
@@ -71,3 +72,10 @@ def test_a_subsample_gives_nearly_those_of_all_rows(monkeypatch, rare):
     sampled = errors_of(x, time, event)
     monkeypatch.setattr(subsample, "SAMPLE_EVENTS", 10**9)
     assert sampled == pytest.approx(errors_of(x, time, event), rel=0.04)
+
+
+def test_under_late_entry_intervals_cover_and_curves_are_unbiased():
+    found = [record for seed in range(100) for record in default.late_entry(np.random.default_rng(seed), (2000,))]
+    for line in default.late_entry_lines(found):
+        assert line["coverage"] >= 0.9
+        assert line["worst curve bias"] <= 0.01

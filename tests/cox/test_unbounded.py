@@ -84,6 +84,7 @@ def test_the_classes_name_it_too(estimator):
 
 
 @pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore:Column .* has wild values")
 def test_a_wild_value_on_censored_rows_is_no_runaway():
     """The least slope that explains those rows away is too small to matter to the others."""
     random = np.random.default_rng(7)

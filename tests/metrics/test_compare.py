@@ -12,7 +12,8 @@ from mpisurv.data.blocks import Blocks
 from mpisurv.data.folds import seeded_folds
 from mpisurv.design.options import TableOptions
 from mpisurv.design.outcomes import Outcomes
-from mpisurv.metrics.comparison import compare
+from mpisurv.metrics.comparison import Standing, compare
+from mpisurv.metrics.estimate import Estimate
 from mpisurv.metrics.scores import Judge
 from mpisurv.parallel.comm import SERIAL
 from mpisurv.tables.loading import open_data
@@ -128,3 +129,16 @@ def test_a_method_that_fails_drops_out_by_name(one_or_three, pbc, tmp_path):
 )
 def test_bad_options_are_refused(one_or_three, pbc, options, message):
     assert message in one_or_three.refusal("compare", pbc, *SIX, *options.split())
+
+
+@pytest.mark.parametrize(
+    ("score", "errors", "verdict"),
+    [
+        ("concordance", 2.7, ""),
+        ("concordance", 2.8, "better"),
+        ("auc_at_1", -2.8, "worse"),
+        ("brier_at_1", -2.8, "better"),
+    ],
+)
+def test_a_verdict_needs_more_than_the_interval(score, errors, verdict):
+    assert Standing({}, {score: Estimate(errors * 0.01, 0.01)}, {}, {}, True).verdict(score) == verdict

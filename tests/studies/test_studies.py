@@ -61,14 +61,15 @@ def like_nhanes(tmp_path):
     return write_table(tmp_path / "like.csv", time_months=np.ceil(time * 60), event=event, **columns)
 
 
-@pytest.mark.parametrize("study", ["distributed", "scalable", "pbc", "nhanes", "sequential", "trace"])
+@pytest.mark.parametrize("study", ["distributed", "scalable", "pbc", "nhanes", "sequential", "trace", "default"])
 def test_a_quick_study_writes_its_tables_and_ignores_the_ranks(on, tmp_path, like_nhanes, study):
     arguments = ("reproduce", study, *[like_nhanes] * (study == "nhanes"), "--quick")
+    arguments += ("--replications", 2) if study == "default" else ()
     serial, parallel = on[1].json(*arguments)["tables"], on[2].json(*arguments, "-o", tmp_path / "out")["tables"]
     for name in serial.keys() - {"milliseconds"}:
         assert parallel[name] == [pytest.approx(line) for line in serial[name]]
         assert list(read_table(tmp_path / f"out/table-{name}.csv")) == list(serial[name][0])
-    assert len(list(tmp_path.glob("out/figure-*.png"))) >= 2
+    assert len(list(tmp_path.glob("out/figure-*.png"))) >= (1 if study == "default" else 2)
 
 
 def test_the_seed_changes_a_study(serial):
