@@ -158,28 +158,21 @@ class Fitter:
     def fit(self, blocks: "Blocks", **extra: Any) -> Any:
         """All that the method's report needs. Collective."""
         blocks = self.prepared(blocks)
-        result = function(self.method.fit)(blocks, self.settings, **extra)
-        if warnings := self._judge_extremes(blocks, lambda: result.model):
-            result.remarks.warnings += warnings
-        return result
+        return function(self.method.fit)(blocks.warned(*self._judge_extremes(blocks)), self.settings, **extra)
 
     def model(self, blocks: "Blocks") -> tuple["Model", list[str]]:
         """The model and its warnings, for when only predictions matter. Wild values are kept. Collective."""
         return function(self.method.model)(self.prepared(blocks), self.settings)
 
-    def screen(self, blocks: "Blocks") -> None:
-        """Refuse the wild values that `fit` would, and fit nothing if there are none. Collective."""
-        if self.uses(EXTREMES) and not self.lacks(blocks):
-            blocks = self.prepared(blocks)
-            self._judge_extremes(blocks, lambda: self._refit(blocks))
+    def screen(self, blocks: "Blocks") -> list[str]:
+        """Refuse the wild values that `fit` would, and warn of others. It fits nothing if there are none. Collective."""
+        return self._judge_extremes(self.prepared(blocks)) if self.uses(EXTREMES) and not self.lacks(blocks) else []
 
-    def _judge_extremes(self, blocks: "Blocks", fitted: Callable[[], "Model"]) -> list[str]:
-        if blocks.schema.options.keep_extremes or not self.uses(EXTREMES):
+    def _judge_extremes(self, prepared: "Blocks") -> list[str]:
+        if prepared.schema.options.keep_extremes or not self.uses(EXTREMES):
             return []
-        return function("model.extremes:judge_extremes")(blocks, fitted, self._refit)
-
-    def _refit(self, prepared: "Blocks") -> "Model":
-        return function(self.method.model)(prepared, self.settings)[0]
+        fit = function(self.method.model)
+        return function("model.extremes:judge_extremes")(prepared, lambda rows: fit(rows, self.settings.plain)[0])
 
     def _refusal(self, lacking: Capability) -> InputError:
         refuser = (

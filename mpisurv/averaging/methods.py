@@ -1,7 +1,7 @@
 """The averaging methods, each a choice of four parts, and the options that may go with each."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 from mpisurv.design.settings import POSITIVE, Settings, at_least, choice, setting
 from mpisurv.errors import InputError
@@ -143,6 +143,11 @@ class AveragingSettings(Weighing):
         if recipe.candidates == "blend" and (self.criterion or self.phi is not None):
             recipe = replace(recipe, candidates="forward")
         return replace(recipe, candidates=rule or recipe.candidates, criterion=self.criterion or recipe.criterion)
+
+    @property
+    def plain(self) -> Self:
+        """A spread that varies would take up wild values, and be ruined in place of the slopes."""
+        return replace(self, spread="constant")
 
     @property
     def by_block(self) -> bool:

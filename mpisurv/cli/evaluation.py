@@ -74,8 +74,8 @@ def compare(
         chosen = rivals(fitters, rows)
         if any(fitter.method.log_time for fitter in chosen.values()):
             rows = comparison.with_positive_times(rows)
-        for fitter in chosen.values():  # in all the rows, since a value that is wild only in some folds is not
-            fitter.screen(rows)
+        # In all the rows, since a value that is wild only in some folds is not.
+        rows = rows.warned(*dict.fromkeys(warning for fitter in chosen.values() for warning in fitter.screen(rows)))
         trainers = {name: fitter.model for name, fitter in chosen.items()}
         stratified = any(fitter.uses(STRATA) for fitter in chosen.values())
         by_block = any(fitter.uses(BLOCKS) for fitter in chosen.values())  # only then do the ranks matter

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import Field, dataclass, field, fields
 from types import UnionType
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
 from mpisurv.errors import InputError, require_among
 from mpisurv.wording import option
@@ -73,6 +73,11 @@ class Settings:
     def bends(self) -> bool:
         """Whether each numeric term gets a curved part."""
         return False
+
+    @property
+    def plain(self) -> Self:
+        """Those under which wild values are judged."""
+        return self
 
 
 def _check(declared: Field[Any], value: Any) -> None:

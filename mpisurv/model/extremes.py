@@ -23,7 +23,7 @@ from mpisurv.numerics.quantiles import quantiles
 from mpisurv.parallel.comm import Comm
 from mpisurv.wording import option
 
-BINS, EMPTY_BINS = 64, 3
+BINS, EMPTY_BINS = 512, 3
 FEWEST_BELOW = 20  # rows that are neither wild nor at the median
 MOST_OF_ALL, MOST_OF_COUNTED = 0.1, 0.25  # more than this is a second population, or a column of mostly zeros
 FARTHEST_MOVE = 2.0  # standard errors
@@ -40,11 +40,11 @@ class _Column:
     slopes: list[int]  # the positions of those that it makes
 
 
-def judge_extremes(blocks: Blocks, fitted: Callable[[], Model], refit: Callable[[Blocks], Model]) -> list[str]:
-    """Refuse if the `fitted` model would be another without the wild values; or else warn. Collective."""
+def judge_extremes(blocks: Blocks, fit: Callable[[Blocks], Model]) -> list[str]:
+    """Refuse if the `fit` would be another without the wild values; or else warn. Collective."""
     with progress.stage("extremes"):
         wild = wild_rows(blocks)
-        moves = _moves(blocks, wild, fitted, refit) if wild else []
+        moves = _moves(blocks, wild, fit) if wild else []
     if max(moves, default=0) > FARTHEST_MOVE:
         raise _refusal(blocks, *wild[int(np.argmax(moves))], max(moves))
     verdict = (
@@ -55,17 +55,15 @@ def judge_extremes(blocks: Blocks, fitted: Callable[[], Model], refit: Callable[
     ]
 
 
-def _moves(
-    blocks: Blocks, wild: list[tuple[_Column, Bools]], fitted: Callable[[], Model], refit: Callable[[Blocks], Model]
-) -> list[float]:
+def _moves(blocks: Blocks, wild: list[tuple[_Column, Bools]], fit: Callable[[Blocks], Model]) -> list[float]:
     """How far each column's slopes are from those without any wild rows, in the standard errors of those. Collective.
 
     Nothing, if there are no two fits to compare, as when only the wild rows differ.
     """
     try:
         with blocks.comm.together():
-            model = fitted()
-            without = refit(blocks.select(~np.any([rows for _, rows in wild], axis=0)))
+            model = fit(blocks)
+            without = fit(blocks.select(~np.any([rows for _, rows in wild], axis=0)))
     except InputError:
         return []
     slopes, covariance = without.slope_estimates()

@@ -25,12 +25,16 @@ def with_ages(tmp_path):
 
 
 @pytest.mark.parametrize("command", ["average", "cox", "aft"])
-@pytest.mark.parametrize(("code", "count"), [(9999, 1), (999, 300), (-999, 2)])
+@pytest.mark.parametrize(("code", "count"), [(9999, 1), (999, 300), (-999, 30)])
 def test_a_code_for_missing_is_refused(one_or_three, with_ages, command, code, count):
     message = one_or_three.refusal(command, with_ages(code, 5 + 26 * np.arange(count)), *OPTIONS)
     assert f"Column 'age' has wild values in {count} row" in message
     assert f"first {code} in row 6; the rest lie from 50 to 101" in message
     assert f"--missing-value {code}." in message
+
+
+def test_a_spread_that_varies_does_not_hide_one(serial, with_ages):
+    assert "'age' has wild values" in serial.refusal("average", with_ages(-999, [5]), *OPTIONS)
 
 
 def test_each_remedy_works(serial, with_ages, tmp_path):
