@@ -165,7 +165,7 @@ class Fitter:
         return function(self.method.model)(self.prepared(blocks), self.settings)
 
     def screen(self, blocks: "Blocks") -> list[str]:
-        """Refuse the wild values that `fit` would, and warn of others. It fits nothing if there are none. Collective."""
+        """Refuse the wild values that `fit` would, and warn of others. With none, nothing is fitted. Collective."""
         return self._judge_extremes(self.prepared(blocks)) if self.uses(EXTREMES) and not self.lacks(blocks) else []
 
     def _judge_extremes(self, prepared: "Blocks") -> list[str]:

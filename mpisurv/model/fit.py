@@ -67,7 +67,8 @@ class Average:
         above: list[str] = []
         for position in positions:
             if self.penalties is not None and self.penalties[position]:
-                labels.append(f"all terms, shrunk by a ridge penalty of {self.penalties[position]:.2g}")
+                rounded = float(f"{self.penalties[position]:.2g}")
+                labels.append(f"all terms, shrunk by a ridge penalty of {rounded:g}")
                 continue
             terms = self.candidates[position]
             added = terms[len(above) :]

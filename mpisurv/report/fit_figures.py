@@ -13,7 +13,11 @@ MOST_ROWS, MOST_STRATA = 40, 8
 def draw_weights(model: Model, average: Average) -> Drawing:
     total = average.count
     shown = np.arange(total) if total <= MOST_ROWS else average.heaviest(MOST_ROWS)
-    title = "Weights of the candidates" + f": the {len(shown)} heaviest of {total:,}" * (total > MOST_ROWS)
+    if average.penalties is not None:  # most of the ridge path has no weight
+        shown = shown[(average.penalties[shown] == 0) | (average.weights[shown] >= 0.0005)]
+    title = "Weights of the candidates" + (
+        f": {len(shown)} of {total:,}, with the heaviest" if len(shown) < total else ""
+    )
     caption = "The share of each candidate model in the average."
     with figure(titled(model, title), caption, rows_height(len(shown))) as (drawing, axes):
         weights = average.weights[shown]
