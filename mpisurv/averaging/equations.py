@@ -47,7 +47,7 @@ class Equations:
         the mean's = sum over events of ((r - m(r)) survival / at risk)^2
 
         A far residual adds its fourth power to V, but only its square to the derivative. A V that is `tamed` grows
-        as the derivative does, and so can stand for it.
+        as the derivative does, and has no term near zero, and so can stand for it.
         """
         comm = self.blocks.comm
         law = self.grid.law(comm.sum(self.grid.counts(self.residuals)))
@@ -61,7 +61,7 @@ class Equations:
             jumps = -law.jumps(failed.time)
             scale_jumps = law.scale_jumps(failed.time)
             if tamed:
-                jumps = jumps.clip(-TAME * np.sqrt(law.variance), TAME * np.sqrt(law.variance))
+                jumps = jumps.clip(-TAME * np.sqrt(law.variance), -np.sqrt(law.variance) / TAME)
                 scale_jumps /= np.sqrt(np.maximum(np.abs(scale_jumps) / TAME, 1))
             jumps *= root
             terms = columns[tile.event] - means[nodes]

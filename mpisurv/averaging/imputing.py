@@ -24,6 +24,7 @@ from mpisurv.wording import option
 
 SPREAD_P = 0.01  # below which the spread is taken to vary
 EVENTS_PER_COEFFICIENT = 10  # of the slopes and the spread together
+FEWEST_EVENTS, AMPLE_EVENTS = 5, 100  # behind each part of the spread: at first, and then if that fit fails
 IDLE = 5.0  # standard deviations of the errors, below the least residual of an event
 MOST_SPREAD_COLUMNS = 300  # the test's cost grows with their square
 
@@ -128,24 +129,28 @@ def _with_spread(
     if settings.spread == "constant" or not width or is_exact:
         return constant, None
     if width > MOST_SPREAD_COLUMNS:
-        return constant, SpreadFindings(why_untested=f"It is not tested with over {MOST_SPREAD_COLUMNS} columns.")
-    columns = SpreadColumns.of(sample.blocks, fit.moments)
+        return constant, SpreadFindings(why_constant=f"It is not tested with over {MOST_SPREAD_COLUMNS} columns.")
+    columns = SpreadColumns.of(sample.blocks, fit.moments, FEWEST_EVENTS)
     if events < (needed := EVENTS_PER_COEFFICIENT * (width + columns.rank)):
-        return constant, SpreadFindings(why_untested=f"A test of that would need {needed:,} events.")
+        return constant, SpreadFindings(why_constant=f"A test of that would need {needed:,} events.")
+    if not columns.rank:
+        return constant, SpreadFindings(why_constant="Too few events carry any column for a test of that.")
     start = scaled.Estimate(columns, fit.level, fit.last.slopes, np.zeros(len(columns)))
     test = scaled.spread_test(blocks, fit, sample, start)
     if not test.p < SPREAD_P:
         return constant, SpreadFindings(test)
 
     found, steps = scaled.location_scale(blocks, sample, start)
+    if found is None and (columns := SpreadColumns.of(sample.blocks, fit.moments, AMPLE_EVENTS)).rank < test.df:
+        found, steps = scaled.location_scale(blocks, sample, replace(start, columns=columns))
     remarks.details["spread_steps"] = steps
-    if found is None:
+    if found is None or not columns.rank:
         remarks.warnings.append(
             "The spread of log time depends on the covariates, but the fit that allows for that did not converge. "
-            "This one takes it as constant, so its slopes may be biased. A curved effect can look the same: "
-            f"try {option('splines', True)}, or fewer covariates."
+            "This one takes it as constant, so its slopes may be biased. Very coarse times or a curved effect can do "
+            f"that: try {option('splines', True)}, or fewer covariates."
         )
-        return constant, SpreadFindings(test)
+        return constant, SpreadFindings(test, "A test says that it is not, but that fit failed: see the warnings.")
     covariance, spread_covariance = sandwich_with_spread(sample, found)
     ranking_time = float(np.exp(fit.moments.mean[-1]))
     spread = blocks.comm.broadcast(replace(found.estimate.spread, ranking_time=ranking_time))

@@ -29,6 +29,7 @@ RIDGE = 10.0  # as if about five more events had shown a constant spread
 TOLERANCE = 0.01  # on the squared score statistic
 MAX_STEPS, PLAIN_STEPS, STEPS_PER_START = 80, 20, 10
 WARM_START = 0.2  # from the fit to a sample that is a smaller share than this
+LOST = 100  # times the events: a squared score statistic that no estimate near the fit can have
 STALE = 0.1  # a root-mean-square change in the log of the spread
 
 
@@ -112,6 +113,8 @@ def _solve(blocks: Blocks, sample: Subsample, start: Estimate, tolerance: float)
         statistic, point = comm.broadcast((step @ step, anderson.next_point(coordinates.point(estimate), step)))
         if statistic < tolerance:
             return here, steps
+        if not statistic < LOST * events:
+            break
         estimate = comm.broadcast(coordinates.estimate(point))
     return None, steps
 

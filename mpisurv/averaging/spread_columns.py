@@ -1,6 +1,7 @@
 """The columns z that the log of the spread is linear in."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -16,26 +17,29 @@ from mpisurv.model.spread import Spread
 from mpisurv.numerics.moments import Moments
 
 DEPENDENT = 1e-9
+UNHELD = 100  # widens the scale of a spline's columns, since to hold each within limits would depend on the basis
 
 
 @dataclass(frozen=True)
 class SpreadColumns:
-    """z = ([c, c^2][used] - mean) @ whitening, with c as in `Spread`. They are uncorrelated, and of variance one."""
+    """z = ([c, c^2][used] - mean) @ whitening, with c as in `Spread`. Z'Z / N is a projection."""
 
     centre: Floats  # (p,), as is the scale
     scale: Floats
     # (2p,). A two-valued column has no square, nor has a spline's. A bend's has neither: its line will do.
     used: Bools
     mean: Floats  # (q,)
-    whitening: Floats  # (q, q), and symmetric, so that it treats all columns alike
+    whitening: Floats  # (q, q). It treats all columns alike, and drops what is dependent or rests on few events.
     rank: int
     steps: Floats  # (2, p): two telling values of each x. They are its only ones, or else the mean -+ one deviation.
+    is_estimated: Bools  # (2p,): those that are used, and that enough events carry
 
     @classmethod
-    def of(cls, sample: Blocks, moments: Moments) -> Self:
-        """One pass. Collective."""
+    def of(cls, sample: Blocks, moments: Moments, fewest_events: int) -> Self:
+        """Without what rests on fewer events. Collective."""
         centre = moments.mean[:-1].copy()
-        scale = moments.spread[:-1]
+        is_basis = np.array([term.is_basis for term in sample.schema.terms for _ in term.columns])
+        scale = moments.spread[:-1] * np.where(is_basis, UNHELD, 1)
         found = Moments.empty(2 * len(centre))
         least, greatest = np.full(len(centre), np.inf), np.full(len(centre), -np.inf)
         for rows, x in sample.tiles():
@@ -46,9 +50,8 @@ class SpreadColumns:
 
         variances, square_variances = np.split(np.diag(covariance), 2)
         beyond_line = square_variances - np.diag(covariance, len(centre)) ** 2 / variances
-        has_square = np.array([not term.is_basis for term in sample.schema.terms for _ in term.columns])
         has_line = np.array([not _is_bend(term) for term in sample.schema.terms for _ in term.columns])
-        used = np.append(has_line, has_square & (beyond_line > DEPENDENT))
+        used = np.append(has_line, ~is_basis & (beyond_line > DEPENDENT))
 
         ends = np.array([-sample.comm.max(-least), sample.comm.max(greatest)])
         steps = np.where(beyond_line > DEPENDENT, [centre - scale, centre + scale], ends)
@@ -56,7 +59,43 @@ class SpreadColumns:
         values, vectors = np.linalg.eigh(covariance[np.ix_(used, used)])
         kept = vectors[:, values > DEPENDENT]
         whitening = kept / np.sqrt(values[values > DEPENDENT]) @ kept.T
-        return cls(centre, scale, used, found.mean[:-1][used], whitening, kept.shape[1], steps)
+        every = cls(centre, scale, used, found.mean[:-1][used], whitening, kept.shape[1], steps, used)
+        basis = sample.comm.broadcast(every._well_carried(sample, fewest_events))
+        projected = whitening @ basis @ basis.T
+        is_estimated = np.zeros(len(used), bool)
+        is_estimated[used] = np.vecdot(projected, projected) > np.vecdot(whitening, whitening) / 2
+        return replace(every, whitening=projected, rank=basis.shape[1], is_estimated=is_estimated)
+
+    def _well_carried(self, sample: Blocks, fewest_events: int) -> Floats:
+        """An orthonormal basis of the directions of z that rest on enough events. Two passes. Collective.
+
+        The spread of a level with a few events would run to zero, and take the slopes with it. Let u be the events' z,
+        scaled so that sum u u' = I. An eigenvalue of sum |u|^2 u u' is then the mean leverage of the events that
+        carry its direction: about 1 / m if there are m of them, plus the rank over all events.
+        """
+
+        def of_events() -> Iterator[tuple[Floats, Floats]]:
+            for rows, x in sample.tiles():
+                tile = sample.outcomes[rows]
+                yield self.of_tile(x[tile.event]), tile.weights[tile.event]
+
+        comm = sample.comm
+        events = Moments.empty(len(self))
+        for z, weight in of_events():
+            events = events.including(z, np.zeros(len(z)), weight) if len(z) else events
+        events = comm.broadcast(events.across(comm))
+        values, vectors = np.linalg.eigh(events.scatter[:-1, :-1])
+        varied = values > DEPENDENT * events.weight
+        to_unit = comm.broadcast(vectors[:, varied] / np.sqrt(values[varied]))
+
+        leverages = np.zeros((to_unit.shape[1],) * 2)
+        for z, weight in of_events():
+            unit = (z - events.mean[:-1]) @ to_unit
+            unit *= np.sqrt(weight * np.vecdot(unit, unit))[:, None]
+            leverages += unit.T @ unit
+        values, vectors = np.linalg.eigh(comm.sum(leverages))
+        carried = values < len(values) / events.weight + 1 / fewest_events
+        return np.linalg.qr(to_unit @ vectors[:, carried]).Q
 
     def __len__(self) -> int:
         return len(self.mean)
@@ -90,8 +129,9 @@ class SpreadColumns:
         A step is even about the centre, or else its column has no square. So only the linear part counts.
         """
         start, end = _powers(self.steps, self.centre, self.scale)[:, : len(self.centre)]
-        log_ratios = (end - start) * spread.linear
-        errors = (end - start) * np.sqrt(np.diag(covariance)[: len(start)])
+        widths = np.where(self.is_estimated[: len(start)], end - start, np.nan)
+        log_ratios = widths * spread.linear
+        errors = widths * np.sqrt(np.diag(covariance)[: len(start)])
         table = np.column_stack([*self.steps, log_ratios, errors]).tolist()
         return [dict(zip(("from", "to", "log_ratio", "standard_error"), row, strict=True)) for row in table]
 

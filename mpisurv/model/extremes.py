@@ -13,7 +13,7 @@ from mpisurv.arrays import Bools, Floats
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.expansion import evaluate
 from mpisurv.data.expressions import whole_columns
-from mpisurv.design.features import Expression, Spline, Value
+from mpisurv.design.features import Expression, Spline, Value, names_in
 from mpisurv.design.terms import Product
 from mpisurv.errors import InputError, counted
 from mpisurv.job import progress
@@ -28,7 +28,7 @@ FEWEST_BELOW = 20  # rows that are neither wild nor at the median
 MOST_OF_ALL, MOST_OF_COUNTED = 0.1, 0.25  # more than this is a second population, or a column of mostly zeros
 FARTHEST_MOVE = 2.0  # standard errors
 MOST_WARNINGS = 5
-SAMPLE_ROWS, SAMPLE_CELLS = 5000, 250_000  # from which the medians come
+SAMPLE_ROWS, SAMPLE_CELLS = 5000, 250_000  # which show the columns that need a closer look
 
 
 @dataclass(frozen=True)
@@ -44,34 +44,34 @@ def judge_extremes(blocks: Blocks, fit: Callable[[Blocks], Model]) -> list[str]:
     """Refuse if the `fit` would be another without the wild values; or else warn. Collective."""
     with progress.stage("extremes"):
         wild = wild_rows(blocks)
-        moves = _moves(blocks, wild, fit) if wild else []
-    if max(moves, default=0) > FARTHEST_MOVE:
-        raise _refusal(blocks, *wild[int(np.argmax(moves))], max(moves))
-    verdict = (
-        f"They move its effect by under {FARTHEST_MOVE:g} standard errors" if moves else "Their effect is not known"
-    )
-    return [
-        f"{_described(blocks, *each)[0]} {verdict}, and they are fitted as they are." for each in wild[:MOST_WARNINGS]
-    ]
+        moves = _moves(blocks, wild, fit) if wild else None
+    if moves is not None and moves.max() > FARTHEST_MOVE:
+        most_moved = max(wild, key=lambda each: moves[each[0].slopes].max())
+        raise _refusal(blocks, *most_moved, moves.max())
+    verdict = f"They move the fit by under {FARTHEST_MOVE:g} standard errors"
+    verdict = "Their effect is not known" if moves is None else verdict
+    sentences = [_described(blocks, *each)[0] for each in wild[:MOST_WARNINGS]]
+    return [f"{sentence} {verdict}, and they are fitted as they are." for sentence in sentences]
 
 
-def _moves(blocks: Blocks, wild: list[tuple[_Column, Bools]], fit: Callable[[Blocks], Model]) -> list[float]:
-    """How far each column's slopes are from those without any wild rows, in the standard errors of those. Collective.
+def _moves(blocks: Blocks, wild: list[tuple[_Column, Bools]], fit: Callable[[Blocks], Model]) -> Floats | None:
+    """How far each slope is from that without any wild rows, in the standard errors of that. Collective.
 
-    Nothing, if there are no two fits to compare, as when only the wild rows differ.
+    None if there are no two fits to compare, as when only the wild rows differ.
     """
     try:
         with blocks.comm.together():
             model = fit(blocks)
             without = fit(blocks.select(~np.any([rows for _, rows in wild], axis=0)))
     except InputError:
-        return []
+        return None
     slopes, covariance = without.slope_estimates()
     if not (without.converged and np.isfinite(covariance).all()):
-        return []
+        return None
+    gaps = np.maximum(np.abs(model.slope_estimates()[0] - slopes), np.abs(model.slopes - without.slopes))
     with np.errstate(all="ignore"):
-        moves = np.nan_to_num(np.abs(model.slope_estimates()[0] - slopes) / np.sqrt(np.diag(covariance)))
-    return blocks.comm.broadcast([float(moves[column.slopes].max()) for column, _ in wild])
+        moves = np.nan_to_num(gaps / np.sqrt(np.diag(covariance)))
+    return blocks.comm.broadcast(moves if model.converged or moves.max() > FARTHEST_MOVE else None)
 
 
 def wild_rows(blocks: Blocks) -> list[tuple[_Column, Bools]]:
@@ -90,22 +90,31 @@ def wild_rows(blocks: Blocks) -> list[tuple[_Column, Bools]]:
     is_suspect = farthest > 2**EMPTY_BINS * np.maximum(upper - medians, medians - lower)
 
     suspects = np.flatnonzero(is_suspect)
-    found = []
+    found: list[tuple[_Column, Bools]] = []
     for at, values in zip(suspects, whole_columns(stored, [columns[at].expression for at in suspects]), strict=True):
-        rows = _beyond_a_gap(np.abs(values - medians[at]) / farthest[at], stored.sample.rows, stored.comm)
-        found += [] if rows is None else [(columns[at], rows)]
+        distances = np.abs(values - quantiles([values], (0.5,), stored.comm)[0, 0])
+        rows = _beyond_a_gap(distances / stored.comm.extent(distances)[1], stored.sample.rows, stored.comm)
+        if rows is not None and not any(_repeats(columns[at], rows, each, stored.comm) for each in found):
+            found.append((columns[at], rows))
     return found
 
 
+def _repeats(column: _Column, rows: Bools, earlier: tuple[_Column, Bools], comm: Comm) -> bool:
+    """Whether these are only the wild values of a stored column, seen again through a formula. Collective."""
+    return earlier[0].name in names_in(column.expression) and not comm.any((rows & ~earlier[1]).any())
+
+
 def _numeric_columns(blocks: Blocks) -> list[_Column]:
+    """Each stored one, since a logarithm can hide a code for missing; and then what a formula makes of it."""
     schema = blocks.schema
     columns: dict[Expression, _Column] = {}
     for term, span in zip(schema.terms, schema.spans, strict=True):
         plain = [] if term.levels else [Value(term.name, term.name)]
         for feature in term.features if isinstance(term, Product) else plain:
             if isinstance(feature, Value | Spline):
-                name = feature.expression if isinstance(feature.expression, str) else feature.name
-                columns.setdefault(feature.expression, _Column(name, feature.expression, [])).slopes.extend(span)
+                for expression in dict.fromkeys([*names_in(feature.expression), feature.expression]):
+                    name = expression if isinstance(expression, str) else feature.name
+                    columns.setdefault(expression, _Column(name, expression, [])).slopes.extend(span)
     return list(columns.values())
 
 
@@ -162,8 +171,8 @@ def _refusal(blocks: Blocks, column: _Column, rows: Bools, move: float) -> Input
     """Collective."""
     sentence, code = _described(blocks, column, rows)
     return InputError(
-        f"{sentence} They move its effect by {move:.1f} standard errors. "
-        f"If that is a code for missing, read the table with {option('missing_value', code)}. "
+        f"{sentence} They move the fit by {move:.1f} standard errors. "
+        f"If that is a code for missing, give {option('missing_value', code)} where the table is read. "
         f"If the column is skewed, take its logarithm in {option('formula')}. "
         f"If the values are right as they are, give {option('keep_extremes', True)}."
     )

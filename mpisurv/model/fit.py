@@ -33,7 +33,7 @@ class SpreadFindings:
     """Whether the spread of log time depends on the covariates. If it does, the model says how."""
 
     test: ChiSquare | None = None
-    why_untested: str = ""
+    why_constant: str = ""  # if the test is not the reason
     effects: dict[str, dict[str, float]] = field(default_factory=dict)  # by column: from, to, log_ratio and its error
 
 

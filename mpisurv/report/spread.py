@@ -18,7 +18,7 @@ def spread_block(fit: Fit) -> Block:
         return NOTHING
     test = f"Its score test gives {chi_square(found.test)}." if found.test else ""
     if spread is None:
-        return paragraph(f"The spread of log time is taken as constant. {found.why_untested or test}")
+        return paragraph(f"The spread of log time is taken as constant. {found.why_constant or test}")
     of_curves = {column for term in fit.model.schema.terms if term.is_basis for column in term.columns}
     rows = (
         [

@@ -30,7 +30,7 @@ def test_a_code_for_missing_is_refused(one_or_three, with_ages, command, code, c
     message = one_or_three.refusal(command, with_ages(code, 5 + 26 * np.arange(count)), *OPTIONS)
     assert f"Column 'age' has wild values in {count} row" in message
     assert f"first {code} in row 6; the rest lie from 50 to 101" in message
-    assert f"--missing-value {code}." in message
+    assert f"--missing-value {code} " in message
 
 
 def test_a_spread_that_varies_does_not_hide_one(serial, with_ages):
@@ -51,17 +51,23 @@ def test_each_remedy_works(serial, with_ages, tmp_path):
     assert serial.json("cox", tmp_path / "kept.h5")["coefficients"] == kept
 
     assert "'age' has wild values" in serial.refusal("compare", path, *OPTIONS)
-    assert "'I(age/10)' has wild values" in serial.refusal("aft", path, *OPTIONS, "--formula", "I(age/10):sex")
+    assert "'age' has wild values" in serial.refusal("cox", path, *OPTIONS, "--formula", "log(age) + sex")
+    assert "'I(1/(age - 49.999))' has wild" in serial.refusal(
+        "aft", FLCHAIN, *OPTIONS, "--formula", "I(1/(age - 49.999))"
+    )
     assert serial.json("average", path, *OPTIONS, "--method", "full")["converged"]  # as in its paper
 
 
+@pytest.mark.filterwarnings("ignore::mpisurv.FitWarning")
 def test_a_logarithm_tames_a_skewed_column():
     x, time, event = simulated(500, [0.5])
-    x[0], event[0] = 7, True
+    x[0], time[0], event[0] = 7, np.exp(2), True
     y = {"time": time, "event": event}
     with pytest.raises(mpisurv.InputError, match=r"row 0 \(counting from 0\).*`keep_extremes=True`"):
         mpisurv.CoxRegression().fit(np.exp(x), y)
-    assert mpisurv.CoxRegression(formula="log(x1)").fit(np.exp(x), y).coef_[0] < -0.3
+    logged = mpisurv.CoxRegression(formula="log(x1)").fit(np.exp(x), y)
+    assert logged.coef_[0] < -0.3
+    assert "move the fit by under 2 standard errors" in logged.summary().warnings[-1]
     assert abs(mpisurv.CoxRegression(keep_extremes=True).fit(np.exp(x), y).coef_[0]) < 0.05
 
 

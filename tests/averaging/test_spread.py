@@ -58,6 +58,24 @@ def test_a_spread_that_varies_twentyfold_is_found():
         assert fit(*spreading(2000, seed, strength=1)).model.slopes[0] == pytest.approx(1, abs=0.06)
 
 
+@pytest.mark.parametrize("carriers", [1, 3, 12])
+@pytest.mark.parametrize("is_baseline", [False, True])
+def test_a_rare_level_does_not_stop_it(carriers, is_baseline):
+    for seed in range(6):
+        x, time, event = spreading(2000, seed)
+        rare = np.zeros(2000, bool)
+        rare[np.flatnonzero(event)[:carriers]] = True
+        levels = np.c_[~rare & (x[:, 1] == 0), ~rare & (x[:, 1] == 1)] if is_baseline else np.c_[x[:, 1], rare]
+        assert fit(np.c_[x[:, 0], levels], time, event).model.slopes[0] == pytest.approx(1, abs=0.08)
+
+
+def test_a_splines_sign_does_not_matter():
+    x, time, event = spreading(2000)
+    y = {"time": time, "event": event}
+    plain, negated = (mpisurv.ModelAveraging(formula="ns(x1, 3) + x2").fit(each, y) for each in (x, -x))
+    assert negated.predict(-x) == pytest.approx(plain.predict(x), abs=0.01)
+
+
 def test_late_entry():
     x, time, event = spreading(30_000)
     entry = np.random.default_rng(1).exponential(0.3, 30_000) * (np.arange(30_000) % 5 > 0)
