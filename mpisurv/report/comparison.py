@@ -7,7 +7,7 @@ import numpy as np
 
 from mpisurv.metrics.comparison import CLEAR, Comparison
 from mpisurv.model.fit import Z95
-from mpisurv.report.figures import Drawing, Figures, figure, label_rows, panel_grid, rows_height
+from mpisurv.report.figures import Drawing, Figures, label_rows, panel_grid, rows_height
 from mpisurv.report.formats import records, sample_keys, write_csv
 from mpisurv.report.layout import NOTHING, heading, lines, opening, paragraph, signpost, table, warning_list
 from mpisurv.report.numbers import fixed
@@ -125,8 +125,8 @@ def _draw(result: Comparison, labels: dict[str, str]) -> Drawing:
     names, rows = list(first.scores), np.arange(len(labels))
     title = f"Held-out differences from {reference}, with 95% intervals"
     caption = "Beside each method is its own score. Only an interval well clear of zero shows a difference."
-    with figure(title, caption, **panel_grid(len(names), rows_height(len(rows)), 4.8)) as (drawing, panels):
-        for axes, name in zip(np.ravel(panels), names, strict=True):
+    with panel_grid(title, caption, len(names), rows_height(len(rows)), 4.8) as (drawing, panels):
+        for axes, name in zip(panels, names, strict=True):
             gaps = [each.differences[name] for each in result.standings.values()]
             if np.isnan(first.scores[name].value):
                 axes.text(0.5, 0.5, f"{reference} has no such score", ha="center", transform=axes.transAxes)

@@ -161,10 +161,14 @@ def rows_height(rows: int) -> float:
     return 1.6 + 0.26 * max(rows, 3)
 
 
-def panel_grid(count: int, height: float, width: float) -> dict[str, Any]:
-    """The size and panels of a figure with `count` charts of this size, two abreast."""
+@contextmanager
+def panel_grid(title: str, caption: str, count: int, height: float, width: float) -> Iterator[tuple[Drawing, Any]]:
+    """A figure, and the axes of its `count` charts of this size, two abreast."""
     rows, columns = -(-count // 2), min(count, 2)
-    return {"height": height * rows, "width": width * columns + 0.6, "panels": (rows, columns)}
+    with figure(title, caption, height * rows, width * columns + 0.6, (rows, columns)) as (drawing, _):
+        for spare in drawing.axes[count:]:
+            spare.remove()
+        yield drawing, drawing.axes
 
 
 def ratio_ticks(axis: Any) -> None:

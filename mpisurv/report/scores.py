@@ -11,7 +11,7 @@ import numpy as np
 from mpisurv.metrics.calibration import CalibrationGroup
 from mpisurv.metrics.estimate import Estimate
 from mpisurv.metrics.scoring import Scores
-from mpisurv.report.figures import Drawing, Figures, figure, panel_grid
+from mpisurv.report.figures import Drawing, Figures, panel_grid
 from mpisurv.report.formats import records, sample_keys, write_csv
 from mpisurv.report.layout import Block, heading, lines, opening, paragraph, signpost, table, warning_list
 from mpisurv.report.numbers import fixed
@@ -110,10 +110,8 @@ def draw_calibration(methods: Calibrations) -> Drawing:
     labels = list(next(iter(methods.values())))
     title = "Calibration: Kaplan-Meier against predicted survival"
     caption = "Rows are grouped by their prediction. The groups of a well calibrated model lie on the dashed line."
-    with figure(title, caption, **panel_grid(len(labels), 4.8, 5.2)) as (drawing, panels):
-        for axes in np.ravel(panels)[len(labels) :]:
-            axes.set_visible(False)
-        for axes, label in zip(np.ravel(panels), labels, strict=False):
+    with panel_grid(title, caption, len(labels), 4.8, 5.2) as (drawing, panels):
+        for axes, label in zip(panels, labels, strict=True):
             for method, times in methods.items():
                 _, predicted, observed, lower, upper = np.array(
                     [list(asdict(group).values()) for group in times[label]]
@@ -130,5 +128,5 @@ def draw_calibration(methods: Calibrations) -> Drawing:
             axes.set(
                 xlabel=f"Predicted survival at {label}", ylabel="Observed, with 95% interval", xlim=limits, ylim=limits
             )
-        np.ravel(panels)[0].legend(loc="upper left")
+        panels[0].legend(loc="upper left")
     return drawing

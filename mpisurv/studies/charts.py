@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from mpisurv.report.figures import RED, Drawing, figure, label_rows, log_scale, panel_grid, rows_height
+from mpisurv.report.figures import RED, Drawing, label_rows, log_scale, panel_grid, rows_height
 from mpisurv.studies.study import Record, grouped
 
 
@@ -20,8 +18,8 @@ def draw_lines(
     """`y` against `x`, a line for each of the series. `log` names the axes with a log scale, such as "xy"."""
     groups = grouped(lines, *panels)
     caption = "Each point sums up the replications of one setting."
-    with figure(title, caption, **panel_grid(len(groups), 4.2, 5.0 if len(groups) > 1 else 7.5)) as (drawing, charts):
-        for axes, (setting, group) in zip(np.ravel(charts), groups.items(), strict=False):
+    with panel_grid(title, caption, len(groups), 4.2, 5.0 if len(groups) > 1 else 7.5) as (drawing, charts):
+        for axes, (setting, group) in zip(charts, groups.items(), strict=True):
             for index, ((name,), points) in enumerate(grouped(group, series).items()):
                 style = {"marker": "os^vD<>p"[index % 8], "linestyle": ("-", "--")[index // 8 % 2], "markersize": 4}
                 axes.plot([point[x] for point in points], [point[y] for point in points], label=name, **style)
@@ -39,8 +37,8 @@ def draw_boxes(found: Sequence[Record], title: str, value: str, panels: Sequence
     """The spread of `value` over replications, a box for each method."""
     groups, height = grouped(found, *panels), rows_height(len(grouped(found, "method"))) - 0.4
     caption = "Each box holds the middle half of the replications, with a line at their median."
-    with figure(title, caption, **panel_grid(len(groups), height, 5.2)) as (drawing, charts):
-        for axes, (setting, group) in zip(np.ravel(charts), groups.items(), strict=False):
+    with panel_grid(title, caption, len(groups), height, 5.2) as (drawing, charts):
+        for axes, (setting, group) in zip(charts, groups.items(), strict=True):
             methods = grouped(group, "method")
             values = [[record[value] for record in records] for records in methods.values()]
             style = {"flierprops": {"markersize": 2}, "medianprops": {"color": RED}}
