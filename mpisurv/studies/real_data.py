@@ -12,7 +12,6 @@ from mpisurv.design.options import TableOptions
 from mpisurv.errors import InputError
 from mpisurv.methods import named
 from mpisurv.metrics.scores import Judge
-from mpisurv.model.curves import Predictor
 from mpisurv.parallel.comm import SERIAL
 from mpisurv.studies import distributed, scalable
 from mpisurv.studies.charts import draw_boxes
@@ -92,12 +91,12 @@ def nhanes(plan: Plan, table: Path) -> Findings:
         judge, held_out = Judge.of(outcomes[test], SERIAL), Blocks.from_arrays(x[test], outcomes[test], schema=schema)
         for count, method in methods:
             model, _ = named(method).model(Blocks.in_blocks(x[training], outcomes[training], count, schema))
-            predicted = model.linear_predictor(held_out)
+            predictor = model.predictor(held_out)
             yield {
                 "method": method + f", K = {count}" * (count > 1),
-                "MSPE": np.mean((np.log(held_out.outcomes.time) - predicted) ** 2),
-                "concordance": judge.concordance(-predicted).harrell.value,
-                "Brier": judge.brier(model.curve.survival(Predictor(predicted), NHANES_MONTHS), NHANES_MONTHS).value,
+                "MSPE": np.mean((np.log(held_out.outcomes.time) - predictor.linear) ** 2),
+                "concordance": judge.concordance(model.risk(predictor)).harrell.value,
+                "Brier": judge.brier(model.curve.survival(predictor, NHANES_MONTHS), NHANES_MONTHS).value,
                 "diverged": not model.converged,
             }
 
