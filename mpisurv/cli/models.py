@@ -46,6 +46,7 @@ def fitting(method: Method) -> Callable[..., int | None]:
         folder = job.result_folder("fit", output, force, data)
         uses = [each.name for each in method.supports]
         images = with_steps(pictures, steps)
+        function(method.fit)  # imports are start-up, so they come before the first timed stage
         with open_data(
             data, table, job.comm, blocks=blocks, log_time=method.log_time, uses=uses, images=images
         ) as rows:
