@@ -15,7 +15,20 @@ from mpisurv.cli.main import app
 from mpisurv.design.options import TableOptions
 from mpisurv.errors import InputError
 from mpisurv.estimators.wording import CLASSES
-from mpisurv.methods import AFT, AVERAGE, BLOCKS, CAPABILITIES, COX, ENTRY, IMAGES, METHODS, STRATA, TRACE, named
+from mpisurv.methods import (
+    AFT,
+    AVERAGE,
+    BLOCKS,
+    CAPABILITIES,
+    COX,
+    ENTRY,
+    EXTREMES,
+    IMAGES,
+    METHODS,
+    STRATA,
+    TRACE,
+    named,
+)
 from mpisurv.wording import option
 
 # What each honours. This is written out, so that a new method, or a change to an old one, has to be thought about.
@@ -173,8 +186,9 @@ def test_each_setting_is_a_flag_and_a_parameter_with_the_same_default(method):
     for declared in fields(method.settings):
         assert option(declared.name) in flags
         assert parameters[declared.name] == (None if declared.default is MISSING else declared.default)
-    assert {option(each.name) for each in fields(TableOptions)} - flags <= {"--strata", "--keep-missing", "--formula"}
-    for flag, capability in {"--strata": STRATA, "--images": IMAGES, "--blocks": BLOCKS}.items():
+    optional = {"--strata": STRATA, "--images": IMAGES, "--blocks": BLOCKS, "--keep-extremes": EXTREMES}
+    assert {option(each.name) for each in fields(TableOptions)} - flags <= {*optional, "--keep-missing", "--formula"}
+    for flag, capability in optional.items():
         assert (flag in flags) == (capability in method.supports)
 
 
@@ -196,11 +210,11 @@ def test_a_name_gives_a_method_and_its_settings(name, fitter):
     ("name", "message"),
     [
         ("sequential", "Each of --methods must be one of"),
-        ("cox:weibull", "'weibull' is none of 'nested'"),
+        ("cox:weibull", "'weibull' is none of .*'breslow'"),
         ("cox:efron:breslow", "'breslow' clashes"),
         ("bj:full", "'full' clashes"),
         ("cox:saic", "need --average"),
-        ("aft:average:svd", "cannot use SVD"),
+        ("aft:average:svd", "cannot use the blend, SVD"),
         ("gei1:rounds=2.5", "is none of"),
         ("full:horizon=0", "--horizon must be a positive number"),
     ],
