@@ -68,7 +68,7 @@ def test_two_hosts_give_the_local_fit_with_traffic_that_does_not_grow(hosts, ser
         return counts["rx"]["bytes"] + counts["tx"]["bytes"]
 
     traffic = []
-    for rows in (20_000, 1_000_000):
+    for rows in (100_000, 1_000_000):  # both large enough for the sandwich to draw a subsample
         data, out, before = tmp_path / f"{rows}.h5", tmp_path / str(rows), on_the_wire()
         serial.json("simulate", "scalable", data, "--rows", rows)
         run(
