@@ -87,7 +87,7 @@ class Equations:
             by_row *= tile.weights / 2
             changes[:located] += columns[:, :located].T @ by_row[0].T
             changes[located:] += columns[:, located:].T @ by_row[-1].T
-            residual_changes += by_row[[0, -1]].sum(axis=2) if len(by_row) > 1 else by_row.sum(axis=2)
+            residual_changes += by_row.sum(axis=2)
             totals += np.append(tile.weights @ columns, tile.weights.sum())
 
         changes, residual_changes, totals = map(comm.sum, (changes, residual_changes, totals))

@@ -155,9 +155,8 @@ def _with_spread(
     ranking_time = float(np.exp(fit.moments.mean[-1]))
     spread = blocks.comm.broadcast(replace(found.estimate.spread, ranking_time=ranking_time))
     effects = dict(zip(blocks.schema.columns, columns.effects(spread, spread_covariance), strict=True))
-    return replace(_weighted(blocks, found), covariance=covariance, spread=spread), SpreadFindings(
-        test, effects=effects
-    )
+    largest = replace(_weighted(blocks, found), covariance=covariance, spread=spread)
+    return largest, SpreadFindings(test, effects=effects)
 
 
 def _weighted(blocks: Blocks, fit: scaled.LocationScale) -> _Largest:

@@ -72,9 +72,9 @@ def sandwich_with_spread(sample: Subsample, fit: LocationScale) -> tuple[Floats,
     by_step[:located, :located] = _in_user_units(level_step, steps, fit.centre)
     by_step[located:, located:] = scale_step * columns.to_powers
     covariance = _covariance(by_step, derivative, variance, blocks.comm)
-    return _in_all_rows(covariance[:located, :located], sample.error_ratios), covariance[
-        located:, located:
-    ] * sample.share
+    of_location = _in_all_rows(covariance[:located, :located], sample.error_ratios)
+    of_spread = covariance[located:, located:] * sample.share
+    return of_location, of_spread
 
 
 def _slope_steps(events: Moments, variance: float) -> Floats:

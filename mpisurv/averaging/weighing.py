@@ -41,9 +41,8 @@ def weigh(blocks: Blocks, problem: Problem, settings: AveragingSettings, remarks
 
 def _blended(blocks: Blocks, problem: Problem, settings: AveragingSettings, remarks: Remarks) -> tuple[Weighed, bool]:
     found = blend(problem.loss, blocks.comm)
-    return Weighed(
-        found.averaged, problem.loss.minimiser(), found.weights, found.candidates, found.penalties
-    ), found.solved
+    weighed = Weighed(found.averaged, problem.loss.minimiser(), found.weights, found.candidates, found.penalties)
+    return weighed, found.solved
 
 
 def _components(

@@ -1,6 +1,5 @@
 """Commands for the papers' designs and experiments."""
 
-import hashlib
 import inspect
 import shutil
 from collections.abc import Callable
@@ -16,7 +15,7 @@ from mpisurv.cli.options import Folder, Force, Seed
 from mpisurv.design.terms import MAX_COLUMNS
 from mpisurv.errors import InputError, require_among
 from mpisurv.job import progress
-from mpisurv.job.output import Output
+from mpisurv.job.output import Output, digest
 
 DESIGNS = ("distributed", "scalable", "sequential", "trace")
 STUDIES = ("distributed", "nhanes", "scalable", "pbc", "sequential", "trace", "default")
@@ -112,7 +111,7 @@ def reproduce(
     digests = []
     for table in tables if job.comm.is_root else ():
         require_file(table)
-        digests.append(hashlib.sha256(table.read_bytes()).hexdigest())
+        digests.append(digest(table))
     identity = {"study": study, "data": digests, "seed": seed, "quick": quick, "replications": replications}
     runs: dict[str, Callable[[Plan], Findings]] = {
         "distributed": distributed.run,

@@ -75,7 +75,7 @@ class Expansion:
         self._runs = _runs(self._copied)
         self._built = _Moves.of({column: self._row_of(rows) for column, rows in factors.items()})
         self._builders = {feature: _builder(feature) for feature in self._places}
-        self.tile_rows = max(1024, TILE_CELLS // (1 + len(self._stored.columns) + self._height + self.width))
+        self.tile_rows = max(1024, TILE_CELLS // (1 + self._stored.width + self._height + self.width))
 
     def apply(self, x: Floats) -> Floats:
         """X"""

@@ -65,6 +65,11 @@ class Schema:
         return [range(start, stop) for start, stop in pairwise(edges)]
 
     @cached_property
+    def basis_columns(self) -> frozenset[str]:
+        """Those whose coefficients mean something only together, as a spline's do."""
+        return frozenset(column for term in self.terms if term.is_basis for column in term.columns)
+
+    @cached_property
     def located(self) -> dict[str, tuple[Term, range]]:
         """Each term and its span, by name."""
         return {term.name: (term, span) for term, span in zip(self.terms, self.spans, strict=True)}

@@ -120,7 +120,7 @@ class _Probe:
         return Contrast(within, changes @ self._model.slopes[moving], changes @ self._estimates[moving], errors)
 
     def _rows(self, count: int, values: dict[str, Floats | float]) -> Floats:
-        x = np.zeros((count, len(self._stored.columns)))
+        x = np.zeros((count, self._stored.width))
         for name, value in values.items():
             term, span = self._stored.located[name]
             column = np.reshape(value, (-1, 1))

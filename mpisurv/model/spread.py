@@ -20,9 +20,7 @@ class Spread:
     linear: Floats
     squared: Floats
     offset: float  # makes the mean of log s zero, in the rows of the fit
-    ranking_time: float = (
-        1.0  # curves then cross, so rows are ranked by their risk at this, the geometric mean follow-up
-    )
+    ranking_time: float = 1.0  # the geometric mean follow-up. Curves cross, so rows are ranked by their risk then.
 
     def with_fitted(self, blocks: Blocks, slopes: Floats) -> tuple[Floats, Floats]:
         """Each row's spread, and (x - centre) @ slopes, which the same pass gives for nothing."""

@@ -157,7 +157,7 @@ def _coefficient_columns(fit: Fit) -> dict[str, Any]:
 
 
 def _coefficient_table(fit: Fit) -> Block:
-    unreadable = {INTERCEPT, *(column for term in fit.model.schema.terms if term.is_basis for column in term.columns)}
+    unreadable = {INTERCEPT, *fit.model.schema.basis_columns}
 
     def ratios(name: str, *values: float) -> str:
         return "" if name in unreadable or np.isnan(values).any() else " to ".join(map(ratio, values))

@@ -19,7 +19,7 @@ def spread_block(fit: Fit) -> Block:
     test = f"Its score test gives {chi_square(found.test)}." if found.test else ""
     if spread is None:
         return paragraph(f"The spread of log time is taken as constant. {found.why_constant or test}")
-    of_curves = {column for term in fit.model.schema.terms if term.is_basis for column in term.columns}
+    of_curves = fit.model.schema.basis_columns
     rows = (
         [
             name,
