@@ -42,7 +42,13 @@ CAPABILITIES = (
     STRATA := Capability("stratum", "strata"),
     IMAGES := Capability("image", "images"),
     BLOCKS := Capability("block", "blocks"),
+    WEIGHTS := Capability("weight", "weights", found=lambda blocks: blocks.outcomes.is_weighted),
+    COUNTS := Capability("count", "counts", found=lambda blocks: blocks.outcomes.is_counted),
+    CLUSTERS := Capability("cluster", "clusters", found=lambda blocks: bool(blocks.schema.options.cluster)),
+    SURVEY := Capability("survey_stratum", "survey strata", found=lambda blocks: blocks.sample.survey_strata > 0),
+    OFFSET := Capability("offset", "an offset", found=lambda blocks: blocks.offset is not None),
 )
+SAMPLING = (WEIGHTS, COUNTS, CLUSTERS, SURVEY)
 MISSING_CELLS = Capability("missing", "missing cells")  # which no method takes: the first pass over x refuses them
 FORMULAS = Capability("formula", "formulas")  # which every regression takes
 EXTREMES = Capability("extremes", "wild values")  # which a method that knows of them refuses, if they move its fit
@@ -74,7 +80,7 @@ METHODS = (
         Confidence,
         fit="model.kaplan_meier:survival_curves",
         report="report.kaplan_meier:kaplan_meier_report",
-        supports=(ENTRY,),
+        supports=(ENTRY, *SAMPLING),
     ),
     AVERAGE := Method(
         "average",
@@ -83,11 +89,10 @@ METHODS = (
         fit="averaging.pipeline:average",
         model="averaging.pipeline:averaged_model",
         report="report.fit:fit_report",
-        supports=(FORMULAS, EXTREMES, ENTRY, BLOCKS),
+        supports=(FORMULAS, EXTREMES, ENTRY, BLOCKS, *SAMPLING, OFFSET),
         log_time=True,
         only_if={
-            ENTRY: lambda settings: settings.parts.imputes,
-            EXTREMES: lambda settings: settings.parts.imputes,
+            **dict.fromkeys((ENTRY, EXTREMES, *SAMPLING, OFFSET), lambda settings: settings.parts.imputes),
             BLOCKS: lambda settings: settings.by_block,
         },
     ),
@@ -98,7 +103,7 @@ METHODS = (
         fit="cox.regression:cox",
         model="cox.regression:cox_model",
         report="report.fit:fit_report",
-        supports=(FORMULAS, EXTREMES, ENTRY, STRATA),
+        supports=(FORMULAS, EXTREMES, ENTRY, STRATA, *SAMPLING, OFFSET),
     ),
     AFT := Method(
         "aft",
@@ -107,7 +112,7 @@ METHODS = (
         fit="aft.regression:aft",
         model="aft.regression:aft_model",
         report="report.fit:fit_report",
-        supports=(FORMULAS, EXTREMES, ENTRY),
+        supports=(FORMULAS, EXTREMES, ENTRY, *SAMPLING, OFFSET),
         log_time=True,
     ),
     SEQUENTIAL := Method(
@@ -183,7 +188,10 @@ class Fitter:
             for each in METHODS
             if lacking in each.supports
         )
-        return InputError(f"{refuser} cannot use {lacking.noun}, and these data have it. These can: {', '.join(able)}.")
+        held = "them" if lacking.noun.endswith(("s", "strata")) else "it"
+        return InputError(
+            f"{refuser} cannot use {lacking.noun}, and these data have {held}. These can: {', '.join(able)}."
+        )
 
 
 def function(name: str) -> Callable[..., Any]:

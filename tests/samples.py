@@ -18,6 +18,7 @@ INPUTS = ROOT / "tests/inputs"
 FLCHAIN_OUTCOME = ("--time", "futime", "--event", "death")
 SIX = ("--covariates", "edema,bili,stage,albumin,age,alk.phos")
 R = json.loads((ROOT / "tests/expected/survival.json").read_text())
+INFERENCE = json.loads((ROOT / "tests/expected/inference.json").read_text())["cases"]
 
 # Eight rows with a tie, censoring between events, and late entry.
 B = {"time": [2, 3, 3, 5, 7, 8, 10, 12], "event": [1, 1, 1, 0, 1, 1, 0, 1], "x": [1, 0, 1, 1, 0, 1, 0, 0]}
@@ -46,6 +47,8 @@ def write_hdf5(path, x, time, event, storage=None, **vectors):
     with h5py.File(path, "w") as file:
         file.create_dataset("x", data=x, **(storage or {})).attrs["columns"] = [f"x{j + 1}" for j in range(x.shape[1])]
         file.update(time=time, event=event, **vectors)
+        if vectors.keys() & {"weight", "count", "cluster", "survey_stratum", "offset"}:
+            file.attrs["format_version"] = 2
     return path
 
 
@@ -64,3 +67,19 @@ def fit(x, time, event, entry=None, **settings):
 def share(comm, *arrays):
     """A rank's contiguous piece of each array."""
     return [None if array is None else np.array_split(np.asarray(array), comm.size)[comm.rank] for array in arrays]
+
+
+def reference_cohort(name):
+    """pbc or flchain, with the further columns that expected/inference.json describes, as a frame."""
+    import pandas as pd
+
+    table = pd.read_csv(ROOT / f"data/{name}.csv")
+    row = np.arange(1, len(table) + 1)
+    table = table.assign(w=0.5 + row % 7 / 4, family=(row - 1) // 3)
+    if name == "pbc":
+        times = {"untied": table.time + row / 1024, "years": table.time // 365 + 1}
+        others = {"death": (table.status == 2) * 1, "logbili": np.log(table.bili), "off": table.edema / 2}
+        return table.assign(**times, **others, set=(row - 1) // 4)
+    times = {"years": table.futime // 365 + 1, "entry": 365 * table.age, "exit": 365 * table.age + table.futime}
+    cause = table.death * table.chapter.map({"Circulatory": 1, "Neoplasms": 2}).fillna(3).astype(int)
+    return table.assign(**times, male=(table.sex == "M") * 1, off=table.mgus / 4, psu=row % 5, cause=cause)

@@ -7,7 +7,7 @@ from statistics import NormalDist
 import numpy as np
 
 from mpisurv.arrays import Bools, Floats, Ints
-from mpisurv.censoring.timeline import Timeline, timeline
+from mpisurv.censoring.timeline import GATHER_LIMIT, timeline
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.kernels.times import count_in_bins
 from mpisurv.parallel.comm import Comm
@@ -53,12 +53,19 @@ class KaplanMeierCurve:
         return KaplanMeierCurve(**columns)
 
 
-def kaplan_meier(times: Timeline, level: float = 0.95, exact_at: Sequence[float] = ()) -> KaplanMeierCurve:
+def kaplan_meier(
+    outcomes: Outcomes,
+    comm: Comm,
+    level: float = 0.95,
+    exact_at: Sequence[float] = (),
+    gather_limit: int = GATHER_LIMIT,
+) -> KaplanMeierCurve:
     """The curve, on every rank. Collective.
 
     A very long one keeps the times at which it or its band has moved by THINNED_STEP, and those
     needed to read it at `exact_at`. Every value that it keeps is exact.
     """
+    times = timeline(outcomes, comm, gather_limit)
     at_risk, events = times.at_risk(), times.events
     factors = 1 - events / np.maximum(at_risk, 1)
     survival = times.product_before(factors) * factors
@@ -109,12 +116,13 @@ def sketch(logged: Outcomes, comm: Comm) -> tuple[Floats, Floats]:
     least, greatest = np.clip(comm.max([-shortest, logged.time.max(initial=-np.inf)]) * [-1, 1], -700, 700)
     width = max(greatest - least, 1e-9) / (SKETCH_BINS - 1)
     counts = np.zeros((2, 2, SKETCH_BINS))
-    count_in_bins(logged.time, np.ascontiguousarray(logged.event), least, width, counts[0])
+    weight = np.empty(0) if logged.weight is None else logged.weight
+    count_in_bins(logged.time, np.ascontiguousarray(logged.event), weight, least, width, counts[0])
     if logged.entry is not None:
-        count_in_bins(logged.entry, logged.entry >= least, least, width, counts[1])
+        count_in_bins(logged.entry, logged.entry >= least, weight, least, width, counts[1])
     (censored, events), (_, entering) = comm.sum(counts)
     at_risk = np.cumsum((censored + events - entering)[::-1])[::-1]
-    survival = np.cumprod(1 - events / np.maximum(at_risk, np.maximum(events, 1)))
+    survival = np.cumprod(1 - events / np.maximum(at_risk, np.maximum(events, ROUNDING)))
     return np.exp(least + width * np.arange(SKETCH_BINS)), survival
 
 

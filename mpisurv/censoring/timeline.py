@@ -23,9 +23,9 @@ class Timeline:
 
     comm: Comm
     time: Floats
-    events: Ints
-    censored: Ints
-    _entered: Ints | None
+    events: Array  # integers; or, if the rows have weights or counts, the sums of those. So are the next two.
+    censored: Array
+    _entered: Array | None
     journey: "Journey"
     _rows: int
 
@@ -47,8 +47,8 @@ class Timeline:
         exits, entries = np.split(self.journey.back(self.sum_through(terms)), [self._rows])
         return exits - entries if len(entries) else exits
 
-    def at_risk_among(self, chosen: Bools) -> Floats:
-        """At each time, how many of the chosen local rows, of all ranks, are at risk. Collective."""
+    def at_risk_among(self, chosen: Bools | Floats) -> Floats:
+        """At each time, how many of the chosen rows of all ranks are at risk, or the sum of a value. Collective."""
         signs = np.append(chosen, -1.0 * chosen)[: len(self.journey.row_slots)]
         leaving = self.journey.merged(np.bincount(self.journey.row_slots, signs).astype(float), len(self.time))
         return self.comm.sum(leaving.sum()) - self.sum_through(leaving) + leaving
@@ -112,15 +112,17 @@ def timeline(outcomes: Outcomes, comm: Comm, gather_limit: int = GATHER_LIMIT) -
         time, merged = distinct(time)
         journey, holders = replace(journey, merged_slots=merged, arrived=arrived, sent=sent), comm
 
-    def counted(chosen: Bools, among: slice) -> Ints:
-        return journey.merged(_counts(slots[among], chosen, local_size), len(time))
+    def counted(chosen: Bools, among: slice) -> Array:
+        return journey.merged(_counts(slots[among], chosen, outcomes.weight, local_size), len(time))
 
     events, censored = counted(outcomes.event, slice(rows)), counted(~outcomes.event, slice(rows))
     entered = None if outcomes.entry is None else counted(np.ones(rows, bool), slice(rows, None))
     return Timeline(holders, time, events, censored, entered, journey, rows)
 
 
-def _counts(slots: Ints, chosen: Bools, size: int) -> Ints:
+def _counts(slots: Ints, chosen: Bools, weight: Floats | None, size: int) -> Array:
+    if weight is not None:
+        return np.bincount(slots, chosen * weight, size).astype(float)
     counts = np.zeros(size, np.int64)
     kernels.count_at(slots, np.ascontiguousarray(chosen), counts)
     return counts

@@ -48,13 +48,21 @@ class Sample:
     """The data as a whole. The same on every rank."""
 
     rows: int
-    events: int
+    events: int  # with counts, those of all the subjects
     ranks: int
     blocks: int
     sites: bool = False  # whether the blocks are files
     left_out: dict[str, int] = field(default_factory=dict)  # rows of the table, by reason
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()  # doubts about the data, which every report on them repeats
+    counted: int | None = None  # the sum of any counts
+    mean_weight: float = 1.0  # as they were given. Those of the outcomes have been divided by it.
+    units: int | None = None  # the clusters, or else the rows, if the errors are robust
+    survey_strata: int = 0
+
+    @property
+    def subjects(self) -> int:
+        return self.rows if self.counted is None else self.counted
 
 
 @dataclass(frozen=True)
@@ -66,7 +74,8 @@ class Blocks:
     sample: Sample
     parts: Sequence[Part]
     outcomes: Outcomes
-    strata: Ints | None = None  # each row's position in the schema's strata
+    strata: Ints | None = None  # each row's position in the schema's strata or, if there are `many_strata`, its key
+    offset: Floats | None = None  # of each row's linear predictor
     expansion: Expansion | None = None  # if the schema's columns are built from the stored ones
 
     @classmethod
@@ -81,9 +90,8 @@ class Blocks:
         """Each rank's rows as one block. Collective."""
         schema = schema or Schema(tuple(Term(f"x{j + 1}") for j in range(x.shape[1])))
         schema = schema if images is None else replace(schema, image=ImageLayout(images.shape[1:]))
-        rows, events = comm.count(len(x)), comm.count(outcomes.event.sum())
         part = Part(comm.rank, ArrayRows(x, first=int(comm.before(len(x), "sum")) + 1, pictures=images))
-        return cls(comm, schema, Sample(rows, events, comm.size, comm.size), [part], outcomes)
+        return cls(comm, schema, Sample(0, 0, comm.size, comm.size), [part], outcomes)._recounted()
 
     @classmethod
     def in_blocks(cls, x: Floats, outcomes: Outcomes, count: int, schema: Schema | None = None) -> Self:
@@ -111,8 +119,11 @@ class Blocks:
         """Entry at time zero for all is no late entry. Collective."""
         if outcomes.entry is not None and not self.comm.any(outcomes.entry.any()):
             outcomes = replace(outcomes, entry=None)
-        sample = replace(self.sample, events=self.comm.count(np.count_nonzero(outcomes.event)))
-        return replace(self, sample=sample, outcomes=outcomes)
+        return replace(self, outcomes=outcomes)._recounted()
+
+    def logged(self) -> Outcomes:
+        """What a model of log time fits: the outcomes on that scale, less any offset."""
+        return self.outcomes.logged() if self.offset is None else self.outcomes.logged().minus(self.offset)
 
     def spans(self) -> Iterator[tuple[Part, slice]]:
         """Each part, and where it lies in the per-row arrays."""
@@ -167,21 +178,21 @@ class Blocks:
     def select(self, chosen: Bools) -> Self:
         """The chosen rows alone, each in the block and on the rank where it was. Collective."""
         parts = [replace(part, rows=ChosenRows(part.rows, chosen[span])) for part, span in self.spans()]
-        outcomes = self.outcomes[chosen]
-        sample = replace(self.sample, rows=self.comm.count(len(outcomes)), events=self.comm.count(outcomes.event.sum()))
-        selected = replace(self, sample=sample, parts=parts, outcomes=outcomes)
-        if self.strata is None or self.schema.strata is None:
+        offset = None if self.offset is None else self.offset[chosen]
+        strata = None if self.strata is None else self.strata[chosen]
+        selected = replace(self, parts=parts, outcomes=self.outcomes[chosen], strata=strata, offset=offset)._recounted()
+        if strata is None or self.schema.strata is None:
             return selected
-        present = self.comm.sum(np.bincount(self.strata[chosen], minlength=len(self.schema.strata))) > 0
+        present = self.comm.sum(np.bincount(strata, minlength=len(self.schema.strata))) > 0
         schema = replace(self.schema, strata=tuple(compress(self.schema.strata, present)))
-        return replace(selected, schema=schema, strata=(np.cumsum(present) - 1)[self.strata[chosen]])
+        return replace(selected, schema=schema, strata=(np.cumsum(present) - 1)[strata])
 
     def gathered(self) -> "Blocks":
         """All ranks' covariates and outcomes, on each, as the data of one process. Collective."""
-        comm, mine = self.comm, self.outcomes
-        entry, strata = (None if column is None else comm.concatenate(column) for column in (mine.entry, self.strata))
-        outcomes = replace(mine, time=comm.concatenate(mine.time), event=comm.concatenate(mine.event), entry=entry)
-        return replace(Blocks.from_arrays(comm.concatenate(self.matrix()), outcomes, schema=self.schema), strata=strata)
+        gather = self.comm.concatenate
+        strata, offset = (None if column is None else gather(column) for column in (self.strata, self.offset))
+        whole = Blocks.from_arrays(gather(self.matrix()), self.outcomes.moved(gather), schema=self.schema)
+        return replace(whole, strata=strata, offset=offset)
 
     def every(self, stride: int) -> Bools:
         """An evenly spaced sample. No pattern in the file can starve it of events. Collective."""
@@ -218,6 +229,13 @@ class Blocks:
             return 0, ""
         names = self.comm.collect(self.row_name(int(np.argmax(marked))) if marked.any() else None)
         return count, next(name for name in names if name)
+
+    def _recounted(self) -> Self:
+        """Collective."""
+        outcomes = self.outcomes
+        rows, subjects, events = self.comm.sum([len(outcomes), outcomes.subjects(), outcomes.subjects(outcomes.event)])
+        counted = int(subjects) if outcomes.is_counted else None
+        return replace(self, sample=replace(self.sample, rows=int(rows), events=int(events), counted=counted))
 
     def _in_pieces(self, tiles: Iterator[Floats]) -> Iterator[Floats]:
         if self.expansion is None:

@@ -5,6 +5,8 @@ import numpy as np
 from mpisurv.arrays import Array, Floats
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
+from mpisurv.design.keys import mixed
+from mpisurv.design.outcomes import Units
 
 
 def fingerprint(blocks: Blocks, labels: Array) -> str:
@@ -18,20 +20,12 @@ def fingerprint(blocks: Blocks, labels: Array) -> str:
             mixed(by_row + np.arange(first + rows.start, first + rows.stop, dtype=np.uint64)).sum(dtype=np.uint64)
         )
 
-    columns = [
-        column
-        for column in (outcomes.time, outcomes.event, outcomes.entry, blocks.strata, labels)
-        if column is not None
-    ]
-    total = checksum(slice(0, len(blocks)), np.column_stack(columns), 2**40)
+    units = outcomes.units or Units()
+    labelled = (blocks.strata, units.cluster, units.stratum, labels)
+    columns = [outcomes.time, outcomes.event, outcomes.entry, outcomes.weight, blocks.offset, *labelled]
+    held: list[Array] = [column for column in columns if column is not None]
+    total = checksum(slice(0, len(blocks)), np.column_stack(held), 2**40)
     total += sum(checksum(rows, x, 0) for rows, x in blocks.tiles())
     if blocks.schema.image:
         total += sum(checksum(rows, images, 2**41) for rows, images in passes.image_tiles(blocks))
     return f"{sum(blocks.comm.collect(total)) % 2**64:016x}"
-
-
-def mixed(bits: Array) -> Array:
-    """Unsigned 64-bit numbers, scrambled so that every bit affects every other (SplitMix64)."""
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    return bits ^ (bits >> np.uint64(31))

@@ -8,7 +8,8 @@ import numpy as np
 
 from mpisurv.arrays import Array, Bools, Ints
 from mpisurv.data.blocks import Blocks
-from mpisurv.data.fingerprint import fingerprint, mixed
+from mpisurv.data.fingerprint import fingerprint
+from mpisurv.design.keys import mixed
 from mpisurv.errors import InputError
 from mpisurv.job import progress
 from mpisurv.parallel.comm import Comm

@@ -25,6 +25,7 @@ from mpisurv.job.inputs import Stamp
 
 WINDOW_BYTES = 8 * TILE_BYTES
 VECTORS = {"time": "f8", "event": "u1", "entry": "f8", "id": "S", "row": "i8", "stratum": "i4"}
+VECTORS |= {"weight": "f8", "count": "f8", "cluster": "S", "survey_stratum": "S", "offset": "f8"}
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ def read_header(file: h5py.File, name: str) -> Header:
     for key, dataset in datasets.items():
         if key != "x" and (dataset.shape[:1], dataset.ndim) != ((rows,), 3 if key == "image" else 1):
             raise malformed(f"/{key} has shape {dataset.shape}, but /x has {rows} rows")
-        if key not in ("id", "stratum") and dataset.dtype.kind not in "biuf":
+        if key not in ("id", "stratum", "cluster", "survey_stratum") and dataset.dtype.kind not in "biuf":
             raise malformed(f"/{key} does not hold numbers")
         if fault := _storage_fault(dataset):
             raise malformed(f"/{key} {fault}")

@@ -16,17 +16,20 @@ from mpisurv.data.hdf5 import DataFile, Header, StoredRows, read_header
 from mpisurv.data.partition import block_sizes, share_of
 from mpisurv.data.ranges import SITE_ROWS, quartiles, unit_warnings
 from mpisurv.data.recoding import Recoding
+from mpisurv.data.sampling import with_units, with_weights
 from mpisurv.data.strata import from_dataset, from_terms, with_strata
 from mpisurv.data.subjects import Identified, subject_warnings
 from mpisurv.data.validation import check_headers, require_same_outcome, with_outcomes
 from mpisurv.design.agreement import disagreement, united
 from mpisurv.design.formula import formula_variables, require_one_choice, used_variables
+from mpisurv.design.keys import label_keys
 from mpisurv.design.names import find_column, find_columns, folded_name, list_items
 from mpisurv.design.options import TableOptions
 from mpisurv.design.outcomes import Outcomes
-from mpisurv.design.schema import Schema
+from mpisurv.design.schema import MAX_STRATA, Schema
 from mpisurv.errors import InputError, listed
 from mpisurv.parallel.comm import Comm
+from mpisurv.parallel.ranges import union
 
 AT_CONVERSION = " Such options go to `mpisurv convert`."
 
@@ -74,6 +77,7 @@ class DataFiles:
             if headers[0].warnings is None and schema.options.event and not schema.censored:  # its notes do not say
                 data = data.noted(schema.event_note(schema.options.event_value or ["1"]))
             data = data.warned(*self._subject_warnings(data, options), *self._unit_warnings(data))
+        data = self._as_drawn(data, outcomes)
         data = self._stratified(data, offered, options.strata if "stratum" in uses else None, blocks)
         if data.schema.image and "image" not in uses:
             data = replace(data, schema=replace(data.schema, image=None)).noted("The images are not used here.")
@@ -174,12 +178,33 @@ class DataFiles:
                 warnings.append(f"The sites take the {role} from {listed(sorted(names))}. These must mean the same.")
         return self._comm.broadcast(warnings)
 
+    def _as_drawn(self, data: Blocks, outcomes: bool) -> Blocks:
+        """Collective."""
+        roles = {"weight": "weights", "count": "counts", "cluster": "cluster", "survey_stratum": "survey_strata"}
+        roles = {**(roles if outcomes else {}), "offset": "offset"}
+        held = {
+            role: np.concatenate([np.empty(0, "S1" if name in ("cluster", "survey_stratum") else float), *pieces])
+            if not (pieces := self._vectors(data, name))
+            else np.concatenate(pieces)
+            for name, role in roles.items()
+            if name in self._headers[0].datasets
+        }
+        data = data.with_options(**{role: getattr(data.schema.options, role) or role for role in held})
+        data = replace(data, offset=held.get("offset"))
+        if (weight := held.get("weights", held.get("counts"))) is not None:
+            data = with_weights(data, weight.astype(float))
+        return with_units(data, held.get("cluster"), held.get("survey_strata"))
+
     def _stratified(self, data: Blocks, offered: Schema, asked: Sequence[str] | None, blocks: int | None) -> Blocks:
         """From the terms `asked` for, or by default from /stratum. With None, the caller has no use for strata."""
         first = self._headers[0]
         own = (first.schema.options.strata or ("stratum",)) if "stratum" in first.datasets else ()
         names = list(list_items(asked or (), [*offered.names, *own]))
         if own and asked is not None and list(map(folded_name, names or own)) == list(map(folded_name, own)):
+            keys = np.concatenate([np.empty(0, np.int64), *map(label_keys, self._vectors(data, "stratum"))])
+            if union(keys, self._comm, MAX_STRATA) is None:
+                schema = replace(data.schema, strata=None, many_strata=True)
+                return replace(data, schema=schema, strata=keys).with_options(strata=own)
             known = [self._headers[part.block if part.file else 0].schema.strata for part in data.parts]
             return with_strata(data, own, list(map(from_dataset, self._vectors(data, "stratum"), known)))
         if set(map(folded_name, names)) & set(map(folded_name, own)):

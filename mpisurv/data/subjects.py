@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mpisurv.arrays import Array, Ints
-from mpisurv.data.fingerprint import mixed
+from mpisurv.design.keys import label_keys, nested
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.parallel.comm import Comm
 from mpisurv.wording import offered, option, using
@@ -31,16 +31,9 @@ def subject_warnings(column: str, pieces: Iterable[Identified], rows: int, comm:
 
 def _sampled(piece: Identified, stride: int) -> tuple[Array, ...]:
     ids, outcomes = piece.ids, piece.outcomes
-    if ids.dtype.kind in "OS":
-        ids = ids.astype("S", copy=False)
-        words = ids.astype(f"S{8 * -(-ids.itemsize // 8)}")[:, None].view(np.uint64)  # padding adds nothing to the hash
-        keys = mixed(words) @ np.arange(1, 2 * words.shape[1], 2, dtype=np.uint64)
-        is_known = ids != b""
-    else:
-        keys = mixed(ids.astype(f"{ids.dtype.kind.replace('b', 'u')}8").view(np.uint64))
-        is_known = np.isfinite(ids)
-    keys = mixed(keys + np.asarray(piece.sites, np.uint64))
-    rows = np.flatnonzero(is_known & (keys % np.uint64(stride) == 0))
+    is_known = ids != b"" if ids.dtype.kind in "OS" else np.isfinite(ids)
+    keys = nested(label_keys(ids), piece.sites)
+    rows = np.flatnonzero(is_known & (keys % stride == 0))
     entry = np.zeros(len(rows)) if outcomes.entry is None else outcomes.entry[rows]
     return keys[rows], ids[rows].astype("S"), entry, outcomes.time[rows], outcomes.event[rows].astype(bool)
 

@@ -38,6 +38,11 @@ class RoleOptions:
     missing_value: tuple[str, ...] = setting((), "A,B", "More words or numbers that mean missing, such as -99.")
     min_time: float | None = setting(None, "T", "Raise smaller times to T.")
     strata: tuple[str, ...] = setting((), "A,B", "For Cox: a baseline hazard for each of their values.")
+    weights: str | None = setting(None, "COL", "Sampling or propensity weights. The errors are then robust.")
+    counts: str | None = setting(None, "COL", "How many times each row occurs.")
+    cluster: str | None = setting(None, "COL", "Rows that share a value may be correlated. The errors are then robust.")
+    survey_strata: str | None = setting(None, "COL", "A survey's strata, whose sampling units are the clusters.")
+    offset: str | None = setting(None, "COL", "Is added to the linear predictor, with a coefficient of one.")
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,10 @@ class TableOptions(FileOptions, FilterOptions, RoleOptions):
             raise InputError(f"{option('all_events')} is for data with no event column, so leave out one or the other.")
         if self.all_events and self.last_seen:
             raise InputError(f"Rows that were only last seen are censored, so leave out {option('all_events')}.")
+        if self.counts and (other := "weights" if self.weights else "survey_strata" if self.survey_strata else None):
+            raise InputError(
+                f"{option('counts')} cannot go with {option(other)}. If the rows need both, give each subject a row."
+            )
         if bare := [choice for choice in self.baseline if "=" not in choice]:
             raise InputError(f"{option('baseline')} takes COLUMN=LEVEL, such as sex=m, not {listed(bare)}.")
         for text in self.formula:

@@ -34,6 +34,7 @@ class Schema:
     censored: tuple[str, ...] = ()  # the event's codes besides --event-value
     ranges: tuple[tuple[float, float], ...] | None = None  # in a model: of each stored column, in its fit's rows
     design: Design | None = None  # if the terms are built from other, stored ones
+    many_strata: bool = False  # whether there are too many to list, and so to have a baseline each
 
     def __post_init__(self) -> None:
         require_few_columns(len(self.columns))
@@ -124,8 +125,10 @@ class Schema:
 
     @property
     def format_version(self) -> int:
-        """The first version of the files that can hold it. An earlier reader would pass over a formula in silence."""
-        return 2 if self.design or self.options.formula else 1
+        """The first version of the files that can hold it. An earlier reader would pass over these in silence."""
+        options = self.options
+        roles = (options.weights, options.counts, options.cluster, options.survey_strata, options.offset)
+        return 2 if self.design or options.formula or self.many_strata or any(roles) else 1
 
     def to_json(self) -> str:
         """Options that were not given are left out, and one event value, or a stratum of one column, is no list."""
@@ -147,6 +150,7 @@ class Schema:
             **stored["image"] | {"preparation": Preparation(**stored["image"]["preparation"])}
         )
         schema = cls(terms, options, strata or None, image, stored.get("censored", ()), stored.get("ranges"))
+        schema = replace(schema, many_strata=stored.get("many_strata", False))
         return schema.designed(Design.from_dict(terms, stored["design"])) if stored.get("design") else schema
 
 

@@ -94,9 +94,9 @@ def censoring_curve(at_risk: Floats, events: Ints, censored: Ints, out: Floats) 
     return remaining
 
 
-@kernel(VECTOR, FLAGS, FLOAT, FLOAT, OUT_MATRIX)
-def count_in_bins(values: Floats, event: Bools, least: float, width: float, counts: Floats) -> None:
+@kernel(VECTOR, FLAGS, VECTOR, FLOAT, FLOAT, OUT_MATRIX)
+def count_in_bins(values: Floats, event: Bools, weight: Floats, least: float, width: float, counts: Floats) -> None:
     """Round each value up to one of evenly spaced bins: in counts[0] if censored, in counts[1] if an event."""
     for i in range(len(values)):
         position = min(max((values[i] - least) / width, 0.0), counts.shape[1] - 1.0)
-        counts[np.int64(event[i]), int(np.ceil(position))] += 1
+        counts[np.int64(event[i]), int(np.ceil(position))] += weight[i] if len(weight) else 1.0

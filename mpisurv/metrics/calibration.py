@@ -33,7 +33,7 @@ def calibration(outcomes: Outcomes, survival: Floats, time: float, comm: Comm) -
     for index in range(count):
         chosen = membership == index
         if rows := comm.count(chosen.sum()):
-            curve = kaplan_meier(timeline(without_thin_events(outcomes[chosen], comm), comm), exact_at=[time])
+            curve = kaplan_meier(without_thin_events(outcomes[chosen], comm), comm, exact_at=[time])
             observed = (
                 float(curve.read(column, np.array([time]))[0]) for column in (curve.survival, curve.lower, curve.upper)
             )

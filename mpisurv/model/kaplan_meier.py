@@ -59,7 +59,7 @@ def survival_curves(
     with progress.stage("curves"):
         for index, label in enumerate(labels):
             outcomes = blocks.outcomes if membership is None else blocks.outcomes[membership == index]
-            curve = kaplan_meier(timeline(outcomes, blocks.comm), settings.level, list(times))
+            curve = kaplan_meier(outcomes, blocks.comm, settings.level, list(times))
             at_risk = blocks.comm.sum([_at_risk(outcomes, time) for time in times]).astype(np.int64)
             groups.append(Group(label, blocks.comm.count(len(outcomes)), curve, at_risk))
             ended = np.count_nonzero(curve.survival)

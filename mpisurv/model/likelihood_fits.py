@@ -3,6 +3,8 @@
 from itertools import compress
 from typing import Any
 
+import numpy as np
+
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.identifiability import leave_out
 from mpisurv.design.schema import Schema
@@ -15,7 +17,8 @@ START_EVENTS, START_EVENTS_PER_COLUMN = 5000, 200
 
 def warm_start_sample(blocks: Blocks) -> Blocks | None:
     """On large data, a subsample whose fit saves steps on the whole. Collective."""
-    stride = blocks.sample.events // (START_EVENTS + START_EVENTS_PER_COLUMN * len(blocks.schema.columns))
+    event_rows = blocks.comm.count(np.count_nonzero(blocks.outcomes.event))
+    stride = event_rows // (START_EVENTS + START_EVENTS_PER_COLUMN * len(blocks.schema.columns))
     return blocks.select(blocks.every(stride)) if stride >= 5 else None
 
 

@@ -16,7 +16,7 @@ from mpisurv.model.spread import Spread
 
 @dataclass(frozen=True)
 class Model:
-    """linear predictor = level + (x - centre) @ slopes. It holds no rows."""
+    """linear predictor = level + (x - centre) @ slopes + any offset. It holds no rows."""
 
     schema: Schema
     method: str
@@ -37,6 +37,11 @@ class Model:
         """The first version of the file that can hold it."""
         has_whole_times = isinstance(self.curve, ResidualCurve) and self.curve.whole_times
         return max(self.schema.format_version, 2 if self.spread or has_whole_times else 1)
+
+    @property
+    def has_curves(self) -> bool:
+        """With too many strata for a baseline each, it gives only the linear predictor."""
+        return not (self.schema.many_strata and self.curve.ratio == "hazard")
 
     @property
     def coefficients(self) -> dict[str, float]:
@@ -89,6 +94,8 @@ class Model:
         fitted_values = passes.linear_predictor(blocks, self.centre, self.slopes)
         if blocks.comm.any(not np.isfinite(fitted_values).all()):
             passes.refuse_bad_cells(blocks)
+        if blocks.offset is not None:
+            fitted_values += blocks.offset
         if self.theta is not None:
             for rows, tile in passes.image_tiles(blocks):
                 fitted_values[rows] += np.einsum("ij,j", tile, self.theta.ravel())

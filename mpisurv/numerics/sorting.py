@@ -15,11 +15,21 @@ def sort_in_place(keys: Ints) -> Ints:
 
 def distinct(values: Floats) -> tuple[Floats, Ints]:
     """The sorted distinct values, and the slot of each value among them."""
-    keys = _mirror_negatives(np.add(values, 0.0, dtype=np.float64).view(np.int64))  # adding makes -0.0 into 0.0
+    bits = np.add(values, 0.0, dtype=np.float64).view(np.int64)  # adding makes -0.0 into 0.0
+    keys, slots = _distinct_in_place(_mirror_negatives(bits))
+    return _mirror_negatives(keys).view(np.float64), slots
+
+
+def distinct_keys(keys: Ints) -> tuple[Ints, Ints]:
+    """The same for integers."""
+    return _distinct_in_place(keys.copy())
+
+
+def _distinct_in_place(keys: Ints) -> tuple[Ints, Ints]:
     order = sort_in_place(keys)
     slots = np.empty_like(order)
     count = number_distinct(keys, order, slots)
-    return _mirror_negatives(keys if count == len(keys) else keys[:count].copy()).view(np.float64), slots
+    return keys if count == len(keys) else keys[:count].copy(), slots
 
 
 def _mirror_negatives(bits: Ints) -> Ints:

@@ -24,7 +24,10 @@ NUMPY_TYPES = (np.ndarray, np.generic)
 def sample_keys(sample: Sample) -> dict[str, Any]:
     return {
         "rows": sample.rows,
+        **({} if sample.counted is None else {"subjects": sample.counted}),
         "events": sample.events,
+        **({} if sample.units is None else {"sampling_units": sample.units}),
+        **({"survey_strata": sample.survey_strata} if sample.survey_strata else {}),
         "left_out": sample.left_out,
         "notes": sample.notes,
         "ranks": sample.ranks,

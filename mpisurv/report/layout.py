@@ -102,11 +102,11 @@ def left_out_rows(left_out: dict[str, int]) -> Block:
 
 
 def opening(title: str, sample: Sample) -> Block:
+    subjects = "" if sample.counted is None else f" for {counted(sample.counted, 'subject')}"
+    sites = f"from {counted(sample.blocks, 'site')}, " if sample.sites else ""
     counts = (
-        f"{counted(sample.rows, 'row')}, {counted(sample.events, 'event')} "
-        f"({1 - sample.events / sample.rows:.1%} censored), "
-        + f"from {counted(sample.blocks, 'site')}, " * sample.sites
-        + f"on {counted(sample.ranks, 'rank')}."
+        f"{counted(sample.rows, 'row')}{subjects}, {counted(sample.events, 'event')} "
+        f"({1 - sample.events / sample.subjects:.1%} censored), {sites}on {counted(sample.ranks, 'rank')}."
     )
     return lines(line(title, "h1"), line(counts), left_out_rows(sample.left_out), *map(paragraph, sample.notes))
 

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from mpisurv.censoring.kaplan_meier import kaplan_meier
-from mpisurv.censoring.timeline import timeline
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.folds import seeded_folds
 from mpisurv.design.options import TableOptions
@@ -101,7 +100,7 @@ def _calibration(flchain: Blocks, random: np.random.Generator) -> Iterator[Recor
 
 def first_days(claims: Blocks) -> list[Record]:
     days = np.arange(1.0, 8)
-    curve = kaplan_meier(timeline(claims.outcomes, SERIAL))
+    curve = kaplan_meier(claims.outcomes, SERIAL)
     model = named("bj").model(claims)[0]
     predictor = model.predictor(claims)
     continuous = replace(model.curve, whole_times=False)  # type: ignore[arg-type]

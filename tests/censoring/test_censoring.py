@@ -33,7 +33,7 @@ def local_weights(comm, time, event, limit):
 
 
 def curve_of(comm, time, event, entry, limit):
-    return kaplan_meier(timeline(Outcomes(*share(comm, time, event, entry)), comm, limit))
+    return kaplan_meier(Outcomes(*share(comm, time, event, entry)), comm, gather_limit=limit)
 
 
 def held_times(comm, time):

@@ -1,0 +1,1 @@
+"""What the regressions share beyond their estimates: robust errors, and residuals."""
