@@ -1,4 +1,8 @@
-"""Counting pairs in N log N time, with a Fenwick tree."""
+"""Counting pairs in N log N time, with a Fenwick tree over the slots of risk.
+
+Rows are taken from the last stage back, so that the tree holds just the later ones. Any strata are taken from the last
+back too. A later stratum has higher slots, so its rows are never lower or tied, and need not be cleared from the tree.
+"""
 
 import numpy as np
 
@@ -6,12 +10,12 @@ from mpisurv.arrays import Array, Floats, Ints
 from mpisurv.kernels.compile import INDICES, INT, MATRIX, OUT_MATRIX, SIGNS, kernel
 
 
-@kernel(INDICES, INDICES, INDICES, INT, MATRIX, OUT_MATRIX)
-def sum_later(order: Ints, stage: Ints, slot: Ints, slots: int, weights: Floats, out: Floats) -> None:
-    """For each row, sum each of k columns of weights over the rows of a later stage.
+@kernel(INDICES, INDICES, INDICES, INDICES, INT, MATRIX, OUT_MATRIX)
+def sum_later(order: Ints, strata: Ints, stage: Ints, slot: Ints, slots: int, weights: Floats, out: Floats) -> None:
+    """For each row, sum each of k columns of weights over the rows of its stratum at a later stage.
 
-    `order` sorts `stage`. out[i] is the k sums over those with a lower slot, then over those with
-    the same slot, then over all of them.
+    `order` sorts by stratum and stage, and `strata` may be empty. out[i] is the k sums over those with a lower slot,
+    then over those with the same slot, then over all of them.
     """
     width = weights.shape[1]
     tree, at_slot, total = np.zeros((slots + 1, width)), np.zeros((slots, width)), np.zeros(width)
@@ -19,6 +23,8 @@ def sum_later(order: Ints, stage: Ints, slot: Ints, slots: int, weights: Floats,
     while end > 0:
         start = end - 1
         while start > 0 and stage[order[start - 1]] == stage[order[start]]:
+            if len(strata) and strata[order[start - 1]] != strata[order[start]]:
+                break
             start -= 1
         for row in order[start:end]:
             for k in range(width):
@@ -35,12 +41,14 @@ def sum_later(order: Ints, stage: Ints, slot: Ints, slots: int, weights: Floats,
                 while node <= slots and weight != 0:
                     tree[node, k] += weight
                     node += node & -node
+        if len(strata) and strata[order[start - 1]] != strata[order[start]]:
+            total[:] = 0
         end = start
 
 
-@kernel(INDICES, INDICES, SIGNS, INT)
-def count_later(stage: Ints, slot: Ints, role: Array, slots: int) -> tuple[int, int, int]:
-    """The same sums, of ones, and only as totals over the events. Rows come in the order of `stage`.
+@kernel(INDICES, INDICES, INDICES, SIGNS, INT)
+def count_later(strata: Ints, stage: Ints, slot: Ints, role: Array, slots: int) -> tuple[int, int, int]:
+    """The same sums, of ones, and only as totals over the events. Rows come in order. Integers make it much quicker.
 
     A row's role is 2 for an event, 1 for another exit, and -1 for an entry, which cancels its exit.
     """
@@ -51,6 +59,8 @@ def count_later(stage: Ints, slot: Ints, role: Array, slots: int) -> tuple[int, 
     while end > 0:
         start = end - 1
         while start > 0 and stage[start - 1] == stage[start]:
+            if len(strata) and strata[start - 1] != strata[start]:
+                break
             start -= 1
         for row in range(start, end):
             if role[row] == 2:
@@ -68,5 +78,7 @@ def count_later(stage: Ints, slot: Ints, role: Array, slots: int) -> tuple[int, 
             while node <= slots:
                 tree[node] += sign
                 node += node & -node
+        if len(strata) and strata[start - 1] != strata[start]:
+            later = 0
         end = start
     return lower, tied, total
