@@ -1,4 +1,4 @@
-"""The Kaplan-Meier curve, with Greenwood's standard errors and R's default (log) confidence band."""
+"""The Kaplan-Meier curve, with Greenwood's or robust standard errors and R's default (log) confidence band."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,9 @@ from statistics import NormalDist
 import numpy as np
 
 from mpisurv.arrays import Bools, Floats, Ints
-from mpisurv.censoring.timeline import GATHER_LIMIT, timeline
+from mpisurv.censoring.jumps import log_survival_variance
+from mpisurv.censoring.risk_sets import RiskSets
+from mpisurv.censoring.timeline import GATHER_LIMIT, Timeline, timeline
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.kernels.times import count_in_bins
 from mpisurv.parallel.comm import Comm
@@ -20,7 +22,7 @@ ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class KaplanMeierCurve:
-    """A step function, from each time to the next. Counts are since the time before."""
+    """A step function, from each time to the next. Counts are since the time before, and of the subjects seen."""
 
     time: Floats
     at_risk: Ints
@@ -65,12 +67,11 @@ def kaplan_meier(
     A very long one keeps the times at which it or its band has moved by THINNED_STEP, and those
     needed to read it at `exact_at`. Every value that it keeps is exact.
     """
-    times = timeline(outcomes, comm, gather_limit)
+    times = timeline(outcomes.unweighted, comm, gather_limit)
     at_risk, events = times.at_risk(), times.events
-    factors = 1 - events / np.maximum(at_risk, 1)
-    survival = times.product_before(factors) * factors
-    greenwood = times.sum_through(events / np.maximum(at_risk * (at_risk - events), 1))
-    log_error = np.where(survival > 0, np.sqrt(greenwood), np.nan)
+    is_robust = outcomes.units is not None or outcomes.is_weighted
+    survival, log_variance = _robust(outcomes, times) if is_robust else _greenwood(times, at_risk)
+    log_error = np.where(survival > 0, np.sqrt(log_variance), np.nan)
     reach = np.exp(NormalDist().inv_cdf((1 + level) / 2) * log_error)
     lower, upper = survival / reach, np.minimum(survival * reach, 1)
 
@@ -94,6 +95,21 @@ def kaplan_meier(
     )
     # Once more, since each rank has also kept the ends of its own stretch.
     return curve.thinned(THINNED_STEP, exact_at) if is_long else curve
+
+
+def _greenwood(times: Timeline, at_risk: Floats) -> tuple[Floats, Floats]:
+    """Survival and the variance of its log, from whole numbers of subjects. Collective."""
+    events = times.events
+    factors = 1 - events / np.maximum(at_risk, 1)
+    survival = times.product_before(factors) * factors
+    return survival, times.sum_through(events / np.maximum(at_risk * (at_risk - events), 1))
+
+
+def _robust(outcomes: Outcomes, times: Timeline) -> tuple[Floats, Floats]:
+    """The same under weights or clusters. Collective."""
+    sets = RiskSets.of(outcomes, times)
+    variance = log_survival_variance(outcomes, sets)
+    return sets.at_all_times(sets.survival()[1], 1.0), sets.at_all_times(variance, 0.0)
 
 
 def _telling(time: Floats, curves: list[Floats], step: float, exact_at: Sequence[float]) -> Bools:
@@ -133,7 +149,7 @@ def without_thin_events(outcomes: Outcomes, comm: Comm) -> Outcomes:
     """
     if outcomes.entry is None:
         return outcomes
-    times = timeline(outcomes, comm)
+    times = timeline(outcomes.unweighted, comm)
     at_risk = times.at_risk()
     peak = float(comm.max(at_risk.max(initial=0)))
     first, _ = comm.extent(times.time[at_risk >= 2 * min(np.cbrt(peak), peak / 4)])

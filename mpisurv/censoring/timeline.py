@@ -1,13 +1,13 @@
 """Events, censorings and numbers at risk at each distinct time, over all ranks. Ties are exact equality."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.kernels import times as kernels
-from mpisurv.numerics.sorting import distinct
+from mpisurv.numerics.sorting import distinct, distinct_keys
 from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.parallel.ranges import splitters
 
@@ -42,6 +42,10 @@ class Timeline:
         """From one value per distinct time, the value at each local row's own time. Collective."""
         return self.journey.back(values)[: self._rows]
 
+    def ending(self, values: Floats) -> Floats:
+        """From a value for each local row, the sum over all ranks' rows that end at each time. Collective."""
+        return self.journey.summed(values, len(self.time))
+
     def while_at_risk(self, terms: Array) -> Floats:
         """For each local row, the sum of the terms over the times at which it is at risk. Collective."""
         exits, entries = np.split(self.journey.back(self.sum_through(terms)), [self._rows])
@@ -50,7 +54,7 @@ class Timeline:
     def at_risk_among(self, chosen: Bools | Floats) -> Floats:
         """At each time, how many of the chosen rows of all ranks are at risk, or the sum of a value. Collective."""
         signs = np.append(chosen, -1.0 * chosen)[: len(self.journey.row_slots)]
-        leaving = self.journey.merged(np.bincount(self.journey.row_slots, signs).astype(float), len(self.time))
+        leaving = self.journey.summed(signs, len(self.time))
         return self.comm.sum(leaving.sum()) - self.sum_through(leaving) + leaving
 
     def product_before(self, factors: Floats) -> Floats:
@@ -60,6 +64,10 @@ class Timeline:
         np.cumprod(factors, out=running[1:])
         running *= self.comm.before(running[-1], "product")
         return running[:-1]
+
+    def sum_before(self, terms: Floats) -> Floats:
+        """At each time, the sum of the earlier terms. Collective."""
+        return np.cumsum(np.append(self.comm.before(terms.sum(), "sum"), terms))[:-1]
 
     def sum_through(self, terms: Array) -> Array:
         """At each time, the sum of the terms up to and including it. Collective."""
@@ -78,6 +86,17 @@ class Journey:
     arrived: Ints | None = None  # how many came from each rank, when the timeline is partitioned
     sent: Ints | None = None
 
+    def local_size(self, size: int) -> int:
+        """How many of a timeline's `size` times are among this rank's own."""
+        if self.sent is not None:
+            return int(self.sent.sum())
+        return size if self.merged_slots is None else len(self.merged_slots)
+
+    def summed(self, values: Array, size: int) -> Floats:
+        """From a value at each local row's exit, and perhaps each entry, the sum over all ranks at each time."""
+        local = np.bincount(self.row_slots[: len(values)], values, self.local_size(size))
+        return self.merged(local.astype(float, copy=False), size)
+
     def merged(self, local: Array, size: int) -> Array:
         """From a value at each local distinct time, the sum over all ranks at each time of the timeline."""
         if self.merged_slots is None:
@@ -88,7 +107,7 @@ class Journey:
         np.add.at(totals, self.merged_slots, local)
         return totals if self.sent is not None else self.comm.sum(totals).astype(local.dtype)
 
-    def back(self, values: Floats) -> Floats:
+    def back(self, values: Array) -> Array:
         """From a value at each time of the timeline, that at each local row's exit, and then at any entry."""
         if self.merged_slots is not None:
             values = values[self.merged_slots]
@@ -100,17 +119,10 @@ class Journey:
 def timeline(outcomes: Outcomes, comm: Comm, gather_limit: int = GATHER_LIMIT) -> Timeline:
     """Collective. Only tables of (distinct time, counts) cross ranks, by Allgather or, when large, Alltoallv."""
     rows = len(outcomes)
-    time, slots = distinct(outcomes.time if outcomes.entry is None else np.append(outcomes.time, outcomes.entry))
-    journey, holders, local_size = Journey(comm, slots), SERIAL, len(time)
-    if comm.size > 1 and comm.sum(local_size) <= gather_limit:
-        first = int(comm.before(local_size, "sum"))
-        time, merged = distinct(comm.concatenate(time))
-        journey = replace(journey, merged_slots=merged[first : first + local_size])
-    elif comm.size > 1:
-        sent = np.diff(np.searchsorted(time, splitters(time, comm)), prepend=0, append=local_size)
-        time, arrived = comm.exchange(time, sent)
-        time, merged = distinct(time)
-        journey, holders = replace(journey, merged_slots=merged, arrived=arrived, sent=sent), comm
+    time, journey, holders = pooled(
+        outcomes.time if outcomes.entry is None else np.append(outcomes.time, outcomes.entry), comm, gather_limit
+    )
+    slots, local_size = journey.row_slots, journey.local_size(len(time))
 
     def counted(chosen: Bools, among: slice) -> Array:
         return journey.merged(_counts(slots[among], chosen, outcomes.weight, local_size), len(time))
@@ -118,6 +130,29 @@ def timeline(outcomes: Outcomes, comm: Comm, gather_limit: int = GATHER_LIMIT) -
     events, censored = counted(outcomes.event, slice(rows)), counted(~outcomes.event, slice(rows))
     entered = None if outcomes.entry is None else counted(np.ones(rows, bool), slice(rows, None))
     return Timeline(holders, time, events, censored, entered, journey, rows)
+
+
+def pooled(values: Array, comm: Comm, gather_limit: int = GATHER_LIMIT) -> tuple[Array, Journey, Comm]:
+    """This rank's stretch of all ranks' distinct times or keys, the way there, and those who share them. Collective."""
+    in_order = distinct_keys if values.dtype == np.int64 else distinct
+    values, slots = in_order(values)
+    if comm.size == 1:
+        return values, Journey(comm, slots), SERIAL
+    local_size = len(values)
+    if comm.sum(local_size) <= gather_limit:
+        first = int(comm.before(local_size, "sum"))
+        values, merged = in_order(comm.concatenate(values))
+        return values, Journey(comm, slots, merged[first : first + local_size]), SERIAL
+    sent = np.diff(np.searchsorted(values, splitters(values, comm)), prepend=0, append=local_size)
+    values, arrived = comm.exchange(values, sent)
+    values, merged = in_order(values)
+    return values, Journey(comm, slots, merged, arrived, sent), comm
+
+
+def numbered(values: Array, comm: Comm) -> tuple[Ints, int]:
+    """The position of each time or key among all ranks' distinct ones, and how many those are. Collective."""
+    held, journey, holders = pooled(values, comm)
+    return journey.back(np.arange(len(held)) + int(holders.before(len(held), "sum"))), holders.count(len(held))
 
 
 def _counts(slots: Ints, chosen: Bools, weight: Floats | None, size: int) -> Array:

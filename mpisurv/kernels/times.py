@@ -75,6 +75,14 @@ def count_at(slots: Ints, chosen: Bools, counts: Ints) -> None:
         counts[slots[i]] += chosen[i]
 
 
+@kernel(INDICES, OUT_VECTOR)
+def sum_in_runs(keys: Ints, values: Floats) -> None:
+    """In place: a running sum that starts afresh wherever the key changes."""
+    for i in range(1, len(keys)):
+        if keys[i] == keys[i - 1]:
+            values[i] += values[i - 1]
+
+
 @kernel(OUT_VECTOR, FLOAT)
 def sum_from_end(values: Floats, later: float) -> None:
     """In place: each becomes the sum of itself, those after it, and `later`."""
