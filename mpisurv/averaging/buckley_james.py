@@ -1,6 +1,6 @@
 """The Buckley-James fit: the fixed point of "impute the censored log times, then least squares"."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -28,7 +28,7 @@ class Iterate:
     law: ResidualLaw
     imputed_mean: float
     imputed_variance: float
-    score: Floats  # the sum of (x - xbar) * imputed
+    score: Floats  # the weighted sum of (x - xbar) * imputed
 
 
 @dataclass(frozen=True)
@@ -49,16 +49,16 @@ class BuckleyJames:
 
 def buckley_james(blocks: Blocks, logged: Outcomes) -> BuckleyJames:
     """Two passes over x a step, with one Allreduce of histograms and one of the score. Collective."""
-    events, everyone = passes.event_and_all_moments(blocks, logged.time, logged.event)
+    events, everyone = _moments(blocks, logged)
     require_estimable(events, blocks.schema, everyone, events)
 
     require_varied_times(everyone)
 
     # Steps are measured by the event rows' Gram matrix. With all rows', one wild censored x fakes convergence.
-    factor = np.linalg.cholesky(events.scatter[:-1, :-1] * (everyone.rows / events.rows))
-    point = solve_triangular(factor, events.scatter[:-1, -1] * (everyone.rows / events.rows), lower=True)
+    factor = np.linalg.cholesky(events.scatter[:-1, :-1] * (everyone.weight / events.weight))
+    point = solve_triangular(factor, events.scatter[:-1, -1] * (everyone.weight / events.weight), lower=True)
     spread = float(everyone.spread[-1])
-    longest_move = LONGEST_MOVE * spread * np.sqrt(everyone.rows)
+    longest_move = LONGEST_MOVE * spread * np.sqrt(everyone.weight)
 
     anderson, smooth = Anderson(longest_move), False
     best_point, least, stalled, response = point, np.inf, 0, np.empty(len(blocks))
@@ -69,7 +69,7 @@ def buckley_james(blocks: Blocks, logged: Outcomes) -> BuckleyJames:
             anderson, point, smooth = Anderson(longest_move), best_point, True
         with progress.stage(f"step {steps}"):
             slopes = solve_triangular(factor, point, lower=True, trans="T")
-            last, residuals = _iterate(blocks, logged, everyone.mean, slopes, smooth, response)
+            last, residuals = _iterate(blocks, logged, everyone, slopes, smooth, response)
         step = solve_triangular(factor, last.score, lower=True)
         statistic = step @ step / max(last.imputed_variance, 1e-16 * spread**2)
         statistic, next_point = blocks.comm.broadcast((statistic, anderson.next_point(point, step)))
@@ -84,19 +84,27 @@ def buckley_james(blocks: Blocks, logged: Outcomes) -> BuckleyJames:
     return BuckleyJames(everyone, events, last, response, residuals, steps, converged=bool(statistic < TOLERANCE))
 
 
+def _moments(blocks: Blocks, logged: Outcomes) -> tuple[Moments, Moments]:
+    """Of the events and of all rows. The events' `rows` are the subjects seen to fail. Collective."""
+    kinds = [kind if logged.weight is None else kind * logged.weight for kind in (logged.event, ~logged.event)]
+    events, censored = (passes.pooled(blocks, parts) for parts in passes.part_moments(blocks, logged.time, kinds))
+    return replace(events, rows=round(events.weight)) if logged.is_counted else events, events + censored
+
+
 def _iterate(
-    blocks: Blocks, logged: Outcomes, means: Floats, slopes: Floats, smooth: bool, response: Floats
+    blocks: Blocks, logged: Outcomes, everyone: Moments, slopes: Floats, smooth: bool, response: Floats
 ) -> tuple[Iterate, Outcomes]:
     """Fills in `response`. Each tile is imputed while it is in cache, so that little is as long as the data."""
-    centre, score, sums = means[:-1], np.zeros(len(slopes)), np.zeros(2)
+    centre, score, sums = everyone.mean[:-1], np.zeros(len(slopes)), np.zeros(2)
     fitted = passes.linear_predictor(blocks, centre, slopes)
-    fitted += means[-1]
+    fitted += everyone.mean[-1]
     residuals = logged.minus(fitted)
     law = residual_law(residuals, blocks.comm, smooth)
     for rows, x in blocks.stored_tiles():
         imputed = law.imputed(residuals[rows])
-        blocks.products.add_weighted_rows(x, centre, imputed, score)
-        sums += imputed.sum(), imputed @ imputed
+        weighted = imputed if logged.weight is None else imputed * logged.weight[rows]
+        blocks.products.add_weighted_rows(x, centre, weighted, score)
+        sums += weighted.sum(), weighted @ imputed
         response[rows] = fitted[rows] + law.mean + imputed
-    totals = blocks.comm.sum(np.append(score, sums / blocks.sample.rows))
+    totals = blocks.comm.sum(np.append(score, sums / everyone.weight))
     return Iterate(slopes, law, totals[-2], totals[-1] - totals[-2] ** 2, totals[:-2]), residuals

@@ -44,7 +44,8 @@ def _are_whole(blocks: Blocks) -> bool:
 
 def _curve(blocks: Blocks, found: Outcomes, remarks: Remarks) -> ResidualCurve:
     residuals, surviving = residual_survival(found, blocks.comm)
-    if (step := np.max(surviving[:-2] - surviving[2:])) > COARSE_STEP + 3 / blocks.sample.events:
+    heaviest = float(blocks.comm.max(found.weights.max(where=found.event, initial=0))) if found.is_weighted else 1
+    if (step := np.max(surviving[:-2] - surviving[2:])) > COARSE_STEP + 3 * heaviest / blocks.sample.events:
         remarks.warnings.append(
             f"Many times are tied, so the survival curves fall in steps of up to {step:.0%}, and a prediction "
             "may land on either side of one. A finer unit of time would mend that."

@@ -18,12 +18,14 @@ def influential_rows(blocks: Blocks, problem: Problem) -> list[str]:
     """Name the rows whose Cook's distance in the largest model passes 1. One pass. Collective.
 
     A row's leverage costs p^2, but a bound on it costs p, and that clears nearly every row.
+    Of a row with a count, the distance is that of one subject.
     """
     scaling, loss = problem.scaling, problem.loss
     largest, inverse = loss.minimiser(), np.linalg.inv(loss.gram)
     level, slopes = scaling.unscaled(largest)
     size = len(largest)
-    rows_fitted = blocks.comm.count(np.count_nonzero(problem.weight))
+    rows_fitted = blocks.comm.count(blocks.outcomes.subjects(problem.weight > 0))
+    counts = blocks.outcomes.unweighted.weights
     limit = size * loss.with_residual_variance(largest, rows_fitted).variance
     widest = np.linalg.eigvalsh(inverse)[-1]
 
@@ -32,7 +34,7 @@ def influential_rows(blocks: Blocks, problem: Problem) -> list[str]:
 
     marked = np.zeros(len(blocks), bool)
     for rows, x in blocks.tiles():
-        fitted, length, weight = np.empty(len(x)), np.empty(len(x)), problem.weight[rows]
+        fitted, length, weight = np.empty(len(x)), np.empty(len(x)), problem.weight[rows] / counts[rows]
         kernels.multiply(x, scaling.centre, slopes, fitted)
         kernels.squared_lengths(x, scaling.centre, scaling.scale**-2, length)
         squares = weight * (problem.response[rows] - level - fitted) ** 2

@@ -5,6 +5,7 @@ With M[a] a row's martingale residual for a function a of its residual r, and m(
     U = sum over rows of [location columns x M[r - m(r)], scale columns x M[r (r - m(r)) / variance - 1]]
 
 The first M is the imputed residual. There are scale columns only if the spread depends on the covariates.
+The variance here takes a weight as a count of independent rows; `influence.py` has the robust one.
 """
 
 from collections.abc import Callable, Iterator
@@ -21,6 +22,7 @@ from mpisurv.kernels.tiles import add_rows_at
 from mpisurv.numerics.moments import add_outer
 
 NODES = 1024
+NOBODY = 1e-9  # the weight at risk, where it is none
 TAME = 3.0
 CACHED_CELLS = 800_000
 
@@ -112,7 +114,7 @@ class Equations:
         return self.grid.node_below(residuals + ON_NODE * spread)
 
     def _risk_sets(self) -> tuple[Floats, Floats]:
-        """At each node, the rows at risk, but at least one; and their mean columns, as (nodes, k)."""
+        """At each node, the weight at risk; and their mean columns, as (nodes, k)."""
         leaving, entering = np.zeros((2, NODES, self.size + 1))
         for tile, columns in self._tiles():
             weighted = np.empty((len(tile), self.size + 1))
@@ -122,7 +124,7 @@ class Equations:
             if tile.entry is not None:
                 add_rows_at(weighted, self._node(tile.entry), entering)
         sums = self.blocks.comm.sum(from_here_on(leaving - entering) + entering)
-        at_risk = np.maximum(sums[:, 0], 1)
+        at_risk = np.maximum(sums[:, 0], NOBODY)
         return at_risk, sums[:, 1:] / at_risk[:, None]
 
     def _stepped(self, tile: Outcomes, columns: Floats) -> Iterator[tuple[Outcomes, Outcomes]]:

@@ -7,11 +7,12 @@ import numpy as np
 from mpisurv.arrays import Floats
 from mpisurv.averaging import location_scale as scaled
 from mpisurv.averaging.buckley_james import MAX_STEPS, BuckleyJames, buckley_james
+from mpisurv.averaging.influence import freedom
 from mpisurv.averaging.methods import AveragingSettings
 from mpisurv.averaging.spread_columns import SpreadColumns
 from mpisurv.averaging.standard_errors import sandwich, sandwich_with_spread
 from mpisurv.averaging.subsample import Subsample, subsample
-from mpisurv.averaging.treatments import SHORT_FOLLOW_UP, Problem, column_terms, ones
+from mpisurv.averaging.treatments import SHORT_FOLLOW_UP, Problem, column_terms
 from mpisurv.censoring.imputation import ResidualLaw
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
@@ -26,6 +27,7 @@ SPREAD_P = 0.01  # below which the spread is taken to vary
 EVENTS_PER_COEFFICIENT = 10  # of the slopes and the spread together
 FEWEST_EVENTS, AMPLE_EVENTS = 5, 100  # behind each part of the spread: at first, and then if that fit fails
 IDLE = 5.0  # standard deviations of the errors, below the least residual of an event
+UNITS_PER_COEFFICIENT, SPARE_UNITS = 2, 10  # of the spread. A robust score statistic cannot pass the number of units.
 MOST_SPREAD_COLUMNS = 300  # the test's cost grows with their square
 
 
@@ -46,8 +48,9 @@ class _Largest:
 
 
 def imputed(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> Problem:
-    """Least squares on log times whose censored ones are imputed, weighted by one over the square of the spread."""
-    logged = blocks.outcomes.logged()
+    """Least squares on log times whose censored ones are imputed, with each weight over the square of the spread."""
+    blocks = _weighed_in_events(blocks)
+    logged = blocks.logged()
     with progress.stage("imputing"):
         fit = buckley_james(blocks, logged)
     last = fit.last
@@ -59,7 +62,7 @@ def imputed(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> Pr
         last.imputed_variance,
         fit.moments,
         fit.response,
-        ones(blocks),
+        logged.weights,
     )
     remarks.details["steps"] = fit.steps
     findings = None
@@ -70,7 +73,7 @@ def imputed(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> Pr
             largest, findings = _with_spread(blocks, fit, sample, largest, settings, remarks)
         if largest.spread is None:
             with progress.stage("standard errors"):
-                largest = replace(largest, covariance=sandwich(sample, fit))
+                largest = replace(largest, covariance=sandwich(blocks, sample, fit))
     else:
         remarks.not_converged(
             f"The Buckley-James iteration did not converge in {MAX_STEPS} steps. Try fewer covariates."
@@ -83,10 +86,22 @@ def imputed(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> Pr
     squares.gram[0, 1:] = squares.gram[1:, 0] = 0  # the level at this centre does not depend on the slopes
     solution = np.append(0.0, largest.slopes * scaling.scale)
     cross = squares.gram @ solution  # at the fixed point, least squares on the imputed times gives the fit back
-    loss = replace(squares, cross=cross, offset=solution @ cross + blocks.sample.rows * largest.imputed_variance)
+    loss = replace(squares, cross=cross, offset=solution @ cross + fit.moments.weight * largest.imputed_variance)
     loss = loss.with_variance(_variance(largest, loss.gram, scaling.scale, blocks.sample.events))
     problem = Problem("the mean of log time", logged, largest.response, largest.weight, scaling, loss)
     return replace(problem, covariance=largest.covariance, spread=largest.spread, spread_findings=findings)
+
+
+def _weighed_in_events(blocks: Blocks) -> Blocks:
+    """With weights of sampling whose mean over the events is one. Collective.
+
+    Steps, tolerances and the spread's ridge are all measured in events, which a case-cohort design weighs lightly.
+    """
+    outcomes = blocks.outcomes
+    if not (outcomes.is_weighted and blocks.sample.events):
+        return blocks
+    total = blocks.comm.broadcast(blocks.comm.sum(outcomes.weights.sum(where=outcomes.event)))
+    return replace(blocks, outcomes=replace(outcomes, weight=outcomes.weights * (blocks.sample.events / total)))
 
 
 def _without_idle_rows(blocks: Blocks, fit: BuckleyJames, largest: _Largest) -> _Largest:
@@ -135,6 +150,8 @@ def _with_spread(
         return constant, SpreadFindings(why_constant=f"A test of that would need {needed:,} events.")
     if not columns.rank:
         return constant, SpreadFindings(why_constant="Too few events carry any column for a test of that.")
+    if (lacking := UNITS_PER_COEFFICIENT * columns.rank + SPARE_UNITS - freedom(blocks)) > 0:
+        return constant, SpreadFindings(why_constant=f"A test of that would need {_more_units(blocks, lacking)}.")
     start = scaled.Estimate(columns, fit.level, fit.last.slopes, np.zeros(len(columns)))
     test = scaled.spread_test(blocks, fit, sample, start)
     if not test.p < SPREAD_P:
@@ -151,23 +168,29 @@ def _with_spread(
             f"that: try {option('splines', True)}, or fewer covariates."
         )
         return constant, SpreadFindings(test, "A test says that it is not, but that fit failed: see the warnings.")
-    covariance, spread_covariance = sandwich_with_spread(sample, found)
-    ranking_time = float(np.exp(fit.moments.mean[-1]))
+    covariance, spread_covariance = sandwich_with_spread(blocks, sample, found)
+    offsets = 0.0 if blocks.offset is None else float(blocks.comm.sum(blocks.outcomes.weights @ blocks.offset))
+    ranking_time = float(np.exp(fit.moments.mean[-1] + offsets / fit.moments.weight))
     spread = blocks.comm.broadcast(replace(found.estimate.spread, ranking_time=ranking_time))
     effects = dict(zip(blocks.schema.columns, columns.effects(spread, spread_covariance), strict=True))
-    largest = replace(_weighted(blocks, found), covariance=covariance, spread=spread)
+    largest = replace(_weighted(blocks, found, fit.moments.weight), covariance=covariance, spread=spread)
     return largest, SpreadFindings(test, effects=effects)
 
 
-def _weighted(blocks: Blocks, fit: scaled.LocationScale) -> _Largest:
+def _more_units(blocks: Blocks, lacking: float) -> str:
+    return f"{(blocks.sample.units or 0) + lacking:,.0f} {'clusters' if blocks.schema.options.cluster else 'rows'}"
+
+
+def _weighted(blocks: Blocks, fit: scaled.LocationScale, total_weight: float) -> _Largest:
     """Collective."""
     estimate = fit.estimate
     residuals, spreads = estimate.residuals(blocks)
     imputed = fit.law.imputed(residuals)
-    imputed_variance = float(blocks.comm.sum(imputed @ imputed)) / blocks.sample.rows
-    response = np.log(blocks.outcomes.time) + spreads * (imputed - residuals.time)
+    imputed_variance = float(blocks.comm.sum((imputed * residuals.weights) @ imputed)) / total_weight
+    response = blocks.logged().time + spreads * (imputed - residuals.time)
     del residuals, imputed
     weight = spreads**-2
+    weight *= blocks.outcomes.weights
     [parts] = passes.part_moments(blocks, response, [weight])
     level = estimate.level + float((fit.centre - estimate.columns.centre) @ estimate.slopes)
     moments = passes.pooled(blocks, parts)

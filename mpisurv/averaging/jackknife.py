@@ -1,4 +1,7 @@
-"""Weights that minimise the squared error of leave-one-out fits. One pass finds every leverage."""
+"""Weights that minimise the squared error of leave-one-out fits. One pass finds every leverage.
+
+Of a row with a count, one subject is left out at a time, and has its share of the row's leverage.
+"""
 
 from collections.abc import Callable
 
@@ -18,6 +21,14 @@ from mpisurv.wording import option
 FULL_LEVERAGE = 1 - 1e-9
 
 
+def require_lone_rows(blocks: Blocks) -> None:
+    if blocks.schema.options.cluster:
+        raise InputError(
+            f"{option('criterion', 'jackknife')} leaves out one row at a time, and the rest of its cluster would "
+            f"stand in for it. Use {option('criterion', 'mallows')}, whose penalty allows for clusters."
+        )
+
+
 def over_nested(blocks: Blocks, problem: Problem, candidates: Candidates) -> Weights:
     """Collective. In an orthonormal basis that follows the nesting, fits and leverages are running sums."""
     loss, order, ends = problem.loss, candidates.column_order, candidates.sizes - 1
@@ -27,8 +38,9 @@ def over_nested(blocks: Blocks, problem: Problem, candidates: Candidates) -> Wei
     ).T
     effects = loss.cross @ basis
 
-    def left_out(u: Floats, y: Floats) -> tuple[Floats, Floats]:
+    def left_out(u: Floats, y: Floats, counts: Floats) -> tuple[Floats, Floats]:
         leverage = np.cumsum(u**2, axis=1)[:, ends]
+        leverage /= counts[:, None]
         errors = (y[:, None] - np.cumsum(u * effects, axis=1)[:, ends]) / (1 - np.minimum(leverage, FULL_LEVERAGE))
         return np.c_[errors - errors[:, -1:], errors[:, -1]], leverage  # from the largest model's, for accuracy
 
@@ -39,8 +51,8 @@ def over_nested(blocks: Blocks, problem: Problem, candidates: Candidates) -> Wei
 def over_components(blocks: Blocks, problem: Problem, components: Components) -> Weights:
     """Collective. Each component is a regression on one column."""
 
-    def left_out(u: Floats, y: Floats) -> tuple[Floats, Floats]:
-        leverage = u**2
+    def left_out(u: Floats, y: Floats, counts: Floats) -> tuple[Floats, Floats]:
+        leverage = u**2 / counts[:, None]
         return np.c_[
             (u * components.effects - leverage * y[:, None]) / (1 - np.minimum(leverage, FULL_LEVERAGE)), y
         ], leverage
@@ -54,16 +66,17 @@ def _products(
     problem: Problem,
     basis: Floats,
     base: Floats,
-    left_out: Callable[[Floats, Floats], tuple[Floats, Floats]],
+    left_out: Callable[[Floats, Floats, Floats], tuple[Floats, Floats]],
 ) -> Floats:
     """Cross-products of the columns that `left_out` makes from rows in the basis and their residuals from `base`."""
-    products = np.zeros((left_out(basis[:0], base[:0])[0].shape[1],) * 2)
+    products = np.zeros((left_out(basis[:0], base[:0], base[:0])[0].shape[1],) * 2)
+    counts = blocks.outcomes.unweighted.weights
     alone = np.zeros(len(blocks), bool)
     for rows, x in blocks.tiles():
         used = np.flatnonzero(problem.weight[rows])
         root, design = np.sqrt(problem.weight[rows][used]), problem.scaling.design(x[used])
         residuals = problem.response[rows][used] - problem.scaling.level - design @ base
-        columns, leverage = left_out(design @ basis * root[:, None], residuals * root)
+        columns, leverage = left_out(design @ basis * root[:, None], residuals * root, counts[rows][used])
         products += columns.T @ columns
         alone[rows.start + used] = leverage.max(axis=1, initial=0) > FULL_LEVERAGE
     count, first = blocks.find(alone)

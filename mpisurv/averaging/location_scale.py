@@ -15,6 +15,7 @@ from scipy.linalg import solve_triangular
 from mpisurv.arrays import Floats
 from mpisurv.averaging.buckley_james import BuckleyJames
 from mpisurv.averaging.equations import Equations
+from mpisurv.averaging.influence import Influences, freedom
 from mpisurv.averaging.spread_columns import SpreadColumns
 from mpisurv.averaging.subsample import Subsample
 from mpisurv.censoring.imputation import ResidualLaw, residual_law
@@ -50,7 +51,7 @@ class Estimate:
         """Standardised; and each row's spread. One pass."""
         spreads, fitted = self.spread.with_fitted(blocks, self.slopes)
         fitted += self.level
-        return blocks.outcomes.logged().minus(fitted).over(spreads), spreads
+        return blocks.logged().minus(fitted).over(spreads), spreads
 
 
 @dataclass(frozen=True)
@@ -68,12 +69,14 @@ def spread_test(blocks: Blocks, fit: BuckleyJames, sample: Subsample, start: Est
     """The score test of g = 0, with U from all the rows and V from the sample. Collective.
 
     With A = V_gb V_bb^-1 and u = U_g - A U_b, the statistic is u' (V_gg - A V_bg)^-1 u.
+    With robust errors V only stands for the derivative, in A, and the variance of u comes from all the units.
     """
     columns, located = start.columns, len(start.slopes)
     totals = np.zeros((4, located))
     total = 0.0
     for rows, x in blocks.tiles():
-        excess = fit.last.law.excess(fit.residuals[rows])
+        tile = fit.residuals[rows]
+        excess = fit.last.law.excess(tile) * tile.weights
         columns.add_sums(x, excess, excess, excess, totals)
         total += excess.sum()
     score = columns.third_by_z(blocks.comm.sum(totals), float(blocks.comm.sum(total)))
@@ -81,7 +84,15 @@ def spread_test(blocks: Blocks, fit: BuckleyJames, sample: Subsample, start: Est
     variance = _variance(sample, start, columns.centre, fit.last.law)
     explained = np.linalg.lstsq(variance[:located, :located], variance[:located, located:])[0].T
     score -= explained @ (fit.last.score / columns.scale / fit.last.law.variance)
-    left = variance[located:, located:] - explained @ variance[:located, located:]
+    if units := blocks.outcomes.units:
+        to_u = np.hstack([-explained / columns.scale / fit.last.law.variance, np.eye(len(columns))])
+        left = to_u @ Influences(blocks, fit.residuals, columns.centre, columns).variance(units)[1:, 1:] @ to_u.T
+        if blocks.sample.survey_strata:
+            # A survey's variance is about its strata's means. Few units then inflate the statistic, unless it is
+            # about zero, as that of plain clusters is.
+            left += np.outer(score, score) / freedom(blocks)
+    else:
+        left = variance[located:, located:] - explained @ variance[:located, located:]
     statistic = score @ np.linalg.lstsq(left, score, rcond=1e-9)[0]
     return blocks.comm.broadcast(ChiSquare(float(statistic), columns.rank))
 

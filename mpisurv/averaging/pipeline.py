@@ -7,6 +7,8 @@ from mpisurv.averaging import diagnostics
 from mpisurv.averaging.calibration import imputed_curve, residual_curve
 from mpisurv.averaging.candidates import Candidates, require_few_subsets
 from mpisurv.averaging.imputing import imputed
+from mpisurv.averaging.influence import freedom
+from mpisurv.averaging.jackknife import require_lone_rows
 from mpisurv.averaging.methods import AveragingSettings
 from mpisurv.averaging.treatments import Problem, synthetic, weighted
 from mpisurv.averaging.weighing import Weighed, weigh
@@ -31,16 +33,13 @@ def average(blocks: Blocks, settings: AveragingSettings) -> Fit:
     parts, remarks, schema = settings.parts, Remarks(), blocks.schema
     problem, weighed = solve(blocks, settings, remarks)
     model = _model(blocks, problem, weighed, settings, remarks)
-    if (covariance := model.covariance) is not None:
-        if np.isnan(covariance).any():
-            remarks.warnings.append("There are too few events for standard errors.")
-        elif blocks.sample.events < FEW_EVENTS * len(schema.columns):
-            remarks.warnings.append(f"With under {FEW_EVENTS} events for each column, the intervals are too narrow.")
+    if model.covariance is not None:
+        remarks.warnings += _doubts_about_errors(blocks, model.covariance)
     with progress.stage("diagnostics"):
         if parts.per_block:
             remarks.warnings += diagnostics.unlike_blocks(blocks, problem)
         remarks.warnings += diagnostics.influential_rows(blocks, problem)
-        kaplan_meier = sketch(problem.logged, blocks.comm)
+        kaplan_meier = sketch(problem.logged if blocks.offset is None else blocks.outcomes.logged(), blocks.comm)
     if settings.by_block:
         remarks.assumptions.append(_about_blocks(blocks))
     if parts.imputes and parts.criterion == "jackknife":
@@ -72,6 +71,8 @@ def averaged_model(blocks: Blocks, settings: AveragingSettings) -> tuple[Model, 
 def solve(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> tuple[Problem, Weighed]:
     """Treat the censoring, and average. Collective."""
     require_few_subsets(blocks.schema, settings)
+    if settings.parts.criterion == "jackknife":
+        require_lone_rows(blocks)
     require_positive_times(blocks)
     problem = TREATMENTS[settings.parts.censoring](blocks, settings, remarks)
     with progress.stage("averaging"):
@@ -120,6 +121,20 @@ def _model(blocks: Blocks, problem: Problem, weighed: Weighed, settings: Averagi
         largest=np.array(list(largest.values())),
         spread=problem.spread,
     )
+
+
+def _doubts_about_errors(blocks: Blocks, covariance: Floats) -> list[str]:
+    has_few_units = freedom(blocks) < len(covariance)
+    if np.isnan(covariance).any():
+        return [f"There are too few {'clusters' if has_few_units else 'events'} for standard errors."]
+    if has_few_units:
+        return [
+            f"The clusters are too few for {len(covariance):,} coefficients, so their covariance is singular. "
+            "Some errors may be far too small, and the averaging may shrink too little. Use fewer covariates."
+        ]
+    if blocks.sample.events < FEW_EVENTS * len(blocks.schema.columns):
+        return [f"With under {FEW_EVENTS} events for each column, the intervals are too narrow."]
+    return []
 
 
 def _about_blocks(blocks: Blocks) -> str:

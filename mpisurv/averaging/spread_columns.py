@@ -71,7 +71,8 @@ class SpreadColumns:
 
         The spread of a level with a few events would run to zero, and take the slopes with it. Let u be the events' z,
         scaled so that sum u u' = I. An eigenvalue of sum |u|^2 u u' is then the mean leverage of the events that
-        carry its direction: about 1 / m if there are m of them, plus the rank over all events.
+        carry its direction: about 1 / m if there are m of them, plus the rank over all events. Under weights of
+        sampling, m is how many of equal weight would tell as much.
         """
 
         def of_events() -> Iterator[tuple[Floats, Floats]]:
@@ -89,19 +90,27 @@ class SpreadColumns:
         to_unit = comm.broadcast(vectors[:, varied] / np.sqrt(values[varied]))
 
         leverages = np.zeros((to_unit.shape[1],) * 2)
+        squares = 0.0
         for z, weight in of_events():
+            squared = weight**2 if sample.outcomes.is_weighted else weight  # summed over the row's subjects
             unit = (z - events.mean[:-1]) @ to_unit
-            unit *= np.sqrt(weight * np.vecdot(unit, unit))[:, None]
+            unit *= np.sqrt(squared * np.vecdot(unit, unit))[:, None]
             leverages += unit.T @ unit
+            squares += squared.sum()
+        effective_events = events.weight**2 / float(comm.sum(squares))
         values, vectors = np.linalg.eigh(comm.sum(leverages))
-        carried = values < len(values) / events.weight + 1 / fewest_events
+        carried = values < len(values) / effective_events + 1 / fewest_events
         return np.linalg.qr(to_unit @ vectors[:, carried]).Q
 
     def __len__(self) -> int:
         return len(self.mean)
 
+    def powers(self, x: Floats) -> Floats:
+        """[c, c^2]"""
+        return _powers(x, self.centre, self.scale)
+
     def of_tile(self, x: Floats) -> Floats:
-        z = _powers(x, self.centre, self.scale) @ self.to_powers
+        z = self.powers(x) @ self.to_powers
         z -= self.mean @ self.whitening
         return z
 
@@ -128,7 +137,7 @@ class SpreadColumns:
 
         A step is even about the centre, or else its column has no square. So only the linear part counts.
         """
-        start, end = _powers(self.steps, self.centre, self.scale)[:, : len(self.centre)]
+        start, end = self.powers(self.steps)[:, : len(self.centre)]
         widths = np.where(self.is_estimated[: len(start)], end - start, np.nan)
         log_ratios = widths * spread.linear
         errors = widths * np.sqrt(np.diag(covariance)[: len(start)])

@@ -5,28 +5,33 @@ data, and be far too small under heavy censoring.
 
 Both are worked out for steps of about one standard error: of the level, along p directions of the slopes, and of any
 coefficients of the spread. The level's equation is that the law's mean is zero.
+
+J comes from the subsample. So does V, unless it is robust: whole units are then needed, and it comes from all the rows.
 """
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from mpisurv.arrays import Floats
 from mpisurv.averaging.buckley_james import BuckleyJames
 from mpisurv.averaging.equations import Equations
+from mpisurv.averaging.influence import Influences
 from mpisurv.averaging.location_scale import RIDGE, LocationScale
 from mpisurv.averaging.subsample import Subsample
 from mpisurv.data import passes
+from mpisurv.data.blocks import Blocks
 from mpisurv.numerics.moments import Moments
 from mpisurv.parallel.comm import Comm
 
 WORST_CONDITION = 1e8
 
 
-def sandwich(sample: Subsample, fit: BuckleyJames) -> Floats:
+def sandwich(everyone: Blocks, sample: Subsample, fit: BuckleyJames) -> Floats:
     """Of the intercept and the slopes; NaN if the score is too flat to tell. Collective."""
     blocks = sample.blocks
     centre = sample.events.mean[:-1]
     steps = _slope_steps(sample.events, fit.last.law.variance)
-    residuals = blocks.outcomes.logged().minus(passes.linear_predictor(blocks, centre, fit.last.slopes))
+    residuals = blocks.logged().minus(passes.linear_predictor(blocks, centre, fit.last.slopes))
     equations = Equations(blocks, residuals, lambda _, x: (x - centre) @ steps, len(steps), len(steps))
 
     # A step of the level takes one from every residual, and so from their mean, and changes nothing else.
@@ -34,14 +39,17 @@ def sandwich(sample: Subsample, fit: BuckleyJames) -> Floats:
     derivative = np.pad(changes, (1, 0))
     derivative[0] = np.append(-1, mean_changes)
     del changes
-    variance, mean_variance = equations.variance()
-    variance = np.pad(variance, (1, 0))
-    variance[0, 0] = mean_variance
+    if units := everyone.outcomes.units:
+        variance = _in_sample(Influences(everyone, fit.residuals, centre).variance(units), steps, sample.share)
+    else:
+        variance, mean_variance = equations.variance()
+        variance = np.pad(variance, (1, 0))
+        variance[0, 0] = mean_variance
     covariance = _covariance(_in_user_units(1.0, steps, centre), derivative, variance, blocks.comm)
-    return _in_all_rows(covariance, sample.error_ratios)
+    return _in_all_rows(covariance, sample, is_robust=bool(units))
 
 
-def sandwich_with_spread(sample: Subsample, fit: LocationScale) -> tuple[Floats, Floats]:
+def sandwich_with_spread(everyone: Blocks, sample: Subsample, fit: LocationScale) -> tuple[Floats, Floats]:
     """The same; and that of the spread's [linear, squared] coefficients. Collective."""
     blocks, columns = sample.blocks, fit.estimate.columns
     located = 1 + len(fit.centre)
@@ -61,9 +69,14 @@ def sandwich_with_spread(sample: Subsample, fit: LocationScale) -> tuple[Floats,
     derivative, mean_changes = equations.changes()
     derivative[0] = mean_changes
     derivative[0, 0] -= level_step * fit.mean_precision
-    variance, mean_variance = equations.variance()
-    variance[0] = variance[:, 0] = 0
-    variance[0, 0] = mean_variance
+    if units := everyone.outcomes.units:
+        all_residuals, all_spreads = fit.estimate.residuals(everyone)
+        variance = Influences(everyone, all_residuals, fit.centre, columns, all_spreads).variance(units)
+        variance = _in_sample(variance, block_diag(steps, scale_step * np.eye(len(columns))), sample.share)
+    else:
+        variance, mean_variance = equations.variance()
+        variance[0] = variance[:, 0] = 0
+        variance[0, 0] = mean_variance
     ridge = RIDGE * scale_step**2 * np.eye(len(columns))
     derivative[located:, located:] -= ridge
     variance[located:, located:] += ridge
@@ -72,7 +85,7 @@ def sandwich_with_spread(sample: Subsample, fit: LocationScale) -> tuple[Floats,
     by_step[:located, :located] = _in_user_units(level_step, steps, fit.centre)
     by_step[located:, located:] = scale_step * columns.to_powers
     covariance = _covariance(by_step, derivative, variance, blocks.comm)
-    of_location = _in_all_rows(covariance[:located, :located], sample.error_ratios)
+    of_location = _in_all_rows(covariance[:located, :located], sample, is_robust=bool(units))
     of_spread = covariance[located:, located:] * sample.share
     return of_location, of_spread
 
@@ -103,5 +116,13 @@ def _covariance(by_step: Floats, derivative: Floats, variance: Floats, comm: Com
     return comm.broadcast(covariance)
 
 
-def _in_all_rows(covariance: Floats, error_ratios: Floats) -> Floats:
-    return error_ratios[:, None] * covariance * error_ratios
+def _in_sample(variance: Floats, steps: Floats, share: float) -> Floats:
+    """From that of [the law's mean, U] in all the rows, to that for the steps' columns in this share of them."""
+    change = block_diag(1 / np.sqrt(share), steps * np.sqrt(share))
+    return change.T @ variance @ change
+
+
+def _in_all_rows(covariance: Floats, sample: Subsample, is_robust: bool) -> Floats:
+    """A sample's chance excess of some column is in J and in V, and half cancels. A robust V has none of it."""
+    ratios = sample.error_ratios**2 / np.sqrt(sample.share) if is_robust else sample.error_ratios
+    return ratios[:, None] * covariance * ratios

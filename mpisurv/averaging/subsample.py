@@ -1,7 +1,8 @@
 """The rows from which the sandwich is worked out. Of large data, a sample that the order of the rows cannot change.
 
 A row is drawn by the far digits of its residual, which depend on no order, scale or unit. Rows that are all alike are
-then drawn together, so with many of those the sample is made larger, and each set is held as one row with a weight.
+then drawn together, so with many of those the sample is made larger, and each set is held as one row with a count.
+The sample is of rows, and not of clusters, so a robust sandwich takes only its derivative from it.
 """
 
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from mpisurv.arrays import Bools, Floats
 from mpisurv.averaging.buckley_james import BuckleyJames
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
+from mpisurv.design.outcomes import Outcomes
 from mpisurv.numerics.moments import Moments
 from mpisurv.numerics.quadratic import first_dependent
 from mpisurv.parallel.comm import Comm
@@ -44,7 +46,7 @@ def subsample(blocks: Blocks, fit: BuckleyJames) -> Subsample:
     if stride < 2:
         return whole
     lots = _lots(blocks, fit)
-    alike = max(_rows_alike(lots, comm), _rows_alike(lots[blocks.outcomes.event], comm))
+    alike = _subjects_alike(lots, blocks.outcomes, comm)
     stride /= alike
     while stride > 1:
         sample = _drawn(blocks, lots, lots < 1 / stride)
@@ -72,20 +74,28 @@ def _lots(blocks: Blocks, fit: BuckleyJames) -> Floats:
     return lots
 
 
-def _rows_alike(lots: Floats, comm: Comm) -> int:
-    """How many rows share a typical row's lot. In a histogram, chance alone adds the mean count. Collective."""
-    counts = comm.sum(np.bincount((lots * BINS).astype(np.int32), minlength=BINS + 1))
-    return max(1, round(counts @ counts / counts.sum() - counts.mean()))
+def _subjects_alike(lots: Floats, outcomes: Outcomes, comm: Comm) -> int:
+    """How many share a typical one's lot, or a typical event's if that is more. Collective."""
+    bins = (lots * BINS).astype(np.int32)
+    alike = 1
+    for rows in (slice(None), outcomes.event):
+        counted = outcomes.weights[rows] if outcomes.is_counted else None
+        counts = comm.sum(np.bincount(bins[rows], counted, BINS + 1).astype(float))
+        alike = max(alike, round(counts @ counts / counts.sum() - counts.mean()))  # chance alone adds the mean count
+    return alike
 
 
 def _drawn(blocks: Blocks, lots: Floats, chosen: Bools) -> Blocks:
-    """One row for each different lot, weighted by how many share it. Collective."""
+    """One row for each different lot, with a count of those who share it. Weighted rows stay apart. Collective."""
+    if blocks.outcomes.is_weighted:
+        return blocks.select(chosen)
     rows = np.flatnonzero(chosen)
-    _, firsts, counts = np.unique(lots[rows], return_index=True, return_counts=True)
+    _, firsts, places = np.unique(lots[rows], return_index=True, return_inverse=True)
+    counts = np.bincount(places, blocks.outcomes.weights[rows])[np.argsort(firsts)].astype(float)
     kept = np.zeros(len(blocks), bool)
     kept[rows[firsts]] = True
     sample = blocks.select(kept)
-    return replace(sample, outcomes=replace(sample.outcomes, weight=counts[np.argsort(firsts)].astype(float)))
+    return replace(sample, outcomes=replace(sample.outcomes, weight=counts, is_counted=True, units=None))
 
 
 def _least_effective(blocks: Blocks, events: Moments) -> float:
@@ -93,7 +103,9 @@ def _least_effective(blocks: Blocks, events: Moments) -> float:
     fourth = np.zeros(len(events.mean) - 1)
     for rows, x in blocks.tiles():
         tile = blocks.outcomes[rows]
-        fourth += tile.weights[tile.event] @ np.square(np.square(x[tile.event] - events.mean[:-1]))
+        weight = tile.weights[tile.event]
+        squared = weight**2 if tile.is_weighted else weight  # summed over the row's subjects
+        fourth += squared @ np.square(np.square(x[tile.event] - events.mean[:-1]))
     effective = np.diag(events.scatter)[:-1] ** 2 / np.maximum(blocks.comm.sum(fourth), 1e-300)
     return float(effective.min(initial=np.inf))
 

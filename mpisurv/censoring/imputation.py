@@ -112,7 +112,7 @@ class ResidualLaw:
     def excess(self, residuals: Outcomes) -> Floats:
         """The martingale residual for the spread: above zero for a row further from the mean than was expected.
 
-        With a = `_scale_score`, it is a(r) for an event, less the integral of a against the hazard from entry to r.
+        With a = `scale_score`, it is a(r) for an event, less the integral of a against the hazard from entry to r.
         """
         excess = np.empty(len(residuals))
         kernels.interpolate_by_kind(
@@ -124,20 +124,31 @@ class ResidualLaw:
 
     def scale_jumps(self, failed: Floats) -> Floats:
         """What an event at each of these residuals adds to its `excess`."""
-        return self.read(self.trust * self._scale_score, failed, 0.0)
+        return self.read(self.trust * self.scale_score, failed, 0.0)
 
     @property
-    def _scale_score(self) -> Floats:
+    def location_score(self) -> Floats:
+        """r - tail mean, at the nodes. Its martingale residual is the imputed one."""
+        return self.nodes - self.tail_means
+
+    @property
+    def scale_score(self) -> Floats:
         """(r - mean)(r - tail mean) / variance - 1, at the nodes. For a normal law, it is the best there is."""
         return (self.nodes - self.mean) * (self.nodes - self.tail_means) / max(self.variance, 1e-100) - 1
 
+    def martingales(self, functions: Floats) -> Floats:
+        """(2, nodes, k): the residuals for k functions on the nodes, of a row censored at each, and of an event there.
+
+        A node adds h / (1 - h / 2) to the hazard, half at itself.
+        """
+        hazard = self.hazard[:, None]
+        added = functions * hazard / (1 - hazard / 2)
+        expected = np.cumsum(added, axis=0) - added / 2
+        return np.array([-expected, self.trust[:, None] * functions - expected])
+
     @cached_property
     def _excess_at_nodes(self) -> Floats:
-        """(2, nodes): for a censored row, and an event. A node adds h / (1 - h / 2) to the hazard, half at itself."""
-        score = self._scale_score
-        added = score * self.hazard / (1 - self.hazard / 2)
-        expected = np.cumsum(added) - added / 2
-        return np.array([-expected, self.trust * score - expected])
+        return self.martingales(self.scale_score[:, None]).reshape(2, -1)
 
     def read(self, at_nodes: Floats, residuals: Floats, below: float) -> Floats:
         found = np.empty(len(residuals))

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from mpisurv.arrays import Floats
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.expressions import require_defined, whole_columns
@@ -27,7 +26,7 @@ from mpisurv.design.syntax import quoted
 from mpisurv.design.terms import Design, Landmarks
 from mpisurv.errors import InputError, listed
 from mpisurv.job import progress
-from mpisurv.numerics.quantiles import quantiles_of_sorted
+from mpisurv.numerics.quantiles import Ordered, quantiles_of_sorted
 from mpisurv.parallel.comm import Comm
 from mpisurv.wording import option
 
@@ -76,18 +75,19 @@ def _settle(
     comm = blocks.comm
     settled: dict[Feature, tuple[Feature, ...]] = {}
     landmarks = {}
+    counts = blocks.outcomes.unweighted.weight  # as in R, weights of sampling move no knot
     for expression, values in zip(waiting, whole_columns(blocks, list(waiting)), strict=True):
-        values.sort()  # as all that follows takes them
-        if comm.any(not (np.isfinite(values[:1]) & np.isfinite(values[-1:])).all()):
+        ordered = Ordered.of(values, counts)
+        if comm.any(not (np.isfinite(ordered.values[:1]) & np.isfinite(ordered.values[-1:])).all()):
             passes.refuse_bad_cells(blocks)
         if expression in marked:
-            few = _distinct(values, FEW_VALUES + 1, comm)
+            few = _distinct(ordered, FEW_VALUES + 1, comm)
             landmarks[str(expression)] = Landmarks(
-                _quantiles(values, LANDMARKS, comm), few if len(few) <= FEW_VALUES else ()
+                _quantiles(ordered, LANDMARKS, comm), few if len(few) <= FEW_VALUES else ()
             )
         for feature in waiting[expression]:
             is_line = isinstance(feature, Value)
-            settled[feature] = _curved(feature, values, comm) if is_line else (_settled(feature, values, comm),)
+            settled[feature] = _curved(feature, ordered, comm) if is_line else (_settled(feature, ordered, comm),)
     return settled, landmarks
 
 
@@ -142,13 +142,13 @@ def _drawn_variables(products: list[tuple[Feature, ...]], bendable: list[Value],
     return [name for name in dict.fromkeys(names) if schema.located[name][0].levels is None]
 
 
-def _settled(feature: Feature, values: Floats, comm: Comm) -> Feature:
+def _settled(feature: Feature, ordered: Ordered, comm: Comm) -> Feature:
     """Collective."""
     if isinstance(feature, Spline):
-        return _with_knots(feature, values, comm)
+        return _with_knots(feature, ordered, comm)
     if isinstance(feature, Cut):
-        return _with_breaks(feature, *comm.extent(values))
-    distinct = _distinct(values, MAX_LEVELS + 1, comm)
+        return _with_breaks(feature, *comm.extent(ordered.values))
+    distinct = _distinct(ordered, MAX_LEVELS + 1, comm)
     if len(distinct) > MAX_LEVELS:
         raise InputError(f"The formula's {feature.name} has over {MAX_LEVELS:,} levels. Use cut() or ns() instead.")
     return Factor(feature.name, feature.expression, tuple(f"{each:.15g}" for each in distinct), distinct)
@@ -166,13 +166,12 @@ def _with_breaks(cut: Cut, least: float, greatest: float) -> Cut:
     return replace(cut, levels=cut.levels or interval_labels(cut), breaks=opened)
 
 
-def _with_knots(spline: Spline, values: Floats, comm: Comm) -> Spline:
+def _with_knots(spline: Spline, ordered: Ordered, comm: Comm) -> Spline:
     """As R: the range, and evenly spaced quantiles within it. Collective."""
-    lower, upper = spline.boundary or comm.extent(values)
+    lower, upper = spline.boundary or comm.extent(ordered.values)
     knots = spline.knots
     if knots is None:
-        inside = values[(values >= lower) & (values <= upper)] if spline.boundary else values
-        knots = _quantiles(inside, tuple(np.arange(1, spline.df) * (1 / spline.df)), comm)
+        knots = _quantiles(ordered.between(lower, upper), tuple(np.arange(1, spline.df) * (1 / spline.df)), comm)
         if inner := [knot for knot in knots if lower < knot < upper]:  # move any on a boundary just inside it
             moved = {lower: lower + (inner[0] - lower) / 8, upper: upper - (upper - inner[-1]) / 8}
             knots = tuple(moved.get(knot, knot) for knot in knots)
@@ -191,11 +190,11 @@ def _require_ordered(spline: Spline) -> None:
         )
 
 
-def _curved(line: Feature, values: Floats, comm: Comm) -> tuple[Feature, ...]:
+def _curved(line: Feature, ordered: Ordered, comm: Comm) -> tuple[Feature, ...]:
     """The line and its bend, both level in the far tails; or the line alone, if too few values differ. Collective."""
-    if len(_distinct(values, FEWEST_TO_BEND, comm)) < FEWEST_TO_BEND:
+    if len(_distinct(ordered, FEWEST_TO_BEND, comm)) < FEWEST_TO_BEND:
         return (line,)
-    least, greatest, *knots = _quantiles(values, LEVEL_BEYOND + BEND_KNOTS, comm)
+    least, greatest, *knots = _quantiles(ordered, LEVEL_BEYOND + BEND_KNOTS, comm)
     if len(set(knots)) < 3:
         return (line,)
     clipped = ("clip", line.expression, least, greatest)
@@ -203,8 +202,9 @@ def _curved(line: Feature, values: Floats, comm: Comm) -> tuple[Feature, ...]:
     return Value(line.name, clipped), Bend(f"bend({name})", clipped, tuple(sorted(set(knots))))
 
 
-def _distinct(values: Floats, most: int, comm: Comm) -> tuple[float, ...]:
+def _distinct(ordered: Ordered, most: int, comm: Comm) -> tuple[float, ...]:
     """All ranks' different values, in order; or at least `most` of them. Collective."""
+    values = ordered.values
     found: list[float] = []
     at = 0
     while at < len(values) and len(found) < most:
@@ -213,6 +213,6 @@ def _distinct(values: Floats, most: int, comm: Comm) -> tuple[float, ...]:
     return tuple(np.unique(comm.concatenate(np.array(found, float))).tolist())
 
 
-def _quantiles(values: Floats, probabilities: tuple[float, ...], comm: Comm) -> tuple[float, ...]:
+def _quantiles(ordered: Ordered, probabilities: tuple[float, ...], comm: Comm) -> tuple[float, ...]:
     """Collective."""
-    return tuple(quantiles_of_sorted([values], probabilities, comm)[0].tolist()) if probabilities else ()
+    return tuple(quantiles_of_sorted([ordered], probabilities, comm)[0].tolist()) if probabilities else ()

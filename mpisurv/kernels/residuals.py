@@ -99,3 +99,34 @@ def interpolate(residuals: Floats, nodes: Floats, shape: Floats, values: Floats,
             out[i] = values[node] + share * (values[node + 1] - values[node])
         else:
             out[i] = below
+
+
+@kernel(VECTOR, VECTOR, VECTOR, VECTOR, MATRIX, OUT_MATRIX)
+def share_rows(residuals: Floats, factor: Floats, nodes: Floats, shape: Floats, rows: Floats, sums: Floats) -> None:
+    """Share factor x each row between the sums at its residual's two nodes, unless it is under the grid."""
+    for i in range(len(residuals)):
+        if residuals[i] > nodes[0] - ON_NODE * shape[1]:
+            node, share = _locate(residuals[i], nodes, shape)
+            row, lower, upper = rows[i], sums[node], sums[node + 1]
+            to_lower, to_upper = factor[i] * (1 - share), factor[i] * share
+            for j in range(len(row)):
+                lower[j] += to_lower * row[j]
+                upper[j] += to_upper * row[j]
+
+
+@kernel(VECTOR, FLAGS, VECTOR, VECTOR, VECTOR, MATRIX, OUT_MATRIX)
+def add_read_rows(
+    residuals: Floats, event: Bools, factor: Floats, nodes: Floats, shape: Floats, values: Floats, out: Floats
+) -> None:
+    """out += factor x the nodes' row of values at each residual, unless it is under the grid.
+
+    The values have a row for each node, for a censored residual; and then as many again, for an event's.
+    """
+    for i in range(len(residuals)):
+        if residuals[i] > nodes[0] - ON_NODE * shape[1]:
+            node, share = _locate(residuals[i], nodes, shape)
+            node += len(nodes) if event[i] else 0
+            row, lower, upper = out[i], values[node], values[node + 1]
+            of_lower, of_upper = factor[i] * (1 - share), factor[i] * share
+            for j in range(len(row)):
+                row[j] += of_lower * lower[j] + of_upper * upper[j]

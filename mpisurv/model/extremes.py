@@ -2,6 +2,7 @@
 
 Take the distances of a column's values from its median, and put them in bins that each span a factor of two. Rows are
 wild if three empty bins part them from the rest, so that they lie about ten times as far out as any other.
+A row with a count is that many rows. Weights of sampling play no part, since a miscoded cell is one at any weight.
 """
 
 from collections.abc import Callable
@@ -80,23 +81,35 @@ def wild_rows(blocks: Blocks) -> list[tuple[_Column, Bools]]:
     if not columns:
         return []
     stored = blocks.stored
-    stride = max(1, stored.sample.rows // max(500, min(SAMPLE_ROWS, SAMPLE_CELLS // len(columns))))
-    sample, least, greatest = _survey(stored, [column.expression for column in columns], stored.every(stride))
+    stride = max(1, stored.sample.subjects // max(500, min(SAMPLE_ROWS, SAMPLE_CELLS // len(columns))))
+    chosen, times_chosen = _every(stored, stride)
+    sample, least, greatest = _survey(stored, [column.expression for column in columns], chosen)
     if stored.comm.any(not (np.isfinite(sample).all() and np.isfinite([least, greatest]).all())):
         return []  # the fit refuses that
-    lower, medians, upper = quantiles(sample.T, (0.15, 0.5, 0.85), stored.comm).T
+    lower, medians, upper = quantiles(sample.T, (0.15, 0.5, 0.85), stored.comm, times_chosen).T
     farthest = np.maximum(greatest - medians, medians - least)
     # Those two quantiles are of rows that are not wild.
     is_suspect = farthest > 2**EMPTY_BINS * np.maximum(upper - medians, medians - lower)
 
     suspects = np.flatnonzero(is_suspect)
     found: list[tuple[_Column, Bools]] = []
+    counts = stored.outcomes.unweighted.weight
     for at, values in zip(suspects, whole_columns(stored, [columns[at].expression for at in suspects]), strict=True):
-        distances = np.abs(values - quantiles([values], (0.5,), stored.comm)[0, 0])
-        rows = _beyond_a_gap(distances / stored.comm.extent(distances)[1], stored.sample.rows, stored.comm)
+        distances = np.abs(values - quantiles([values], (0.5,), stored.comm, counts)[0, 0])
+        rows = _beyond_a_gap(distances / stored.comm.extent(distances)[1], stored)
         if rows is not None and not any(_repeats(columns[at], rows, each, stored.comm) for each in found):
             found.append((columns[at], rows))
     return found
+
+
+def _every(blocks: Blocks, stride: int) -> tuple[Bools, Floats | None]:
+    """The rows of an evenly spaced sample of the subjects; and, with counts, how many each gave. Collective."""
+    if not blocks.outcomes.is_counted:
+        return blocks.every(stride), None
+    counts = blocks.outcomes.weights
+    through = blocks.comm.before(counts.sum(), "sum") + np.cumsum(counts)
+    given = through // stride - (through - counts) // stride
+    return given > 0, given[given > 0]
 
 
 def _repeats(column: _Column, rows: Bools, earlier: tuple[_Column, Bools], comm: Comm) -> bool:
@@ -139,16 +152,18 @@ def _survey(stored: Blocks, expressions: list[Expression], chosen: Bools) -> tup
     return np.concatenate(pieces)[:, order], -stored.comm.max(-least)[order], stored.comm.max(greatest)[order]
 
 
-def _beyond_a_gap(distances: Floats, rows: int, comm: Comm) -> Bools | None:
+def _beyond_a_gap(distances: Floats, blocks: Blocks) -> Bools | None:
     """The wild ones, if any. Distances are shares of the greatest, so that no unit matters. Collective."""
     bins = np.maximum(np.frexp(distances * np.sqrt(2))[1] + BINS - 2, 0)  # the greatest is in the middle of the last
-    counts = comm.sum(np.bincount(bins[distances > 0], minlength=BINS))
+    is_off = distances > 0
+    subjects = blocks.outcomes.weights[is_off] if blocks.outcomes.is_counted else None
+    counts = blocks.comm.sum(np.bincount(bins[is_off], subjects, BINS).astype(float))
     below = np.cumsum(counts)
     above = below[-1] - below
-    few = min(MOST_OF_ALL * rows, MOST_OF_COUNTED * below[-1])
+    few = min(MOST_OF_ALL * blocks.sample.subjects, MOST_OF_COUNTED * below[-1])
     for last in range(BINS - 1 - EMPTY_BINS):
         if below[last] >= FEWEST_BELOW and above[last] == above[last + EMPTY_BINS] <= few:
-            return (bins > last) & (distances > 0)
+            return (bins > last) & is_off
     return None
 
 

@@ -1,6 +1,7 @@
 """Exact quantiles of values that are spread over ranks. Only counts cross ranks."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,22 +12,56 @@ DIGIT_BITS = 4  # of a key, settled by each Allreduce
 SIGN = np.uint64(1 << 63)
 
 
-def quantiles(samples: Iterable[Floats], probabilities: Sequence[float], comm: Comm) -> Floats:
+@dataclass(frozen=True)
+class Ordered:
+    """A rank's share of a sample, in order."""
+
+    values: Floats
+    running: Floats | None = None  # (n + 1,): how many come before each value, if values may stand for several
+
+    @classmethod
+    def of(cls, values: Floats, counts: Floats | None = None) -> "Ordered":
+        """Without counts, the values are sorted in place."""
+        if counts is None:
+            values.sort()
+            return cls(values)
+        order = np.argsort(values)
+        return cls(values[order], np.append(0.0, np.cumsum(counts[order])))
+
+    @property
+    def size(self) -> float:
+        return len(self.values) if self.running is None else self.running[-1]
+
+    def below(self, limits: Floats) -> Array:
+        """How many lie under each."""
+        places = self.values.searchsorted(limits)
+        return places if self.running is None else self.running[places]
+
+    def between(self, lower: float, upper: float) -> "Ordered":
+        start, stop = self.values.searchsorted(lower), self.values.searchsorted(upper, "right")
+        running = None if self.running is None else self.running[start : stop + 1] - self.running[start]
+        return Ordered(self.values[start:stop], running)
+
+
+def quantiles(
+    samples: Iterable[Floats], probabilities: Sequence[float], comm: Comm, counts: Floats | None = None
+) -> Floats:
     """R's default, type 7: (S, Q) for S samples and Q probabilities, to the same bit on any ranks. Collective.
 
     Each rank gives its own share of every sample, all finite. A sample that is empty on all ranks gives NaN.
+    Any `counts` say how many times each value occurs, alike in every sample.
     """
-    return quantiles_of_sorted([np.sort(np.asarray(sample, float)) for sample in samples], probabilities, comm)
+    return quantiles_of_sorted([Ordered.of(np.array(sample, float), counts) for sample in samples], probabilities, comm)
 
 
-def quantiles_of_sorted(samples: Sequence[Floats], probabilities: Sequence[float], comm: Comm) -> Floats:
+def quantiles_of_sorted(samples: Sequence[Ordered], probabilities: Sequence[float], comm: Comm) -> Floats:
     """The same, when each rank's share is in order. Collective.
 
     With a sample's n values in order, as x[0] to x[n - 1], and (n - 1) p = j + f for a whole j and 0 <= f < 1,
 
         quantile = x[j] + f (x[j + 1] - x[j])
     """
-    sizes = comm.sum([len(each) for each in samples])  # (S,)
+    sizes = comm.sum([each.size for each in samples])  # (S,)
     positions = np.outer(sizes - 1, probabilities)  # (S, Q)
     below = np.floor(positions)
     neighbours = _values(_select(samples, np.hstack([below, np.ceil(positions)]).astype(np.int64), comm))
@@ -35,7 +70,7 @@ def quantiles_of_sorted(samples: Sequence[Floats], probabilities: Sequence[float
     return lower + (positions - below) * (upper - lower)
 
 
-def _select(samples: Sequence[Floats], positions: Ints, comm: Comm) -> Array:
+def _select(samples: Sequence[Ordered], positions: Ints, comm: Comm) -> Array:
     """(S, K): the keys at these positions, from 0, in the order of all ranks' values together.
 
     The key at position j is the greatest number with at most j keys below it. It is built from its top
@@ -45,7 +80,7 @@ def _select(samples: Sequence[Floats], positions: Ints, comm: Comm) -> Array:
     digits = np.arange(1, 2**DIGIT_BITS, dtype=np.uint64)
     for shift in reversed(range(0, 64, DIGIT_BITS)):
         trials = found[:, :, None] | (digits << shift)  # (S, K, digits)
-        below = comm.sum([each.searchsorted(tried) for each, tried in zip(samples, _values(trials), strict=True)])
+        below = comm.sum([each.below(tried) for each, tried in zip(samples, _values(trials), strict=True)])
         digit = np.sum(below <= positions[:, :, None], axis=2, dtype=np.uint64)
         found |= digit << shift
     return found

@@ -17,7 +17,7 @@ from mpisurv.methods import named, rivals
 from mpisurv.metrics.comparison import compare
 from mpisurv.model.fit import Z95
 from mpisurv.model.model import Model
-from mpisurv.studies import default_cohorts
+from mpisurv.studies import default_cohorts, default_sampling
 from mpisurv.studies.charts import draw_lines
 from mpisurv.studies.study import Findings, Plan, Record, StudyTable, grouped, summarised
 
@@ -65,6 +65,11 @@ def run(plan: Plan, nhanes: Path | None = None, french: Path | None = None) -> F
             "entry",
             "Late entry: a slope of 1, and the curves",
             late_entry_lines(plan.replicate("entry", 400, late_entry)),
+        ),
+        StudyTable(
+            "sampling",
+            "Weights, clusters and surveys: a slope of 1, and the coverage of 95% intervals",
+            default_sampling.sampled_lines(plan.replicate("sampling", 400, default_sampling.sampled)),
         ),
         *default_cohorts.tables(plan, nhanes, french),
     ]
