@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mpisurv.arrays import Array, Floats
+from mpisurv.arrays import Array
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.keys import mixed
@@ -13,18 +13,22 @@ def fingerprint(blocks: Blocks, labels: Array) -> str:
     """Of every value, each row's label, and their places. One pass. Collective."""
     outcomes, first = blocks.outcomes, int(blocks.comm.before(len(blocks), "sum"))
 
-    def checksum(rows: slice, values: Floats, salt: int) -> int:
-        bits = np.ascontiguousarray(values, np.float64).view(np.uint64)
+    def checksum(rows: slice, values: Array, salt: int) -> int:
+        bits = np.ascontiguousarray(values, np.int64 if values.dtype.kind == "i" else np.float64).view(np.uint64)
         by_row = mixed(bits + np.arange(salt, salt + bits.shape[1], dtype=np.uint64)).sum(axis=1, dtype=np.uint64)
         return int(
             mixed(by_row + np.arange(first + rows.start, first + rows.stop, dtype=np.uint64)).sum(dtype=np.uint64)
         )
 
     units = outcomes.units or Units()
-    labelled = (blocks.strata, units.cluster, units.stratum, labels)
-    columns = [outcomes.time, outcomes.event, outcomes.entry, outcomes.weight, blocks.offset, *labelled]
-    held: list[Array] = [column for column in columns if column is not None]
-    total = checksum(slice(0, len(blocks)), np.column_stack(held), 2**40)
+    labelled = (blocks.strata, units.cluster, units.stratum, units.drawn, labels)
+    weights = (None, outcomes.weight) if outcomes.is_counted else (outcomes.weight, None)
+    columns = [outcomes.time, outcomes.event, outcomes.entry, *weights, blocks.offset, *labelled]
+    everyone = slice(0, len(blocks))
+    # Salted by its role, so that the same numbers in another role are other data.
+    total = sum(
+        checksum(everyone, column[:, None], 2**40 + role) for role, column in enumerate(columns) if column is not None
+    )
     total += sum(checksum(rows, x, 0) for rows, x in blocks.tiles())
     if blocks.schema.image:
         total += sum(checksum(rows, images, 2**41) for rows, images in passes.image_tiles(blocks))

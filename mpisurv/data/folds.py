@@ -1,23 +1,24 @@
 """Which rows are held out together. The same on any number of ranks."""
 
-import hashlib
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from mpisurv.arrays import Array, Bools, Ints
+from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.data.blocks import Blocks
+from mpisurv.data.bonds import Bond, bonds, joined
 from mpisurv.data.fingerprint import fingerprint
+from mpisurv.data.repeated import repeated
 from mpisurv.design.keys import mixed
 from mpisurv.errors import InputError
 from mpisurv.job import progress
 from mpisurv.parallel.comm import Comm
-from mpisurv.parallel.ranges import RangePartition
 from mpisurv.wording import option
 
 MAX_FOLDS = 100
 MAX_SITE_ROUNDS = 20  # each reads nearly all the rows, so one for each of many sites would take quadratic time
+FEW_GROUPS = 5_000  # of more, chance alone evens out the folds
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Folds:
     membership: Ints  # of this rank's rows
     rounds: int
     warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    scatter: int | None = None  # a seed, if `membership` is only that of the first subject that each row counts
 
     def in_round(self, index: int) -> range:
         return range(index, len(self.names), self.rounds)
@@ -36,6 +39,27 @@ class Folds:
     def round_name(self, index: int) -> str:
         first, *others = self.in_round(index)
         return f"{self.names[first]} and {len(others)} more" if others else self.names[first]
+
+    def split(self, blocks: Blocks) -> tuple[Blocks, "Folds"]:
+        """With a row for each fold into which any of a row's counted subjects fall. Collective.
+
+        They fall at random. Dealt evenly, they would make each fold a copy of the rest, and reward overfitting.
+        """
+        if self.scatter is None:
+            return blocks, self
+        count = len(self.names)
+        places = (int(blocks.comm.before(len(blocks), "sum")) + np.arange(len(blocks))) * count
+        waiting = blocks.outcomes.weights - 1
+        pieces = []
+        for fold in range(count):
+            falling = _binomial(waiting, 1 / (count - fold), _scrambled(~(places + fold), self.scatter))
+            waiting = waiting - falling
+            falling += self.membership == fold
+            rows = np.flatnonzero(falling)
+            pieces.append((rows, np.full(len(rows), fold), falling[rows]))
+        rows, membership, counts = map(np.concatenate, zip(*pieces, strict=True))
+        order = np.argsort(rows, kind="stable")
+        return repeated(blocks, rows[order], counts[order]), replace(self, membership=membership[order], scatter=None)
 
     def identity(self, blocks: Blocks) -> dict[str, Any]:
         """What a checkpoint of fits to these folds depends on. Collective."""
@@ -51,26 +75,31 @@ class Folds:
 
 
 def seeded_folds(blocks: Blocks, count: int, seed: int) -> Folds:
-    """Each fold gets its share of the events. Rows with the same identifier stay together. Collective."""
+    """Each fold gets its share of the events. A subject's, cluster's or matched set's rows stay together. Collective."""
     if not 2 <= count <= min(MAX_FOLDS, blocks.sample.events):
         raise InputError(
             f"{option('folds')} must be from 2 to {MAX_FOLDS}, and no more than the events, {blocks.sample.events:,}."
         )
     comm, event, names = blocks.comm, blocks.outcomes.event, [f"fold {index + 1}" for index in range(count)]
-    if by_subject := _by_subject(blocks, seed):
-        _, subject = np.unique(by_subject.keys, return_inverse=True)
-        failed = np.bincount(subject, by_subject.send(event * 1.0)) > 0
-        subjects = comm.count(len(failed))
-        if subjects < count:
+    if found := bonds(blocks, seed):
+        bond, notes, warnings = joined(found, blocks.sample.rows // count)
+        groups = bond.groups
+        if groups.count < count:
             raise InputError(
-                f"There are only {subjects} different identifiers, so {option('folds')} must be no more than that."
+                f"There are only {groups.count} different {bond.labels}, so {option('folds')} must be no more than that."
             )
-        if subjects < blocks.sample.rows:  # deal them round the folds, in the order of their hashes
-            membership = by_subject.bring_back(_turns(failed, comm)[subject] % count)
-            return Folds(f"{count} folds of whole subjects (seed {seed})", names, membership, count)
+        if groups.count < blocks.sample.rows or (blocks.outcomes.is_counted and not bond.is_of_subjects):
+            membership = groups.at_rows(_dealt(bond, blocks, count, seed))
+            if blocks.outcomes.is_counted and bond.is_of_subjects:
+                notes.append("Identifiers repeat, so all the subjects that a row counts are held out together.")
+            return Folds(
+                f"{count} folds of whole {bond.wholes} (seed {seed})", names, membership, count, warnings, notes
+            )
     # Each run of `count` rows is dealt round the folds, from a random start.
     hand, turn = np.divmod(_turns(event, comm), count)
-    return Folds(f"{count} folds (seed {seed})", names, (turn + _drawn(hand, seed, count)) % count, count)
+    membership = (turn + _drawn(hand, seed, count)) % count
+    scatter = seed if blocks.outcomes.is_counted and not blocks.outcomes.units else None
+    return Folds(f"{count} folds (seed {seed})", names, membership, count, scatter=scatter)
 
 
 def site_folds(blocks: Blocks) -> Folds:
@@ -81,19 +110,43 @@ def site_folds(blocks: Blocks) -> Folds:
     membership = np.repeat([part.block for part in blocks.parts], [len(part.rows) for part in blocks.parts]).astype(
         np.int64
     )
-    warnings = []
-    if by_subject := _by_subject(blocks, 0):
-        pairs = np.unique(np.c_[by_subject.keys, by_subject.send(membership)], axis=0)
-        if comm.any(len(np.unique(pairs[:, 0])) < len(pairs)):
-            warnings.append(
-                "Some identifiers appear at more than one site. If they are the same subjects, the scores are "
-                f"not held out: give {option('folds')}, which keeps each subject's rows together."
-            )
+    warnings = [
+        f"Some {bond.labels} appear at more than one site. If they are the same {bond.wholes}, the scores are "
+        f"not held out: give {option('folds')}, which keeps the rows of each together."
+        for bond in bonds(blocks, 0)
+        if bond.groups.span(membership)
+    ]
     rounds = min(len(names), MAX_SITE_ROUNDS)
     description = f"each of {len(names)} sites in turn"
     if rounds < len(names):
         description = f"{len(names)} sites in {rounds} groups, one group at a time"
     return Folds(description, [names[block] for block in sorted(names)], membership, rounds, warnings)
+
+
+def _dealt(bond: Bond, blocks: Blocks, count: int, seed: int) -> Ints:
+    """The fold of each group that this rank owns. Collective."""
+    comm, groups, seen = blocks.comm, bond.groups, blocks.outcomes.unweighted
+    events = groups.totals(seen.weights * seen.event)
+    if bond.is_of_subjects or groups.count > FEW_GROUPS:  # round the folds, in the order of their random keys
+        return _turns(events > 0, comm) % count
+    first = int(comm.before(len(events), "sum"))
+    folds = _packed(comm.concatenate(events), comm.concatenate(groups.totals(seen.weights)), count, seed)
+    return folds[first : first + len(events)]
+
+
+def _packed(events: Floats, sizes: Floats, count: int, seed: int) -> Ints:
+    """Each group goes to the fold with the fewest events so far or, if it has none, the fewest subjects.
+
+    The large go first, so that the small can even them out, but only roughly, so that seeds give different folds.
+    """
+    folds = np.empty(len(events), np.int64)
+    fold_events, fold_sizes = np.zeros((2, count))
+    roughly = events * np.random.default_rng(seed).uniform(1, 2, len(events))
+    for group in np.lexsort((-sizes, -roughly)):
+        fold = folds[group] = np.lexsort((fold_sizes, fold_events * (events[group] > 0)))[0]
+        fold_events[fold] += events[group]
+        fold_sizes[fold] += sizes[group]
+    return folds
 
 
 def _turns(failed: Bools, comm: Comm) -> Ints:
@@ -106,20 +159,21 @@ def _turns(failed: Bools, comm: Comm) -> Ints:
     return turns
 
 
-def _by_subject(blocks: Blocks, seed: int) -> RangePartition | None:
-    """The rows, brought together by a hash of their identifiers. A row with none is its own subject."""
-    ids = blocks.ids()
-    if ids is None:
-        return None
-    first = int(blocks.comm.before(len(blocks), "sum"))
-    texts = (f"{seed} id {name}" if name != "" else f"{seed} row {first + row}" for row, name in enumerate(ids))
-    hashes = b"".join(hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts)
-    return RangePartition(np.frombuffer(hashes, "<i8"), blocks.comm)
+def _binomial(trials: Floats, chance: float, bits: Array) -> Floats:
+    """One draw for each number of trials, from its own random bits."""
+    from scipy.stats import binom  # slow to import, and only counts need it
+
+    uniform = ((bits >> np.uint64(12)) + 0.5) / 2**52
+    drawn, some = np.zeros(len(trials)), trials > 0
+    drawn[some] = binom.ppf(uniform[some], trials[some], chance)
+    return drawn
 
 
 def _drawn(keys: Array, seed: int, count: int) -> Ints:
     """A number below `count` that looks random, and depends only on the key and the seed."""
-    salted = keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.random.SeedSequence(seed).generate_state(
-        1, np.uint64
-    )
-    return ((mixed(salted) >> np.uint64(33)) % np.uint64(count)).astype(np.int64)
+    return ((_scrambled(keys, seed) >> np.uint64(33)) % np.uint64(count)).astype(np.int64)
+
+
+def _scrambled(keys: Array, seed: int) -> Array:
+    salt = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    return mixed(keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + salt)

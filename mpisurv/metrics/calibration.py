@@ -11,11 +11,12 @@ from mpisurv.design.outcomes import Outcomes
 from mpisurv.parallel.comm import Comm
 
 MOST_GROUPS, EVENTS_PER_GROUP = 10, 15
+ON_THE_EDGE = 1e-11  # of a group, so that rounding in a sum of weights moves no row
 
 
 @dataclass(frozen=True)
 class CalibrationGroup:
-    rows: int
+    rows: int  # or, with counts, their subjects
     predicted: float  # the mean predicted survival
     observed: float  # Kaplan-Meier, with its 95% limits; NaN if nobody in the group is followed so long
     lower: float
@@ -23,19 +24,21 @@ class CalibrationGroup:
 
 
 def calibration(outcomes: Outcomes, survival: Floats, time: float, comm: Comm) -> list[CalibrationGroup]:
-    """Groups of equal size by exact quantiles, with tied predictions together. Collective."""
+    """Groups of equal weight by exact quantiles, with tied predictions together. Collective."""
     failed = outcomes.event & (outcomes.time <= time)
-    count = int(np.clip(comm.count(failed.sum()) // EVENTS_PER_GROUP, 2, MOST_GROUPS))
-    ranking = timeline(Outcomes(survival, np.ones(len(survival), bool)), comm)
+    count = int(np.clip(comm.count(outcomes.subjects(failed)) // EVENTS_PER_GROUP, 2, MOST_GROUPS))
+    weights = outcomes.weights
+    ranking = timeline(Outcomes(survival, np.ones(len(survival), bool), weight=outcomes.weight), comm)
     middle = ranking.at_rows(ranking.sum_through(ranking.events) - ranking.events / 2)
-    membership = (count * middle / comm.count(len(survival))).astype(np.int64)
+    membership = np.minimum((count * middle / comm.sum(weights.sum()) + ON_THE_EDGE).astype(np.int64), count - 1)
     groups = []
     for index in range(count):
         chosen = membership == index
-        if rows := comm.count(chosen.sum()):
+        if rows := comm.count(outcomes.subjects(chosen)):
             curve = kaplan_meier(without_thin_events(outcomes[chosen], comm), comm, exact_at=[time])
             observed = (
                 float(curve.read(column, np.array([time]))[0]) for column in (curve.survival, curve.lower, curve.upper)
             )
-            groups.append(CalibrationGroup(rows, float(comm.sum(survival[chosen].sum())) / rows, *observed))
+            predicted, weight = comm.sum([survival[chosen] @ weights[chosen], weights[chosen].sum()])
+            groups.append(CalibrationGroup(rows, float(predicted / weight), *observed))
     return groups

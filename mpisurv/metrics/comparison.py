@@ -2,15 +2,16 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
-from mpisurv.arrays import Bools, Floats, Ints
+from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.data.blocks import Blocks, Sample
 from mpisurv.data.folds import Folds
+from mpisurv.design.outcomes import Outcomes
 from mpisurv.errors import InputError, counted
 from mpisurv.job import progress
 from mpisurv.job.checkpoint import NO_CHECKPOINT, Checkpoint, Codec
@@ -19,14 +20,20 @@ from mpisurv.metrics.estimate import Estimate, Influenced
 from mpisurv.metrics.held_out import HeldOut, in_unseen_strata
 from mpisurv.metrics.kept_rows import kept_if_small
 from mpisurv.metrics.scores import require_follow_up
+from mpisurv.metrics.scoring import with_sets_as_units, without_curves
 from mpisurv.model.file import model_bytes, model_from_bytes
 from mpisurv.model.fit import Z95
 from mpisurv.model.model import Model
+from mpisurv.parallel.comm import Comm
 from mpisurv.wording import option
 
 Trainer = Callable[[Blocks], tuple[Model, list[str]]]  # a model, and its warnings
 
 CLEAR = Z95 * math.sqrt(2)  # standard errors; they leave out the chance in the fits, which about doubles the variance
+WITHIN_SETS = (
+    "With so many strata, Cox's model keeps no baselines, so there is no Brier score, AUC or calibration. "
+    "For all methods alike, the concordances compare rows within a stratum. Only Cox's fit uses the strata."
+)
 FITTED = Codec[tuple[Model, list[str]]](
     lambda fitted: json.dumps(fitted[1]).encode() + b"\n" + model_bytes(fitted[0]),
     lambda content: (model_from_bytes(content.partition(b"\n")[2]), json.loads(content.partition(b"\n")[0])),
@@ -59,7 +66,7 @@ class Comparison:
     fold_events: list[int]
     standings: dict[str, Standing]  # the first is the reference
     warnings: list[str]
-    notes: list[str]  # what was left out of which score
+    notes: list[str]  # on the folds, and on what was left out of which score
 
 
 @dataclass
@@ -70,6 +77,41 @@ class _Record:
     scores: dict[int, dict[str, Influenced]] = field(default_factory=dict)  # by fold
     converged: bool = True
     warnings: list[str] = field(default_factory=list)  # of the first fit that had any
+
+
+@dataclass(frozen=True)
+class _Pool:
+    """The rows of each fold in turn, which is the order of the influences on a mean of the folds' scores."""
+
+    comm: Comm
+    outcomes: Outcomes
+    fold: Ints
+    folds: int
+    timed: Bools
+
+    def fold_totals(self, values: Array) -> Floats:
+        """Collective."""
+        return self.comm.sum(np.bincount(self.fold, values, self.folds))
+
+    def mean(self, score: str, by_fold: Sequence[Influenced]) -> Estimate:
+        """Collective."""
+        worth, units = self._worth(score), self.outcomes.units
+        sizes = self.fold_totals(worth)
+        mean = Influenced.mean(by_fold, sizes.tolist())
+        if units and units.cluster is not None and not np.isnan(mean.value):
+            # A fold's influences add up to zero, so that of few clusters hides much of their spread, and that of one
+            # hides all. Their share in the fold's distance from the mean restores it.
+            distances = np.array([each.value for each in by_fold]) - mean.value
+            shifts = np.nan_to_num(distances) / sizes[~np.isnan(distances)].sum()
+            mean = Influenced(mean.value, mean.influence + worth * shifts[self.fold])
+        return mean.estimate(self.comm, self.outcomes)
+
+    def _worth(self, score: str) -> Floats:
+        """What each row adds to its fold's weight in the mean. A score made of pairs is worth as much as its events."""
+        weights, event = self.outcomes.weights, self.outcomes.event
+        if score.startswith("brier"):
+            return weights * self.timed
+        return weights * (event & self.timed if score.startswith("auc") else event)
 
 
 def compare(
@@ -87,20 +129,26 @@ def compare(
     with a warning, unless the caller does `insist` and it cannot be fitted to the whole data either.
     `stratified` says that some method has a baseline for each stratum.
     """
-    comm = blocks.comm
-    blocks = kept_if_small(blocks)
-    timed, notes = _timed_rows(blocks, folds) if stratified else (np.ones(len(blocks), bool), [])
-    at = _times(blocks, folds, timed, at)
+    comm, sample = blocks.comm, blocks.sample
+    blocks, folds = folds.split(kept_if_small(blocks))
+    scored = with_sets_as_units(blocks)
+    timed, notes = np.ones(len(blocks), bool), list[str]()
+    if stratified and blocks.schema.many_strata:
+        if at:
+            raise without_curves()
+        notes = [WITHIN_SETS]
+    else:
+        if stratified:
+            timed, notes = _timed_rows(blocks, folds)
+        at = _times(blocks, folds, timed, at)
 
     records = {name: _Record({label: np.full(len(blocks), np.nan) for label in at}) for name in fitters}
-    samples: dict[int, tuple[Sample, Sample]] = {}  # of each fold: all its rows, and the timed ones
     failures = []
     for index in range(folds.rounds):
         left_out = folds.round_name(index)
         held = folds.membership % folds.rounds == index
         training = blocks.select(~held)
-        tests = _tests(blocks, folds, index, timed)
-        samples |= {fold: (test.blocks.sample, test.timed_blocks.sample) for fold, (_, test) in tests.items()}
+        tests = _tests(scored, folds, index, timed)
         for name, record in list(records.items()):
             try:
                 with progress.stage(name), progress.stage(f"without {left_out}"), comm.together():
@@ -122,15 +170,17 @@ def compare(
 
     with progress.stage("summing up"):
         reference = next(iter(records.values()))
-        standings = {name: _standing(blocks, record, reference, samples, at) for name, record in records.items()}
+        order = np.argsort(folds.membership, kind="stable")
+        pool = _Pool(comm, scored.outcomes[order], folds.membership[order], len(folds.names), timed[order])
+        standings = {name: _standing(scored, record, reference, pool, at) for name, record in records.items()}
     warnings = [
         f"{name} did not converge in every fold, so its scores mean little."
         for name in records
         if not records[name].converged
     ]
     warnings += failures + folds.warnings + [warning for record in records.values() for warning in record.warnings]
-    events = [samples[fold][0].events for fold in sorted(samples)]
-    return Comparison(blocks.sample, folds.description, folds.names, events, standings, warnings, notes)
+    events = list(map(round, pool.fold_totals(pool.outcomes.unweighted.weights * pool.outcomes.event)))
+    return Comparison(sample, folds.description, folds.names, events, standings, warnings, folds.notes + notes)
 
 
 def with_positive_times(blocks: Blocks) -> Blocks:
@@ -153,17 +203,18 @@ def _timed_rows(blocks: Blocks, folds: Folds) -> tuple[Bools, list[str]]:
     if blocks.strata is None:
         return everyone, []
     unseen = in_unseen_strata(blocks, blocks.strata, folds)
-    count = blocks.comm.count(np.count_nonzero(unseen))
+    count = blocks.comm.count(blocks.outcomes.subjects(unseen))
     if not count:
         return everyone, []
-    if count == blocks.sample.rows:
+    if count == blocks.sample.subjects:
         return everyone, [
             "Each stratum is held out whole, so a stratified Cox fit has no baseline for it, and no Brier score or "
             "calibration. Its AUC, and any difference from it, is over the folds that are a single stratum. "
             "The concordances use every row."
         ]
+    left_out = counted(count, "subject" if blocks.outcomes.is_counted else "row")
     return ~unseen, [
-        f"For all methods alike, the Brier score, AUC and calibration leave out {counted(count, 'row')} whose "
+        f"For all methods alike, the Brier score, AUC and calibration leave out {left_out} whose "
         "stratum is held out whole, since a stratified Cox fit has no baseline for it. The concordances use every row."
     ]
 
@@ -213,23 +264,16 @@ def _explained(name: str, fitter: Trainer, blocks: Blocks, fold: str, error: Inp
     return f"{name} fits the whole data, but fails when {fold} is held out, and is fitted to the rest: {error}{hint}"
 
 
-def _standing(
-    blocks: Blocks,
-    record: _Record,
-    reference: _Record,
-    samples: Mapping[int, tuple[Sample, Sample]],
-    at: Mapping[str, float],
-) -> Standing:
+def _standing(blocks: Blocks, record: _Record, reference: _Record, pool: _Pool, at: Mapping[str, float]) -> Standing:
     """Collective."""
     comm = blocks.comm
-    folds = sorted(samples)
+    folds = range(pool.folds)
     scores, differences, by_fold = {}, {}, {}
     for name in record.scores[0]:
         mine = [record.scores[fold][name] for fold in folds]
         gaps = [record.scores[fold][name] - reference.scores[fold][name] for fold in folds]
-        sizes = [_worth(name, *samples[fold]) for fold in folds]
-        scores[name] = Influenced.mean(mine, sizes).estimate(comm)
-        differences[name] = Influenced.mean(gaps, sizes).estimate(comm)
+        scores[name] = pool.mean(name, mine)
+        differences[name] = pool.mean(name, gaps)
         by_fold[name] = [score.value for score in mine]
     groups: dict[str, list[CalibrationGroup]] = {label: [] for label in at}
     for label, time in at.items():
@@ -239,16 +283,11 @@ def _standing(
     return Standing(scores, differences, by_fold, groups, record.converged)
 
 
-def _worth(score: str, whole: Sample, timed: Sample) -> int:
-    """A fold's weight in the mean. A score made of pairs is worth as much as its events."""
-    if score.startswith("brier"):
-        return timed.rows
-    return timed.events if score.startswith("auc") else whole.events
-
-
 def _common_time(blocks: Blocks, reached: float) -> dict[str, float]:
     """The mean time of the events, rounded, or less if some fold is not followed that long."""
     outcomes, comm = blocks.outcomes, blocks.comm
-    typical = float(comm.sum(outcomes.time[outcomes.event].sum())) / max(blocks.sample.events, 1)
+    weights = outcomes.weights[outcomes.event]
+    total, events = comm.sum([outcomes.time[outcomes.event] @ weights, weights.sum()])
+    typical = float(total / (events or 1))
     chosen = comm.broadcast(float(f"{min(typical, 0.9 * reached):.2g}"))
     return {f"{chosen:.12g}": chosen}

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpisurv.arrays import Floats
+from mpisurv.arrays import Bools, Floats
+from mpisurv.design.outcomes import Outcomes
+from mpisurv.inference.sandwich import robust_variance
+from mpisurv.metrics.pairs import NO_PAIRS
 from mpisurv.model.fit import Z95
 from mpisurv.parallel.comm import Comm
 
@@ -15,7 +18,7 @@ class Influenced:
     """A score, and how much each local row moves it. Differences of influences give paired intervals."""
 
     value: float  # NaN if there is nothing to score
-    influence: Floats
+    influence: Floats  # which includes the row's weight or count
 
     @classmethod
     def nothing(cls, rows: int) -> "Influenced":
@@ -25,27 +28,43 @@ class Influenced:
     def of_pairs(cls, concordant: Floats, comparable: Floats, comm: Comm) -> "Influenced":
         """From each row's pairs, in which it is either member. Collective."""
         good, total = comm.sum([concordant.sum(), comparable.sum()]) / 2
-        if total < 1e-9:
+        if total < NO_PAIRS:
             return cls.nothing(len(comparable))
         return cls(float(good / total), (concordant - good / total * comparable) / total)
 
     @classmethod
-    def mean(cls, folds: Sequence["Influenced"], sizes: Sequence[int]) -> "Influenced":
-        """Over the folds that have something to score. Pairs never span folds, whose models differ."""
-        scored = [(fold, size) for fold, size in zip(folds, sizes, strict=True) if not np.isnan(fold.value)]
-        if not scored:
-            return cls.nothing(0)
-        total = sum(size for _, size in scored)
-        influence = np.concatenate([fold.influence * size / total for fold, size in scored])
-        return cls(sum(fold.value * size for fold, size in scored) / total, influence)
+    def mean(cls, folds: Sequence["Influenced"], sizes: Sequence[float]) -> "Influenced":
+        """Over the folds that have something to score. Pairs never span folds, whose models differ.
+
+        The influences are those of every fold's rows in turn.
+        """
+        is_scored = ~np.isnan([fold.value for fold in folds])
+        worths = np.where(is_scored, sizes, 0.0)
+        if not worths.any():
+            return cls.nothing(sum(len(fold.influence) for fold in folds))
+        shares = worths / worths.sum()
+        influence = np.concatenate([fold.influence * share for fold, share in zip(folds, shares, strict=True)])
+        return cls(float(np.nan_to_num([fold.value for fold in folds]) @ shares), influence)
+
+    def among(self, chosen: Bools) -> "Influenced":
+        """As a score of more rows, of which these were chosen."""
+        influence = np.zeros(len(chosen))
+        influence[chosen] = self.influence
+        return Influenced(self.value, influence)
 
     def __sub__(self, other: "Influenced") -> "Influenced":
         return Influenced(self.value - other.value, self.influence - other.influence)
 
-    def estimate(self, comm: Comm) -> "Estimate":
-        """The infinitesimal jackknife. Collective."""
-        error = float(np.sqrt(comm.sum(self.influence @ self.influence)))
-        return Estimate(self.value, np.nan if np.isnan(self.value) else error)
+    def estimate(self, comm: Comm, rows: Outcomes | None = None) -> "Estimate":
+        """The infinitesimal jackknife, over any units or counts that the `rows` have. Collective."""
+        influence = self.influence
+        if rows is not None and rows.units:
+            variance = robust_variance(rows.units, lambda: [(slice(None), influence[:, None])], 1, comm).item()
+        elif rows is not None and rows.is_counted:  # each of a row's w subjects has the influence over w
+            variance = comm.sum(influence @ (influence / rows.weights)).item()
+        else:
+            variance = comm.sum(influence @ influence).item()
+        return Estimate(self.value, np.nan if np.isnan(self.value) else max(variance, 0.0) ** 0.5)
 
 
 @dataclass(frozen=True)

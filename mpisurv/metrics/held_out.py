@@ -12,6 +12,7 @@ from mpisurv.data.folds import Folds
 from mpisurv.metrics.estimate import Influenced
 from mpisurv.metrics.scores import Judge
 from mpisurv.metrics.scoring import judge_curves
+from mpisurv.model.curves import Predictor
 from mpisurv.model.model import Model
 
 
@@ -35,19 +36,26 @@ class HeldOut:
         return cls(blocks, judge, timed, timed_blocks, Judge.of(timed_blocks.outcomes, blocks.comm))
 
     def scored(self, model: Model, at: Mapping[str, float]) -> tuple[dict[str, Influenced], dict[str, Floats]]:
-        """The scores, and the timed rows' survival at each time. What the model cannot give is NaN. Collective."""
+        """The scores, and the timed rows' survival at each time. What the model cannot give is NaN. Collective.
+
+        Every score has an influence for each of the fold's rows.
+        """
         predictor = model.predictor(replace(self.blocks, strata=None))
-        risk = model.risk(predictor)
-        scores = self.judge.concordance(risk, strata=self.blocks.strata).scores
-        risk = risk[self.timed]
+        scores = self.judge.concordance(model.risk(predictor), strata=self.blocks.strata).scores
+        at_times, survival = self._at_times(model, predictor[self.timed], at)
+        return scores | {name: each.among(self.timed) for name, each in at_times.items()}, survival
+
+    def _at_times(
+        self, model: Model, predictor: Predictor, at: Mapping[str, float]
+    ) -> tuple[dict[str, Influenced], dict[str, Floats]]:
         if self.timed_blocks.sample.rows and _has_curves(model, self.timed_blocks):
-            predictor = replace(predictor[self.timed], strata=model.strata(self.timed_blocks))
-            at_times, survival = judge_curves(model, predictor, self.timed_judge, at)
-            return scores | at_times, survival
+            return judge_curves(model, replace(predictor, strata=model.strata(self.timed_blocks)), self.timed_judge, at)
 
         # Rows that share one baseline are ranked by their predictors, whatever that baseline is.
         one_stratum = len(self.timed_blocks.schema.strata or ()) == 1
+        risk = model.risk(predictor)
         nothing = Influenced.nothing(len(risk))
+        scores = {}
         for label, time in at.items():
             scores[f"brier_at_{label}"] = nothing
             scores[f"auc_at_{label}"] = self.timed_judge.auc(risk, time) if one_stratum else nothing
@@ -64,5 +72,5 @@ def in_unseen_strata(blocks: Blocks, strata: Ints, folds: Folds) -> Bools:
 
 def _has_curves(model: Model, blocks: Blocks) -> bool:
     if model.schema.strata is None or model.curve.ratio != "hazard":
-        return True
+        return model.has_curves
     return set(blocks.schema.stratum_labels) <= set(model.schema.stratum_labels)

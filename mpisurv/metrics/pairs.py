@@ -149,8 +149,6 @@ def _after(table: Array, groups: int) -> Floats:
 
 def _count(stage: Ints, risk: Floats, role: Array, weight: Floats | None, strata: Ints | None) -> Floats:
     """Of the rows on this rank. Overwrites `stage`."""
-    if weight is not None:
-        return (weight * (role == 2)) @ _sums(stage, risk, (weight * np.minimum(role, 1))[:, None], strata)
     slot, slots = _slots(risk, strata)
     order = sort_in_place(stage)
     if strata is not None:
@@ -158,7 +156,13 @@ def _count(stage: Ints, risk: Floats, role: Array, weight: Floats | None, strata
         by_stratum = sort_in_place(strata)
         stage, order = stage[by_stratum], order[by_stratum]
     strata = NO_STRATA if strata is None else strata
-    return np.array(count_later(strata, stage, slot[order], role[order], slots), float)
+    slot, role = slot[order], role[order]
+    if weight is None:
+        return np.array(count_later(strata, stage, slot, role, slots), float)
+    signed = weight[order] * np.minimum(role, 1)
+    sums = np.empty((len(stage), 3))
+    sum_later(np.arange(len(stage)), strata, stage, slot, slots, signed[:, None], sums)
+    return (signed * (role == 2)) @ sums
 
 
 def _sums(stage: Ints, risk: Floats, weights: Floats, strata: Ints | None) -> Floats:

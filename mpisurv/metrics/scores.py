@@ -2,7 +2,7 @@
 
 Weights come from the Kaplan-Meier curve S of the rows being scored. An event at t stands for
 S(t-) / at risk(t) of all subjects, which is 1 / (N K(t-)) for the censoring curve K, and stays
-right under late entry.
+right under late entry. With case weights or counts, S is weighted, and each row stands for its weight times that.
 """
 
 from collections.abc import Mapping
@@ -17,6 +17,7 @@ from mpisurv.design.outcomes import Outcomes
 from mpisurv.errors import InputError
 from mpisurv.metrics.estimate import Influenced
 from mpisurv.metrics.pairs import later_groups, later_rows, stages
+from mpisurv.numerics.keyed import Keyed
 from mpisurv.parallel.comm import Comm
 from mpisurv.wording import option
 
@@ -25,7 +26,7 @@ from mpisurv.wording import option
 class Concordance:
     harrell: Influenced
     uno: Influenced
-    pairs: dict[str, int]  # concordant, discordant and tied in risk
+    pairs: dict[str, int]  # concordant, discordant and tied in risk; each for the product of its rows' weights
 
     @property
     def scores(self) -> dict[str, Influenced]:
@@ -44,30 +45,28 @@ class Judge:
     def of(cls, outcomes: Outcomes, comm: Comm) -> "Judge":
         counted = without_thin_events(outcomes, comm)
         times = timeline(counted, comm)
-        at_risk = np.maximum(times.at_risk(), 1)
-        return cls(
-            comm, outcomes, counted.event * times.at_rows(times.product_before(1 - times.events / at_risk) / at_risk)
-        )
+        at_risk = np.where(times.events > 0, np.maximum(times.at_risk(), times.events), 1)
+        mass = times.at_rows(times.product_before(1 - times.events / at_risk) / at_risk)
+        return cls(comm, outcomes, counted.event * outcomes.weights * mass)
 
     def concordance(self, risk: Floats, horizon: float = np.inf, strata: Ints | None = None) -> Concordance:
         """An event is compared with each row of its stratum still at risk after it, or censored at the same time.
 
         Uno's weighs those pairs by 1 / K(t-)^2, and counts only the events up to `horizon`.
         """
-        outcomes, comm = self.outcomes, self.comm
-        as_event = np.c_[outcomes.event, (self.mass * comm.count(len(risk))) ** 2 * (outcomes.time <= horizon)]
-        concordant, comparable, counts = np.empty_like(as_event), np.empty_like(as_event), np.zeros(3)
-        groups = (
-            [slice(None)]
-            if strata is None
-            else (strata == each for each in range(int(comm.max(strata.max(initial=0))) + 1))
-        )
-        for rows in groups:
-            concordant[rows], comparable[rows], more = _pairs(outcomes[rows], risk[rows], as_event[rows], comm)
-            counts += more
-        lower, tied, total = map(int, comm.sum(counts))
-        harrell, weighted = (Influenced.of_pairs(concordant[:, k], comparable[:, k], comm) for k in range(2))
-        return Concordance(harrell, weighted, {"concordant": lower, "discordant": total - lower - tied, "tied": tied})
+        outcomes, comm, weights = self.outcomes, self.comm, self.outcomes.weights
+        total_weight = comm.sum(weights.sum())
+        as_event = np.c_[outcomes.event, (self.mass / weights * total_weight) ** 2 * (outcomes.time <= horizon)]
+        as_event *= weights[:, None]
+        concordant, comparable, counts = _pairs(outcomes, risk, as_event, strata, comm)
+        lower, tied, total = comm.sum(counts)
+        pairs = {"concordant": round(lower), "discordant": round(total - lower - tied), "tied": round(tied)}
+        scores = [Influenced.of_pairs(concordant[:, k], comparable[:, k], comm) for k in range(2)]
+        if strata is not None and outcomes.units and outcomes.units.cluster is not None:
+            # A cluster's total has a pair from both of its rows. Another such cluster would add that pair just once.
+            share = np.where(Keyed(strata, comm).agree(outcomes.units.cluster), 0.5, 1)
+            scores = [Influenced(each.value, each.influence * share) for each in scores]
+        return Concordance(scores[0], scores[1], pairs)
 
     def brier(self, survival: Floats, time: float) -> Influenced:
         """The mean squared error of the predicted probabilities of surviving past `time`."""
@@ -97,8 +96,10 @@ class Judge:
         outcomes = self.outcomes
         cases = self.mass * (outcomes.time <= time)
         followed = (outcomes.time > time) & (True if outcomes.entry is None else outcomes.entry <= time)
-        failed, count = self.comm.sum([cases.sum(), followed.sum()])
-        return cases, followed * (max(1 - failed, 0) / max(count, 1))
+        controls = followed * outcomes.weights
+        failed, total = self.comm.sum([cases.sum(), controls.sum()])
+        controls *= max(1 - failed, 0) / (total or 1)
+        return cases, controls
 
 
 def require_follow_up(at: Mapping[str, float], longest: float, rows: str) -> None:
@@ -109,17 +110,21 @@ def require_follow_up(at: Mapping[str, float], longest: float, rows: str) -> Non
             )
 
 
-def _pairs(outcomes: Outcomes, risk: Floats, as_event: Floats, comm: Comm) -> tuple[Floats, Floats, Floats]:
-    """Each row's concordant and comparable pairs, for each column of weights; and the plain counts of the first."""
+def _pairs(
+    outcomes: Outcomes, risk: Floats, as_event: Floats, strata: Ints | None, comm: Comm
+) -> tuple[Floats, Floats, Floats]:
+    """Each row's concordant and comparable pairs, for each column of weights; and the totals for the first."""
     rows = len(risk)
-    stage, sign = stages(outcomes.time, ~outcomes.event), np.ones(rows)
+    stage, at_risk = stages(outcomes.time, ~outcomes.event), outcomes.weights[:, None]
     if outcomes.entry is not None:  # a row that has not yet entered cancels itself out
-        stage, sign = np.append(stage, stages(outcomes.entry, True)), np.append(sign, -sign)
+        stage, at_risk = np.append(stage, stages(outcomes.entry, True)), np.vstack([at_risk, -at_risk])
         risk, as_event = np.tile(risk, 2), np.vstack([as_event, 0 * as_event])
-    later, earlier = later_rows(stage, risk, sign[:, None], comm), later_rows(~stage, -risk, as_event, comm)
+        strata = None if strata is None else np.tile(strata, 2)
+    later = later_rows(stage, risk, at_risk, comm, strata)
+    earlier = later_rows(~stage, -risk, as_event, comm, strata)
 
     def per_row(after: Floats, before: Floats) -> Floats:
-        both = as_event * after + sign[:, None] * before
+        both = as_event * after + at_risk * before
         return both if outcomes.entry is None else both[:rows] + both[rows:]
 
     counts = as_event[:, 0] @ np.c_[later.lower, later.tied, later.total]

@@ -1,12 +1,14 @@
 """Every score of one model on one data set."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mpisurv.arrays import Floats
 from mpisurv.data.blocks import Blocks, Sample
+from mpisurv.design.outcomes import Units
+from mpisurv.design.schema import MAX_STRATA
 from mpisurv.errors import InputError, counted
 from mpisurv.job import progress
 from mpisurv.metrics.calibration import CalibrationGroup, calibration
@@ -40,6 +42,21 @@ class Scores:
     notes: list[str]
 
 
+def with_sets_as_units(blocks: Blocks) -> Blocks:
+    """The rows of a matched set share all their pairs, so the set is one draw, if the design names no other."""
+    units = blocks.outcomes.units or Units()
+    if not blocks.schema.many_strata or units.cluster is not None or units.stratum is not None:
+        return blocks
+    return replace(blocks, outcomes=replace(blocks.outcomes, units=Units(blocks.strata)))
+
+
+def without_curves() -> InputError:
+    return InputError(
+        f"With more than {MAX_STRATA:,} strata, Cox's model keeps no baselines, and so predicts no survival at a time. "
+        f"Leave out {option('at')}: the concordance within strata needs none."
+    )
+
+
 def judge_model(model: Model, blocks: Blocks, judge: Judge, at: Mapping[str, float], horizon: float = np.inf) -> Judged:
     """Collective. `at` maps each time's label to its value."""
     predictor = model.predictor(blocks)
@@ -66,7 +83,10 @@ def score(model: Model, blocks: Blocks, at: Mapping[str, float], horizon: float 
     """Collective."""
     if not horizon > 0:
         raise InputError(f"{option('horizon')} must be a positive number, not {horizon:g}.")
+    if at and not model.has_curves:
+        raise without_curves()
     comm = blocks.comm
+    blocks = with_sets_as_units(blocks)
     with progress.stage("scoring"):
         judge = Judge.of(blocks.outcomes, comm)
         longest = blocks.longest_time()
@@ -77,10 +97,10 @@ def score(model: Model, blocks: Blocks, at: Mapping[str, float], horizon: float 
                 "If the times are in another unit, the Brier score and calibration are wrong: use the model's unit."
             )
         judged = judge_model(model, blocks, judge, at, horizon)
-        if not sum(judged.pairs.values()):
+        if np.isnan(judged.scores["concordance"].value):
             raise InputError("There is nothing to score: no event is followed by a row still at risk.")
         notes = []
-        if thin := comm.count(np.count_nonzero(blocks.outcomes.event & (judge.mass == 0))):
+        if thin := comm.count(blocks.outcomes.subjects(blocks.outcomes.event & (judge.mass == 0))):
             notes.append(f"Too few had entered to weigh {counted(thin, 'early event')}, which only Harrell's C counts.")
         if isinstance(model.curve, ResidualCurve) and model.curve.stretch < 0:
             notes.append("This model's curves run opposite to its linear predictor, which concordance and AUC judge.")
@@ -88,10 +108,14 @@ def score(model: Model, blocks: Blocks, at: Mapping[str, float], horizon: float 
             notes.append("The model was fitted with late entry, but these rows are all at risk from time zero.")
         if blocks.strata is not None:
             notes.append("The concordance compares rows within each stratum.")
+        if blocks.outcomes.is_weighted:
+            notes.append("A pair counts for the product of its rows' weights, which are scaled to a mean of one.")
+        elif model.schema.options.weights and not blocks.outcomes.is_counted:
+            notes.append("The model was fitted with weights, but these rows have none.")
         return Scores(
             model.method,
             blocks.sample,
-            {name: each.estimate(comm) for name, each in judged.scores.items()},
+            {name: each.estimate(comm, blocks.outcomes) for name, each in judged.scores.items()},
             judged.pairs,
             {label: judge.null_brier(time) for label, time in at.items()},
             {label: calibration(blocks.outcomes, judged.survival[label], time, comm) for label, time in at.items()},

@@ -12,7 +12,7 @@ from mpisurv.report.formats import records, sample_keys, write_csv
 from mpisurv.report.layout import NOTHING, heading, lines, opening, paragraph, signpost, table, warning_list
 from mpisurv.report.numbers import fixed
 from mpisurv.report.report import Files, Report
-from mpisurv.report.scores import READING, draw_calibration, estimate_keys, interval, score_title, write_calibration
+from mpisurv.report.scores import draw_calibration, estimate_keys, interval, reading, score_title, write_calibration
 
 CAVEAT = (
     "The intervals allow for chance in the held-out rows, but not in the fits, which add about as much again. "
@@ -50,7 +50,7 @@ def comparison_report(result: Comparison) -> Report:
         opening(f"Held-out comparison, leaving out {result.held_out}", result.sample),
         signpost("Scores"),
         table(["Method", *map(score_title, names)], scores),
-        paragraph(f"{READING} {_best(result)}"),
+        paragraph(f"{reading(names)} {_best(result)}"),
         *map(paragraph, result.notes),
         lines(heading(f"Differences from {reference}"), differences) if gaps else NOTHING,
         paragraph(CAVEAT) if gaps else NOTHING,
@@ -107,8 +107,8 @@ def _best(result: Comparison) -> str:
     if len(concordances) < 2:
         return ""
     best = f"The highest concordance is that of {max(concordances, key=concordances.__getitem__)}"
-    brier = next(name for name in next(iter(result.standings.values())).scores if name.startswith("brier"))
-    errors = _values(result, brier)
+    brier = next((name for name in next(iter(result.standings.values())).scores if name.startswith("brier")), "")
+    errors = _values(result, brier) if brier else {}
     if len(errors) < 2:
         return f"{best}."
     return f"{best}, and the lowest {score_title(brier)} that of {min(errors, key=errors.__getitem__)}."

@@ -1,6 +1,6 @@
 """The report on one model's scores, and the calibration figure."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -19,10 +19,17 @@ from mpisurv.report.report import Files, Report
 from mpisurv.wording import command
 
 Calibrations = Mapping[str, Mapping[str, Sequence[CalibrationGroup]]]  # by method, then by time
-READING = (
-    "Concordance and AUC run from 0.5 for a coin toss to 1 for a perfect ranking. The Brier score is the mean "
-    "squared error of the predicted survival, so lower is better."
-)
+
+
+def reading(names: Iterable[str]) -> str:
+    """How to read these scores."""
+    scale = "from 0.5 for a coin toss to 1 for a perfect ranking."
+    if not any(name.startswith("brier") for name in names):
+        return f"Concordance runs {scale}"
+    return (
+        f"Concordance and AUC run {scale} "
+        "The Brier score is the mean squared error of the predicted survival, so lower is better."
+    )
 
 
 def score_title(name: str) -> str:
@@ -47,17 +54,18 @@ def scores_report(result: Scores) -> Report:
     baselines = "".join(
         f" At {label}, ignoring the covariates would score {fixed(null)}." for label, null in result.null_brier.items()
     )
+    seen = "Rows" if result.sample.counted is None else "Subjects"
     blocks = (
         opening(f"Scores of the {result.method} model", result.sample),
         signpost("Scores"),
         table(["Score", "Value", "95% interval"], rows),
-        paragraph(f"Pairs: {pairs} in risk. {READING}{baselines}"),
+        paragraph(f"Pairs: {pairs} in risk. {reading(result.estimates)}{baselines}"),
         paragraph(
             " ".join(
                 [f"Uno's C counts the events up to {result.horizon:g}."] * (result.horizon < np.inf) + result.notes
             )
         ),
-        *(_calibration_table(label, groups) for label, groups in result.calibration.items()),
+        *(_calibration_table(label, groups, seen) for label, groups in result.calibration.items()),
         paragraph(f"On the rows that a model was fitted to, scores flatter it. {command('compare')} holds rows out."),
         warning_list(result.sample.warnings),
     )
@@ -90,7 +98,7 @@ def write_calibration(methods: Calibrations, path: Path) -> None:
     write_csv(path, [records(rows)])
 
 
-def _calibration_table(label: str, groups: Sequence[CalibrationGroup]) -> Block:
+def _calibration_table(label: str, groups: Sequence[CalibrationGroup], seen: str) -> Block:
     rows = (
         [
             f"{group.rows:,}",
@@ -102,7 +110,7 @@ def _calibration_table(label: str, groups: Sequence[CalibrationGroup]) -> Block:
     )
     return lines(
         heading(f"Calibration: survival at {label}"),
-        table(["Rows", "Predicted", "Observed", "95% interval"], rows, left=()),
+        table([seen, "Predicted", "Observed", "95% interval"], rows, left=()),
     )
 
 
