@@ -51,6 +51,7 @@ CAPABILITIES = (
 SAMPLING = (WEIGHTS, COUNTS, CLUSTERS, SURVEY)
 MISSING_CELLS = Capability("missing", "missing cells")  # which no method takes: the first pass over x refuses them
 FORMULAS = Capability("formula", "formulas")  # which every regression takes
+RESIDUALS = Capability("residuals", "residuals")  # whose method's fit takes a `detail`
 EXTREMES = Capability("extremes", "wild values")  # which a method that knows of them refuses, if they move its fit
 
 
@@ -103,7 +104,7 @@ METHODS = (
         fit="cox.regression:cox",
         model="cox.regression:cox_model",
         report="report.fit:fit_report",
-        supports=(FORMULAS, EXTREMES, ENTRY, STRATA, *SAMPLING, OFFSET),
+        supports=(FORMULAS, EXTREMES, ENTRY, STRATA, *SAMPLING, OFFSET, RESIDUALS),
     ),
     AFT := Method(
         "aft",
@@ -112,7 +113,7 @@ METHODS = (
         fit="aft.regression:aft",
         model="aft.regression:aft_model",
         report="report.fit:fit_report",
-        supports=(FORMULAS, EXTREMES, ENTRY, *SAMPLING, OFFSET),
+        supports=(FORMULAS, EXTREMES, ENTRY, *SAMPLING, OFFSET, RESIDUALS),
         log_time=True,
     ),
     SEQUENTIAL := Method(

@@ -1,9 +1,19 @@
 """The likelihood of log T = intercept + x'b + sigma * error, in the parameters (b / sigma, 1 / sigma).
 
-There it is concave, unless rows enter late. Its value and derivatives take one pass and one Allreduce.
+There it is concave, unless rows enter late. With the columns c = [x, log time, 1], less their origin, and a parameter
+m for each, the standardised residual is z = c'm. The multiplier of log time is the precision, 1 / sigma. Let l(z) be
+the error's log density for an event, and its log survival otherwise. Over the rows, with their weights w:
+
+    value       = sum w l(z)        + events x log(precision) - sum over events of w log t
+    score       = sum w l'(z) c     + events / precision,    for the precision
+    information = sum -w l''(z) c c' + events / precision^2,  likewise
+
+A late entry takes away the same sums for a row censored then. All three take one pass and one Allreduce.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +25,7 @@ from mpisurv.kernels.tiles import add_weighted_rows, multiply
 from mpisurv.numerics.moments import weighted_products
 
 LAWS = {"weibull": error_laws.EXTREME_VALUE, "lognormal": error_laws.NORMAL, "loglogistic": error_laws.LOGISTIC}
+SLOPES, PRECISION, CONSTANT = slice(0, -2), -2, -1  # the places of the multipliers of x, of log time and of 1
 
 
 @dataclass(frozen=True)
@@ -27,44 +38,101 @@ class Evaluation:
         return self.score, self.information
 
 
+class Ends(NamedTuple):
+    """The exits of a tile's rows, or the late entries of some."""
+
+    sign: int
+    among: slice | Bools
+    log_time: Floats
+    event: Bools
+    z: Floats
+
+
+class Contributions(NamedTuple):
+    """Of each of some rows, without its weight."""
+
+    value: Floats  # l(z)
+    slope: Floats  # l'(z)
+    curvature: Floats  # -l''(z)
+
+
 @dataclass(frozen=True)
 class Likelihood:
-    """A point is the multipliers of the standardised [x, log time, 1] that make up the standardised residual."""
+    """A point is the multipliers of the standardised columns."""
 
     blocks: Blocks
-    logged: Outcomes
+    logged: Outcomes  # less any offset
     law: int
     origin: Floats  # of [x, log time], as is the scale
     scale: Floats
 
     def __call__(self, point: Floats) -> Evaluation:
         """Collective."""
-        size, units = len(point), np.append(self.scale, 1.0)
-        multipliers, sums = point / units, np.zeros((size + 1, size + 1))
-        if multipliers[-2] <= 0:
+        size = len(point)
+        if point[PRECISION] <= 0:
             return Evaluation(-np.inf, np.zeros(size), np.eye(size))
-        for rows, x in self.blocks.tiles():
-            tile, fitted = self.logged[rows], np.empty(len(x))
-            multiply(x, self.origin[:-1], multipliers[:-2], fitted)
-            sums += self._sums(x, fitted, tile.time, tile.event, multipliers)
-            if tile.entry is not None:  # divide by the chance of lasting until entry
-                late = np.isfinite(tile.entry)
-                sums -= self._sums(x[late], fitted[late], tile.entry[late], np.zeros(late.sum(), bool), multipliers)
-        sums[-1, -1] -= self.logged.time @ self.logged.event  # so that it is a density of time, not of log time
-        sums = self.blocks.comm.sum(sums)
-        events, precision = self.blocks.sample.events, multipliers[-2]
-        value, score, information = sums[-1, -1] + events * np.log(precision), sums[-1, :-1], sums[:-1, :-1]
-        score[-2] += events / precision
-        information[-2, -2] += events / precision**2
+        value = events = 0.0
+        score, information = np.zeros(size), np.zeros((size, size))
+        for rows, x, exits_and_entries in self.tiles(point):
+            tile = self.blocks.outcomes[rows]
+            failed = tile.weights[tile.event]
+            events += failed.sum()
+            value -= float(failed @ np.log(tile.time[tile.event]))  # for a density of time, not of log time
+            for ends in exits_and_entries:
+                weight, some = tile.weights[ends.among], x[ends.among]
+                each = self.contributions(ends.z, ends.event)
+                slope = ends.sign * weight * each.slope
+                value += ends.sign * np.sum(weight * each.value)
+                add_weighted_rows(some, self.origin[:-1], slope, score[SLOPES])
+                score[PRECISION] += slope @ (ends.log_time - self.origin[-1])
+                score[CONSTANT] += slope.sum()
+                information += (
+                    ends.sign * weighted_products(some, ends.log_time, weight * each.curvature, self.origin)[0]
+                )
+
+        totals = self.blocks.comm.sum(np.r_[value, events, score, information.ravel()])
+        (value, events), score, information = totals[:2], totals[2 : 2 + size], totals[2 + size :].reshape(size, size)
+        precision = point[PRECISION] / self.scale[-1]
+        value += events * np.log(precision)
+        score[PRECISION] += events / precision
+        information[PRECISION, PRECISION] += events / precision**2
+        units = self._units
         return Evaluation(value if np.isfinite(value) else -np.inf, score / units, information / np.outer(units, units))
 
-    def _sums(self, x: Floats, fitted: Floats, y: Floats, event: Bools, multipliers: Floats) -> Floats:
-        """The information, with the score and then the value in an extra last row."""
-        centred, sums = y - self.origin[-1], np.zeros((len(multipliers) + 1,) * 2)
-        slope, curvature = np.empty((2, len(x)))
-        residuals = fitted + multipliers[-2] * centred + multipliers[-1]
-        sums[-1, -1] = error_laws.log_likelihood(self.law, residuals, event, slope, curvature)
-        add_weighted_rows(x, self.origin[:-1], slope, sums[-1, :-3])
-        sums[-1, -3:-1] = slope @ centred, slope.sum()
-        sums[:-1, :-1] = weighted_products(x, y, curvature, self.origin)[0]
-        return sums
+    def row_scores(self, point: Floats) -> Iterator[tuple[slice, Floats]]:
+        """Tiles of each row's weighted term in the score."""
+        for rows, x, exits_and_entries in self.tiles(point):
+            tile = self.logged[rows]
+            scores = np.zeros((len(x), len(point)))
+            scores[:, PRECISION] = tile.event * self.scale[-1] / point[PRECISION]
+            for ends in exits_and_entries:
+                slope = ends.sign * self.contributions(ends.z, ends.event).slope
+                scores[ends.among, PRECISION] += slope * (ends.log_time - self.origin[-1])
+                scores[ends.among, CONSTANT] += slope
+            scores[:, SLOPES] = (x - self.origin[:-1]) * scores[:, CONSTANT, None]
+            scores *= tile.weights[:, None]
+            scores /= self._units
+            yield rows, scores
+
+    def tiles(self, point: Floats) -> Iterator[tuple[slice, Floats, list[Ends]]]:
+        multipliers = point / self._units
+        for rows, x in self.blocks.tiles():
+            tile, from_x = self.logged[rows], np.empty(len(x))
+            multiply(x, self.origin[:-1], multipliers[SLOPES], from_x)
+            from_x += multipliers[CONSTANT]
+            z = from_x + multipliers[PRECISION] * (tile.time - self.origin[-1])
+            found = [Ends(1, slice(None), tile.time, tile.event, z)]
+            if tile.entry is not None:
+                late = np.isfinite(tile.entry)
+                z = from_x[late] + multipliers[PRECISION] * (tile.entry[late] - self.origin[-1])
+                found.append(Ends(-1, late, tile.entry[late], np.zeros(len(z), bool), z))
+            yield rows, x, found
+
+    def contributions(self, z: Floats, event: Bools) -> Contributions:
+        found = Contributions(*np.empty((3, len(z))))
+        error_laws.log_likelihood(self.law, z, event, *found)
+        return found
+
+    @property
+    def _units(self) -> Floats:
+        return np.append(self.scale, 1.0)

@@ -20,14 +20,17 @@ def average_likelihood(
     information: Floats,
     settings: AveragingSettings,
     remarks: Remarks,
+    design_effect: float = 1.0,
 ) -> tuple[Floats, Average]:
     """The averaged coefficients, in the coordinates of `estimate`. No pass over the rows. Collective.
 
     Each candidate minimises (b - estimate)' information (b - estimate), which is its deviance from the
     largest model to second order. An estimate with one entry more than the columns starts with an intercept.
+    A useless column takes the `design_effect` from that deviance, on average.
     """
     schema, criterion = blocks.schema, settings.parts.criterion
     terms = np.array([ALWAYS] * (len(estimate) - len(schema.columns)) + schema.column_terms, np.int64)
+    information = information / design_effect
     loss = Quadratic(information, information @ estimate, float(estimate @ information @ estimate), terms)
     with progress.stage("averaging"):
         candidates = choose_candidates(settings.candidates or settings.parts.candidates, loss, schema, blocks.comm)

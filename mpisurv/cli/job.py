@@ -18,7 +18,7 @@ from mpisurv.errors import Exit, Halt, InputError, require_among, writing
 from mpisurv.job import progress, provenance
 from mpisurv.job.checkpoint import NO_CHECKPOINT, Checkpoint, open_checkpoint, stopping_on_sigterm
 from mpisurv.job.output import FIGURE_FORMATS, Output, refuse_other_results
-from mpisurv.methods import BLOCKS, EXTREMES, FORMULAS, IMAGES, MISSING_CELLS, STRATA, Capability, Method
+from mpisurv.methods import BLOCKS, EXTREMES, FORMULAS, IMAGES, MISSING_CELLS, RESIDUALS, STRATA, Capability, Method
 from mpisurv.parallel import launch
 
 if TYPE_CHECKING:
@@ -143,6 +143,7 @@ OPTIONAL = {
     "keep_missing": MISSING_CELLS,
     "formula": FORMULAS,
     "keep_extremes": EXTREMES,
+    "residuals": RESIDUALS,
 }
 
 

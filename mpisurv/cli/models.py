@@ -15,10 +15,13 @@ from mpisurv.design.images import ImageOptions, Preparation
 from mpisurv.design.options import TableOptions
 from mpisurv.errors import InputError, listed
 from mpisurv.job.output import Output
-from mpisurv.methods import Method, function
+from mpisurv.methods import RESIDUALS, Method, function
 
 if TYPE_CHECKING:
+    from mpisurv.model.fit import Fit
     from mpisurv.model.model import Model
+
+Residuals = Annotated[bool, Option("--residuals", help="Also write each row's residuals to DIR/residuals.csv.")]
 
 
 def fitting(method: Method) -> Callable[..., int | None]:
@@ -32,12 +35,16 @@ def fitting(method: Method) -> Callable[..., int | None]:
         pictures: ImageOptions | None = None,
         steps: Preparation = Preparation(),
         blocks: BlockCount = None,
+        residuals: Residuals = False,
         output: Folder = None,
         force: Force = False,
     ) -> int:
         from mpisurv.data.ranges import with_ranges
+        from mpisurv.model.fit import Detail
         from mpisurv.tables.loading import open_data
 
+        if residuals and not output:
+            raise InputError("--residuals needs -o DIR, the folder to write residuals.csv to.")
         if settings.get("candidates") not in (None, *CANDIDATES):
             settings["candidates"] = _listed_models(job, settings["candidates"])
         fitter = method(**settings)
@@ -54,8 +61,12 @@ def fitting(method: Method) -> Callable[..., int | None]:
             if method.identity:
                 with job.resumable(output, lambda: function(method.identity)(rows, fitter.settings)) as checkpoint:
                     result = fitter.fit(rows, checkpoint=checkpoint)
+            elif output and RESIDUALS in method.supports:
+                result = fitter.fit(rows, detail=Detail.RESIDUALS if residuals else Detail.DIAGNOSTICS)
             else:
                 result = fitter.fit(rows)
+        if residuals and result.residuals and folder:
+            return _deliver_with_residuals(job, result, folder)
         return job.deliver(lambda: function(method.report)(result), folder)
 
     return command(body, method)
@@ -83,6 +94,11 @@ def predict(
     labelled = times(at)
     target = job.reserve(Output(output, force), [model_path(model), *(input_files(data) if job.comm.is_root else ())])
     fitted = usable_model(job, model, table)
+    if labelled and not fitted.has_curves:
+        raise InputError(
+            "This model has too many strata to keep a baseline for each, so it gives only the linear predictor. "
+            "Leave out --at."
+        )
     with (
         open_data(data, table, job.comm, outcomes=False, like=fitted.schema, images=pictures) as rows,
         progress.stage("predicting"),
@@ -106,6 +122,23 @@ def usable_model(job: Job, path: Path, table: TableOptions) -> "Model":
     if not model.converged:
         raise InputError(f"The fit in {path} did not converge, so it cannot predict. Its summary.json says why.")
     return model
+
+
+def _deliver_with_residuals(job: Job, fit: "Fit", folder: Output) -> int:
+    from mpisurv.data.batches import in_row_order
+    from mpisurv.report.fit import fit_report
+    from mpisurv.report.residuals import with_residuals
+
+    columns = fit.residuals or {}
+    batches = in_row_order(
+        lambda rows: {name: column[rows] for name, column in columns.items()},
+        len(columns["row"]),
+        len(columns),
+        job.comm,
+    )
+    status = job.deliver(lambda: with_residuals(fit_report(fit), batches), folder)
+    list(batches)  # the other ranks send theirs, as rank 0 writes
+    return status
 
 
 def _listed_models(job: Job, file: str) -> CandidateRule:

@@ -85,30 +85,24 @@ def proportionality_tests(best: Maximum[Scaled], schema: Schema, comm: Comm) -> 
     return comm.broadcast(tests)
 
 
-def baseline(route: Route, slopes: Floats, reference: float) -> HazardCurve:
+def baseline(sets: RiskSets, point: Point, reference: float, strata: int) -> HazardCurve:
     """The cumulative hazard of each stratum at the centre of x, whose linear predictor is `reference`. Collective."""
-    sets, point = route.sets, route.at(slopes)
-    comm, shifts, keep = sets.comm, point.shifts, sets.deaths > 0
+    comm, keep = sets.comm, sets.deaths > 0
     with np.errstate(divide="ignore", invalid="ignore"):
         heights = sets.cumulative_hazards(point.record_risk, own=False)
-        del point  # which is as long as the data
         np.log(heights, out=heights)
         if comm.count(keep.sum()) > EXACT_BASELINE:
-            keep &= _rises(sets, heights / (BASELINE_STEP * max(1, sets.strata / 10)))
+            keep &= _rises(sets, heights / (BASELINE_STEP * max(1, strata / 10)))
     kept = np.flatnonzero(keep)
-    stratum = np.searchsorted(sets.edges, kept, side="right") - 1
-    stratum, time, log_hazard = map(comm.concatenate, (stratum, sets.time[kept], heights[kept] - shifts[stratum]))
+    among = np.searchsorted(sets.starts, kept, side="right") - 1
+    steps = sets.strata[among], sets.time[kept], heights[kept] - point.shifts[among]
+    stratum, time, log_hazard = map(comm.concatenate, steps)
     order = np.lexsort((time, stratum))
     return HazardCurve(reference, stratum[order], time[order], log_hazard[order])
 
 
 def _rises(sets: RiskSets, heights: Floats) -> Bools:
     """Where the heights pass a whole number, coming from the earlier time. Overwrites them. Collective."""
-    levels, highest = np.floor(heights, out=heights), np.full(sets.strata, -np.inf)
-    rises = np.append(levels[:-1] != levels[1:], True)[: len(levels)]
-    for stratum, span in sets.spans():
-        highest[stratum] = levels[span.start]
-    below = sets.comm.after(highest, "max")
-    for stratum, span in sets.spans():
-        rises[span.stop - 1] = levels[span.stop - 1] != below[stratum]
-    return rises
+    levels = np.floor(heights, out=heights)
+    below = sets.seams.from_earlier(levels[:1].max(initial=-np.inf)).max(initial=-np.inf)
+    return np.append((levels[:-1] != levels[1:]) | sets.fresh[1:], levels[-1:] != below)

@@ -10,18 +10,21 @@ from mpisurv.averaging.candidates import require_few_subsets
 from mpisurv.averaging.likelihoods import average_likelihood
 from mpisurv.censoring.kaplan_meier import sketch
 from mpisurv.cox.likelihood import Scaled, baseline, is_imprecise, maximum, proportionality_tests, uninformed
+from mpisurv.cox.residuals import Residuals
+from mpisurv.cox.risk_sets import RiskSets
 from mpisurv.cox.routes import Route
 from mpisurv.cox.sorted_rows import SortedRows
 from mpisurv.cox.summed import SummedByTime
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.identifiability import check_the_event, leave_out, require_events_at_every_level, require_independent
-from mpisurv.design.schema import Schema
-from mpisurv.errors import InputError, listed
+from mpisurv.design.schema import MAX_STRATA, Schema
+from mpisurv.errors import InputError, counted, listed
 from mpisurv.job import progress
 from mpisurv.metrics.apparent import fitted_concordance
-from mpisurv.model.fit import Fit, Remarks
-from mpisurv.model.likelihood_fits import not_converged, warm_start_sample
+from mpisurv.model.curves import HazardCurve
+from mpisurv.model.fit import Detail, Fit, Remarks
+from mpisurv.model.likelihood_fits import Inference, design_effect, not_converged, warm_start_sample
 from mpisurv.model.model import Model
 from mpisurv.numerics.chi_square import ChiSquare
 from mpisurv.numerics.newton import Maximum, approach
@@ -32,64 +35,66 @@ from mpisurv.wording import option
 TARGET = "the log hazard ratio against a row of zeros"
 SUMS_LIMIT = 500_000  # event times x columns, past which the per-time sums outweigh moving the rows
 UNPROPORTIONAL = 0.01  # a p-value below which the user is warned
+MOST_DRIFTS = 12
 
 
-def cox(blocks: Blocks, settings: CoxSettings, tests: bool = True) -> Fit:
-    """Collective: every rank returns the same. Without `tests`, only what predictions need is worked out."""
+def cox(blocks: Blocks, settings: CoxSettings, detail: Detail = Detail.SUMMARY) -> Fit:
+    """Collective: every rank returns the same, but for any residuals of its own rows."""
     comm, schema, remarks = blocks.comm, blocks.schema, Remarks()
-    efron = settings.ties == "efron"
     require_few_subsets(schema, settings.averaging)
     centre, scale = standardisation(blocks)
     with progress.stage("arranging"):
-        route = choose_route(blocks, centre, efron, settings.route)
+        route = choose_route(blocks, centre, settings.ties == "efron", settings.route)
     with progress.stage("fitting"):
         null = route.at(np.zeros(len(scale))).log_likelihood
         start = _start(blocks, route, centre, scale, null)
         best = maximum(route, scale, start, comm, partial(require_informative, schema, blocks.sample.events))
-
     remarks.details |= {"ties": settings.ties, "route": route.name, "steps": best.steps}
     remarks.assumptions += assumptions(blocks)
-    slopes = best.point / scale
-    covariance = largest = average = ratio = by_term = None
-    if not best.converged:
-        not_converged(best, schema, remarks)
-        if is_imprecise(best, comm):
-            remarks.warnings.append(
-                "Rows that enter late have hazards over a billion times those of earlier risk sets, which is beyond "
-                "the arithmetic. If a covariate drifts with time for everyone, subtract that drift."
-            )
-    else:
-        covariance = comm.broadcast(np.linalg.inv(best.information) / np.outer(scale, scale))
-        remarks.details |= {"log_likelihood": best.last.log_likelihood, "null_log_likelihood": null}
-        if tests and len(scale):
-            with progress.stage("testing"):
-                ratio = ChiSquare(2 * (best.last.log_likelihood - null), len(scale))
-                by_term = _proportionality(best, blocks, remarks)
-        if settings.averaging:
-            averaged, average = average_likelihood(blocks, best.point, best.information, settings.averaging, remarks)
-            largest = slopes
-            slopes = averaged / scale
+    remarks.warnings += _about_matching(blocks, route.sets)
 
+    found = Inference()
+    if best.converged:
+        remarks.details["log_likelihood"] = _as_weighted(best.last.log_likelihood, blocks)
+        remarks.details["null_log_likelihood"] = _as_weighted(null, blocks)
+        found = _inference(blocks, best, null, detail, remarks)
+    else:
+        _explain(best, blocks, remarks)
+    slopes = comm.broadcast(best.point / scale)
+    largest = average = None
+    if settings.averaging and best.converged:
+        averaged, average = average_likelihood(
+            blocks, best.point, best.information, settings.averaging, remarks, found.design_effect
+        )
+        largest, slopes = slopes, comm.broadcast(averaged / scale)
     del best  # it holds a risk for each row
+
     with progress.stage("curves"):
-        slopes = comm.broadcast(slopes)
         level = float(centre @ slopes)
-        curve = baseline(route, slopes, level)
+        curve = HazardCurve.none(level)
+        if not schema.many_strata:
+            curve = baseline(route.sets, route.at(slopes), level, len(schema.strata or ()))
         model = Model(schema, "cox", TARGET, centre, level, slopes, curve, blocks.longest_time(), remarks.converged)
-        model = replace(model, covariance=covariance, largest=largest)
+        model = replace(model, covariance=found.covariance, largest=largest)
         del route  # which may hold the rows
         kaplan_meier = sketch(blocks.outcomes.logged(), comm)
     title = f"{'Model-averaged ' if settings.average else ''}Cox regression, with {settings.ties.title()}'s ties"
-    concordance = fitted_concordance(model, blocks, remarks) if tests else None
-    return Fit(title, model, blocks.sample, remarks, scale, kaplan_meier, average, ratio, by_term, concordance)
+    concordance = fitted_concordance(model, blocks, remarks) if detail >= Detail.SUMMARY else None
+    return found.added_to(Fit(title, model, blocks.sample, remarks, scale, kaplan_meier, average), concordance)
 
 
 def cox_model(blocks: Blocks, settings: CoxSettings) -> tuple[Model, list[str]]:
-    return cox(blocks, settings, tests=False).model_and_warnings
+    return cox(blocks, settings, Detail.MODEL).model_and_warnings
 
 
 def choose_route(blocks: Blocks, centre: Floats, efron: bool, route: str = "auto") -> Route:
     """Collective."""
+    if blocks.schema.many_strata:
+        if route == "sums":
+            raise InputError(
+                f"{option('route', 'sums')} would send sums for each of over {MAX_STRATA:,} strata. Leave it out."
+            )
+        route = "rows"
     most = SUMS_LIMIT // (len(centre) + 1) if route == "auto" else np.inf
     summed = None if route == "rows" else SummedByTime.of(blocks, centre, efron, most)
     return summed or SortedRows.of(blocks, centre, efron)
@@ -138,7 +143,7 @@ def require_informative(schema: Schema, events: int, information: Floats) -> Non
 def _start(blocks: Blocks, route: Route, centre: Floats, scale: Floats, null: float) -> Floats:
     """On large data, a subsample's fit and information bring Newton's method to within one step. Collective."""
     zero, comm = np.zeros(len(scale)), blocks.comm
-    if (sample := warm_start_sample(blocks)) is None:
+    if blocks.schema.many_strata or (sample := warm_start_sample(blocks)) is None:  # a sample would break up the sets
         return zero
     rough = maximum(choose_route(sample, centre, route.sets.efron), scale, zero, comm)
     # The subsample may hold no carrier of a rare covariate, and then knows nothing of its slope.
@@ -149,13 +154,75 @@ def _start(blocks: Blocks, route: Route, centre: Floats, scale: Floats, null: fl
     return zero if start is None else start
 
 
-def _proportionality(best: Maximum[Scaled], blocks: Blocks, remarks: Remarks) -> dict[str, ChiSquare]:
-    by_term = proportionality_tests(best, blocks.schema, blocks.comm)
-    if changing := [
-        name for name in blocks.schema.names if by_term[name].p < UNPROPORTIONAL / len(blocks.schema.terms)
-    ]:
+def _inference(blocks: Blocks, best: Maximum[Scaled], null: float, detail: Detail, remarks: Remarks) -> Inference:
+    """Collective."""
+    comm, schema, units = blocks.comm, blocks.schema, blocks.outcomes.units
+    route, scale = best.last.route, best.last.scale
+    inverse = comm.broadcast(np.linalg.inv(best.information) / np.outer(scale, scale))
+    found = Inference(inverse)
+
+    drifting = schema.names  # where there is no test to say which
+    if detail >= Detail.SUMMARY and len(scale) and not units:
+        with progress.stage("testing"):
+            found.likelihood_ratio = ChiSquare(2 * (best.last.log_likelihood - null), len(scale))
+            found.proportional_hazards = proportionality_tests(best, schema, comm)
+            drifting = _unproportional(found.proportional_hazards, schema, remarks)
+    if not units and detail < Detail.DIAGNOSTICS:
+        return found
+
+    slopes = comm.broadcast(best.point / scale)
+    residuals = Residuals(blocks, route, route.at(slopes), slopes, inverse)
+    covariance = inverse
+    if units:
+        with progress.stage("robust errors"):
+            found.covariance = covariance = residuals.scores.covariance(units)
+            found.design_effect = design_effect(inverse, covariance)
+    with progress.stage("residuals"):
+        if detail >= Detail.DIAGNOSTICS and len(scale):
+            found.influential = residuals.scores.most_influential(np.sqrt(np.diag(covariance)))
+            found.drifts = residuals.drifts(drifting[:MOST_DRIFTS], covariance) if drifting else None
+        if detail >= Detail.RESIDUALS:
+            found.residuals = blocks.labels() | residuals.of_rows()
+    return found
+
+
+def _unproportional(tests: dict[str, ChiSquare], schema: Schema, remarks: Remarks) -> list[str]:
+    """Warns of the terms that fail their test. Returns them, the worst first."""
+    changing = [name for name in schema.names if tests[name].p < UNPROPORTIONAL / len(schema.terms)]
+    if changing:
         remarks.warnings.append(
             f"The hazard ratio of {listed(changing)} changes with time, so its estimate is an average over "
             f"follow-up. If the change matters, use {option('strata')}, or let the effect vary with (entry, time] rows."
         )
-    return by_term
+    return sorted(changing, key=lambda name: (tests[name].p, -tests[name].statistic))
+
+
+def _as_weighted(log_likelihood: float, blocks: Blocks) -> float:
+    """Under the weights as they were given, as R has it. Each is c times ours, and so is each risk set. Collective."""
+    outcomes, factor = blocks.outcomes, blocks.sample.mean_weight
+    failed = blocks.comm.sum(outcomes.weights.sum(where=outcomes.event)) if outcomes.is_weighted else 0
+    return float(factor * (log_likelihood - failed * np.log(factor)))
+
+
+def _about_matching(blocks: Blocks, sets: RiskSets) -> list[str]:
+    """In matched sets, nearly every stratum has its events at one time. Collective."""
+    if blocks.strata is None:
+        return []
+    strata = len(sets.strata) - sets.seams.later.any()
+    times, tied, strata = sets.comm.sum([np.count_nonzero(sets.deaths), np.count_nonzero(sets.deaths > 1), strata])
+    if not tied or times > 1.5 * strata:
+        return []
+    return [
+        f"Events are tied within a stratum at {counted(int(tied), 'time')}. If the strata are matched sets with "
+        "several cases, this fit is no conditional logistic regression: its ratios are nearer 1 than the odds ratios."
+    ]
+
+
+def _explain(best: Maximum[Scaled], blocks: Blocks, remarks: Remarks) -> None:
+    """Collective."""
+    not_converged(best, blocks.schema, remarks)
+    if is_imprecise(best, blocks.comm):
+        remarks.warnings.append(
+            "Rows that enter late have hazards over a billion times those of earlier risk sets, which is beyond "
+            "the arithmetic. If a covariate drifts with time for everyone, subtract that drift."
+        )

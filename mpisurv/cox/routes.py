@@ -1,26 +1,27 @@
 """The partial likelihood, by either of two exact routes: `summed.py` and `sorted_rows.py`.
 
-With r = exp(x'b), H a row's cumulative hazard while at risk, and m the mean of x over a risk set:
+With w a row's weight, r = exp(x'b + offset), H its cumulative hazard while at risk, and m a risk set's mean of x:
 
-    score = sum (event - r H) x          information = X' diag(r H) X - sum over events of m m'
+    score = sum w (event - r H) x          information = X' diag(w r H) X - sum over events of w m m'
 
 Weighting each event time by a power of the Kaplan-Meier clock gives the terms of the test for
 proportional hazards in just the same way.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from mpisurv.arrays import Floats
+from mpisurv.arrays import Array, Bools, Floats
 from mpisurv.cox.risk_sets import RiskSets
+from mpisurv.inference.scores import Holder
+from mpisurv.kernels.tiles import sum_where
 from mpisurv.numerics.moments import weighted_products
 
-NEVER = -1e200  # a linear predictor of no risk at all
 
-
-class Route(Protocol):
+class Route(Holder, Protocol):
     """Every method is collective."""
 
     @property
@@ -31,10 +32,16 @@ class Route(Protocol):
 
     def at(self, slopes: Floats) -> "Point": ...
 
+    def expected(self, point: "Point", power: int = 0) -> Floats:
+        """w r H, for each row that it holds."""
+
     def score(self, point: "Point") -> Floats:
         """Far cheaper than `derivatives`."""
 
     def derivatives(self, point: "Point", power: int) -> tuple[Floats, Floats]: ...
+
+    def terms(self, point: "Point") -> Iterator["Terms"]:
+        """Collective before the first, which is valid only until the next is asked for."""
 
     def entering(self, point: "Point") -> Floats | None:
         """The risk that enters at each record, if any rows enter late."""
@@ -45,9 +52,9 @@ class Point:
     """The likelihood at some slopes."""
 
     value: float
-    risk: Floats  # of each row that the route holds: exp((x - centre) @ slopes - shift)
+    risk: Floats  # of each row that the route holds: w exp((x - centre) @ slopes + offset - shift)
     record_risk: Floats  # of each record of its risk sets
-    shifts: Floats  # each stratum's greatest linear predictor, so that nothing overflows
+    shifts: Floats  # the greatest linear predictor in each of their strata, so that nothing overflows
 
     @property
     def log_likelihood(self) -> float:
@@ -55,6 +62,21 @@ class Point:
         return self.value if np.isfinite(self.value) else -np.inf
 
 
+class Terms(NamedTuple):
+    """Two ways to part the score among the rows, for a tile of those that a route holds. Each is (rows, p).
+
+    With A the sum of m x hazard while a row is at risk, and m the mean at its own time:
+    """
+
+    rows: slice
+    score: Floats  # w (event (x - m) - r (x H - A))
+    schoenfeld: Floats  # w event (x - m)
+
+
 def gram(x: Floats, centre: Floats, weight: Floats) -> Floats:
     """The sum of weight * (x - centre)(x - centre)' over the rows of positive weight."""
     return weighted_products(x, weight, weight, np.append(centre, 0.0))[0][:-2, :-2]
+
+
+def weighted_total(values: Floats, chosen: Bools, weight: Array | None) -> float:
+    return sum_where(values if weight is None else values * weight, chosen)

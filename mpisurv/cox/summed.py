@@ -1,24 +1,30 @@
 """The route for few distinct times: rows stay in their file, and ranks Allreduce sums for each event time."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from mpisurv.arrays import Floats, Ints
-from mpisurv.cox.risk_sets import RiskSets
-from mpisurv.cox.routes import NEVER, Point, gram
+from mpisurv.arrays import Array, Floats, Ints
+from mpisurv.cox.risk_sets import Covariates, RiskSets, runs
+from mpisurv.cox.routes import Point, Terms, gram, weighted_total
+from mpisurv.cox.seams import Seams
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.outcomes import Outcomes
-from mpisurv.kernels.risk_sets import add_to_slots
-from mpisurv.kernels.tiles import add_weighted_rows, sum_where
+from mpisurv.inference.scores import InPlace
+from mpisurv.kernels.risk_sets import add_to_slots, score_terms
+from mpisurv.kernels.tiles import add_weighted_rows
 from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.parallel.ranges import union
 
+NEVER = -1e200  # a linear predictor of no risk at all
+SPARE = -1  # the stratum of the last record, which takes the rows that reach no event of their own
+
 
 @dataclass(frozen=True)
-class SummedByTime:
+class SummedByTime(InPlace):
     """Each event time of each stratum has two records: the sum over its events, and before that over the rest."""
 
     blocks: Blocks
@@ -39,7 +45,8 @@ class SummedByTime:
         # How many event times each row has reached when it leaves, and when it enters.
         left = np.searchsorted(times, outcomes.time, side="right")
         entered = None if outcomes.entry is None else np.searchsorted(times, outcomes.entry, side="right")
-        clock, span = _clock(outcomes, left, entered, len(times), comm), len(times) + 1
+        clock = _clock(outcomes.unweighted, left, entered, len(times), comm)
+        span = len(times) + 1
 
         def key(reached: Ints) -> Ints:
             """Rises with the stratum, and then from the latest time back."""
@@ -51,77 +58,121 @@ class SummedByTime:
         stratum, position = keys // span, len(times) - 1 - keys % span
 
         def record(reached: Ints) -> Ints:
-            """A row that reaches no event of its stratum goes to a spare record, outside all strata."""
             group = key(reached)
             if strata is not None:
                 group = np.searchsorted(keys, group)
-                group[np.append(stratum, -1)[group] != strata] = len(keys)
+                group[np.append(stratum, SPARE)[group] != strata] = len(keys)
             return 2 * group
 
         exits, size = record(left) + outcomes.event, 2 * len(keys) + 1
-        edges = 2 * np.searchsorted(stratum, np.arange(len(blocks.schema.strata or [""]) + 1))
-        time, clock = (np.append(np.repeat(column[position], 2), 0.0) for column in (times, clock))
-        deaths = comm.sum(np.bincount(exits[outcomes.event], minlength=size))
-        sets = RiskSets(SERIAL, efron, edges, time, deaths > 0, deaths, clock)
         entries = None if entered is None else record(entered)
         idle = np.flatnonzero(exits == (size - 1 if entries is None else entries))
+
+        def at_events(weight: Floats | None) -> Floats:
+            of_events = None if weight is None else weight[outcomes.event]
+            return comm.sum(np.bincount(exits[outcomes.event], of_events, size))
+
+        deaths = at_events(outcomes.unweighted.weight)
+        failed = at_events(outcomes.weight) if outcomes.is_weighted else deaths
+        time, clock = (np.append(np.repeat(column[position], 2), 0.0) for column in (times, clock))
+        labels, starts = runs(np.append(np.repeat(stratum, 2), SPARE), size)
+        sets = RiskSets(Seams.between(labels, SERIAL), efron, labels, starts, time, deaths > 0, deaths, failed, clock)
         return cls(blocks, centre, sets, exits, entries, idle)
 
     def at(self, slopes: Floats) -> Point:
-        comm, strata = self.blocks.comm, self.blocks.strata
+        blocks, outcomes = self.blocks, self.blocks.outcomes
+        comm, strata = blocks.comm, blocks.strata
         # The likelihood at zero needs no pass over x.
-        risk = passes.linear_predictor(self.blocks, self.centre, slopes) if slopes.any() else np.zeros(len(self.blocks))
-        shifts = np.full(self.sets.strata, NEVER)
+        risk = passes.linear_predictor(blocks, self.centre, slopes) if slopes.any() else np.zeros(len(blocks))
+        if blocks.offset is not None:
+            risk += blocks.offset
         risk[self.idle] = NEVER
+
+        shifts = np.full(len(blocks.schema.strata or [""]), NEVER)
         if strata is None:
             shifts[0] = risk.max(initial=NEVER)
         else:
             np.maximum.at(shifts, strata, risk)
         shifts = comm.max(shifts)
         risk -= shifts[0 if strata is None else strata]
-        numerators = float(comm.sum(sum_where(risk, self.blocks.outcomes.event)))
-        summed = self._by_record(self.exits, np.exp(risk, out=risk))
+
+        numerators = float(comm.sum(weighted_total(risk, outcomes.event, outcomes.weight)))
+        np.exp(risk, out=risk)
+        if outcomes.weight is not None:
+            risk *= outcomes.weight
+        summed = self._by_record(self.exits, risk)
         summed = comm.sum(summed if self.entries is None else summed - self._by_record(self.entries, risk))
-        return Point(numerators - self.sets.log_denominators(summed), risk, summed, shifts)
+        return Point(numerators - self.sets.log_denominators(summed), risk, summed, shifts[self.sets.strata])
+
+    def expected(self, point: Point, power: int = 0) -> Floats:
+        exposure = self._while_at_risk(self.sets.cumulative_hazards(point.record_risk, power))
+        return np.multiply(np.maximum(exposure, 0, out=exposure), point.risk, out=exposure)
 
     def score(self, point: Point) -> Floats:
-        surplus = self._expected(point, 0)
-        return passes.weighted_sum(
-            self.blocks, self.centre, np.subtract(self.blocks.outcomes.event, surplus, out=surplus)
-        )
+        surplus = self.expected(point)
+        np.subtract(self._observed(), surplus, out=surplus)
+        return passes.weighted_sum(self.blocks, self.centre, surplus)
 
     def derivatives(self, point: Point, power: int) -> tuple[Floats, Floats]:
-        comm, width, size = self.blocks.comm, len(self.centre), len(self.sets.time)
-        observed, expected = self.sets.event * self.sets.clock**power, self._expected(point, power)
-        score, products, sums = np.zeros(width), np.zeros((width, width)), np.zeros((size, width))
+        comm, width = self.blocks.comm, len(self.centre)
+        clock, expected = self.sets.clock**power, self.expected(point, power)
+        score, products = np.zeros(width), np.zeros((width, width))
+        sums = np.zeros((len(self.sets.time), width))
         for rows, x in self.blocks.tiles():
-            add_weighted_rows(x, self.centre, observed[self.exits[rows]] - expected[rows], score)
+            add_weighted_rows(x, self.centre, self._observed(rows) * clock[self.exits[rows]] - expected[rows], score)
             products += gram(x, self.centre, expected[rows])
-            add_to_slots(x, self.centre, point.risk[rows], self.exits[rows], sums)
-            if self.entries is not None:
-                add_to_slots(x, self.centre, -point.risk[rows], self.entries[rows], sums)
-        means = self.sets.mean_products(comm.sum(sums), np.zeros(width), np.ones(size), point.record_risk, power)
+            self._add_to_records(rows, x, point, sums)
+        means = self.sets.mean_products(self._pooled(sums), point.record_risk, power)
         return comm.sum(score), comm.sum(products) - means
+
+    def terms(self, point: Point) -> Iterator[Terms]:
+        sums = np.zeros((len(self.sets.time), len(self.centre)))
+        for rows, x in self.blocks.tiles():
+            self._add_to_records(rows, x, point, sums)
+        hazards, means = np.empty((2, *sums.shape))
+        for records, *found in self.sets.own_means(self._pooled(sums), point.record_risk):
+            hazards[records], means[records] = found
+
+        expected = self.expected(point)
+        for rows, x in self.blocks.tiles():
+            terms = Terms(rows, self._while_at_risk(hazards, rows), means[self.exits[rows]])
+            observed = self._observed(rows).astype(float)
+            score_terms(x, self.centre, observed, expected[rows], point.risk[rows], terms.score, terms.schoenfeld)
+            yield terms
 
     def entering(self, point: Point) -> Floats | None:
         return None if self.entries is None else self.blocks.comm.sum(self._by_record(self.entries, point.risk))
 
-    def _expected(self, point: Point, power: int) -> Floats:
-        """Each row's risk times its cumulative hazard while at risk."""
-        hazards = self.sets.cumulative_hazards(point.record_risk, power)
-        exposure = hazards[self.exits]
+    def _observed(self, rows: slice = slice(None)) -> Array:
+        outcomes = self.blocks.outcomes
+        return outcomes.event[rows] if outcomes.weight is None else outcomes.event[rows] * outcomes.weight[rows]
+
+    def _while_at_risk(self, running: Floats, rows: slice = slice(None)) -> Floats:
+        """From sums up to each record's time, those from each row's entry to its exit."""
+        found = running[self.exits[rows]]
         if self.entries is not None:
-            exposure -= hazards[self.entries]
-        return np.multiply(np.maximum(exposure, 0, out=exposure), point.risk, out=exposure)
+            found -= running[self.entries[rows]]
+        return found
 
     def _by_record(self, records: Ints, risk: Floats) -> Floats:
         return np.bincount(records, risk, len(self.sets.time)).astype(float)
 
+    def _add_to_records(self, rows: slice, x: Floats, point: Point, sums: Floats) -> None:
+        add_to_slots(x, self.centre, point.risk[rows], self.exits[rows], sums)
+        if self.entries is not None:
+            add_to_slots(x, self.centre, -point.risk[rows], self.entries[rows], sums)
+
+    def _pooled(self, sums: Floats) -> Covariates:
+        """Collective."""
+        return Covariates(self.blocks.comm.sum(sums), np.zeros(sums.shape[1]), np.ones(len(sums)))
+
 
 def _clock(outcomes: Outcomes, left: Ints, entered: Ints | None, times: int, comm: Comm) -> Floats:
     """One minus the Kaplan-Meier curve of all strata together, just before each event time."""
-    leaving = np.bincount(left, minlength=times + 1)
+    counts = outcomes.weight
+    leaving = np.bincount(left, counts, times + 1)
     if entered is not None:
-        leaving -= np.bincount(entered, minlength=times + 1)
-    leaving, deaths = comm.sum([leaving, np.bincount(left[outcomes.event], minlength=times + 1)])[:, 1:]
+        leaving -= np.bincount(entered, counts, times + 1)
+    deaths = np.bincount(left[outcomes.event], None if counts is None else counts[outcomes.event], times + 1)
+    leaving, deaths = comm.sum([leaving, deaths])[:, 1:]
     return 1 - np.cumprod(np.append(1, 1 - deaths / np.cumsum(leaving[::-1])[::-1]))[:-1]

@@ -217,6 +217,12 @@ class Blocks:
             return None
         return np.concatenate([np.empty(0, object), *(some for some in ids if some is not None)])
 
+    def labels(self) -> dict[str, Array]:
+        """The columns that tell the user which of their rows is which. Collective."""
+        numbers = np.concatenate([np.empty(0, np.int64), *(part.rows.numbers() for part in self.parts)])
+        ids = self.ids()
+        return {"row": numbers} if ids is None else {"row": numbers, "id": ids}
+
     def row_name(self, local_row: int) -> str:
         part, span = next((part, span) for part, span in self.spans() if local_row < span.stop)
         number = part.rows.numbers()[local_row - span.start]

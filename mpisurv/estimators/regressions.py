@@ -1,18 +1,24 @@
 """The classes for `mpisurv average`, `cox`, `aft` and `trace`. Their parameters are those commands' options."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from mpisurv.arrays import Floats
+from mpisurv.arrays import Array, Floats
+from mpisurv.data.blocks import Blocks
+from mpisurv.errors import InputError
 from mpisurv.estimators.base import Names
 from mpisurv.estimators.regressor import Averaging, Regressor
 from mpisurv.methods import AFT, AVERAGE, COX, TRACE
 from mpisurv.model.curves import ParametricCurve
+from mpisurv.model.fit import Detail, Fit
+from mpisurv.report.report import Report
+from mpisurv.report.residuals import with_residuals
 
 Candidates = str | Sequence[Sequence[str]] | None  # a rule, or each model's terms
+DIAGNOSED_CELLS = 1_000_000  # of more, the diagnostics take long enough that they wait to be asked for
 
 
 @dataclass(eq=False, repr=False)
@@ -48,6 +54,27 @@ class _Likelihood(Averaging):
     phi: float | None = None
     splines: bool = False
     keep_extremes: bool = False
+    residuals: bool = False
+
+    @property
+    def residuals_(self) -> dict[str, Array]:
+        """With `residuals=True`, the columns of residuals.csv, for the rows that this rank gave to `fit`."""
+        self._require_fitted()
+        if (found := vars(self).get("_residuals")) is None:
+            raise InputError("Only a fit with `residuals=True` that has converged has residuals.")
+        return found
+
+    def _fit(self, rows: Blocks) -> Fit:
+        is_small = rows.sample.rows * rows.schema.width <= DIAGNOSED_CELLS
+        detail = Detail.RESIDUALS if self.residuals else Detail.DIAGNOSTICS if is_small else Detail.SUMMARY
+        fit: Fit = self._fitter().fit(rows, detail=detail)
+        self._residuals = fit.residuals
+        return replace(fit, residuals=None)
+
+    def _report(self) -> Report:
+        """One rank writes the folder, so it has residuals only if that rank has them all."""
+        report, found = super()._report(), vars(self).get("_residuals")
+        return with_residuals(report, [found]) if found and self._result.sample.ranks == 1 else report
 
 
 @dataclass(eq=False, repr=False)

@@ -1,11 +1,11 @@
 """The variance of a sum over rows, from the totals of its independent units, which may span ranks."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from mpisurv.arrays import Floats, Ints
+from mpisurv.arrays import Bools, Floats, Ints
 from mpisurv.design.outcomes import Totals, Units
 from mpisurv.kernels.tiles import add_rows_at
 from mpisurv.numerics.sorting import distinct_keys
@@ -27,44 +27,55 @@ def robust_variance(units: Units, influences: Influences, width: int, comm: Comm
     return comm.broadcast(comm.sum(sum(squares, np.zeros((width, width)))))
 
 
-def _squares(totals: Totals, influences: Influences, width: int, comm: Comm) -> Floats:
-    """This rank's share."""
-
-    def scaled() -> Iterable[tuple[slice, Floats]]:
-        for rows, tile in influences():
-            yield rows, tile if totals.factor is None else tile * totals.factor[rows, None]
-
-    squares = np.zeros((width, width))
-    if totals.keys is None:
-        for _, tile in scaled():
-            squares += tile.T @ tile
-        return squares
-
-    keys, slots = distinct_keys(totals.keys)
+def totals_by_key(keys: Ints, influences: Influences, width: int, comm: Comm) -> Iterator[tuple[Ints, Floats]]:
+    """Some keys and their whole totals, and then more. Each is given on one rank. Collective throughout."""
+    keys, slots = distinct_keys(keys)
     room = max(HELD_BYTES, HELD_BYTES_PER_ROW * len(slots))
     rounds = math.ceil(comm.max(8 * width * len(keys) / room))
     for turn in range(rounds):
         is_due = keys % rounds == turn
         due = keys[is_due]
-        places = np.where(is_due, np.cumsum(is_due) - 1, len(due))  # the rest go to a spare last row
+        is_shared = _is_shared(due, comm)
+        # Totals that are whole here come first, then those that are shared, and last a spare row for the rest.
+        order = np.argsort(is_shared, kind="stable")
+        places = np.full(len(keys), len(due))
+        places[np.flatnonzero(is_due)[order]] = np.arange(len(due))
         sums = np.zeros((len(due) + 1, width))
-        for rows, tile in scaled():
+        for rows, tile in influences():
             add_rows_at(tile, places[slots[rows]], sums)
-        squares += _joined_squares(due, sums[:-1], comm)
+
+        whole = np.count_nonzero(~is_shared)
+        yield due[~is_shared], sums[:whole]
+        yield _joined(due[is_shared], sums[whole:-1], comm)
+        del sums
+
+
+def _squares(totals: Totals, influences: Influences, width: int, comm: Comm) -> Floats:
+    """This rank's share."""
+
+    def scaled() -> Iterator[tuple[slice, Floats]]:
+        for rows, tile in influences():
+            yield rows, tile if totals.factor is None else tile * totals.factor[rows, None]
+
+    squares = np.zeros((width, width))
+    for _, sums in scaled() if totals.keys is None else totals_by_key(totals.keys, scaled, width, comm):
+        squares += sums.T @ sums
     return squares
 
 
-def _joined_squares(keys: Ints, sums: Floats, comm: Comm) -> Floats:
-    """Only a total that several ranks share leaves its rank, for the one that owns its key. Overwrites the sums."""
+def _is_shared(keys: Ints, comm: Comm) -> Bools:
+    """Which of this rank's keys another has too. Only their totals need leave it."""
     if comm.size == 1:
-        return sums.T @ sums
+        return np.zeros(len(keys), bool)
     by_key = RangePartition(keys, comm)
     _, slots = distinct_keys(by_key.keys)
-    is_shared = by_key.bring_back(np.bincount(slots)[slots] > 1)
+    return by_key.bring_back(np.bincount(slots)[slots] > 1)
 
-    shared = RangePartition(keys[is_shared], comm)
-    owned, slots = distinct_keys(shared.keys)
+
+def _joined(keys: Ints, sums: Floats, comm: Comm) -> tuple[Ints, Floats]:
+    """On the rank that owns each key."""
+    by_key = RangePartition(keys, comm)
+    owned, slots = distinct_keys(by_key.keys)
     joined = np.zeros((len(owned), sums.shape[1]))
-    add_rows_at(shared.send(sums[is_shared]), slots, joined)
-    sums[is_shared] = 0
-    return sums.T @ sums + joined.T @ joined
+    add_rows_at(by_key.send(sums), slots, joined)
+    return owned, joined

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from mpisurv.errors import InputError, writing
 from mpisurv.wording import option
@@ -16,11 +17,15 @@ from mpisurv.wording import option
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
 FIGURE_FORMATS = ("png", "svg", "pdf")
 FIGURE_RECORD = "figure_files"  # in summary.json: the digest of each figure's file, by name
+FILE_RECORD = "files"  # and the names of the other files
+# Users give these names to files of their own. So one is removed only if the earlier run says that it wrote it.
+COMMON_NAMES = {"fit": ("effects.csv", "residuals.csv", "schoenfeld.csv")}
+
 # What --force replaces in each kind of result folder. The first file marks the kind. A .png stands for any format.
 RESULT_FILES = {
     "fit": "model.h5 coefficients.csv coefficients.png weights.png kaplan_meier.png baseline_hazard.csv "
     "baseline_hazard.png precision.csv precision.png theta.csv theta.nii.gz cross_validation.csv "
-    "cross_validation.png heat_map.png heat_map_overlay.png effects.csv effects.png interactions.png",
+    "cross_validation.png heat_map.png heat_map_overlay.png effects.png interactions.png schoenfeld.png",
     "Kaplan-Meier estimate": "kaplan_meier.csv kaplan_meier.png",
     "description": "baseline_table.csv",
     "scoring": "scores.csv calibration.csv calibration.png",
@@ -41,6 +46,7 @@ class Output:
     patterns: tuple[str, ...] = ()
     prune: bool = True  # whether earlier files that are not replaced are removed
     figure_format: str = "png"
+    common: tuple[str, ...] = ()  # those of the patterns that are among the COMMON_NAMES
 
     @classmethod
     def hdf5(cls, path: Path, force: bool) -> "Output":
@@ -52,8 +58,9 @@ class Output:
     @classmethod
     def results(cls, kind: str, path: Path, force: bool, figure_format: str = "png") -> "Output":
         """A study's patterns could match the user's own tables, so it removes none."""
-        patterns = ("summary.json", "report.html", *RESULT_FILES[kind].split())
-        return cls(path, force, patterns, prune=kind != "study", figure_format=figure_format)
+        common = COMMON_NAMES.get(kind, ())
+        patterns = ("summary.json", "report.html", *RESULT_FILES[kind].split(), *common)
+        return cls(path, force, patterns, kind != "study", figure_format, common)
 
     def check(self, inputs: Sequence[Path] = ()) -> None:
         """Refuse now, before the work starts, whatever would stop the writing."""
@@ -120,8 +127,10 @@ class Output:
         A name does not show that a figure is ours, as users convert ours to other formats and edit them.
         So one is removed only if it is, byte for byte, what the earlier summary.json records.
         """
-        recorded = _recorded_figures(self.path / "summary.json")
-        by_name = self._matching(self.patterns) if self.prune else []
+        summary = self.path / "summary.json"
+        recorded = _record(summary, FIGURE_RECORD, dict)
+        unwritten = set(self.common) - set(_record(summary, FILE_RECORD, list) or ())
+        by_name = self._matching(each for each in self.patterns if self.prune and each not in unwritten)
         if recorded is None:
             return by_name
         figures = [pattern for pattern in self.patterns if pattern.endswith(".png")]
@@ -154,10 +163,10 @@ def _has_digest(path: Path, expected: str) -> bool:
         return False
 
 
-def _recorded_figures(summary: Path) -> dict[str, str] | None:
+def _record(summary: Path, key: str, kind: type) -> Any:
     """None for a summary with no record, as from a release that wrote only PNG."""
     try:
-        return dict(json.loads(summary.read_bytes())[FIGURE_RECORD])
+        return kind(json.loads(summary.read_bytes())[key])
     except OSError:
         return {}  # there was no earlier run
     except (ValueError, KeyError, TypeError):

@@ -15,26 +15,25 @@ NEARLY_THERE = 5e-5  # after a step this short, the next is likely to be the las
 LEAST_PIVOT = 1e-6
 
 
-@kernel(MATRIX, FLAGS, VECTOR, INDICES, VECTOR, BOOL, OUT_MATRIX)
+@kernel(MATRIX, FLAGS, VECTOR, FLAGS, VECTOR, BOOL, OUT_MATRIX)
 def _score(
-    x: Floats, event: Bools, deaths: Floats, edges: Ints, point: Floats, informed: bool, information: Floats
+    x: Floats, event: Bools, deaths: Floats, fresh: Bools, point: Floats, informed: bool, information: Floats
 ) -> Floats:
     """If `informed`, it also fills in the information."""
-    (rows, width), filled = x.shape, 0
-    risk, hazards, ones, packed = x @ point, np.empty(rows), np.ones(rows), np.empty((2 * rows, width))
-    for stratum in range(len(edges) - 1):
-        span, shift = slice(edges[stratum], edges[stratum + 1]), -np.inf
-        mine = risk[span]
-        for predictor in mine:
-            shift = max(shift, predictor)
-        for i in range(len(mine)):
-            mine[i] = np.exp(mine[i] - shift)
-        records = mine, event[span], deaths[span], True
-        cumulative_hazards(*records, 0.0, ones, 0, True, hazards[span])
-        if informed:
-            sums = np.zeros((2, width + 1))
-            filled += pack_means(x[span], np.zeros(width), mine, *records, ones, sums, packed[filled:])
+    rows, width = x.shape
+    risk, hazards, no_clock = x @ point, np.empty(rows), np.empty(0)
+    start, shift = 0, -np.inf
+    for i in range(rows):
+        shift = max(shift, risk[i])
+        if i + 1 == rows or fresh[i + 1]:
+            for earlier in range(start, i + 1):
+                risk[earlier] = np.exp(risk[earlier] - shift)
+            start, shift = i + 1, -np.inf
+    records = risk, event, deaths, deaths, fresh, True
+    cumulative_hazards(*records, 0.0, no_clock, 0, True, hazards)
     if informed:
+        packed = np.empty((2 * rows, width))
+        filled = pack_means(x, np.zeros(width), risk, *records, no_clock, 0, np.zeros((2, width + 1)), packed)
         means = packed[:filled].T @ packed[:filled]
         for i in range(rows):
             for j in range(width):
@@ -70,7 +69,7 @@ def follow_maximum(
     x: Floats,
     time: Floats,
     event: Bools,
-    edges: Ints,
+    stratum: Ints,
     arrival: Ints,
     counts: Ints,
     small_step: float,
@@ -84,19 +83,19 @@ def follow_maximum(
     Each fit starts from the last, and takes its first steps with the last's covariance. Returns how
     many were done: it gives up at the first that is slow to converge or nearly singular.
     """
-    some_x, some_time, some_event, some_edges = x.copy(), time.copy(), event.copy(), edges.copy()
-    deaths = np.empty(len(x))
+    some_x, some_time, some_event = x.copy(), time.copy(), event.copy()
+    deaths, is_first = np.empty(len(x)), np.empty(len(x), np.bool_)
     for done in range(len(counts)):
-        rows = 0
-        for stratum in range(len(edges) - 1):
-            for i in range(edges[stratum], edges[stratum + 1]):
-                if arrival[i] < counts[done]:
-                    some_time[rows], some_event[rows] = time[i], event[i]
-                    for j in range(len(start)):
-                        some_x[rows, j] = x[i, j]
-                    rows += 1
-            some_edges[stratum + 1], span = rows, slice(some_edges[stratum], rows)
-            count_deaths(some_time[span], some_event[span], deaths[span])
+        rows, last_stratum = 0, -1
+        for i in range(len(x)):
+            if arrival[i] < counts[done]:
+                some_time[rows], some_event[rows] = time[i], event[i]
+                is_first[rows], last_stratum = stratum[i] != last_stratum, stratum[i]
+                for j in range(len(start)):
+                    some_x[rows, j] = x[i, j]
+                rows += 1
+        count_deaths(some_time[:rows], some_event, is_first, np.empty(0), deaths)
+
         point, size = points[done], np.inf
         for j in range(len(start)):
             point[j] = points[done - 1, j] if done else start[j]
@@ -105,7 +104,7 @@ def follow_maximum(
             if steps == MOST_STEPS:
                 return done
             informed = done == 0 or size < NEARLY_THERE or steps >= REUSED_STEPS
-            score = _score(some_x[:rows], some_event, deaths, some_edges, point, informed, covariances[done])
+            score = _score(some_x[:rows], some_event, deaths, is_first, point, informed, covariances[done])
             if informed and not _invert(covariances[done], LEAST_PIVOT * rows):
                 return done
             fresh = fresh or informed

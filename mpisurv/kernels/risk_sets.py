@@ -1,7 +1,12 @@
-"""Scans of one stratum's records for the Cox partial likelihood. They run from the latest time to the earliest.
+"""Scans of records for the Cox partial likelihood. They run through each stratum from its latest time to its earliest.
 
-At each time the events come last, and `deaths` holds their number at the very last, and zero elsewhere.
-`risk` is exp(x'b), and is negative for a late entry. Its running sum is the risk set's, and starts from `at_risk`.
+At each time the events come last. At the very last, `deaths` holds their number d and `failed` their weight W; both are
+zero elsewhere. `risk` is weight x exp(x'b), and is negative for a late entry. Its running sum is the risk set's: it
+starts from `at_risk`, and again from zero at each record that is `fresh`, as the first of a new stratum.
+
+Efron's event j, of 0 to d - 1, sees the risk set less g = j / d of the events. With s0 and s1 the risk set's sums of
+risk and of risk x, and e0 and e1 the events', it has the denominator E = s0 - g e0 and the mean m = (s1 - g e1) / E.
+Breslow's has g = 0. Each counts W / d times.
 """
 
 import numpy as np
@@ -14,6 +19,7 @@ from mpisurv.kernels.compile import (
     INDICES,
     INT,
     MATRIX,
+    OUT_MATRICES,
     OUT_MATRIX,
     OUT_VECTOR,
     SIGNS,
@@ -21,15 +27,17 @@ from mpisurv.kernels.compile import (
     kernel,
 )
 
+RECORDS = (FLAGS, VECTOR, VECTOR, FLAGS, BOOL)  # event, deaths, failed, fresh, efron
 RUN_SPREAD = 1e-3  # how far the denominators of one run of ties may differ; the error is its fourth power / 30
 
 
-@kernel(VECTOR, FLAGS, OUT_VECTOR)
-def count_deaths(time: Floats, event: Bools, out: Floats) -> None:
+@kernel(VECTOR, FLAGS, FLAGS, VECTOR, OUT_VECTOR)
+def count_deaths(time: Floats, event: Bools, fresh: Bools, weight: Floats, out: Floats) -> None:
+    """An empty `weight` is all ones."""
     count = 0.0
     for i in range(len(time)):
-        count += event[i]
-        if i + 1 < len(time) and time[i + 1] == time[i]:
+        count += event[i] * (weight[i] if len(weight) else 1.0)
+        if i + 1 < len(time) and time[i + 1] == time[i] and not fresh[i + 1]:
             out[i] = 0.0
         else:
             out[i], count = count, 0.0
@@ -54,8 +62,8 @@ def survival_before(time: Floats, event: Bools, sign: Array, at_risk: float, out
 def _tie_sums(count: float, share: float, efron: bool) -> tuple[float, float, float, float, float, float]:
     """With g = j / count and v = 1 / (1 - g share), the sums over j < count of log v, v, g v, v^2, g v^2, (g v)^2.
 
-    Under Efron, event j sees the risk set less g of the events, who hold `share` of its risk. A run of
-    like terms is summed by Gauss's two-point rule, so the time does not grow with the count.
+    The `share` is e0 / s0, so that v = s0 / E. A run of like terms is summed by Gauss's two-point rule, so the time
+    does not grow with the count.
     """
     if count == 1 or not efron:
         return 0.0, count, 0.0, count, 0.0, 0.0
@@ -74,24 +82,30 @@ def _tie_sums(count: float, share: float, efron: bool) -> tuple[float, float, fl
     return logs, hazard, escaped, square, mixed, tied
 
 
-@kernel(VECTOR, FLAGS, VECTOR, BOOL, FLOAT)
-def log_denominators(risk: Floats, event: Bools, deaths: Floats, efron: bool, at_risk: float) -> float:
+@kernel(VECTOR, *RECORDS, FLOAT)
+def log_denominators(
+    risk: Floats, event: Bools, deaths: Floats, failed: Floats, fresh: Bools, efron: bool, at_risk: float
+) -> float:
+    """The sum over events of log E."""
     total = failing = 0.0
     for i in range(len(risk)):
-        at_risk, failing = at_risk + risk[i], failing + risk[i] * event[i]
+        at_risk = risk[i] if fresh[i] else at_risk + risk[i]
+        failing += risk[i] * event[i]
         if deaths[i]:
-            total += deaths[i] * np.log(at_risk)
+            total += failed[i] * np.log(at_risk)
             if deaths[i] > 1:
-                total -= _tie_sums(deaths[i], failing / at_risk, efron)[0]
+                total -= failed[i] / deaths[i] * _tie_sums(deaths[i], failing / at_risk, efron)[0]
             failing = 0.0
     return total
 
 
-@kernel(VECTOR, FLAGS, VECTOR, BOOL, FLOAT, VECTOR, INT, BOOL, OUT_VECTOR)
+@kernel(VECTOR, *RECORDS, FLOAT, VECTOR, INT, BOOL, OUT_VECTOR)
 def cumulative_hazards(
     risk: Floats,
     event: Bools,
     deaths: Floats,
+    failed: Floats,
+    fresh: Bools,
     efron: bool,
     at_risk: float,
     clock: Floats,
@@ -99,28 +113,41 @@ def cumulative_hazards(
     own: bool,
     out: Floats,
 ) -> float:
-    """out = the sum of clock^power x hazard, up to each record's time. Returns the sum over all times.
+    """out = the sum over events of clock^power / E, up to each record's time. Returns the first stratum's whole sum.
 
-    The power is 0, 1 or 2. For a record's `own` hazard, tied events leave out what they escape of their time's.
+    The power is 0, 1 or 2. For a record's `own` hazard, tied events leave out the share g that they escape.
     """
     failing = total = 0.0
-    first = 0  # of the present run of events
+    in_first = True
+    before_events = -1  # the stratum's last record before the present run of events
     for i in range(len(risk)):
-        at_risk, failing, out[i] = at_risk + risk[i], failing + risk[i] * event[i], 0.0
+        if fresh[i]:
+            at_risk = 0.0
+            in_first = False
+            before_events = -1
+        at_risk += risk[i]
+        failing += risk[i] * event[i]
+        out[i] = 0.0
         if deaths[i]:
-            weight = (1.0 if power == 0 else clock[i] if power == 1 else clock[i] ** 2) / at_risk
+            unit = (
+                (1.0 if power == 0 else clock[i] if power == 1 else clock[i] ** 2) * failed[i] / (deaths[i] * at_risk)
+            )
             hazard, escaped = _tie_sums(deaths[i], failing / at_risk, efron)[1:3] if deaths[i] > 1 else (1.0, 0.0)
-            out[i], total, failing = weight * (hazard - own * escaped), total + weight * hazard, 0.0
-            if first:
-                out[first - 1] += weight * own * escaped
+            out[i] = unit * (hazard - own * escaped)
+            if before_events >= 0:
+                out[before_events] += unit * own * escaped
+            if in_first:
+                total += unit * hazard
+            failing = 0.0
         if deaths[i] or not event[i]:
-            first = i + 1
+            before_events = i
     for i in range(len(risk) - 2, -1, -1):
-        out[i] += out[i + 1]
+        if not fresh[i + 1]:
+            out[i] += out[i + 1]
     return total
 
 
-@kernel(MATRIX, VECTOR, VECTOR, VECTOR, FLAGS, VECTOR, BOOL, VECTOR, OUT_MATRIX, OUT_MATRIX)
+@kernel(MATRIX, VECTOR, VECTOR, VECTOR, *RECORDS, VECTOR, INT, OUT_MATRIX, OUT_MATRIX)
 def pack_means(
     x: Floats,
     centre: Floats,
@@ -128,20 +155,25 @@ def pack_means(
     risk: Floats,
     event: Bools,
     deaths: Floats,
+    failed: Floats,
+    fresh: Bools,
     efron: bool,
-    weight: Floats,
+    clock: Floats,
+    power: int,
     sums: Floats,
     out: Floats,
 ) -> int:
-    """Fill `out` with rows whose cross-product is the sum over events of weight x mean x mean'. Returns how many.
+    """Fill `out` with rows whose cross-product is the sum over events of clock^power m m'. Returns how many.
 
-    The mean is x's over the risk set. `sums` carries [factor (x - centre), risk] from one call to the next,
-    summed over the risk set and over the present time's events. `out` needs two rows for each record.
+    A record adds factor (x - centre) to s1. `sums` carries [s1, s0] and [e1, e0] from one call to the next.
+    `out` needs two rows for each record.
     """
     width, filled = x.shape[1], 0
     running, failing = sums[0], sums[1]
     for i in range(len(x)):
         row, value, tied = x[i], factor[i], efron and event[i] and deaths[i] != 1
+        if fresh[i]:
+            running[:] = 0.0
         for j in range(width):
             running[j] += value * (row[j] - centre[j])
         running[width] += risk[i]
@@ -149,14 +181,17 @@ def pack_means(
             for j in range(width):
                 failing[j] += value * (row[j] - centre[j])
             failing[width] += risk[i]
-        if deaths[i] and not tied:
-            a, target = np.sqrt(weight[i] * deaths[i]) / running[width], out[filled]
+        if not deaths[i]:
+            continue
+        weight = (1.0 if power == 0 else clock[i] if power == 1 else clock[i] ** 2) * failed[i]
+        if not tied:
+            a, target = np.sqrt(weight) / running[width], out[filled]
             for j in range(width):
                 target[j] = a * running[j]
             filled += 1
-        elif deaths[i]:  # the sum is (a running - b failing)(a running - b failing)' + (c failing)(c failing)'
+        else:  # the sum is (a s1 - b e1)(a s1 - b e1)' + (c e1)(c e1)'
             square, mixed, both = _tie_sums(deaths[i], failing[width] / running[width], efron)[3:]
-            unit = np.sqrt(weight[i]) / running[width]
+            unit = np.sqrt(weight / deaths[i]) / running[width]
             a, b = unit * np.sqrt(square), unit * mixed / np.sqrt(square)
             c = unit * np.sqrt(max(both - mixed**2 / square, 0.0))
             for j in range(width):
@@ -166,6 +201,86 @@ def pack_means(
     return filled
 
 
+@kernel(MATRIX, VECTOR, VECTOR, VECTOR, *RECORDS, OUT_MATRIX, OUT_MATRICES)
+def means_at_events(
+    x: Floats,
+    centre: Floats,
+    factor: Floats,
+    risk: Floats,
+    event: Bools,
+    deaths: Floats,
+    failed: Floats,
+    fresh: Bools,
+    efron: bool,
+    sums: Floats,
+    out: Floats,
+) -> None:
+    """At each time's last record, three sums over its events, into `out` (3, records, p). `sums` is as above.
+
+    They are those of m / E, of (1 - g) m / E, and of m / W.
+    """
+    width = x.shape[1]
+    running, failing = sums[0], sums[1]
+    for i in range(len(x)):
+        row, value = x[i], factor[i]
+        if fresh[i]:
+            running[:] = 0.0
+        for j in range(width):
+            running[j] += value * (row[j] - centre[j])
+        running[width] += risk[i]
+        if event[i]:
+            for j in range(width):
+                failing[j] += value * (row[j] - centre[j])
+            failing[width] += risk[i]
+        if deaths[i]:
+            _, hazard, escaped, square, mixed, both = _tie_sums(deaths[i], failing[width] / running[width], efron)
+            inverse = 1 / running[width]
+            unit, share = failed[i] / deaths[i] * inverse, 1 / deaths[i]
+            step, own_step, mean = out[0, i], out[1, i], out[2, i]
+            for j in range(width):
+                s1, e1 = running[j] * inverse, failing[j] * inverse
+                step[j] = unit * (s1 * square - e1 * mixed)
+                own_step[j] = unit * (s1 * (square - mixed) - e1 * (mixed - both))
+                mean[j] = share * (s1 * hazard - e1 * escaped)
+            failing[:] = 0.0
+
+
+@kernel(FLAGS, VECTOR, FLAGS, OUT_MATRIX, OUT_MATRICES)
+def accumulate_means(event: Bools, deaths: Floats, fresh: Bools, carried: Floats, means: Floats) -> None:
+    """From the earliest record on, turn the `means_at_events` into each record's own, in place.
+
+    means[0] becomes A, the sum of m / E up to its time, and means[2] its time's mean m, if it is an event.
+    `carried` (3, p) takes A, a tied event's A and that mean on to the next call, which has the later records.
+    """
+    running, of_events, mean = carried[0], carried[1], carried[2]
+    for i in range(len(event) - 1, -1, -1):
+        step, own_step, own_mean = means[0, i], means[1, i], means[2, i]
+        if deaths[i]:
+            for j in range(len(running)):
+                of_events[j] = running[j] + own_step[j]
+                running[j] += step[j]
+                mean[j] = own_mean[j]
+        source = of_events if event[i] else running
+        for j in range(len(running)):
+            step[j] = source[j]
+            own_mean[j] = mean[j]
+        if fresh[i]:
+            running[:] = 0.0
+
+
+@kernel(MATRIX, VECTOR, VECTOR, VECTOR, VECTOR, OUT_MATRIX, OUT_MATRIX)
+def score_terms(
+    x: Floats, centre: Floats, observed: Floats, expected: Floats, risk: Floats, hazards: Floats, means: Floats
+) -> None:
+    """In place, the means m become observed (x - m), and the `hazards` A become that - expected x + risk A."""
+    for i in range(len(x)):
+        row, score, schoenfeld = x[i], hazards[i], means[i]
+        for j in range(len(row)):
+            centred = row[j] - centre[j]
+            schoenfeld[j] = observed[i] * (centred - schoenfeld[j])
+            score[j] = schoenfeld[j] - expected[i] * centred + risk[i] * score[j]
+
+
 @kernel(MATRIX, VECTOR, VECTOR, INDICES, OUT_MATRIX)
 def add_to_slots(x: Floats, centre: Floats, risk: Floats, slots: Ints, sums: Floats) -> None:
     """sums[slots[i]] += risk[i] * (x[i] - centre)"""
@@ -173,3 +288,10 @@ def add_to_slots(x: Floats, centre: Floats, risk: Floats, slots: Ints, sums: Flo
         row, total, value = x[i], sums[slots[i]], risk[i]
         for j in range(len(row)):
             total[j] += value * (row[j] - centre[j])
+
+
+@kernel(VECTOR, FLAGS, FLOAT, OUT_VECTOR)
+def running_sums(values: Floats, fresh: Bools, total: float, out: Floats) -> None:
+    """Within each stratum, and in the first from `total`."""
+    for i in range(len(values)):
+        total = out[i] = values[i] if fresh[i] else total + values[i]

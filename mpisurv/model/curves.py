@@ -79,6 +79,11 @@ class HazardCurve:
     time: Floats
     log_hazard: Floats  # log H
 
+    @classmethod
+    def none(cls, reference: float) -> "HazardCurve":
+        """For a model with too many strata to keep a baseline for each."""
+        return cls(reference, np.empty(0, np.int64), np.empty(0), np.empty(0))
+
     def survival(self, predictor: Predictor, time: float) -> Floats:
         survival = np.empty(len(predictor.linear))
         for rows, steps in self._by_stratum(predictor.strata):

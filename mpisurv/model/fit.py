@@ -1,17 +1,28 @@
 """What a fit returns: the model, and all that a report says about it."""
 
 from dataclasses import dataclass, field
+from enum import IntEnum, auto
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from mpisurv.arrays import Floats, Ints
+from mpisurv.arrays import Array, Floats, Ints
 from mpisurv.data.blocks import Sample
 from mpisurv.model.model import Model
+from mpisurv.model.residuals import Drifts, Influence
 from mpisurv.numerics.chi_square import ChiSquare
 
 Z95 = 1.959963984540054  # a 95% interval reaches this many standard errors each way
+
+
+class Detail(IntEnum):
+    """How much a fit by likelihood works out. Each includes those above it."""
+
+    MODEL = auto()  # what predictions need
+    SUMMARY = auto()  # the tests and the concordance
+    DIAGNOSTICS = auto()  # the influential rows, and Schoenfeld's residuals over time
+    RESIDUALS = auto()  # of every row
 
 
 @dataclass
@@ -91,6 +102,9 @@ class Fit:
     proportional_hazards: dict[str, ChiSquare] | None = None
     concordance: float | None = None  # Harrell's, in the rows of the fit
     spread: SpreadFindings | None = None
+    influential: list[Influence] | None = None
+    drifts: Drifts | None = None
+    residuals: dict[str, Array] | None = None  # of this rank's rows alone, with their numbers and identifiers
 
     @property
     def standard_errors(self) -> dict[str, float] | None:

@@ -5,11 +5,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from mpisurv.arrays import Array, Bools
+from mpisurv.data.batches import in_row_order
 from mpisurv.data.blocks import Blocks
-from mpisurv.job import progress
 from mpisurv.model.model import Model
-
-BATCH_CELLS = 500_000
 
 
 def predictions(model: Model, blocks: Blocks, at: Mapping[str, float], far: Bools) -> Iterator[dict[str, Array]]:
@@ -17,27 +15,20 @@ def predictions(model: Model, blocks: Blocks, at: Mapping[str, float], far: Bool
 
     `at` maps each time's label to its value, and `far` marks the rows that are out of the model's range.
     """
-    comm, predictor = blocks.comm, model.predictor(blocks)
-    labels = {"row": np.concatenate([np.empty(0, np.int64), *(part.rows.numbers() for part in blocks.parts)])}
-    if (ids := blocks.ids()) is not None:
-        labels["id"] = ids
+    predictor, labels = model.predictor(blocks), blocks.labels()
 
     def columns(batch: slice) -> dict[str, Array]:
         rows = predictor[batch]
-        median = model.curve.median(rows)
-        return {
-            **{name: column[batch] for name, column in labels.items()},
-            "linear_predictor": rows.linear,
-            "median_time": median,
-            "median_extrapolated": (median > model.follow_up).astype(np.int8),
-            **{f"survival_at_{label}": model.curve.survival(rows, time) for label, time in at.items()},
-            **({} if rows.spread is None else {"spread": rows.spread}),
-            **({} if model.schema.ranges is None else {"out_of_range": far[batch].astype(np.int8)}),
-        }
+        found = {name: column[batch] for name, column in labels.items()}
+        found["linear_predictor"] = rows.linear
+        if model.has_curves:
+            found["median_time"] = median = model.curve.median(rows)
+            found["median_extrapolated"] = (median > model.follow_up).astype(np.int8)
+            found |= {f"survival_at_{label}": model.curve.survival(rows, time) for label, time in at.items()}
+        if rows.spread is not None:
+            found["spread"] = rows.spread
+        if model.schema.ranges is not None:
+            found["out_of_range"] = far[batch].astype(np.int8)
+        return found
 
-    done, step = 0, BATCH_CELLS // (5 + len(at))
-    for rank, rows in enumerate(comm.collect(len(blocks))):
-        for start in range(0, rows, step):
-            yield from filter(None, comm.to_root(columns(slice(start, start + step)) if rank == comm.rank else None))
-            done += min(step, rows - start)
-            progress.advance(done, blocks.sample.rows)
+    return in_row_order(columns, len(blocks), 5 + len(at), blocks.comm)

@@ -9,6 +9,8 @@ from mpisurv.design.terms import Product
 from mpisurv.model.model import Model
 from mpisurv.numerics.chi_square import ChiSquare
 
+SINGULAR = 1e-13  # as a robust covariance is, with no more clusters than coefficients
+
 
 def term_tests(model: Model) -> dict[str, ChiSquare]:
     """That all of a term's coefficients are zero."""
@@ -16,6 +18,11 @@ def term_tests(model: Model) -> dict[str, ChiSquare]:
     return {
         name: _wald(slopes[span], covariance[np.ix_(span, span)]) for name, (_, span) in model.schema.located.items()
     }
+
+
+def overall_test(model: Model) -> ChiSquare:
+    """That all the slopes are zero."""
+    return _wald(*model.slope_estimates())
 
 
 def linearity_tests(model: Model) -> dict[str, ChiSquare]:
@@ -55,5 +62,5 @@ def _wald(values: Floats, covariance: Floats) -> ChiSquare:
     if not (errors > 0).all():
         return ChiSquare(np.nan, len(values))
     scores = values / errors
-    solved = np.linalg.lstsq(covariance / np.outer(errors, errors), scores)[0]
-    return ChiSquare(float(scores @ solved), len(values))
+    solved, _, rank, _ = np.linalg.lstsq(covariance / np.outer(errors, errors), scores, rcond=SINGULAR)
+    return ChiSquare(float(scores @ solved) if rank == len(values) else np.nan, len(values))

@@ -9,14 +9,18 @@ SAMPLES, SAMPLES_PER_RANK = 20_000, 200
 
 
 def splitters(keys: Array, comm: Comm) -> Array:
-    """Keys that cut all ranks' keys into near-equal ranges, one for each rank. Collective."""
+    """Keys that cut all ranks' keys into near-equal ranges, one for each rank. Collective.
+
+    A key may be a row of numbers, of which the first counts most.
+    """
     if comm.size == 1:
         return keys[:0]
     stride = max(1, comm.count(len(keys)) // (SAMPLES + SAMPLES_PER_RANK * comm.size)) | 1
     # Staggered, or ranks with sorted and like keys would all offer the same quantiles.
-    offered = np.sort(comm.concatenate(keys[stride * comm.rank // comm.size :: stride]))
+    offered = comm.concatenate(keys[stride * comm.rank // comm.size :: stride])
     if not len(offered):
-        return np.zeros(comm.size - 1, keys.dtype)
+        return np.zeros((comm.size - 1, *keys.shape[1:]), keys.dtype)
+    offered = np.sort(offered) if offered.ndim == 1 else offered[np.lexsort(offered.T[::-1])]
     return offered[np.arange(1, comm.size) * len(offered) // comm.size]
 
 
@@ -41,10 +45,10 @@ class Shipment:
         return received, positions
 
     def bring_back(self, answers: Array) -> Array:
-        """One answer for each arrival, back to its row. Every row must have been sent."""
+        """One answer for each arrival, back to its row. A row that went nowhere gets zero."""
         returned = self._comm.exchange(answers, self._arrived)[0]
-        at_home = np.empty_like(returned)
-        at_home[np.argsort(self.destination, kind="stable")] = returned
+        at_home = np.zeros((len(self.destination), *returned.shape[1:]), returned.dtype)
+        at_home[np.argsort(self.destination, kind="stable")[: len(returned)]] = returned
         return at_home
 
     def _send(self, values: Array, destination: Array) -> tuple[Array, Ints]:

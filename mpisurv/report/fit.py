@@ -1,5 +1,6 @@
 """The report on a fitted regression."""
 
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from mpisurv.model.effects import effects
 from mpisurv.model.file import save_model
 from mpisurv.model.fit import Z95, Average, Fit
 from mpisurv.model.model import Model
-from mpisurv.model.term_tests import linearity_tests, term_tests
+from mpisurv.model.term_tests import linearity_tests, overall_test, term_tests
 from mpisurv.numerics.chi_square import ChiSquare
 from mpisurv.report import fit_figures, forest
 from mpisurv.report.data import baselines
@@ -39,12 +40,17 @@ from mpisurv.report.layout import (
 )
 from mpisurv.report.numbers import chi_square, number, p_value, ratio
 from mpisurv.report.report import Files, Report
+from mpisurv.report.residuals import draw_drifts, drift_columns, influence_block
 from mpisurv.report.spread import spread_block, spread_keys
 
 Tests = dict[str, dict[str, ChiSquare]]
 
 MOST_WEIGHTS = 15
 MOST_IN_JSON = 500  # columns, past which the covariance is in the model file alone
+WITHHELD = {
+    "cox": "The likelihood-ratio test and the tests of proportional hazards are withheld, since they assume",
+    "aft": "The likelihood-ratio test is withheld, since it assumes",
+}
 READINGS = {
     "time": "A time ratio multiplies the time to the event for each unit of a covariate, or against its baseline "
     "level: below 1 is sooner.",
@@ -65,10 +71,13 @@ def fit_report(fit: Fit, outcome: Block = NOTHING) -> Report:
     }
     if fit.average:
         figures["weights.png"] = partial(fit_figures.draw_weights, fit.model, fit.average)
-    if isinstance(curve := fit.model.curve, HazardCurve):
+    if isinstance(curve := fit.model.curve, HazardCurve) and fit.model.has_curves:
         files["baseline_hazard.csv"] = partial(_write_baseline, fit.model, curve)
         figures["baseline_hazard.png"] = partial(fit_figures.draw_baseline, fit.model, curve)
     model = fit.model
+    if drifts := fit.drifts:
+        files["schoenfeld.csv"] = lambda path: write_csv(path, drift_columns(drifts))
+        figures["schoenfeld.png"] = partial(draw_drifts, model, drifts)
     if shown := effects(model):
         files["effects.csv"] = lambda path: write_csv(path, effect_columns(model, shown))
     if curves := [effect for effect in shown if effect.modifier is None]:
@@ -76,6 +85,8 @@ def fit_report(fit: Fit, outcome: Block = NOTHING) -> Report:
     if interactions := [effect for effect in shown if effect.modifier is not None]:
         figures["interactions.png"] = partial(draw_interactions, model, interactions)
     reading = f"{READINGS[model.curve.ratio]} The linear predictor estimates {model.target}."
+    if offset := model.schema.options.offset:
+        reading += f" It includes the offset {offset!r}."
     if fit.average and model.errors:
         reading += " Standard errors and intervals belong to the largest model, not to the averaged coefficients."
     tests = _tests(model)
@@ -91,6 +102,7 @@ def fit_report(fit: Fit, outcome: Block = NOTHING) -> Report:
         lines(paragraph(reading), baselines(model.schema), paragraph(_about_design(model))),
         _term_tests(tests),
         _likelihood(fit),
+        influence_block(fit.influential),
         spread_block(fit),
         _weights(fit.average) if fit.average else NOTHING,
         bullets("Assumed", fit.remarks.assumptions),
@@ -106,6 +118,12 @@ def _tests(model: Model) -> Tests:
     return {"term_tests": term_tests(model), "linearity_tests": linearity_tests(model)}
 
 
+def _wald_test(fit: Fit) -> ChiSquare | None:
+    """With robust errors, it takes the place of the likelihood-ratio test."""
+    has_one = fit.sample.units and fit.model.covariance is not None and len(fit.model.slopes)
+    return overall_test(fit.model) if has_one else None
+
+
 def _document(fit: Fit, tests: Tests) -> dict[str, Any]:
     covariance = fit.model.covariance if len(fit.model.slopes) <= MOST_IN_JSON else None
     document: dict[str, Any] = {
@@ -118,6 +136,8 @@ def _document(fit: Fit, tests: Tests) -> dict[str, Any]:
         "covariance": None if fit.average else covariance,
         "concordance": fit.concordance,
         "likelihood_ratio": fit.likelihood_ratio and fit.likelihood_ratio.to_dict(),
+        "wald": wald.to_dict() if (wald := _wald_test(fit)) else None,
+        "influential_rows": fit.influential and list(map(asdict, fit.influential)),
     }
     for key, by_name in {**tests, "proportional_hazards": fit.proportional_hazards or {}}.items():
         document[key] = {name: test.to_dict() for name, test in by_name.items()} or None
@@ -244,6 +264,11 @@ def _likelihood(fit: Fit) -> Block:
         sentences.append(f"The log-likelihood is {details['log_likelihood']:,.2f}.")
     if test := fit.likelihood_ratio:
         sentences.append(f"Likelihood-ratio test against no covariates: {chi_square(test)}.")
+    if test := _wald_test(fit):
+        result = "there are too few clusters for one" if np.isnan(test.statistic) else chi_square(test)
+        sentences.append(f"Wald test against no covariates: {result}.")
+    if fit.sample.units and fit.model.method in WITHHELD:
+        sentences.append(f"{WITHHELD[fit.model.method]} independent rows of equal weight.")
     if fit.concordance is not None:
         rows = f"an even sample of {details['concordance_rows']:,}" if "concordance_rows" in details else "these"
         sentences.append(f"Harrell's concordance is {fit.concordance:.3f} in {rows} rows, which flatter their own fit.")

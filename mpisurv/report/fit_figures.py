@@ -52,7 +52,10 @@ def draw_baseline(model: Model, curve: HazardCurve) -> Drawing:
 def draw_kaplan_meier(fit: Fit) -> Drawing:
     time, survival = fit.kaplan_meier
     caption = "The share still free of the event, with no model and no covariates."
-    with figure(f"Kaplan-Meier survival of all {fit.sample.rows:,} rows", caption) as (drawing, axes):
+    sample = fit.sample
+    everyone = f"{sample.rows:,} rows" if sample.counted is None else f"{sample.counted:,} subjects"
+    weighted = ", weighted" if fit.model.schema.options.weights else ""
+    with figure(f"Kaplan-Meier survival of all {everyone}{weighted}", caption) as (drawing, axes):
         axes.step(np.append(0, time), np.append(1, survival), where="post")
         axes.set(xlabel=fit.model.schema.options.time_column, ylabel="Survival", ylim=(0, 1.02), xlim=(0, None))
     return drawing

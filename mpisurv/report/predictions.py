@@ -14,8 +14,13 @@ from mpisurv.report.report import Report
 def prediction_report(model: Model, sample: Sample, output: Path, at: Mapping[str, float], entry_given: bool) -> Report:
     follow_up = f"the longest follow-up, {number(model.follow_up)}"
     notes = [f"linear_predictor estimates {model.target}."]
-    notes.append("median_time is empty where the curve never falls to one half.")
-    notes.append(f"median_extrapolated is 1 where it lies past {follow_up}.")
+    if offset := model.schema.options.offset:
+        notes[0] += f" It includes the offset {offset!r}."
+    if model.has_curves:
+        notes.append("median_time is empty where the curve never falls to one half.")
+        notes.append(f"median_extrapolated is 1 where it lies past {follow_up}.")
+    else:
+        notes.append("There are no times or risks, since the model has too many strata to keep their baselines.")
     if model.spread:
         notes.append("spread is that of log time, over a typical row's. Curves may cross, so rank rows by survival.")
     if model.schema.options.entry or entry_given:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mpisurv.job import provenance
-from mpisurv.job.output import FIGURE_RECORD, digest, in_format
+from mpisurv.job.output import FIGURE_RECORD, FILE_RECORD, digest, in_format
 from mpisurv.report import fonts
 from mpisurv.report.figures import Figures, alt_text, to_png, to_vector
 from mpisurv.report.formats import json_pieces
@@ -46,6 +46,7 @@ class Report:
     def _json_pieces(self, seconds: Mapping[str, float]) -> Iterator[str]:
         document = {**self.document, "warnings": self.warnings}
         if self.figure_digests is not None:
+            document[FILE_RECORD] = list(self.files)
             document[FIGURE_RECORD] = self.figure_digests
         return json_pieces({**document, "seconds": seconds, "provenance": provenance.current()})
 

@@ -94,7 +94,8 @@ def sequential(blocks: Blocks, rule: Rule, earlier: Sequential | None = None) ->
         needed = _more_needed(final, rule, start) if status == "exhausted" else None
         _remark(remarks, status, final, rule, needed)
         level = float(centre @ estimate.slopes)
-        curve = baseline(subjects.first(taken), estimate.slopes, level)
+        rows = subjects.first(taken)
+        curve = baseline(rows.sets, rows.at(estimate.slopes), level, len(early.schema.strata or ()))
         used = early.outcomes[:taken]
     covariance = np.full((len(columns), len(columns)), np.nan)
     covariance[np.ix_(estimate.selected, estimate.selected)] = estimate.covariance

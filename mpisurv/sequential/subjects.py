@@ -36,8 +36,8 @@ class Subjects:
     @classmethod
     def of(cls, blocks: Blocks, centre: Floats, scale: Floats) -> Self:
         """From the data of one process."""
-        rows, arrival = SortedRows.with_origins(blocks, centre)
-        return cls(rows, arrival, scale)
+        rows = SortedRows.of(blocks, centre, efron=True)
+        return cls(rows, rows.held(np.arange(len(blocks))), scale)
 
     def first(self, count: int, columns: Bools | slice = slice(None)) -> SortedRows:
         return self.rows.select(self.arrival < count, columns)
@@ -48,7 +48,9 @@ class Subjects:
         points, covariances = np.empty((len(sizes), width)), np.empty((len(sizes), width, width))
         converged, done = np.ones(len(sizes), bool), 0
         rows, arrival = self.first(counts[-1]), self.arrival[self.arrival < counts[-1]]
-        records = (rows.x - rows.centre) / self.scale, rows.sets.time, rows.sets.event, rows.sets.edges, arrival
+        sets = rows.sets
+        stratum = np.ascontiguousarray(sets.at_records(sets.strata))
+        records = (rows.x - rows.centre) / self.scale, sets.time, sets.event, stratum, arrival
         while done < len(sizes):
             followed = 0
             if self._warm is not None and not rows.late_entry:  # whose risk sets need a check on their precision

@@ -16,6 +16,7 @@ from mpisurv.data.blocks import Blocks
 from mpisurv.design.options import TableOptions
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.model import likelihood_fits
+from mpisurv.model.fit import Detail
 from mpisurv.settings import CoxSettings
 from mpisurv.tables.loading import open_data
 
@@ -220,7 +221,7 @@ def test_a_thinned_baseline_is_the_same_on_any_ranks(on, tmp_path):
 
 def baseline_of(comm, path):
     with open_data([path], TableOptions(), comm, uses=["stratum"]) as blocks:
-        return cox(blocks, CoxSettings(route="rows"), tests=False).model.curve
+        return cox(blocks, CoxSettings(route="rows"), Detail.MODEL).model.curve
 
 
 @pytest.mark.undrawn

@@ -11,6 +11,7 @@ from scipy.stats import chi2
 from mpisurv.cox.regression import choose_route, cox
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.outcomes import Outcomes
+from mpisurv.model.fit import Detail
 from mpisurv.sequential import estimation
 from mpisurv.sequential.subjects import Subjects
 from mpisurv.settings import CoxSettings
@@ -28,7 +29,7 @@ def literal_rule(precision, mode):
     """Fit each size afresh, and try each set of variables as the method is written."""
     for count in range(20, 601):
         blocks = Blocks.from_arrays(DRAWN.x[:count], DRAWN.outcomes[:count])
-        slopes = cox(blocks, CoxSettings(), tests=False).model.slopes
+        slopes = cox(blocks, CoxSettings(), Detail.MODEL).model.slopes
         route = choose_route(blocks, np.zeros(4), efron=True)
         covariance = np.linalg.inv(route.derivatives(route.at(slopes), 0)[1])
         order = np.argsort(-np.abs(slopes) / (1 if mode == "--as-published" else np.sqrt(np.diag(covariance))))
@@ -65,7 +66,7 @@ def test_compiled_fits_are_those_of_cox_with_ties_and_strata():
     blocks = replace(blocks, strata=np.arange(600) % 3, schema=replace(blocks.schema, strata=("a", "b", "c")))
     fits = Subjects.of(blocks, np.ones(4), np.full(4, 2.0)).fits(range(100, 140))
     for at in (0, 1, 2, 39):
-        fit = cox(blocks.select(np.arange(600) < 100 + at), CoxSettings(), tests=False)
+        fit = cox(blocks.select(np.arange(600) < 100 + at), CoxSettings(), Detail.MODEL)
         assert fits.slopes[at] == pytest.approx(fit.model.slopes, abs=1e-9)
         assert np.diag(fits.covariances[at]) ** 0.5 == pytest.approx(list(fit.standard_errors.values()), rel=1e-5)
 

@@ -1,0 +1,110 @@
+"""Each row's term in the score of a fit by likelihood, and what follows from it: robust errors, and influence."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from mpisurv.arrays import Array, Floats, Ints
+from mpisurv.data.blocks import Blocks
+from mpisurv.design.outcomes import Units
+from mpisurv.inference.sandwich import Influences, robust_variance, totals_by_key
+from mpisurv.model.residuals import Influence
+
+MOST_INFLUENTIAL = 5
+
+
+class Holder(Protocol):
+    """What holds the rows of a fit, perhaps in another order, on other ranks, or in two pieces each."""
+
+    @property
+    def splits_rows(self) -> bool: ...
+
+    def held(self, values: Array) -> Array:
+        """From a value for each of this rank's own rows, that for each piece that it holds. Collective."""
+
+    def by_row(self, values: Floats) -> Floats:
+        """From values for each piece, their sums for each of this rank's own rows. Collective."""
+
+
+class InPlace:
+    """The `Holder` of rows that stay as they are."""
+
+    @property
+    def splits_rows(self) -> bool:
+        return False
+
+    def held(self, values: Array) -> Array:
+        return values
+
+    def by_row(self, values: Floats) -> Floats:
+        return values
+
+
+@dataclass(frozen=True)
+class RowScores:
+    """Leaving out a row, whose weighted term in the score is u, takes about u @ sensitivity from the estimates.
+
+    That is its dfbeta. Every method is collective.
+    """
+
+    blocks: Blocks
+    holder: Holder
+    tiles: Influences  # of u, (pieces, k)
+    sensitivity: Floats  # (k, k): the inverse of the information, and then any change of parameters
+
+    def covariance(self, units: Units) -> Floats:
+        """The sandwich."""
+        if self.holder.splits_rows:
+            units = units.keyed(self._first_row(), len(self.blocks))
+        variance = robust_variance(units.moved(self.holder.held), self.tiles, len(self.sensitivity), self.blocks.comm)
+        covariance = self.sensitivity.T @ variance @ self.sensitivity
+        np.fill_diagonal(covariance, np.maximum(np.diag(covariance), 0))  # a survey's is found by subtraction
+        return self.blocks.comm.broadcast(covariance)
+
+    def dfbeta(self, pieces: int) -> Floats:
+        """(rows, k), from so many `pieces`."""
+        changes = np.empty((pieces, len(self.sensitivity)))
+        for rows, tile in self.tiles():
+            changes[rows] = tile @ self.sensitivity
+        return self.holder.by_row(changes)
+
+    def most_influential(self, errors: Floats, first: int = 0) -> list[Influence]:
+        """The rows that move any slope by the most of its `errors`. The slopes are the estimates from `first` on."""
+        blocks, first_row = self.blocks, self._first_row()
+        in_errors = self.sensitivity[:, first : first + len(errors)] / np.maximum(errors, 1e-300)
+        numbers, moves = np.empty(0, np.int64), np.empty((0, len(errors)))
+        for more, tile in self._whole_rows(first_row):
+            further = tile @ in_errors
+            kept = _largest(more, further)
+            numbers, moves = np.append(numbers, more[kept]), np.vstack([moves, further[kept]])
+            kept = _largest(numbers, moves)
+            numbers, moves = numbers[kept], moves[kept]
+        numbers, moves = blocks.comm.concatenate(numbers), blocks.comm.concatenate(moves)
+
+        found = []
+        for at in _largest(numbers, moves):
+            _, name = blocks.find(np.arange(first_row, first_row + len(blocks)) == numbers[at])
+            column = int(np.argmax(np.abs(moves[at])))
+            move = float(moves[at, column])
+            found.append(Influence(name, blocks.schema.columns[column], move * float(errors[column]), move))
+        return found
+
+    def _whole_rows(self, first_row: int) -> Iterator[tuple[Ints, Floats]]:
+        """Some rows' numbers among all ranks', and their u."""
+        numbers = self.holder.held(np.arange(first_row, first_row + len(self.blocks)))
+        if self.holder.splits_rows:
+            return totals_by_key(numbers, self.tiles, len(self.sensitivity), self.blocks.comm)
+        return ((numbers[rows], tile) for rows, tile in self.tiles())
+
+    def _first_row(self) -> int:
+        return int(self.blocks.comm.before(len(self.blocks), "sum"))
+
+
+def _largest(numbers: Ints, moves: Floats) -> Ints:
+    """The positions of the few largest rows, in order. Of rows that are alike but for rounding, the first."""
+    sizes = np.abs(moves).max(axis=1).round(7)
+    least = np.partition(sizes, -MOST_INFLUENTIAL)[-MOST_INFLUENTIAL] if len(sizes) > MOST_INFLUENTIAL else 0
+    large = np.flatnonzero(sizes >= least)
+    return large[np.lexsort((numbers[large], -sizes[large]))[:MOST_INFLUENTIAL]]
