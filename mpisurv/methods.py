@@ -81,7 +81,7 @@ METHODS = (
         Confidence,
         fit="model.kaplan_meier:survival_curves",
         report="report.kaplan_meier:kaplan_meier_report",
-        supports=(ENTRY, *SAMPLING),
+        supports=(ENTRY, STRATA, *SAMPLING),
     ),
     AVERAGE := Method(
         "average",

@@ -33,7 +33,7 @@ from mpisurv.wording import option
 
 # What each honours. This is written out, so that a new method, or a change to an old one, has to be thought about.
 HONOURED = {
-    "km": {ENTRY},
+    "km": {ENTRY, STRATA},
     "average --method bj": {ENTRY},
     "average --method full": set(),
     "average --method full --censoring-curve block": {BLOCKS},
@@ -112,6 +112,12 @@ def strata(trial, honoured):
     data = cohort(900)
     data["stratum"] = (data["x"][:, 0] > 0).astype(int)
     stretched = data | {"time": data["time"] * 8 ** data["stratum"]}
+    if trial.words[0] == "km":  # whose strata are for its test alone, and must be asked for
+        data["x"] = stretched["x"] = np.arange(900) % 2
+        asked = (*trial.words, "--by", "x1", "--strata", "stratum")
+        first, second = (trial.ranks.json(*asked, *trial.files(each))["log_rank"]["p"] for each in (data, stretched))
+        assert first == pytest.approx(second)
+        honoured = False
     unstratified = pytest.approx(trial.estimate(without(stretched, "stratum")))
     found = trial.estimate(stretched)
     assert found == (pytest.approx(trial.estimate(data)) if honoured else unstratified)

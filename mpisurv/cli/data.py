@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,9 +10,9 @@ from typer import Argument, Option
 
 from mpisurv.cli.images import with_steps
 from mpisurv.cli.job import Job
-from mpisurv.cli.options import Data, Folder, Force, times
+from mpisurv.cli.options import Data, Folder, Force, split, times
 from mpisurv.design.images import ImageOptions, Preparation
-from mpisurv.design.names import folded_name
+from mpisurv.design.names import folded_name, list_items
 from mpisurv.design.options import TableOptions
 from mpisurv.errors import InputError
 from mpisurv.job.output import Output
@@ -77,20 +78,26 @@ def km(
     table: TableOptions,
     settings: dict[str, Any],
     data: Data,
-    by: Annotated[str | None, Option(metavar="COL", help="One curve for each value of this column.")] = None,
+    by: Annotated[
+        list[str] | None, Option(metavar="A,B", help="One curve for each value, or each combination of values.")
+    ] = None,
     at: Annotated[list[str] | None, Option(metavar="T,...", help="The times at which to show survival.")] = None,
     output: Folder = None,
     force: Force = False,
 ) -> None:
+    from mpisurv.model.kaplan_meier import require_groups_for_strata
     from mpisurv.tables.loading import is_table, open_data
 
     folder, shown = job.result_folder("Kaplan-Meier estimate", output, force, data), list(times(at).values())
+    columns = tuple(text for text in by or () if split([text]))
     # No other covariate is in use, so none can cost a row for being missing.
-    table = replace(table, covariates=(by,) if by else (), exclude=_without(table.exclude, by or ""))
+    table = replace(table, covariates=columns, exclude=reduce(_without, (*columns, *split(columns)), table.exclude))
     if by and job.comm.broadcast(job.comm.is_root and is_table(data[0])):
-        table = replace(table, categorical=(by,))
-    with open_data(data, table, job.comm) as blocks:
-        curves = KM(**settings).fit(blocks, by=blocks.schema.names[0] if by else None, at=shown)
+        table = replace(table, categorical=columns)
+    with open_data(data, table, job.comm, uses=("stratum",) if table.strata else ()) as blocks:
+        strata = blocks.schema.options.strata if table.strata else ()
+        require_groups_for_strata(list(list_items(columns, [*blocks.schema.names, *strata])), strata)
+        curves = KM(**settings).fit(blocks, by=blocks.schema.names if columns else (), at=shown)
     job.deliver(lambda: function(KM.report)(curves), folder)
 
 

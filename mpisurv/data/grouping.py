@@ -1,18 +1,20 @@
-"""The groups of rows that a baseline table compares."""
+"""The groups of rows that curves and baseline tables compare."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from mpisurv.arrays import Floats, Ints
+from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.passes import MAX_GROUPS
 from mpisurv.data.term_values import term_values
 from mpisurv.design.levels import MISSING_LEVEL, in_order
 from mpisurv.design.names import find_column, folded_name
 from mpisurv.design.schema import Schema
-from mpisurv.errors import InputError
+from mpisurv.errors import InputError, listed
 from mpisurv.wording import option
 
 SITE = "site"  # stands for the files, unless a column has that name
@@ -33,6 +35,8 @@ def grouping(blocks: Blocks, by: str) -> Grouping:
         return _by_file(blocks)
     if folded_name(by) in {folded_name(name) for name in (options.time_column, options.entry, options.id) if name}:
         raise InputError(f"Column {by!r} is a time or an identifier. {option('by')} takes a column of groups.")
+    if schema.many_strata and folded_name(by) in map(folded_name, options.strata):
+        raise InputError(f"Column {by!r} holds strata, which are too many for groups. Give {option('by')} another.")
     name = find_column(by, offered, "the data")
     if name in schema.names:
         [(term, values)] = term_values(blocks, [name])
@@ -40,6 +44,24 @@ def grouping(blocks: Blocks, by: str) -> Grouping:
     if name == options.event_column:
         return _by_value(blocks, name, blocks.outcomes.event.astype(float), ("censored", "event"))
     return _by_stratum(blocks, name)
+
+
+def combinations(blocks: Blocks, names: Sequence[str]) -> tuple[list[dict[str, str]], Ints]:
+    """The combinations of these terms' values that occur, and each row's position among them. Collective."""
+    labels, membership = passes.groups(blocks, names[0])
+    found = [{names[0]: label} for label in labels]
+    for name in names[1:]:
+        labels, positions = passes.groups(blocks, name)
+        codes = membership * len(labels) + positions
+        present = np.flatnonzero(blocks.comm.sum(np.bincount(codes, minlength=len(found) * len(labels))))
+        if len(present) > MAX_GROUPS:
+            raise InputError(
+                f"Columns {listed(names)} have more than {MAX_GROUPS} combinations, too many groups. "
+                "Merge some values, or leave a column out."
+            )
+        found = [found[code // len(labels)] | {name: labels[code % len(labels)]} for code in present]
+        membership = np.searchsorted(present, codes)
+    return found, membership
 
 
 def outside_terms(schema: Schema) -> list[str]:

@@ -1,6 +1,6 @@
 """The class for `mpisurv km`."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,16 +8,16 @@ from numpy.typing import ArrayLike
 
 from mpisurv.arrays import Floats, Ints
 from mpisurv.censoring.kaplan_meier import KaplanMeierCurve
-from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
-from mpisurv.errors import InputError
+from mpisurv.data.grouping import combinations
+from mpisurv.errors import InputError, listed
 from mpisurv.estimators import reading
-from mpisurv.estimators.base import Estimator, as_times, as_tuple, refuse_weights, warn_of_risk
+from mpisurv.estimators.base import Estimator, Names, as_times, as_tuple, refuse_weights, warn_of_risk
 from mpisurv.estimators.frames import Frame
 from mpisurv.estimators.wording import PREDICTING
 from mpisurv.methods import KM
 from mpisurv.metrics.scores import Judge
-from mpisurv.model.kaplan_meier import SurvivalCurves
+from mpisurv.model.kaplan_meier import SurvivalCurves, group_label, require_groups_for_strata
 from mpisurv.numerics.chi_square import ChiSquare
 from mpisurv.parallel.comm import SERIAL
 from mpisurv.wording import worded_by
@@ -25,10 +25,14 @@ from mpisurv.wording import worded_by
 
 @dataclass(eq=False, repr=False)
 class KaplanMeier(Estimator):
-    """The Kaplan-Meier curve, or one for each value of the column `by`. `predict` gives a time: higher is later."""
+    """The Kaplan-Meier curve, or one for each value of `by`, or each combination of several columns' values.
 
-    by: str | int | None = None
+    `strata` stratify the log-rank test. `predict` gives a time: higher is later.
+    """
+
+    by: Names | None = None
     _: KW_ONLY
+    strata: Names = ()
     at: ArrayLike = ()
     level: float = 0.95
     _method = KM
@@ -80,7 +84,7 @@ class KaplanMeier(Estimator):
 
     @property
     def log_rank_(self) -> ChiSquare | None:
-        """The test of equal survival, when there are several groups."""
+        """The test of equal survival, when there are several groups, and neither weights nor clusters."""
         self._require_fitted()
         return self._result.log_rank and self._result.log_rank.test
 
@@ -89,13 +93,13 @@ class KaplanMeier(Estimator):
         return Frame("X", outcomes.rows) if X is None else Frame.of(X, "X"), outcomes
 
     def _options(self) -> dict[str, Any]:
-        return {"covariates": as_tuple(self.by), "categorical": as_tuple(self.by)}
+        return {"covariates": as_tuple(self.by), "categorical": as_tuple(self.by), "strata": as_tuple(self.strata)}
 
     def _fit(self, rows: Blocks) -> SurvivalCurves:
-        if len(rows.schema.terms) > 1:
-            raise InputError("`by` takes one column. Join several into one first.")
-        self._schema = rows.schema
-        return self._fitter().fit(rows, by=next(iter(rows.schema.names), None), at=as_times(self.at).tolist())
+        require_groups_for_strata(rows.schema.options.covariates or (), rows.schema.options.strata)
+        unstratified = rows.with_options(strata=()).schema  # new rows need only their groups
+        self._schema = replace(unstratified, strata=None, many_strata=False)
+        return self._fitter().fit(rows, by=rows.schema.names, at=as_times(self.at).tolist())
 
     def _restricted_means(self) -> Floats:
         curves = self.curves_.values()
@@ -119,5 +123,8 @@ class KaplanMeier(Estimator):
         """Of each row's group among the curves. Collective."""
         if not self._result.by:
             return np.zeros(len(rows), np.int64)
-        given, positions = passes.groups(rows, rows.schema.names[0])
-        return np.array([list(self.curves_).index(label) for label in given])[positions]
+        given, positions = combinations(rows, rows.schema.names)
+        known = [list(group.values.values()) for group in self._result.groups]
+        if unseen := [group_label(values) for values in given if list(values.values()) not in known]:
+            raise InputError(f"There is no curve for {listed(unseen)}, since the fit had no such rows.")
+        return np.array([known.index(list(values.values())) for values in given])[positions]

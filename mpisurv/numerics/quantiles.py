@@ -9,6 +9,7 @@ from mpisurv.arrays import Array, Floats, Ints
 from mpisurv.parallel.comm import Comm
 
 DIGIT_BITS = 4  # of a key, settled by each Allreduce
+ROUNDING = 1e-10  # in a share of the weight
 SIGN = np.uint64(1 << 63)
 
 
@@ -70,7 +71,20 @@ def quantiles_of_sorted(samples: Sequence[Ordered], probabilities: Sequence[floa
     return lower + (positions - below) * (upper - lower)
 
 
-def _select(samples: Sequence[Ordered], positions: Ints, comm: Comm) -> Array:
+def weighted_quantiles(samples: Sequence[Ordered], probabilities: Sequence[float], comm: Comm) -> Floats:
+    """The same under weights of any scale, which stand where the counts would. Collective.
+
+    It is the value at which the running share of the weight reaches p, or midway to the next if that is just p.
+    """
+    totals = comm.sum([each.size for each in samples])
+    shares = np.clip(np.add.outer([-ROUNDING, ROUNDING], probabilities), 0, 1 - ROUNDING).ravel()
+    neighbours = _values(_select(samples, np.outer(totals, shares), comm))
+    neighbours[totals == 0] = np.nan
+    lower, upper = np.hsplit(neighbours, 2)
+    return (lower + upper) / 2
+
+
+def _select(samples: Sequence[Ordered], positions: Ints | Floats, comm: Comm) -> Array:
     """(S, K): the keys at these positions, from 0, in the order of all ranks' values together.
 
     The key at position j is the greatest number with at most j keys below it. It is built from its top

@@ -1,6 +1,6 @@
 """The baseline table: for reading, as JSON, and as CSV."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,50 +20,73 @@ READING = (
     "A skewed column has its median and quartiles, and any other its mean and SD. A level's share is of the cells "
     "that are not missing. Follow-up runs to the event or to censoring."
 )
+WEIGHTED = " The counts and the time at risk are of the rows seen. Percentages, means, SDs and quartiles are weighted."
+DIFFERENCES = " SMD is the weighted standardised difference between the groups, or its mean over their pairs."
 
 
 def baseline_block(found: BaselineTable) -> Block:
     """A table that is too wide for a terminal is cut into several, one under another."""
     header = [found.by or "", "All", *found.labels[1:]]
-    rows = [header, *_rows(found)]
+    differences = found.differences
+    rows = [[*header, "SMD"] if differences else header, *_rows(found, differences)]
     panels = [[[row[at] for at in (0, *panel)] for row in rows] for panel in _panels(rows)]
     tables = sections(*(table(first, rest) for first, *rest in panels))
-    title = heading(f"Baseline table, by {found.by}" if found.by else "Baseline table")
-    return sections(lines(title, tables), paragraph(READING))
+    title = "Weighted baseline table" if found.is_weighted else "Baseline table"
+    title += f", by {found.by}" if found.by else ""
+    reading = READING + (WEIGHTED if found.is_weighted else "") + (DIFFERENCES if differences else "")
+    return sections(lines(heading(title), tables), paragraph(reading))
 
 
 def baseline_keys(found: BaselineTable) -> dict[str, Any]:
     overall, *groups = (_group_keys(found, at) for at in range(len(found.labels)))
-    return {"by": found.by, "overall": overall, "groups": groups}
+    keys = {"by": found.by, "overall": overall, "groups": groups}
+    differences = found.differences
+    return {**keys, "standardised_differences": differences} if differences else keys
 
 
 def write_baseline_table(found: BaselineTable, time_column: str, path: Path) -> None:
+    differences = found.differences
+    names = (*CSV_COLUMNS, "standardised_difference") if differences else CSV_COLUMNS
+
     def columns(at: int) -> dict[str, list[Any]]:
         keys = _group_keys(found, at)
-        written = [{"group": keys["group"], **line} for line in _csv_lines(keys, time_column)]
-        return {name: [line.get(name) for line in written] for name in CSV_COLUMNS}
+        written = [
+            {"group": keys["group"], **line} for line in _csv_lines(keys, time_column, {} if at else differences)
+        ]
+        return {name: [line.get(name) for line in written] for name in names}
 
     write_csv(path, map(columns, range(len(found.labels))))
 
 
-def _rows(found: BaselineTable) -> Iterator[list[str]]:
-    yield ["Rows", *(f"{rows:,}" for rows in found.rows)]
-    yield ["Events", *_counts(found.events, found.events / found.rows)]
-    yield ["Time at risk", *map(number, found.time_at_risk)]
-    yield ["Follow-up, median (Q1; Q3)", *_medians(found.follow_up)]
+def _rows(found: BaselineTable, differences: Mapping[str, float]) -> Iterator[list[str]]:
+    blank = [""] if differences else []
+    yield ["Subjects" if found.is_counted else "Rows", *(f"{rows:,}" for rows in found.rows), *blank]
+    yield ["Events", *_counts(found.events, found.event_shares), *blank]
+    yield ["Time at risk", *map(number, found.time_at_risk), *blank]
+    yield ["Follow-up, median (Q1; Q3)", *_medians(found.follow_up), *blank]
     for name, column in found.covariates.items():
-        if isinstance(column, Levels):
-            yield [name, *[""] * len(found.labels)]
-            for level, counts, shares in zip(column.names, column.counts, column.shares, strict=True):
-                yield [INDENT + level, *_counts(counts, shares)]
-        elif column.ones is not None:
-            yield [f"{name} = 1", *_counts(column.ones, column.mean)]
-        elif column.is_skewed:
-            yield [f"{name}, median (Q1; Q3)", *_medians(column)]
-        else:
-            yield [f"{name}, mean (SD)", *_means(column)]
-        if column.missing[0]:
-            yield [INDENT + "(missing)", *(f"{missing:,}" for missing in column.missing)]
+        first, *others = _covariate_rows(name, column)
+        yield [*first, _difference(differences[name])] if differences else first
+        yield from ([*row, *blank] for row in others)
+
+
+def _covariate_rows(name: str, column: Numbers | Levels) -> Iterator[list[str]]:
+    if isinstance(column, Levels):
+        yield [name, *[""] * len(column.missing)]
+        for level, counts, shares in zip(column.names, column.counts, column.shares, strict=True):
+            yield [INDENT + level, *_counts(counts, shares)]
+    elif column.ones is not None:
+        yield [f"{name} = 1", *_counts(column.ones, column.mean)]
+    elif column.is_skewed:
+        yield [f"{name}, median (Q1; Q3)", *_medians(column)]
+    else:
+        yield [f"{name}, mean (SD)", *_means(column)]
+    if column.missing[0]:
+        yield [INDENT + "(missing)", *(f"{missing:,}" for missing in column.missing)]
+
+
+def _difference(value: float) -> str:
+    return f"{value:.3f}" if np.isfinite(value) else "-"
 
 
 def _counts(counts: Ints, shares: Floats) -> list[str]:
@@ -102,6 +125,7 @@ def _group_keys(found: BaselineTable, at: int) -> dict[str, Any]:
         "group": found.labels[at],
         "rows": found.rows[at],
         "events": found.events[at],
+        **({"event_share": found.event_shares[at]} if found.is_weighted else {}),
         "time_at_risk": found.time_at_risk[at],
         "follow_up": _column_keys(found.follow_up, at),
         "covariates": {name: _column_keys(column, at) for name, column in found.covariates.items()},
@@ -119,11 +143,16 @@ def _column_keys(column: Numbers | Levels, at: int) -> dict[str, Any]:
     }
 
 
-def _csv_lines(group: dict[str, Any], time_column: str) -> Iterator[dict[str, Any]]:
+def _csv_lines(group: dict[str, Any], time_column: str, differences: Mapping[str, float]) -> Iterator[dict[str, Any]]:
     yield {"kind": "rows", "count": group["rows"]}
-    yield {"kind": "events", "count": group["events"], "share": group["events"] / group["rows"]}
+    yield {
+        "kind": "events",
+        "count": group["events"],
+        "share": group.get("event_share", group["events"] / group["rows"]),
+    }
     yield {"kind": "follow_up", "variable": time_column, **group["follow_up"], "total": group["time_at_risk"]}
     for name, column in group["covariates"].items():
-        yield {"kind": "categorical" if "levels" in column else "numeric", "variable": name, **column}
+        kind = "categorical" if "levels" in column else "numeric"
+        yield {"kind": kind, "variable": name, **column, "standardised_difference": differences.get(name)}
         for level, counted in column.get("levels", {}).items():
             yield {"kind": "level", "variable": name, "level": level, **counted}

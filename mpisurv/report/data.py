@@ -12,7 +12,7 @@ from mpisurv.data.baseline_table import BaselineTable
 from mpisurv.data.description import Description
 from mpisurv.data.hdf5 import Header
 from mpisurv.design.schema import Schema
-from mpisurv.errors import counted
+from mpisurv.errors import counted, listed
 from mpisurv.report.baseline_table import baseline_block, baseline_keys, write_baseline_table
 from mpisurv.report.formats import sample_keys
 from mpisurv.report.layout import (
@@ -27,8 +27,16 @@ from mpisurv.report.layout import (
     table,
     warning_list,
 )
-from mpisurv.report.numbers import number
+from mpisurv.report.numbers import counted_strata, number
 from mpisurv.report.report import Files, Report
+
+ROLES = {
+    "weights": "weights",
+    "counts": "counts",
+    "cluster": "clusters",
+    "survey_strata": "survey strata",
+    "offset": "offset",
+}
 
 
 def conversion_report(target: Path, files: Mapping[str, Header], by_site: bool) -> Report:
@@ -90,6 +98,12 @@ def info_report(found: Description, stored_bytes: int, baseline: BaselineTable |
         f"{counted(len(found.schema.terms), 'covariate')} in {counted(len(columns), 'column')}; "
         f"{_size(stored_bytes)} on disk.",
     ]
+    options = found.schema.options
+    roles = {role: name for role in ROLES if (name := getattr(options, role))}
+    if roles:
+        facts.append(f"Roles: {'; '.join(f'{ROLES[role]} {name!r}' for role, name in roles.items())}.")
+    if found.strata:
+        facts.append(f"Stratified by {listed(options.strata)}: {counted_strata(found.strata)}.")
     if found.late_entries:
         facts.append(f"Late entry: {counted(found.late_entries, 'row')}.")
     if found.zero_times:
@@ -112,6 +126,10 @@ def info_report(found: Description, stored_bytes: int, baseline: BaselineTable |
         "late_entries": found.late_entries,
         "bytes": stored_bytes,
     }
+    if roles:
+        document["roles"] = roles
+    if found.strata:
+        document["stratum_count"] = found.strata
     if found.missing.any():
         document["missing"] = dict(zip(columns, found.missing, strict=True))
     files: Files = {}
@@ -125,7 +143,7 @@ def _ranges(found: Description) -> Block:
     columns = {
         "Column": found.schema.columns,
         "Least": list(map(number, found.least)),
-        "Mean": list(map(number, found.mean)),
+        "Weighted mean" if found.schema.options.weights else "Mean": list(map(number, found.mean)),
         "Greatest": list(map(number, found.greatest)),
     }
     if found.missing.any():

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from mpisurv.censoring.kaplan_meier import KaplanMeierCurve
+from mpisurv.errors import listed
 from mpisurv.model.kaplan_meier import Group, SurvivalCurves
 from mpisurv.report.figures import COLOURS, Drawing, Figures, figure
 from mpisurv.report.formats import sample_keys, write_csv
-from mpisurv.report.layout import NOTHING, Block, heading, lines, opening, paragraph, signpost, table, warning_list
-from mpisurv.report.numbers import chi_square, number
+from mpisurv.report.layout import Block, heading, lines, opening, paragraph, signpost, table, warning_list
+from mpisurv.report.numbers import chi_square, counted_strata, number
 from mpisurv.report.report import Files, Report
 
 Shown = list[tuple[Group, KaplanMeierCurve]]  # each group, and its curve as it is written and drawn
@@ -38,31 +39,36 @@ def kaplan_meier_report(result: SurvivalCurves) -> Report:
         for at in g["at"]
     ]
     first = 0 if result.by else 1  # without groups, no column for them
-    label, left = result.by or "", (0,) if result.by else ()
+    label, left = _column_name(result), (0,) if result.by else ()
+    size = "Rows" if result.sample.counted is None else "Subjects"
     warnings = [*result.warnings, *result.sample.warnings]
     blocks = (
         opening("Kaplan-Meier estimate of survival", result.sample),
         signpost("Median survival"),
-        table([label, "Rows", "Events", "Median", interval][first:], (row[first:] for row in medians), left),
+        table([label, size, "Events", "Median", interval][first:], (row[first:] for row in medians), left),
         signpost("Survival over time"),
         table(
             [label, "Time", "At risk", "Survival", "Std. error", interval][first:],
             (row[first:] for row in readings),
             left,
         ),
-        paragraph("Greenwood's standard errors, with intervals on the log scale. A dash: not reached in follow-up."),
+        paragraph(_explanation(result)),
         _log_rank(result),
         warning_list(warnings),
     )
-    document = {
+    document: dict[str, Any] = {
         "method": "kaplan-meier",
         **sample_keys(result.sample),
-        "by": result.by,
+        "by": result.by if len(result.by) > 1 else next(iter(result.by), None),
         "level": result.level,
         "curves": groups,
     }
     if result.log_rank:
         document["log_rank"] = {**result.log_rank.test.to_dict(), "expected": result.log_rank.expected}
+        if result.log_rank.strata:
+            document["log_rank"] |= {"stratified_by": result.options.strata, "strata": result.log_rank.strata}
+    if result.withheld:
+        document["log_rank_withheld"] = result.withheld
     files: Files = {"kaplan_meier.csv": partial(_write, shown)}
     figures: Figures = {"kaplan_meier.png": partial(_draw, result, shown)}
     return Report(blocks, document, warnings, files, figures)
@@ -72,13 +78,37 @@ def _write(shown: Shown, path: Path) -> None:
     write_csv(path, ({"group": [group.label] * len(curve.time), **vars(curve)} for group, curve in shown))
 
 
+def _column_name(result: SurvivalCurves) -> str:
+    """The labels of several columns' groups name those columns themselves."""
+    return result.by[0] if len(result.by) == 1 else "Group"
+
+
+def _explanation(result: SurvivalCurves) -> str:
+    errors = "Greenwood's standard errors"
+    if result.sample.units is not None:
+        units = "clusters" if result.options.cluster else "rows"
+        within = " within the survey's strata" if result.sample.survey_strata else ""
+        errors = f"Robust standard errors (the infinitesimal jackknife of the {units}{within})"
+    words = f"{errors}, with intervals on the log scale. A dash: not reached in follow-up."
+    if result.options.weights:
+        words += " Survival and medians are weighted. The numbers of rows, of events and at risk are of the rows seen."
+    return words
+
+
 def _log_rank(result: SurvivalCurves) -> Block:
-    if result.log_rank is None:
-        return NOTHING
-    pairs = zip(result.groups, result.log_rank.expected, strict=True)
+    found = result.log_rank
+    if found is None:
+        return paragraph(result.withheld)
+    pairs = zip(result.groups, found.expected, strict=True)
     rows = ([group.label, f"{group.curve.events.sum():,}", number(expected)] for group, expected in pairs)
-    title = heading(f"Log-rank test of equal survival: {chi_square(result.log_rank.test)}")
-    return lines(title, table([result.by or "", "Events", "Expected"], rows))
+    name = "Log-rank test of equal survival"
+    if found.strata:
+        name += f", within {counted_strata(found.strata)} of {listed(result.options.strata)}"
+    if found.strata and not found.test.df:
+        return paragraph(f"{name}: there is none, since no event tells the groups apart within a stratum.")
+    return lines(
+        heading(f"{name}: {chi_square(found.test)}"), table([_column_name(result), "Events", "Expected"], rows)
+    )
 
 
 def _keys(result: SurvivalCurves, group: Group, shown: KaplanMeierCurve) -> dict[str, Any]:
@@ -93,6 +123,7 @@ def _keys(result: SurvivalCurves, group: Group, shown: KaplanMeierCurve) -> dict
     }
     return {
         "group": group.label,
+        **({"values": group.values} if len(group.values) > 1 else {}),
         "rows": group.rows,
         "events": int(curve.events.sum()),
         "median": curve.median(curve.survival),
@@ -108,7 +139,8 @@ def _between(lower: float, upper: float) -> str:
 
 def _draw(result: SurvivalCurves, shown: Shown) -> Drawing:
     caption = "The share still free of the event. The band holds at each time, not for the whole curve at once."
-    with figure(f"Kaplan-Meier survival, with {result.level * 100:g}% band", caption) as (drawing, axes):
+    name = "Weighted Kaplan-Meier" if result.options.weights else "Kaplan-Meier"
+    with figure(f"{name} survival, with {result.level * 100:g}% band", caption) as (drawing, axes):
         steps = []
         for index, (_, curve) in enumerate(shown):
             colour = COLOURS[index % len(COLOURS)]
@@ -117,10 +149,9 @@ def _draw(result: SurvivalCurves, shown: Shown) -> Drawing:
                 time, survival, where="post", color=colour, linestyle=("-", "--", ":", "-.")[index // 8 % 4]
             )
             axes.fill_between(time, lower, upper, step="post", color=colour, alpha=0.15, linewidth=0)
-        axes.set(xlabel=result.time_column, ylabel="Survival", ylim=(0, 1.02), xlim=(0, None))
+        axes.set(xlabel=result.options.time_column, ylabel="Survival", ylim=(0, 1.02), xlim=(0, None))
         if result.by:
             labels = [f"{group.label} (n = {group.rows:,})" for group in result.groups]
-            axes.legend(
-                steps, labels, title=result.by, loc="upper left", bbox_to_anchor=(1, 1), ncols=1 + len(steps) // 18
-            )
+            title = result.by[0] if len(result.by) == 1 else None
+            axes.legend(steps, labels, title=title, loc="upper left", bbox_to_anchor=(1, 1), ncols=1 + len(steps) // 18)
     return drawing

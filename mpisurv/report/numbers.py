@@ -32,3 +32,7 @@ def ratio(log_ratio: float) -> str:
         return number(math.exp(log_ratio))
     decimals = min(max(3, 1 - math.floor(math.log10(abs(log_ratio)))), 8) if log_ratio else 3
     return f"{math.exp(log_ratio):.{decimals}f}"
+
+
+def counted_strata(count: int) -> str:
+    return "1 stratum" if count == 1 else f"{count:,} strata"
