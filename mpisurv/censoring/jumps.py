@@ -13,17 +13,20 @@ A row that fails leaves before the drift of its own step. One that enters or is 
 """
 
 from collections.abc import Sequence
-from itertools import chain, combinations_with_replacement
+from dataclasses import dataclass
+from itertools import chain, combinations_with_replacement, product
 
 import numpy as np
 
 from mpisurv.arrays import Bools, Floats, Ints
 from mpisurv.censoring.risk_sets import RiskSets
 from mpisurv.censoring.timeline import numbered, pooled
-from mpisurv.design.outcomes import Outcomes, Totals, Units
+from mpisurv.design.outcomes import Outcomes, Units
 from mpisurv.kernels.times import sum_in_runs
 from mpisurv.numerics.summation import coarse, grid_for
 from mpisurv.parallel.comm import Comm
+
+FEW_ROWS, ROUNDS = 100_000, 4  # with more rows on a rank, the units are taken in rounds, to hold less at once
 
 
 def log_survival_variance(outcomes: Outcomes, sets: RiskSets) -> Floats:
@@ -55,22 +58,40 @@ def _log_survival_influence(sets: RiskSets) -> tuple[Floats, Floats]:
     return own, own * sets.failing / np.where(sets.surviving > 0, sets.surviving, np.inf)
 
 
+@dataclass(frozen=True)
+class _Rows:
+    """Some of a rank's rows. A jump's step is the first whose drift it comes before."""
+
+    key: Ints  # of the row's unit
+    weight: Floats
+    entry_step: Ints | int
+    exit_step: Ints
+    gains: list[Floats]  # in each influence, at the exit
+
+
 def _covariance(outcomes: Outcomes, sets: RiskSets, own: Sequence[Floats], drift: Sequence[Floats]) -> Floats:
     """(m, m, steps), from m influences: each has an `own` for each row, and a `drift` for each step. Collective."""
-    comm, units = sets.times.journey.comm, outcomes.units or Units()
+    times, comm, rows = sets.times, sets.times.journey.comm, len(outcomes)
+    exit_step, entry_step = np.split(times.journey.back(times.sum_through(sets.is_step)), [rows])
+    exit_step -= outcomes.event
+    units = (outcomes.units or Units()).keyed(int(comm.before(rows, "sum")), rows)
+    rounds = ROUNDS if comm.any(rows > FEW_ROWS) else 1
+
     covariance = np.zeros((len(own), len(own), len(sets.failing)))
-    if sets.times.comm.count(len(sets.failing)):
-        for totals in units.keyed(int(comm.before(len(outcomes), "sum")), len(outcomes)).totals:
-            covariance += totals.sign * _squares(outcomes, totals, sets, own, drift)
+    for totals, turn in product(units.totals, range(rounds)):
+        assert totals.keys is not None
+        due = np.flatnonzero(totals.keys % rounds == turn)
+        weight = outcomes.weights[due] * (1 if totals.factor is None else totals.factor[due])
+        gains = [weight * outcomes.event[due] * each[due] for each in own]
+        some = _Rows(totals.keys[due], weight, 0 if outcomes.entry is None else entry_step[due], exit_step[due], gains)
+        covariance += totals.sign * _squares(some, sets, drift)
     return covariance
 
 
-def _squares(
-    outcomes: Outcomes, totals: Totals, sets: RiskSets, own: Sequence[Floats], drift: Sequence[Floats]
-) -> Floats:
-    """V, for one way of totalling the rows. Collective."""
+def _squares(rows: _Rows, sets: RiskSets, drift: Sequence[Floats]) -> Floats:
+    """V, for the units of these rows. Collective."""
     comm, through, size = sets.times.journey.comm, sets.times.sum_through, len(sets.failing)
-    unit, step, weight_jump, influence_jumps = _jumps(outcomes, totals, sets, own)
+    unit, step, weight_jump, influence_jumps = _jumps(rows, sets.times.comm.count(size), comm)
     journey = sets.journey_to(step)
 
     # R and I just after each jump. With Q the drift of all earlier steps, I = sum (jump in I + Q x jump in R) - Q R.
@@ -88,42 +109,29 @@ def _squares(
     grid = grid_for(comm.broadcast(float(comm.sum(new.sum()))))
     b = through(changed(coarse(new, grid), coarse(old, grid)))
     b += through(changed(new - coarse(new, grid), old - coarse(old, grid)))
-    del new, old
 
     earlier = [influence - jump for influence, jump in zip(influences, influence_jumps, strict=True)]
     c = [
         through(changed(after * weight, before * weight_before) - q * b) + q * b
         for after, before, q in zip(influences, earlier, drift, strict=True)
     ]
-    v = np.empty((len(own), len(own), size))
-    for j, k in combinations_with_replacement(range(len(own)), 2):
+    v = np.empty((len(drift), len(drift), size))
+    for j, k in combinations_with_replacement(range(len(drift)), 2):
         jumped = changed(influences[j] * influences[k], earlier[j] * earlier[k])
         v[j, k] = v[k, j] = through(jumped - drift[j] * c[k] - drift[k] * c[j] + drift[j] * drift[k] * b)
     return v
 
 
-def _jumps(
-    outcomes: Outcomes, totals: Totals, sets: RiskSets, own: Sequence[Floats]
-) -> tuple[Ints, Ints, Floats, list[Floats]]:
+def _jumps(rows: _Rows, steps: int, comm: Comm) -> tuple[Ints, Ints, Floats, list[Floats]]:
     """The unit, the step, and the jumps in R and in each I, for this rank's stretch of all the jumps. Collective.
 
     They are in order of unit and then step, so even a survey's largest stratum is shared among the ranks.
     """
-    assert totals.keys is not None
-    times, comm, rows = sets.times, sets.times.journey.comm, len(outcomes)
-    steps = times.comm.count(len(sets.failing))
-    passed = times.journey.back(times.sum_through(sets.is_step))  # the steps up to each exit, and then any entry
-    places = np.tile(numbered(totals.keys, comm)[0] * (steps + 1), 2)
-    places[: len(passed)] += passed
-    places[:rows] -= outcomes.event
-    del passed
-    places, journey, _ = pooled(places, comm, gather_limit=0)
-
-    weights = outcomes.weights if totals.factor is None else outcomes.weights * totals.factor
+    first = numbered(rows.key, comm)[0] * (steps + 1)
+    places, journey, _ = pooled(np.append(first + rows.exit_step, first + rows.entry_step), comm, gather_limit=0)
     matters = places % (steps + 1) < steps  # not those after the last step
-    weight_jump = journey.summed(np.append(-weights, weights), len(places))[matters]
-    influence_jumps = [journey.summed(weights * outcomes.event * each, len(places))[matters] for each in own]
-    del journey
+    weight_jump = journey.summed(np.append(-rows.weight, rows.weight), len(places))[matters]
+    influence_jumps = [journey.summed(gain, len(places))[matters] for gain in rows.gains]
     unit, step = np.divmod(places[matters], steps + 1)
     return unit, step, weight_jump, influence_jumps
 

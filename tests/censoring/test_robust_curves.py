@@ -5,9 +5,9 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from samples import INFERENCE, reference_cohort
+from samples import INFERENCE, reference_cohort, share
 
-from mpisurv.censoring.jumps import incidence_variance
+from mpisurv.censoring import jumps
 from mpisurv.censoring.kaplan_meier import kaplan_meier
 from mpisurv.censoring.risk_sets import RiskSets
 from mpisurv.censoring.timeline import timeline
@@ -18,7 +18,10 @@ ROUTES = pytest.mark.parametrize("limit", [10**9, 0], ids=["gathered", "partitio
 
 
 def curve_of(comm, outcomes, limit):
-    return kaplan_meier(outcomes.moved(lambda all_: np.array_split(all_, comm.size)[comm.rank]), comm, 0.95, (), limit)
+    """With a limit of zero, it is found as for many rows: from a partitioned timeline, and in rounds."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jumps, "FEW_ROWS", limit)
+        return kaplan_meier(outcomes.moved(lambda column: share(comm, column)[0]), comm, gather_limit=limit)
 
 
 def cohort(rows, late, seed=0):
@@ -109,6 +112,6 @@ def test_the_jumps_give_the_errors_of_r_for_one_cause_among_several(cause):
     status, units = rows.status.to_numpy(), Units(rows.family.to_numpy())
     outcomes = Outcomes(rows.years.to_numpy(float), status > 0, weight=rows.w.to_numpy(), units=units)
     sets = RiskSets.of(outcomes, timeline(outcomes.unweighted, SERIAL))
-    variance = sets.at_all_times(incidence_variance(outcomes, status == cause, sets), 0.0)
+    variance = sets.at_all_times(jumps.incidence_variance(outcomes, status == cause, sets), 0.0)
     found = np.sqrt(variance[np.searchsorted(sets.times.time, expected["times"])])
     assert found == pytest.approx(expected["se"][cause - 1], rel=1e-8)
