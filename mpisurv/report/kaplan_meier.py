@@ -101,14 +101,14 @@ def _log_rank(result: SurvivalCurves) -> Block:
         return paragraph(result.withheld)
     pairs = zip(result.groups, found.expected, strict=True)
     rows = ([group.label, f"{group.curve.events.sum():,}", number(expected)] for group, expected in pairs)
-    name = "Log-rank test of equal survival"
-    if found.strata:
-        name += f", within {counted_strata(found.strata)} of {listed(result.options.strata)}"
-    if found.strata and not found.test.df:
-        return paragraph(f"{name}: there is none, since no event tells the groups apart within a stratum.")
-    return lines(
-        heading(f"{name}: {chi_square(found.test)}"), table([_column_name(result), "Events", "Expected"], rows)
-    )
+    events = table([_column_name(result), "Events", "Expected"], rows)
+    if not found.strata:
+        return lines(heading(f"Log-rank test of equal survival: {chi_square(found.test)}"), events)
+    within = f"within {counted_strata(found.strata)} of {listed(result.options.strata)}"
+    if not found.test.df:
+        return paragraph(f"There is no log-rank test, since no event tells the groups apart {within}.")
+    title = heading(f"Stratified log-rank test of equal survival: {chi_square(found.test)}")
+    return lines(title, paragraph(f"The groups are compared {within}. The curves are not adjusted."), events)
 
 
 def _keys(result: SurvivalCurves, group: Group, shown: KaplanMeierCurve) -> dict[str, Any]:
