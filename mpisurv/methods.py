@@ -158,6 +158,8 @@ class Fitter:
         """The rows in the terms of the model, unless the method must refuse them. Collective."""
         if lacking := self.lacks(blocks):
             raise self._refusal(lacking)
+        if blocks.sample.implied_cluster and not self.uses(CLUSTERS):
+            blocks = function("data.sampling:unclustered")(blocks)
         blocks = blocks.with_options(formula=(self.formula,)) if self.formula else blocks
         return function("data.designing:designed")(blocks, self.settings.bends)
 

@@ -12,6 +12,7 @@ from mpisurv.cli.images import with_steps
 from mpisurv.cli.job import Job, command
 from mpisurv.cli.options import BlockCount, Data, Folder, Force, ModelPath, times
 from mpisurv.design.images import ImageOptions, Preparation
+from mpisurv.design.names import folded_name, list_items
 from mpisurv.design.options import TableOptions
 from mpisurv.errors import InputError, listed
 from mpisurv.job.output import Output
@@ -116,9 +117,11 @@ def predict(
 def usable_model(job: Job, path: Path, table: TableOptions) -> "Model":
     from mpisurv.model.file import load_model
 
-    if table.covariates is not None or table.exclude or table.categorical:
-        raise InputError("The model fixes the covariates, so leave out --covariates, --exclude and --categorical.")
     [model] = job.comm.broadcast([load_model(path)] if job.comm.is_root else [])
+    names = model.schema.stored.names
+    excluded = set(map(folded_name, list_items(table.exclude, names)))  # an identifier may be
+    if table.covariates is not None or table.categorical or excluded & set(map(folded_name, names)):
+        raise InputError("The model fixes the covariates, so leave out --covariates, --exclude and --categorical.")
     if not model.converged:
         raise InputError(f"The fit in {path} did not converge, so it cannot predict. Its summary.json says why.")
     return model

@@ -25,7 +25,17 @@ from mpisurv.job.inputs import Stamp
 
 WINDOW_BYTES = 8 * TILE_BYTES
 VECTORS = {"time": "f8", "event": "u1", "entry": "f8", "id": "S", "row": "i8", "stratum": "i4"}
-VECTORS |= {"weight": "f8", "count": "f8", "cluster": "S", "survey_stratum": "S", "offset": "f8"}
+# These came with format version 2. Labels are written as their codes, but a survey's strata as text, to name them by.
+LATER_VECTORS = {
+    "weight": "f8",
+    "count": "f8",
+    "cluster": "i8",
+    "survey_stratum": "S",
+    "survey_units": "i8",
+    "offset": "f8",
+}
+VECTORS |= LATER_VECTORS
+LABELS = ("id", "stratum", "cluster", "survey_stratum")
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,8 @@ class Header:
     notes: tuple[str, ...]
     site: Term | None = None  # the column that `convert --site` split by, with this file's one level
     warnings: tuple[str, ...] | None = None  # None if its rows were not checked as it was written
+    has_repeats: bool = False  # whether that check found rows of one subject that are not independent
+    spare: frozenset[str] = frozenset()  # datasets that its version gives no meaning, though an option may
 
 
 @contextmanager
@@ -97,8 +109,9 @@ def read_header(file: h5py.File, name: str) -> Header:
     version = np.ravel(file.attrs.get("format_version", 1)).tolist()
     if not any(version in ([known], [str(known)]) for known in FORMAT_VERSIONS):
         raise too_new(name, version[0])
-    datasets = {key: item for key in ("x", "image", *VECTORS) if isinstance(item := file.get(key), h5py.Dataset)}
-    for key in ("x", "image", *VECTORS):
+    keys = [key for key in ("x", "image", *VECTORS) if int(version[0]) > 1 or key not in LATER_VECTORS]
+    datasets = {key: item for key in keys if isinstance(item := file.get(key), h5py.Dataset)}
+    for key in keys:
         if key not in datasets and file.get(key, getlink=True) is not None:
             raise malformed(f"/{key} is a link to something that is not there, or is no dataset")
     if "x" not in datasets or datasets["x"].ndim != 2:
@@ -111,12 +124,12 @@ def read_header(file: h5py.File, name: str) -> Header:
         hint = " (R and Julia must write x transposed)" if len(columns) == rows else ""
         raise malformed(f"/x is {rows} x {width}, but {len(columns)} columns are named{hint}")
     for key, dataset in datasets.items():
-        if key != "x" and (dataset.shape[:1], dataset.ndim) != ((rows,), 3 if key == "image" else 1):
-            raise malformed(f"/{key} has shape {dataset.shape}, but /x has {rows} rows")
-        if key not in ("id", "stratum", "cluster", "survey_stratum") and dataset.dtype.kind not in "biuf":
-            raise malformed(f"/{key} does not hold numbers")
-        if fault := _storage_fault(dataset):
+        if fault := _fault(key, dataset, rows):
             raise malformed(f"/{key} {fault}")
+    later = {key: file.get(key) for key in LATER_VECTORS if key not in keys}
+    spare = frozenset(
+        key for key, item in later.items() if isinstance(item, h5py.Dataset) and not _fault(key, item, rows)
+    )
     schema = Schema(tuple(Term(column) for column in columns))
     try:
         if "schema" in file.attrs:
@@ -133,7 +146,8 @@ def read_header(file: h5py.File, name: str) -> Header:
         schema = replace(schema, image=None)
     if schema.columns != columns:
         raise malformed(f"its schema gives the columns {listed(schema.columns)}, but /x has {listed(columns)}")
-    return Header(rows, schema, frozenset(datasets), left_out, notes, site, warnings)
+    has_repeats = bool(conversion.get("repeats"))
+    return Header(rows, schema, frozenset(datasets), left_out, notes, site, warnings, has_repeats, spare)
 
 
 @dataclass(frozen=True)
@@ -229,6 +243,16 @@ def _with_nan(values: Array, dataset: h5py.Dataset) -> Array:
     if missing is None and (values.itemsize >= 4 or "storage.mode" in dataset.attrs):
         missing = np.iinfo(values.dtype).min or np.iinfo(values.dtype).max
     return np.where(values == missing, np.nan, values) if missing is not None and (values == missing).any() else values
+
+
+def _fault(key: str, dataset: h5py.Dataset, rows: int) -> str | None:
+    if key != "x" and ((dataset.shape or ())[:1], dataset.ndim) != ((rows,), 3 if key == "image" else 1):
+        return f"has shape {dataset.shape}, but /x has {rows} rows"
+    if key in LABELS and not (dataset.dtype.kind in "biuf" or h5py.check_string_dtype(dataset.dtype)):
+        return "holds neither numbers nor strings"
+    if key not in LABELS and dataset.dtype.kind not in "biuf":
+        return "does not hold numbers"
+    return _storage_fault(dataset)
 
 
 def _storage_fault(dataset: h5py.Dataset) -> str | None:

@@ -5,31 +5,31 @@ from collections import Counter, deque
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import h5py
 import numpy as np
 
-from mpisurv.arrays import Array
+from mpisurv.arrays import Bools
 from mpisurv.data.blocks import Blocks, Part, Sample
 from mpisurv.data.hdf5 import DataFile, Header, StoredRows, read_header
 from mpisurv.data.partition import block_sizes, share_of
 from mpisurv.data.ranges import SITE_ROWS, quartiles, unit_warnings
 from mpisurv.data.recoding import Recoding
-from mpisurv.data.sampling import with_units, with_weights
-from mpisurv.data.strata import from_dataset, from_terms, with_strata
-from mpisurv.data.subjects import Identified, subject_warnings
+from mpisurv.data.sampling import as_drawn, lost_role_notes
+from mpisurv.data.stored import Stored, census_warnings, drawn_vectors, has_census, places_of_roles, weighed_rows
+from mpisurv.data.strata import by_dataset, by_terms
+from mpisurv.data.subjects import Identified, Repeats, find_repeats
 from mpisurv.data.validation import check_headers, require_same_outcome, with_outcomes
 from mpisurv.design.agreement import disagreement, united
 from mpisurv.design.formula import formula_variables, require_one_choice, used_variables
-from mpisurv.design.keys import label_keys
 from mpisurv.design.names import find_column, find_columns, folded_name, list_items
 from mpisurv.design.options import TableOptions
 from mpisurv.design.outcomes import Outcomes
-from mpisurv.design.schema import MAX_STRATA, Schema
+from mpisurv.design.schema import Schema
 from mpisurv.errors import InputError, listed
 from mpisurv.parallel.comm import Comm
-from mpisurv.parallel.ranges import union
 
 AT_CONVERSION = " Such options go to `mpisurv convert`."
 
@@ -57,7 +57,13 @@ class DataFiles:
         self._headers = [hands[site % comm.size][site // comm.size] for site in range(len(paths))]
 
     def load(
-        self, options: TableOptions, blocks: int | None, outcomes: bool, uses: Collection[str], like: Schema | None
+        self,
+        options: TableOptions,
+        blocks: int | None,
+        outcomes: bool,
+        uses: Collection[str],
+        like: Schema | None,
+        to_fit: bool = True,
     ) -> Blocks:
         """The arguments are those of `open_data`. Collective."""
         headers = self._headers
@@ -66,19 +72,28 @@ class DataFiles:
         offered = united([_with_site(header) if has_sites else header.schema for header in headers])
         if like:
             options = replace(options, min_time=options.min_time or like.options.min_time)
-            options = replace(options, strata=like.options.strata if like.strata else ())
+            options = replace(options, strata=like.options.strata if like.is_stratified else ())
         if like and outcomes:
             require_same_outcome(like.options, offered.options, options, self._source)
-        schema = self._as_for(like, offered, options, outcomes) if like else self._chosen(options, offered)
-        data = self._shared_out(schema, blocks)
+        places = places_of_roles(headers, offered, options, like, outcomes, self._source)
+        with_role = [place.name for place in places.values() if place.dataset is None]
+        schema = self._as_for(like, offered, options, outcomes) if like else self._chosen(options, offered, with_role)
+        stored = Stored(headers, offered, self._shared_out(schema, blocks), partial(self._shared_out, blocks=blocks))
+        data, kept, weights = weighed_rows(stored, places)
+        repeats = None
         if outcomes:
-            entry = self._vector(data, "entry") if "entry" in headers[0].datasets else None
-            data = with_outcomes(data, self._vector(data, "time"), self._vector(data, "event"), entry, options.min_time)
-            if headers[0].warnings is None and schema.options.event and not schema.censored:  # its notes do not say
-                data = data.noted(schema.event_note(schema.options.event_value or ["1"]))
-            data = data.warned(*self._subject_warnings(data, options), *self._unit_warnings(data))
-        data = self._as_drawn(data, outcomes)
-        data = self._stratified(data, offered, options.strata if "stratum" in uses else None, blocks)
+            data = self._with_outcomes(data, stored, kept, options.min_time)
+            repeats = None if "cluster" in places else self._repeats(data, stored, kept, options)
+        if repeats and repeats.overlap:
+            if to_fit:
+                raise InputError(repeats.overlap_message(is_stored=not self._is_scratch))
+            data, repeats = data.warned(repeats.overlap_message(is_stored=not self._is_scratch)), None
+        vectors, stratum_of = drawn_vectors(stored, places, data, kept)
+        data = as_drawn(data, weights | vectors, repeats, stratum_of)
+        data = data.warned(*census_warnings(headers, places, has_census(headers, places)))
+        data = data.noted(*lost_role_notes(like.options, data.schema.options)) if like and outcomes else data
+        asked = options.strata if "stratum" in uses else None
+        data = self._stratified(data, stored, kept, asked, many=bool(like and like.many_strata))
         if data.schema.image and "image" not in uses:
             data = replace(data, schema=replace(data.schema, image=None)).noted("The images are not used here.")
         self._comm.any(False)  # and checks them once the others have stamped theirs
@@ -86,12 +101,12 @@ class DataFiles:
             file.stamp.check()
         return data
 
-    def _chosen(self, options: TableOptions, offered: Schema) -> Schema:
+    def _chosen(self, options: TableOptions, offered: Schema, with_role: Collection[str]) -> Schema:
         """The covariates that the options leave, in the user's order. A site's own column must be asked for."""
         require_one_choice(options.formula, options.covariates)
         strata = set(map(folded_name, list_items(options.strata, offered.names)))
         excluded = find_columns(options.exclude, [*offered.names, *self._identifier], self._source)
-        wanted = self._headers[0].schema.names
+        wanted = [name for name in self._headers[0].schema.names if name not in with_role]
         wanted = wanted if options.covariates is None else find_columns(options.covariates, offered.names, self._source)
         wanted = [name for name in wanted if name not in excluded and folded_name(name) not in strata]
 
@@ -146,17 +161,26 @@ class DataFiles:
             [self._headers[0].schema.options.id or "id"] if all("id" in each.datasets for each in self._headers) else []
         )
 
-    def _subject_warnings(self, data: Blocks, options: TableOptions) -> list[str]:
-        """`convert` has checked the files that it wrote. Collective."""
+    def _with_outcomes(self, data: Blocks, stored: Stored, kept: Bools | slice, min_time: float | None) -> Blocks:
+        """Collective."""
+        first, schema = self._headers[0], data.schema
+        entry = stored.numbers("entry")[kept] if "entry" in first.datasets else None
+        data = with_outcomes(data, stored.numbers("time")[kept], stored.numbers("event")[kept], entry, min_time)
+        if first.warnings is None and schema.options.event and not schema.censored:  # its notes do not say
+            data = data.noted(schema.event_note(schema.options.event_value or ["1"]))
+        return data.warned(*self._unit_warnings(stored.rows))
+
+    def _repeats(self, data: Blocks, stored: Stored, kept: Bools | slice, options: TableOptions) -> Repeats | None:
+        """`convert` has looked at the files that it wrote. Collective."""
         excluded = set(map(folded_name, list_items(options.exclude, self._identifier)))
         names = [name for name in self._identifier if folded_name(name) not in excluded]
-        if not names or all(header.warnings is not None for header in self._headers):
-            return []
-        pieces = (
+        if not names or all(header.warnings is not None and not header.has_repeats for header in self._headers):
+            return None
+        pieces = [
             Identified(ids, data.outcomes[span], part.block if part.file else 0)
-            for ids, (part, span) in zip(self._vectors(data, "id"), data.spans(), strict=True)
-        )
-        return subject_warnings(names[0], pieces, data.sample.rows, self._comm)
+            for ids, (part, span) in zip(stored.pieces("id", kept), data.spans(), strict=True)
+        ]
+        return find_repeats(names[0], lambda: pieces, self._comm)
 
     def _unit_warnings(self, data: Blocks) -> list[str]:
         """The rank that holds a site's first rows looks at them. Collective."""
@@ -178,52 +202,25 @@ class DataFiles:
                 warnings.append(f"The sites take the {role} from {listed(sorted(names))}. These must mean the same.")
         return self._comm.broadcast(warnings)
 
-    def _as_drawn(self, data: Blocks, outcomes: bool) -> Blocks:
-        """Collective."""
-        roles = {"weight": "weights", "count": "counts", "cluster": "cluster", "survey_stratum": "survey_strata"}
-        roles = {**(roles if outcomes else {}), "offset": "offset"}
-        held = {
-            role: np.concatenate([np.empty(0, "S1" if name in ("cluster", "survey_stratum") else float), *pieces])
-            if not (pieces := self._vectors(data, name))
-            else np.concatenate(pieces)
-            for name, role in roles.items()
-            if name in self._headers[0].datasets
-        }
-        data = data.with_options(**{role: getattr(data.schema.options, role) or role for role in held})
-        data = replace(data, offset=held.get("offset"))
-        if (weight := held.get("weights", held.get("counts"))) is not None:
-            data = with_weights(data, weight.astype(float))
-        return with_units(data, held.get("cluster"), held.get("survey_strata"))
-
-    def _stratified(self, data: Blocks, offered: Schema, asked: Sequence[str] | None, blocks: int | None) -> Blocks:
+    def _stratified(
+        self, data: Blocks, stored: Stored, kept: Bools | slice, asked: Sequence[str] | None, many: bool
+    ) -> Blocks:
         """From the terms `asked` for, or by default from /stratum. With None, the caller has no use for strata."""
-        first = self._headers[0]
+        first, offered = self._headers[0], stored.offered
+        data = replace(data, schema=replace(data.schema, strata=None, many_strata=False))
         own = (first.schema.options.strata or ("stratum",)) if "stratum" in first.datasets else ()
         names = list(list_items(asked or (), [*offered.names, *own]))
         if own and asked is not None and list(map(folded_name, names or own)) == list(map(folded_name, own)):
-            keys = np.concatenate([np.empty(0, np.int64), *map(label_keys, self._vectors(data, "stratum"))])
-            if union(keys, self._comm, MAX_STRATA) is None:
-                schema = replace(data.schema, strata=None, many_strata=True)
-                return replace(data, schema=schema, strata=keys).with_options(strata=own)
-            known = [self._headers[part.block if part.file else 0].schema.strata for part in data.parts]
-            return with_strata(data, own, list(map(from_dataset, self._vectors(data, "stratum"), known)))
+            return by_dataset(data, stored, kept, own, many)
         if set(map(folded_name, names)) & set(map(folded_name, own)):
             raise InputError(
                 f"{self._source} was converted with --strata {','.join(own)}. "
                 f"Convert it again with --strata {','.join(names)}."
             )
-        data = replace(data, schema=replace(data.schema, strata=None))
         data = data.noted(f"The file's strata, {listed(own)}, are not used here.") if own else data
         if not names:
             return data
-        source = self._shared_out(offered.keeping(find_columns(names, offered.names, self._source)), blocks)
-        return with_strata(data, source.schema.names, [from_terms(source)])
-
-    def _vector(self, data: Blocks, name: str) -> Array:
-        return np.concatenate([np.empty(0, bool if name == "event" else float), *self._vectors(data, name)])
-
-    def _vectors(self, data: Blocks, name: str) -> list[Array]:
-        return [part.rows.vector(name) for part in data.parts if isinstance(part.rows, StoredRows)]
+        return by_terms(data, stored, kept, find_columns(names, offered.names, self._source), many)
 
     def _header(self, site: int) -> Header:
         with self._file(site).opened() as file:

@@ -1,20 +1,147 @@
 """How the rows were drawn: their weights or counts, their clusters, and a survey's strata."""
 
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from mpisurv.arrays import Array, Floats, Ints
+from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.data.blocks import Blocks
+from mpisurv.data.labels import NO_LABEL
+from mpisurv.data.subjects import Repeats
 from mpisurv.design.keys import label_keys, nested
+from mpisurv.design.options import TableOptions
 from mpisurv.design.outcomes import Units
-from mpisurv.errors import InputError, counted
+from mpisurv.errors import InputError, counted, listed
 from mpisurv.numerics.sorting import distinct_keys
 from mpisurv.parallel.comm import Comm
 from mpisurv.parallel.ranges import RangePartition
-from mpisurv.wording import option
+from mpisurv.wording import offered, option, using
 
 FEW_UNITS = 50  # with fewer, 95% intervals cover under about 93%
+WEIGHT_FAULTS = ("negative", "fractional", "enormous")
+LARGEST_COUNT = 1e12  # so that sums of them stay exact
+
+
+@dataclass(frozen=True)
+class Census:
+    """How many sampling units were drawn in each of a survey's strata, of those that this rank has rows of."""
+
+    strata: Ints  # their codes, in order
+    sizes: Floats
+
+    @classmethod
+    def of(cls, strata: Ints, clusters: Ints | None, comm: Comm, least: Floats | None = None) -> Self:
+        """From the codes of every row, used or not. `least` is an earlier count, for each row's stratum. Collective."""
+        known = strata != NO_LABEL if clusters is None else (strata != NO_LABEL) & (clusters != NO_LABEL)
+        strata = strata[known]
+        codes, slots = distinct_keys(strata)
+        if clusters is None:
+            sizes = np.bincount(slots).astype(float)
+        else:  # each unit is counted by the rank that owns its key
+            units, first = np.unique(nested(clusters[known], strata), return_index=True)
+            by_unit = RangePartition(units, comm)
+            is_first = np.zeros(len(by_unit.keys))
+            is_first[np.unique(by_unit.keys, return_index=True)[1]] = 1
+            sizes = np.bincount(slots[first], by_unit.bring_back(is_first)).astype(float)
+        earlier = np.zeros(len(codes))
+        if least is not None:
+            np.maximum.at(earlier, slots, least[known])
+
+        by_stratum = RangePartition(codes, comm)
+        _, places = distinct_keys(by_stratum.keys)
+        totals = np.bincount(places, by_stratum.send(sizes)).astype(float)
+        np.maximum.at(totals, places, by_stratum.send(earlier))
+        return cls(codes, by_stratum.bring_back(totals[places]))
+
+    def sizes_of(self, strata: Ints) -> Floats:
+        return self.sizes[np.searchsorted(self.strata, strata)]
+
+
+def impossible_weights(weight: Floats, role: str) -> dict[str, Bools]:
+    """The rows with each of WEIGHT_FAULTS. A missing weight has none."""
+    weight = np.where(np.isfinite(weight), weight, 0.0)
+    found = {"negative": weight < 0}
+    if role == "counts":
+        found |= {"fractional": (weight > 0) & (weight % 1 > 0), "enormous": weight > np.float64(LARGEST_COUNT)}
+    return found
+
+
+def weight_fault(amiss: str, role: str) -> tuple[str, str]:
+    """The problem, and its remedy."""
+    if amiss == "negative":
+        code = f" If that is a code for missing, name it in {option('missing_value')}."
+        return "is negative", f"A {role[:-1]} is zero or more. Correct those cells.{code}"
+    problem = "is not a whole number" if amiss == "fractional" else f"is beyond {LARGEST_COUNT:g}"
+    return problem, f"A count is how many times a row occurs. For weights of sampling, give {option('weights')}."
+
+
+def missing_remedy(role: str, can_drop: bool = True) -> str:
+    """Leaving rows out is safe only if they are no part of the sample, so it is never the first remedy."""
+    remedy = {
+        "weights": "Fill those cells in, with 0 for a row that is outside the sample.",
+        "counts": "Fill those cells in, with 1 for a row that occurs once.",
+        "cluster": "Fill those cells in, with a label of its own for a row that is independent of all others.",
+        "survey_strata": "Fill those cells in, from the survey's design.",
+        "offset": "Fill those cells in, with 0 for no offset.",
+    }[role]
+    if can_drop and offered("drop_missing"):
+        remedy += f" Only if the other rows can stand for them, leave them out{using('drop_missing')}."
+    return remedy
+
+
+def weightless(name: str) -> str:
+    """The reason for leaving such rows out."""
+    return f"with zero {name}"
+
+
+def as_drawn(
+    blocks: Blocks, vectors: Mapping[str, Array], repeats: Repeats | None, stratum_of: Callable[[int], str]
+) -> Blocks:
+    """With what these vectors say of the rows. They are named as datasets, and hold labels as codes. Collective.
+
+    The subjects of any `repeats` are the clusters. `stratum_of` names a row's survey stratum.
+    """
+    blocks = replace(blocks, offset=np.asarray(vectors["offset"], float)) if "offset" in vectors else blocks
+    if (weight := vectors.get("weight", vectors.get("count"))) is not None:
+        blocks = with_weights(blocks, np.asarray(weight, float))
+    cluster, stratum, drawn = map(vectors.get, ("cluster", "survey_stratum", "survey_units"))
+    if repeats and stratum is not None:
+        raise InputError(
+            f"Rows with the same {repeats.column!r}, such as {repeats.example!r}, are of one subject, so they are not "
+            f"the survey's sampling units. Name those, or else the subjects, with {option('cluster')}."
+        )
+    if repeats:
+        blocks = replace(blocks, sample=replace(blocks.sample, implied_cluster=repeats.column))
+        cluster = repeats.keys
+    if drawn is not None:
+        _require_two_units_each(blocks, drawn, stratum_of)
+    return with_units(blocks, cluster, stratum, drawn)
+
+
+def unclustered(blocks: Blocks) -> Blocks:
+    """Without an implied cluster, for a method that has no robust errors."""
+    sample = blocks.sample
+    notes = tuple(note for note in sample.notes if note not in sample.on_units)
+    warnings = tuple(warning for warning in sample.warnings if warning not in sample.on_units)
+    plain = replace(sample, notes=notes, warnings=warnings, units=None, implied_cluster=None, on_units=())
+    return replace(blocks, sample=plain, outcomes=replace(blocks.outcomes, units=None)).warned(
+        f"Some values of {sample.implied_cluster!r} have several events. This method has no robust errors, and takes "
+        "those events as independent, so any standard errors of its own may be too small."
+    )
+
+
+def lost_role_notes(fitted: TableOptions, found: TableOptions) -> list[str]:
+    """For scores, on what a model's rows had and the new ones lack."""
+    notes = []
+    if (name := fitted.weights or fitted.counts) and not (found.weights or found.counts):
+        notes.append(f"The model's rows were weighted by {name!r}. These have no such column, so each counts once.")
+    lost = [fitted.cluster] if fitted.cluster and not found.cluster else []
+    lost += [fitted.survey_strata] if fitted.survey_strata and not found.survey_strata else []
+    if lost:
+        notes.append(f"The model's errors allowed for {listed(lost)}, which these rows lack, so the scores' do not.")
+    return notes
 
 
 def with_weights(blocks: Blocks, weight: Floats) -> Blocks:
@@ -31,8 +158,13 @@ def with_weights(blocks: Blocks, weight: Floats) -> Blocks:
     return rows.noted(f"The rows are weighted by {options.weights!r}.")
 
 
-def with_units(blocks: Blocks, cluster: Array | None = None, stratum: Array | None = None) -> Blocks:
-    """With robust errors, if weights or these labels of each row call for them. Collective."""
+def with_units(
+    blocks: Blocks, cluster: Array | None = None, stratum: Array | None = None, drawn: Floats | None = None
+) -> Blocks:
+    """With robust errors, if weights or these labels of each row call for them. Collective.
+
+    `drawn` is the number of units in each row's survey stratum, if it is more than these rows show.
+    """
     if cluster is None and stratum is None and not blocks.outcomes.is_weighted:
         return blocks
     comm = blocks.comm
@@ -40,39 +172,36 @@ def with_units(blocks: Blocks, cluster: Array | None = None, stratum: Array | No
     strata = 0
     if stratum is not None:
         keys = label_keys(stratum)
-        clusters = None if units.cluster is None else nested(units.cluster, keys)
-        drawn, strata = _drawn(keys, clusters, comm)
-        blocks.refuse(
-            drawn < 2,
-            blocks.schema.options.survey_strata or "",
-            "has a stratum with a lone sampling unit",
-            "That gives no variance. Merge the stratum with a like one.",
-        )
-        units = Units(clusters, keys, drawn)
+        if drawn is None:
+            drawn = Census.of(keys, units.cluster, comm).sizes_of(keys)
+        strata = _unit_counts(keys, blocks.outcomes.weights, comm)[0]
+        units = Units(None if units.cluster is None else nested(units.cluster, keys), keys, drawn)
     count, effective = _unit_counts(units.cluster, blocks.outcomes.weights, comm)
     if count < 2:
-        raise InputError(f"Robust errors need two clusters or more, and there is one. Leave out {option('cluster')}.")
+        column = blocks.sample.implied_cluster
+        remedy = f"If {column!r} is no identifier, leave it out{using('exclude')}." if column else ""
+        remedy = remedy or ("Use more rows." if cluster is None else f"Leave out {option('cluster')}.")
+        raise InputError(f"Robust errors need two clusters or more, and there is one. {remedy}")
     sample = replace(blocks.sample, units=count, survey_strata=strata)
     rows = replace(blocks, sample=sample, outcomes=replace(blocks.outcomes, units=units))
     return _told(rows, effective)
 
 
-def _drawn(strata: Ints, clusters: Ints | None, comm: Comm) -> tuple[Floats, int]:
-    """The units in each row's stratum, and the number of strata. Collective."""
-    keys, slots = distinct_keys(strata)
-    if clusters is None:
-        own = np.bincount(slots).astype(float)
-        by_stratum = RangePartition(keys, comm)
-        present, places = distinct_keys(by_stratum.keys)
-        counts = np.bincount(places, by_stratum.send(own))
-        return by_stratum.bring_back(counts[places])[slots], comm.count(len(present))
-    units, first = np.unique(clusters, return_index=True)
-    by_stratum = RangePartition(strata[first], comm)
-    present, places = distinct_keys(by_stratum.keys)
-    _, once = np.unique(by_stratum.send(units), return_index=True)
-    drawn = np.empty(len(keys))
-    drawn[slots[first]] = by_stratum.bring_back(np.bincount(places[once])[places])
-    return drawn[slots], comm.count(len(present))
+def _require_two_units_each(blocks: Blocks, drawn: Floats, stratum_of: Callable[[int], str]) -> None:
+    """Collective."""
+    lone = np.flatnonzero(drawn < 2)
+    options = blocks.schema.options
+    if names := [name for name in blocks.comm.collect(stratum_of(lone[0]) if len(lone) else None) if name is not None]:
+        unit = f"one value of {options.cluster!r}" if options.cluster else "one row"
+        raise InputError(
+            f"The stratum {names[0]!r} of {options.survey_strata!r} has a lone sampling unit ({unit}), which gives no "
+            "variance. Merge each such stratum with a like one. If the data are part of a survey, give all its rows, "
+            + (
+                f"and choose that part with {option('where')}."
+                if offered("where")
+                else "with weight 0 outside that part."
+            )
+        )
 
 
 def _unit_counts(clusters: Ints | None, weights: Array, comm: Comm) -> tuple[int, float]:
@@ -87,17 +216,21 @@ def _unit_counts(clusters: Ints | None, weights: Array, comm: Comm) -> tuple[int
 
 def _told(blocks: Blocks, effective: float) -> Blocks:
     sample, options = blocks.sample, blocks.schema.options
-    units = counted(sample.units or 0, "cluster" if options.cluster else "row")
-    units += f" of {options.cluster!r}" if options.cluster else ""
+    cluster = options.cluster or sample.implied_cluster
+    units = counted(sample.units or 0, "cluster" if cluster else "row")
+    units += f" of {cluster!r}" if cluster else ""
     if sample.survey_strata:
         units += f", within {sample.survey_strata:,} {'stratum' if sample.survey_strata == 1 else 'strata'}"
         units += f" of {options.survey_strata!r}"
-    blocks = blocks.noted(f"Standard errors are robust, from {units}.")
+    notes = [f"Standard errors are robust, from {units}."]
+    if sample.implied_cluster:
+        notes.insert(0, f"Some values of {cluster!r} have several events, so the rows are clustered by it.")
+    warnings = []
     worth = min(effective, (sample.units or 0) - sample.survey_strata)
-    if worth >= FEW_UNITS:
-        return blocks
-    fewer = f", which are worth about {worth:.0f}" if round(worth) < (sample.units or 0) else ""
-    return blocks.warned(
-        f"The robust errors rest on only {units}{fewer}. "
-        f"With fewer than {FEW_UNITS}, the intervals are too narrow and the p-values too small."
-    )
+    if worth < FEW_UNITS:
+        fewer = f", which are worth about {worth:.0f}" if round(worth) < (sample.units or 0) else ""
+        warnings.append(
+            f"The robust errors rest on only {units}{fewer}. "
+            f"With fewer than {FEW_UNITS}, the intervals are too narrow and the p-values too small."
+        )
+    return replace(blocks, sample=replace(sample, on_units=(*notes, *warnings))).noted(*notes).warned(*warnings)

@@ -9,14 +9,14 @@ from mpisurv.data.blocks import Blocks
 from mpisurv.data.hdf5 import Header
 from mpisurv.design.agreement import disagreement
 from mpisurv.design.names import list_items
-from mpisurv.design.options import TableOptions
+from mpisurv.design.options import ROW_ROLES, TableOptions
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.errors import InputError, counted
 from mpisurv.wording import option, using
 
 TIME_FAULTS = ("negative", "zero", "late")
 # The others act when a table is converted.
-ANY_DATA_OPTIONS = ("covariates", "formula", "exclude", "min_time", "strata", "keep_extremes")
+ANY_DATA_OPTIONS = ("covariates", "formula", "exclude", "min_time", "strata", "keep_extremes", *ROW_ROLES)
 
 
 def impossible_times(
@@ -106,13 +106,18 @@ def _difference(one: Header, other: Header) -> str | None:
     unshared = one.datasets ^ other.datasets
     if "stratum" in unshared or _strata_form(one) != _strata_form(other):
         return "their strata differ"
+    for dataset in ROW_ROLES.values():
+        if dataset in unshared:
+            return f"only one has /{dataset}, in a file of format version 2"
     if one.schema.options.formula != other.schema.options.formula:
         return "their formulas differ"
     return "only one has entry times" if "entry" in unshared else disagreement(one.schema, other.schema)
 
 
 def _strata_form(header: Header) -> object:
-    return list(map(str.casefold, header.schema.options.strata)), {len(each) for each in header.schema.strata or [()]}
+    columns = header.schema.options.strata
+    widths = {len(columns)} if header.schema.many_strata else {len(each) for each in header.schema.strata or [()]}
+    return list(map(str.casefold, columns)), widths
 
 
 def _refuse_late_options(source: str, header: Header, options: TableOptions) -> None:

@@ -21,14 +21,19 @@ class RowWriter:
     datasets: dict[str, tuple[int, np.dtype[Any]]]  # where each starts in the file, and the type of one of its rows
 
     @classmethod
-    def create(cls, path: Path, header: Header, x_type: str = "f8", id_bytes: int = 1) -> Self:
+    def create(
+        cls, path: Path, header: Header, x_type: str = "f8", text_bytes: Mapping[str, int] | None = None
+    ) -> Self:
         """Contiguous, uncompressed datasets, with room for every row, in a new or empty file.
 
+        `text_bytes` is the length of the longest cell, in each dataset of text.
         Mode "w" would truncate it, and Linux then sends even a scratch file to the disk as soon as it is closed.
         """
         schema = header.schema
         types = {name: np.dtype(VECTORS[name]) for name in VECTORS if name in header.datasets}
-        types |= {"id": h5py.string_dtype(length=id_bytes)} if "id" in types else {}
+        for name in (name for name in types if VECTORS[name] == "S"):
+            types[name] = h5py.string_dtype(length=(text_bytes or {}).get(name, 1))
+        types |= {"stratum": np.dtype("i8")} if schema.many_strata else {}
         shapes = (
             dict.fromkeys(types, ())
             | {"x": (len(schema.columns),)}
@@ -36,6 +41,7 @@ class RowWriter:
         )
         conversion: dict[str, Any] = {"left_out": header.left_out, "notes": header.notes}
         conversion |= {} if header.warnings is None else {"warnings": header.warnings}
+        conversion |= {"repeats": True} if header.has_repeats else {}
         if header.site and header.site.levels:
             conversion["site"] = {"column": header.site.name, "value": header.site.levels[0]}
         datasets = {}

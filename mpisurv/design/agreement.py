@@ -47,7 +47,8 @@ def united(schemas: Sequence[Schema]) -> Schema:
         orders = list(dict.fromkeys(levels[name] for levels in by_name))
         terms.append(term if len(orders) == 1 else _united_term(term.name, orders, baselines.get(name)))
     censored = in_order(code for schema in schemas for code in schema.censored)
-    return replace(first, terms=tuple(terms), censored=tuple(censored))
+    many_strata = any(schema.many_strata for schema in schemas)
+    return replace(first, terms=tuple(terms), censored=tuple(censored), many_strata=many_strata)
 
 
 def level_positions(name: str, labels: Iterable[str], levels: Sequence[str], kind: str = "level") -> dict[str, int]:

@@ -7,6 +7,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 MISSING_LEVEL = "(missing)"
+MISSING_WORDS = ("", "NA", "<NA>", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", ".")
+REGISTRY_WORDS = r"'?--|\[(?i:not [a-z]+|unknown|discrepancy|pending|completed)\]"
+MISSING = "|".join([*map(re.escape, MISSING_WORDS), REGISTRY_WORDS])
 TRUTH = {"false": 0, "true": 1}
 GENOTYPE = re.compile(r"[a-z]|(([a-z])\2)+", re.IGNORECASE)  # such as Aa or AaBb, where letter case has a meaning
 # The number that a label starts with, as in <50, 50-59, over 80, (2.5, 5] or $10,000 or more.

@@ -4,14 +4,25 @@ A list holds the texts as they were typed. Only the table can tell whether a com
 """
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from mpisurv.design.formula import parse
+from mpisurv.design.names import folded_name
 from mpisurv.design.settings import setting
 from mpisurv.errors import InputError, listed, require_among
-from mpisurv.wording import option
+from mpisurv.wording import offered, option
 
 DAYS_IN = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
+# The roles that give each row a weight, a sampling unit or an offset, and the datasets that hold them.
+ROW_ROLES = {
+    "weights": "weight",
+    "counts": "count",
+    "cluster": "cluster",
+    "survey_strata": "survey_stratum",
+    "offset": "offset",
+}
+LABEL_ROLES = ("cluster", "survey_strata")  # the others are numbers
 
 
 @dataclass(frozen=True)
@@ -100,6 +111,11 @@ class TableOptions(FileOptions, FilterOptions, RoleOptions):
         return self.event or "event"
 
     @property
+    def row_roles(self) -> dict[str, str]:
+        """The column of each of ROW_ROLES that has one."""
+        return {role: name for role in ROW_ROLES if (name := getattr(self, role))}
+
+    @property
     def known_unit(self) -> str | None:
         """The unit of time, if dates or durations made it known."""
         return self.time_unit or ("days" if self.end_date else None)
@@ -112,3 +128,25 @@ class TableOptions(FileOptions, FilterOptions, RoleOptions):
     def baselines(self) -> dict[str, str]:
         """The chosen level, by column."""
         return {name.strip(): level.strip() for name, _, level in (each.partition("=") for each in self.baseline)}
+
+
+def inherited_roles(fitted: TableOptions, given: TableOptions, names: Callable[[str], Iterable[str]]) -> dict[str, str]:
+    """The `row_roles` of a model's new rows. `names` gives the columns that could have a role.
+
+    The model's offset is needed. Its other columns serve if they are there, and nothing given takes their place.
+    """
+    if given.offset and not fitted.offset:
+        raise InputError(f"The model has no offset, so leave out {option('offset')}.")
+    replaced = ("weights", "survey_strata") if given.counts else ()
+    replaced += ("counts",) if given.weights or given.survey_strata else ()  # type: ignore[assignment]
+    kept = {
+        role: name
+        for role, name in fitted.row_roles.items()
+        if role == "offset" or (role not in replaced and folded_name(name) in map(folded_name, names(role)))
+    }
+    return kept | given.row_roles
+
+
+def lacking_offset(name: str, source: str) -> InputError:
+    other = f", or name its counterpart with {option('offset')}" if offered("where") else ""
+    return InputError(f"The model adds the offset {name!r}, and {source} has no such column. Add it{other}.")

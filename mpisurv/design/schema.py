@@ -86,6 +86,10 @@ class Schema:
         return [index for index, span in enumerate(self.spans) for _ in span]
 
     @property
+    def is_stratified(self) -> bool:
+        return bool(self.strata or self.many_strata)
+
+    @property
     def stratum_labels(self) -> list[str]:
         return [stratum_label(stratum) for stratum in self.strata or ()]
 
@@ -126,9 +130,7 @@ class Schema:
     @property
     def format_version(self) -> int:
         """The first version of the files that can hold it. An earlier reader would pass over these in silence."""
-        options = self.options
-        roles = (options.weights, options.counts, options.cluster, options.survey_strata, options.offset)
-        return 2 if self.design or options.formula or self.many_strata or any(roles) else 1
+        return 2 if self.design or self.options.formula or self.many_strata or self.options.row_roles else 1
 
     def to_json(self) -> str:
         """Options that were not given are left out, and one event value, or a stratum of one column, is no list."""
@@ -152,11 +154,6 @@ class Schema:
         schema = cls(terms, options, strata or None, image, stored.get("censored", ()), stored.get("ranges"))
         schema = replace(schema, many_strata=stored.get("many_strata", False))
         return schema.designed(Design.from_dict(terms, stored["design"])) if stored.get("design") else schema
-
-
-def require_few_strata(count: int) -> None:
-    if count > MAX_STRATA:
-        raise InputError(f"There are more than {MAX_STRATA:,} strata, which is the limit.")
 
 
 def _strata(stored: Sequence[str | list[str]], columns: int) -> tuple[Stratum, ...]:

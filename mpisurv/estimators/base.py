@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from copy import deepcopy
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from os import PathLike
@@ -58,6 +59,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     start_date: str | None = None
     end_date: str | None = None
     time_unit: str | None = None
+    weights: str | int | None = None
+    counts: str | int | None = None
+    cluster: str | int | None = None
+    survey_strata: str | int | None = None
+    offset: str | int | None = None
     categorical: Names = ()
     baseline: Mapping[str, Any] | None = None
     missing_level: Names = ()
@@ -69,12 +75,15 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     comm: Any = None
     _method: ClassVar[Method]
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Fit to the covariates X and the outcomes y. With `comm`, every rank calls it with its own rows."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to the covariates X and the outcomes y. With `comm`, every rank calls it with its own rows.
+
+        `sample_weight` holds weights of sampling, in place of a column named by `weights`.
+        """
         self._forget()
         with self._working() as comm, progress.watched(progress.Monitor()) as monitor:
             x, outcomes = self._frames(X, y)
-            self._learn(x, outcomes, comm)
+            self._learn(x, outcomes.weighted(sample_weight, x), comm)
             self._note_input(x.agreed(comm), monitor.seconds())
         self._warn()
         return self
@@ -223,7 +232,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_clone__(self) -> Self:
         """A clone works on the same ranks."""
-        return type(self)(**clone(self._parameters(), safe=False), comm=self.comm)
+        cloned = type(self)(**clone(self._parameters(), safe=False), comm=self.comm)
+        if hasattr(self, "_metadata_request"):  # as set_fit_request leaves it
+            cloned._metadata_request = deepcopy(self._metadata_request)
+        return cloned
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle opens where there is no MPI."""
@@ -254,12 +266,6 @@ def warn_of_risk(schema: Schema) -> None:
     """From a method that gives absolute risks."""
     for warning in schema.risk_warnings:
         warnings.warn(warning, FitWarning, stacklevel=3)
-
-
-def refuse_weights(sample_weight: object) -> None:
-    """`score` has that parameter because a pipeline that routes metadata always passes it."""
-    if sample_weight is not None:
-        raise InputError("Scores cannot be weighted, so leave out `sample_weight`.")
 
 
 def as_times(given: ArrayLike) -> Floats:

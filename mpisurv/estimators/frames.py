@@ -1,7 +1,7 @@
 """One rank's X or y as named columns, from whichever library made it. Knows nothing of survival."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from mpisurv.parallel.comm import Comm
 from mpisurv.tables.column import Column
 
 IMAGE = "image"
+SAMPLE_WEIGHT = "sample_weight"  # the column that such an argument becomes
 
 
 @dataclass
@@ -98,6 +99,20 @@ class Frame:
         if self.matrix is not None:
             return Column(cells, is_complete=True)
         return cells if isinstance(cells, Column) else _stored(cells) if isinstance(cells, nw.Series) else filled(cells)
+
+    def without(self, names: Collection[str]) -> "Frame":
+        return replace(self, cells={name: cells for name, cells in self.cells.items() if name not in names})
+
+    def weighted(self, sample_weight: Any, x: "Frame") -> "Frame":
+        """With any such weights as one more column. They must line up with its rows, and with those of x."""
+        if sample_weight is None:
+            return self
+        weights = Frame.of(sample_weight, SAMPLE_WEIGHT)
+        if len(weights.names) != 1:
+            raise InputError(f"`{SAMPLE_WEIGHT}` takes one number for each row.")
+        for frame in (self, x):
+            frame.require_aligned(weights)
+        return replace(self, cells=self.cells | {SAMPLE_WEIGHT: weights.cells[weights.names[0]]}, matrix=None)
 
     def is_flags(self, name: str) -> bool:
         cells = Column.of(name, self[name]).cells or ()

@@ -12,7 +12,7 @@ from mpisurv.data.blocks import Blocks
 from mpisurv.data.grouping import combinations
 from mpisurv.errors import InputError, listed
 from mpisurv.estimators import reading
-from mpisurv.estimators.base import Estimator, Names, as_times, as_tuple, refuse_weights, warn_of_risk
+from mpisurv.estimators.base import Estimator, Names, as_times, as_tuple, warn_of_risk
 from mpisurv.estimators.frames import Frame
 from mpisurv.estimators.wording import PREDICTING
 from mpisurv.methods import KM
@@ -37,9 +37,9 @@ class KaplanMeier(Estimator):
     level: float = 0.95
     _method = KM
 
-    def fit(self, X: Any = None, y: Any = None) -> Self:
+    def fit(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> Self:
         """X is needed only with `by`, and so `fit(y)` will do."""
-        return super().fit(*((None, X) if y is None else (X, y)))
+        return super().fit(None, X, sample_weight) if y is None else super().fit(X, y, sample_weight)
 
     def predict(self, X: Any = None) -> Floats:
         """The mean survival time of each row's group, restricted to the time for which all curves are known."""
@@ -62,12 +62,12 @@ class KaplanMeier(Estimator):
         warn_of_risk(self._schema)
         return np.array([curve.read(curve.survival, wanted) for curve in self.curves_.values()])[groups]
 
-    def score(self, X: Any, y: Any, sample_weight: None = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Harrell's concordance of `predict`. With `comm`, every rank calls it, and it covers all their rows."""
         self._require_fitted()
-        refuse_weights(sample_weight)
         with self._working(fitting=False) as comm:
             x, outcomes = self._frames(X, y)
+            outcomes = outcomes.weighted(sample_weight, x)
             rows = reading.for_model(self._schema, self._as_fitted(x), outcomes, comm, bool(self.drop_missing))
             risk = -self._restricted_means()[self._positions(rows)]
             return Judge.of(rows.outcomes, comm).concordance(risk).harrell.value

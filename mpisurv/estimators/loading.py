@@ -1,5 +1,6 @@
 """From a model file, whoever wrote it, to a fitted object of the right class."""
 
+import re
 from dataclasses import fields
 from os import PathLike
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 from mpisurv.design.options import RoleOptions
 from mpisurv.estimators.base import Estimator
-from mpisurv.estimators.frames import IMAGE, Frame
+from mpisurv.estimators.frames import IMAGE, SAMPLE_WEIGHT, Frame
 from mpisurv.estimators.regressions import AFTRegression, CoxRegression, ModelAveraging, TraceRegression
 from mpisurv.estimators.regressor import Regressor
 from mpisurv.estimators.sequential import SequentialCox
@@ -25,9 +26,15 @@ def load(path: str | PathLike[str], comm: Any = None) -> Regressor:
     schema, options = model.schema, model.schema.options
     roles = {each.name for each in fields(RoleOptions)} & {each.name for each in fields(Estimator)}
     shared = {name: getattr(options, name) for name in roles - {"baseline"}}
+    shared["weights"] = None if options.weights == SAMPLE_WEIGHT else options.weights
     shared["formula"] = next(iter(options.formula), None)
     estimator = _of_its_class(model, comm=comm, baseline=options.baselines or None, **shared)
-    names = [*schema.stored.names, *(options.strata if schema.strata else ()), *([IMAGE] if schema.image else [])]
+    names = [
+        *schema.stored.names,
+        *(options.strata if schema.is_stratified else ()),
+        *([IMAGE] if schema.image else []),
+    ]
+    names += [name for role, name in options.row_roles.items() if role == "offset" or re.fullmatch(r"x\d+", name)]
     names = list(dict.fromkeys(names))
     numbered = [f"x{at + 1}" for at in range(len(names))]
     unnamed = set(names) == set(numbered)  # as from an array
@@ -39,7 +46,7 @@ def load(path: str | PathLike[str], comm: Any = None) -> Regressor:
 def _of_its_class(model: Model, **shared: Any) -> Regressor:
     if model.method in ("cox", "sequential"):
         kind = CoxRegression if model.method == "cox" else SequentialCox
-        return kind(strata=model.schema.options.strata if model.schema.strata else (), **shared)
+        return kind(strata=model.schema.options.strata if model.schema.is_stratified else (), **shared)
     if isinstance(model.curve, ParametricCurve):
         return AFTRegression(model.curve.distribution, **shared)
     return TraceRegression(**shared) if model.method == "trace" else ModelAveraging(model.method, **shared)

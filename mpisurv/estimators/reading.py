@@ -12,14 +12,17 @@ from mpisurv.data.blocks import Blocks, Part, Sample
 from mpisurv.data.partition import block_sizes
 from mpisurv.data.ranges import out_of_range, with_ranges
 from mpisurv.data.rows import ArrayRows
-from mpisurv.data.subjects import Identified, subject_warnings
+from mpisurv.data.sampling import as_drawn, lost_role_notes
+from mpisurv.data.strata import with_many_strata
+from mpisurv.data.subjects import Identified, find_repeats
 from mpisurv.design.formula import used_variables
 from mpisurv.design.images import ImageLayout
-from mpisurv.design.options import TableOptions
+from mpisurv.design.names import folded_name
+from mpisurv.design.options import ROW_ROLES, TableOptions
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.design.schema import Schema
 from mpisurv.errors import InputError, TooEarly, listed
-from mpisurv.estimators.frames import IMAGE, Frame
+from mpisurv.estimators.frames import IMAGE, SAMPLE_WEIGHT, Frame
 from mpisurv.estimators.outcomes import FORMS, outcome_roles, remembered
 from mpisurv.images.preparation import prepared
 from mpisurv.images.sources import Image, ImageSource
@@ -68,11 +71,13 @@ def for_fitting(x: Frame, y: Frame, options: TableOptions, comm: Comm, method: M
         raise InputError("X has more than two dimensions, which only TraceRegression takes.")
     lists = ("covariates", "categorical", "missing_level", "strata")  # which may give positions
     found = {name: tuple(map(x.find, given)) for name in lists if (given := getattr(options, name))}
-    options = replace(outcome_roles(y, options, comm), **found)  # type: ignore[arg-type]
+    options = _with_row_roles(options, x, y)
+    outcome = y.without(options.row_roles.values())
+    options = replace(outcome_roles(outcome, options, comm), **found)  # type: ignore[arg-type]
     offered = [name for name in x.names if name and not (takes_images and name.casefold() == IMAGE)]
     in_use = offered if options.covariates is None else (*options.covariates, *options.strata)
     in_use = used_variables(options.formula, offered, offered, ()) if options.formula else in_use
-    if leaked := [name for name in in_use if name.casefold() in map(str.casefold, y.names)]:
+    if leaked := [name for name in in_use if name.casefold() in map(str.casefold, outcome.names)]:
         raise InputError(f"X has {listed(leaked)}, which belongs to the outcome. It goes in y alone.")
     roles = assign_roles([*offered, *y.names], "X", options)
     roles = replace(roles, suspects=[])  # a frame's columns count as chosen
@@ -88,14 +93,18 @@ def for_model(fitted: Schema, x: Frame, y: Frame | None, comm: Comm, drop_missin
     fitted = fitted.stored
     if y is not None:
         x, y = _paired(x, y, comm)
-        fitted = replace(fitted, options=outcome_roles(y, remembered(y, fitted.options, comm), comm))
+        known = set(map(folded_name, [SAMPLE_WEIGHT, *fitted.options.row_roles.values()]))
+        outcome = y.without([name for name in y.names if folded_name(name) in known])
+        fitted = replace(fitted, options=outcome_roles(outcome, remembered(outcome, fitted.options, comm), comm))
     given = TableOptions(
         drop_missing=drop_missing, decimal=fitted.options.decimal, date_order=fitted.options.date_order
     )
+    given = replace(given, weights=SAMPLE_WEIGHT) if y and SAMPLE_WEIGHT in y.cells else given
     names = [name for name in x.names if not (y and name.casefold() in ("event", *map(str.casefold, y.names)))]
     roles = assign_roles([*names, *(y.names if y else ())], "X", given, outcomes=y is not None, model=fitted)
-    roles = replace(roles, options=replace(roles.options, id=None), subject=None, suspects=[])
+    roles = replace(roles, options=replace(roles.options, id=None), suspects=[])
     rows = _read(x, y or Frame("y"), roles, comm, bool(fitted.image))
+    rows = rows.noted(*lost_role_notes(fitted.options, rows.schema.options)) if y else rows
     return rows.warned(*out_of_range(rows, fitted)[1])
 
 
@@ -108,6 +117,21 @@ def cut(rows: Blocks, count: int) -> Blocks:
     pieces = (_GivenRows(whole.x[start:stop], positions=whole.positions[start:stop]) for start, stop in edges)
     parts = [Part(block, piece) for block, piece in enumerate(pieces)]
     return replace(rows, parts=parts, sample=replace(rows.sample, blocks=count))
+
+
+def _with_row_roles(options: TableOptions, x: Frame, y: Frame) -> TableOptions:
+    """With the frames' own names. A name may be of either's column, and a position is of X's."""
+    both = replace(x, source="X or y", cells=x.cells | ({} if y.unnamed else y.cells))
+    named = {
+        role: both.find(given) if isinstance(given, str) else x.find(given)
+        for role in ROW_ROLES
+        if (given := getattr(options, role)) is not None
+    }
+    if SAMPLE_WEIGHT in y.cells and SAMPLE_WEIGHT not in named.values():
+        for role in {"weights", "counts"} & named.keys():
+            raise InputError(f"`{SAMPLE_WEIGHT}` cannot go with `{role}`. Leave one of them out.")
+        named["weights"] = SAMPLE_WEIGHT
+    return replace(options, **named)  # type: ignore[arg-type]
 
 
 def _paired(x: Frame, y: Frame, comm: Comm) -> tuple[Frame, Frame]:
@@ -128,7 +152,8 @@ def _read(x: Frame, y: Frame, roles: Roles, comm: Comm, with_images: bool) -> Bl
     batch = Batch(x.rows, {name: (y if name in y.cells else x)[name] for name in reader.names}, _origin(comm))
     store: list[Kept] = []
     reader, _, survey = survey_table(reader, lambda: [batch], store, comm)
-    plan = apply_rules(survey, reader)
+    roles, plan = reader.roles, apply_rules(survey, reader)
+    plan.census = encoding.census(store, roles, comm)
     [kept] = store
     count = len(kept.rows)
     schema = plan.schema
@@ -147,14 +172,18 @@ def _read(x: Frame, y: Frame, roles: Roles, comm: Comm, with_images: bool) -> Bl
         plan.rows[""], 0, comm.size, sum(holders), left_out=dict(plan.left_out[""]), notes=tuple(plan.notes)
     )
     sample = replace(sample, warnings=tuple(plan.warnings))
-    rows = _GivenBlocks(comm, schema, sample, parts, Outcomes.unknown(count), vectors.get("stratum"))
-    if not roles.outcomes:
-        return rows
-    rows = rows.with_outcomes(Outcomes(vectors["time"], vectors["event"] == 1, vectors.get("entry")))
+    rows: Blocks = _GivenBlocks(comm, schema, sample, parts, Outcomes.unknown(count), vectors.get("stratum"))
+    if roles.many_strata:
+        rows = with_many_strata(rows, roles.options.strata, vectors["stratum"])
+    if roles.outcomes:
+        rows = rows.with_outcomes(Outcomes(vectors["time"], vectors["event"] == 1, vectors.get("entry")))
+    repeats = None
     if roles.subject:
-        identified = [Identified(vectors["id"], rows.outcomes)]
-        rows = rows.warned(*subject_warnings(roles.subject, identified, sample.rows, comm))
-    return rows
+        repeats = find_repeats(roles.subject, lambda: [Identified(vectors["id"], rows.outcomes)], comm)
+    if repeats and repeats.overlap:
+        raise InputError(repeats.overlap_message())
+    codes = {"survey_stratum": vectors["survey_code"]} if plan.census else {}
+    return as_drawn(rows, vectors | codes, repeats, lambda row: vectors["survey_stratum"][row].decode())
 
 
 def _matrix(x: Frame, kept: Kept, roles: Roles, plan: Plan) -> Floats:

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpisurv.arrays import Floats
-from mpisurv.design.schema import INTERCEPT
+from mpisurv.design.schema import INTERCEPT, MAX_STRATA
 from mpisurv.errors import InputError
 from mpisurv.estimators import reading
-from mpisurv.estimators.base import Estimator, FitWarning, as_times, refuse_weights, showable, warn_of_risk
+from mpisurv.estimators.base import Estimator, FitWarning, as_times, showable, warn_of_risk
 from mpisurv.estimators.frames import Frame
 from mpisurv.estimators.wording import PREDICTING
 from mpisurv.metrics import scoring
@@ -51,26 +51,30 @@ class Regressor(Estimator):
 
     def predict_median(self, X: Any) -> Floats:
         """The median time. NaN for a row whose curve never falls to one half."""
+        self._require_curves()
         warn_of_risk(self._model.schema)
         return self._model.curve.median(self._predictor(X))
 
     def predict_survival(self, X: Any, times: ArrayLike) -> Floats:
         """The probability of surviving past each time: rows x times."""
+        self._require_curves()
         warn_of_risk(self._model.schema)
         return self._survival(self._predictor(X), as_times(times))
 
-    def score(self, X: Any, y: Any, sample_weight: None = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Harrell's concordance, within any strata. With `comm`, every rank calls it, and it covers all their rows."""
-        refuse_weights(sample_weight)
-        return self._scores(X, y, (), np.inf).estimates["concordance"].value
+        return self._scores(X, y, (), np.inf, sample_weight).estimates["concordance"].value
 
-    def evaluate(self, X: Any, y: Any, times: ArrayLike = (), horizon: float = np.inf) -> Report:
+    def evaluate(
+        self, X: Any, y: Any, times: ArrayLike = (), horizon: float = np.inf, sample_weight: Any = None
+    ) -> Report:
         """As `mpisurv score`: both concordances and, at `times`, the Brier score, AUC and calibration."""
-        report = scores_report(self._scores(X, y, times, horizon))
+        report = scores_report(self._scores(X, y, times, horizon, sample_weight))
         return replace(report, figures={name: partial(_shown, draw) for name, draw in report.figures.items()})
 
     def plot_survival(self, X: Any, labels: Any = None) -> "Figure":
         """The predicted curve of each row, up to the end of follow-up. `labels` name the rows in the legend."""
+        self._require_curves()
         warn_of_risk(self._model.schema)
         predictor = self._predictor(X)
         rows = len(predictor.linear)
@@ -140,6 +144,13 @@ class Regressor(Estimator):
             raise InputError(f"The fit did not converge, so it cannot predict.{why}")
         return self._model
 
+    def _require_curves(self) -> None:
+        if not self._model.has_curves:
+            raise InputError(
+                f"With more than {MAX_STRATA:,} strata, the model holds no baseline hazards, and so no curves or "
+                "medians. Use `predict` or `predict_risk`."
+            )
+
     def _predictor(self, X: Any) -> Predictor:
         """This process works alone."""
         model, x = self._usable(), Frame.of(X, "X")
@@ -158,14 +169,15 @@ class Regressor(Estimator):
             survival[:, at] = curve.survival(predictor, time)
         return survival
 
-    def _scores(self, X: Any, y: Any, times: ArrayLike, horizon: float) -> scoring.Scores:
+    def _scores(self, X: Any, y: Any, times: ArrayLike, horizon: float, sample_weight: Any) -> scoring.Scores:
         model = self._usable()
         with self._working(fitting=False) as comm:
             labelled = {f"{time:.15g}": float(time) for time in as_times(times)}
             if comm.broadcast((labelled, horizon)) != (labelled, horizon):
                 raise InputError("All ranks must give the same `times` and `horizon`.")
             x = self._as_fitted(Frame.of(X, "X"))
-            rows = reading.for_model(model.schema, x, Frame.of(y, "y"), comm, bool(self.drop_missing))
+            outcomes = Frame.of(y, "y").weighted(sample_weight, x)
+            rows = reading.for_model(model.schema, x, outcomes, comm, bool(self.drop_missing))
             return scoring.score(model, rows, labelled, horizon)
 
 

@@ -10,6 +10,7 @@ from mpisurv.censoring.kaplan_meier import sketch
 from mpisurv.cox.likelihood import Scaled, baseline
 from mpisurv.cox.regression import TARGET, assumptions, require_informative, standardisation
 from mpisurv.data.blocks import Blocks
+from mpisurv.design.schema import MAX_STRATA
 from mpisurv.errors import InputError, TooEarly, listed
 from mpisurv.job import progress
 from mpisurv.model.fit import Fit, Remarks
@@ -44,6 +45,8 @@ def sequential(blocks: Blocks, rule: Rule, earlier: Sequential | None = None) ->
     comm, columns, available = blocks.comm, blocks.schema.columns, blocks.sample.rows
     if not columns:
         raise InputError("Sequential estimation needs at least one covariate.")
+    if blocks.schema.many_strata:
+        raise InputError(f"Sequential estimation takes up to {MAX_STRATA:,} strata. With more, use {command('cox')}.")
     start = rule.start or 5 * len(columns)
     last = min(available, MAX_SUBJECTS, MAX_CELLS // len(columns))
     with progress.stage("gathering"):

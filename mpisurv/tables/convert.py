@@ -1,7 +1,7 @@
 """Tables in files, to HDF5. Each rank parses its share once, and keeps it on disk while the rules are applied."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,15 +21,15 @@ from mpisurv.data.writing import RowWriter
 from mpisurv.design.formula import parse
 from mpisurv.design.images import ImageOptions
 from mpisurv.design.names import list_items, names_subjects
-from mpisurv.design.options import TableOptions
+from mpisurv.design.options import ROW_ROLES, TableOptions
 from mpisurv.design.schema import Schema
 from mpisurv.design.terms import Term
-from mpisurv.errors import writing
+from mpisurv.errors import InputError, writing
 from mpisurv.images.joining import Pictures
 from mpisurv.job import progress
 from mpisurv.parallel.comm import Comm
 from mpisurv.tables import encoding
-from mpisurv.tables.doubts import doubts
+from mpisurv.tables.doubts import doubts, repeats
 from mpisurv.tables.reading import Reader, survey_table
 from mpisurv.tables.roles import Roles, assign_roles
 from mpisurv.tables.rules import Plan, apply_rules
@@ -52,17 +52,21 @@ class ReadTable:
     plan: Plan
     spool: Spool
     mine: Survey
-    id_bytes: int
+    text_bytes: Mapping[str, int]
     pictures: Pictures | None
+    has_repeats: bool
 
     def header(self, site: str) -> Header:
         roles, plan = self.roles, self.plan
-        held: dict[str, object] = {"x": True, "row": True, "id": roles.options.id, "stratum": plan.schema.strata}
+        held: dict[str, object] = {"x": True, "row": True, "id": plan.schema.options.id}
+        held |= {ROW_ROLES[role]: True for role in roles.options.row_roles}
+        held |= {"stratum": plan.schema.is_stratified, "survey_units": plan.census}
         held |= {"time": roles.outcomes, "event": roles.outcomes, "entry": roles.times[1:]}
         datasets = frozenset(name for name in held if held[name])
         term = Term(roles.site, (site,)) if roles.site else None
         notes, warnings = tuple(plan.notes), tuple(plan.warnings)
-        return Header(plan.rows[site], plan.schema, datasets, dict(plan.left_out[site]), notes, term, warnings)
+        left_out = dict(plan.left_out[site])
+        return Header(plan.rows[site], plan.schema, datasets, left_out, notes, term, warnings, self.has_repeats)
 
     def write(self, writers: Sequence[RowWriter], route: Route | None) -> None:
         """Each site has a writer. `route` says which rank writes which rows, unless each writes its own. Collective."""
@@ -83,7 +87,7 @@ class ReadTable:
                 yield rank, (0, start + cuts[rank], {name: rows[name][cuts[rank] : cuts[rank + 1]] for name in rows})
 
         with NamedTemporaryFile(prefix="mpisurv-", suffix=".h5") as scratch:
-            self.write([RowWriter.create(Path(scratch.name), header, id_bytes=self.id_bytes)], to_owners)
+            self.write([RowWriter.create(Path(scratch.name), header, text_bytes=self.text_bytes)], to_owners)
             return open_file(Path(scratch.name))
 
     def _pieces(self) -> Iterator[Piece]:
@@ -125,7 +129,7 @@ def convert(
         for formula in options.formula:  # so that none is stored that its columns do not suit
             typed_products(formula, table.plan.schema)
         headers = {target / _file_name(label) if site else target: table.header(label) for label in table.plan.rows}
-        created = (RowWriter.create(path, header, id_bytes=table.id_bytes) for path, header in headers.items())
+        created = (RowWriter.create(path, header, text_bytes=table.text_bytes) for path, header in headers.items())
         writers = comm.broadcast(list(created) if comm.is_root else [])
         table.write(writers, (lambda piece: [(comm.rank if is_near else 0, piece)]) if any_far else None)
         comm.any(False)  # wait until all have written
@@ -168,8 +172,14 @@ def read_table(
             batches = partial(files.batches, reader.names, reader.plain(trial))
             spool = Spool(file)
             reader, mine, survey = survey_table(reader, batches, spool, comm)
-            plan = apply_rules(survey, reader)
+            roles, plan = reader.roles, apply_rules(survey, reader)
             plan.warnings += doubts(spool, roles, plan, to_fit, comm) if outcomes else []
+            repeated = repeats(spool, roles, plan, comm)
+            plan.census = encoding.census(spool, roles, comm)
+        if repeated:
+            if repeated.overlap and to_fit:
+                raise InputError(repeated.overlap_message())
+            plan.schema = replace(plan.schema, options=replace(plan.schema.options, id=repeated.column))
         if roles.options.covariates is None:
             plan.notes += [f"Column {at} has no name, and is not used." for at in files.unnamed]
         if pictures:
@@ -179,7 +189,7 @@ def read_table(
                 )
             plan.schema = replace(plan.schema, image=layout)
             plan.notes += notes
-        yield ReadTable(comm, roles, plan, spool, mine, survey.id_bytes, pictures)
+        yield ReadTable(comm, roles, plan, spool, mine, survey.text_bytes, pictures, bool(repeated))
 
 
 def _delivered(pieces: Iterator[Piece], route: Route, comm: Comm) -> Iterator[Piece]:
@@ -195,6 +205,7 @@ def _delivered(pieces: Iterator[Piece], route: Route, comm: Comm) -> Iterator[Pi
 
 def _expected_names(options: TableOptions, like: Schema | None) -> set[str]:
     named = {options.time_column, options.event_column, options.start_date, options.end_date, options.entry, options.id}
+    named |= {*options.row_roles.values()}
     covariates = like.names if like else options.covariates or ()
     in_formulas = (name for text in options.formula for name in parse(text).mentioned)
     return {*filter(None, named), *in_formulas, *covariates, *list_items(covariates, ())}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from mpisurv.arrays import Array
-from mpisurv.data.subjects import Identified, subject_warnings
+from mpisurv.data.subjects import Identified, Repeats, find_repeats
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.errors import refuse_all
 from mpisurv.parallel.comm import Comm
@@ -32,9 +32,12 @@ def doubts(spool: Spool, roles: Roles, plan: Plan, to_fit: bool, comm: Comm) -> 
             glimpse = suspects.Glimpse(rows, found[0], found[1] == 1, numbers, levels)
             refuse_all(roles.source, list(suspects.false_covariates(glimpse, unchosen)))
             warnings += suspects.role_warnings(glimpse, roles.suspects, roles.open_entry)
-    if roles.subject:
-        warnings += subject_warnings(roles.subject, _identified(spool, roles, plan), sum(plan.rows.values()), comm)
     return comm.broadcast(warnings)
+
+
+def repeats(spool: Spool, roles: Roles, plan: Plan, comm: Comm) -> Repeats | None:
+    """Collective."""
+    return find_repeats(roles.subject, lambda: _identified(spool, roles, plan), comm) if roles.subject else None
 
 
 def _windows(spool: Spool, roles: Roles, plan: Plan, names: list[str], comm: Comm) -> Iterator[dict[str | int, Array]]:

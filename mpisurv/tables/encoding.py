@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from mpisurv.arrays import Array, Floats
+from mpisurv.arrays import Array, Floats, Ints
+from mpisurv.data.sampling import Census
 from mpisurv.design.levels import MISSING_LEVEL
+from mpisurv.parallel.comm import Comm
 from mpisurv.tables.column import Kind
 from mpisurv.tables.reading import Kept
 from mpisurv.tables.roles import Roles
@@ -51,4 +53,18 @@ def vectors(kept: Kept, roles: Roles, plan: Plan) -> dict[str, Array]:
         found.setdefault("event", np.ones(len(kept.rows), bool))
     if plan.schema.strata:
         found["stratum"] = kept.columns[STRATA].codes(plan.strata)
+    if plan.census:
+        found["survey_units"] = plan.census.sizes_of(found["survey_code"])
     return found
+
+
+def census(batches: Iterable[Kept], roles: Roles, comm: Comm) -> Census | None:
+    """Of any survey, from all its rows: a unit was drawn though none of its rows is used. Collective."""
+    if not roles.options.survey_strata:
+        return None
+    units = [kept.units for kept in batches]
+
+    def joined(role: str) -> Ints:
+        return np.concatenate([np.empty(0, np.int64), *(each[role] for each in units)])
+
+    return Census.of(joined("survey_strata"), joined("cluster") if roles.options.cluster else None, comm)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
+from mpisurv.data.sampling import WEIGHT_FAULTS, missing_remedy, weight_fault
 from mpisurv.data.validation import TIME_FAULTS, time_fault
 from mpisurv.errors import InputError, listed
 from mpisurv.tables.reading import Reader
@@ -35,6 +36,7 @@ def line_faults(survey: Survey) -> Iterator[InputError]:
 
 def cell_faults(survey: Survey, reader: Reader, numeric: Collection[str]) -> Iterator[InputError]:
     roles = reader.roles
+    quantities = {*roles.times, roles.last_seen, *numeric, *roles.amounts.values()}
     for name in reader.names:
         is_date = roles.read_as.get(name) == "date" or bool(reader.where and name in reader.where.dates)
         doubt = _date_doubt() if is_date else _mark_doubt()
@@ -42,22 +44,20 @@ def cell_faults(survey: Survey, reader: Reader, numeric: Collection[str]) -> Ite
             yield from survey.fault(name, "word", "is not a date", NOT_A_DATE)
             problem = "has day and month in the other order than the rest of its dates"
             yield from survey.fault(name, "other order", problem, "Write all its dates one way.")
-        elif name in (*roles.times, roles.last_seen) or name in numeric:
-            yield from survey.fault(
-                name, "word", "is not a number", _about_numbers(name in numeric and not roles.model)
-            )
+        elif name in quantities:
+            may_be_labels = name in numeric and not roles.model and name not in roles.amounts.values()
+            yield from survey.fault(name, "word", "is not a number", _about_numbers(may_be_labels))
         else:
             yield from survey.fault(name, "error", "holds a spreadsheet's error", "Correct those cells, or empty them.")
         if name in roles.times:
             yield from survey.fault(name, "named", "is no time", "Are the time and the event swapped?")
             for amiss in TIME_FAULTS:
                 yield from survey.fault(name, amiss, *time_fault(amiss, roles.start))
+        for amiss in WEIGHT_FAULTS if name == roles.weight else ():
+            role = "counts" if roles.options.counts else "weights"
+            yield from survey.fault(name, f"{amiss} weight", *weight_fault(amiss, role))
         yield from survey.fault(name, "garbled", "is not a date", NOT_A_DATE)
-        unsettled = (
-            survey.fault(name, "doubt", *doubt)
-            if is_date or name in (*roles.times, roles.last_seen) or name in numeric
-            else []
-        )
+        unsettled = survey.fault(name, "doubt", *doubt) if is_date or name in quantities else []
         yield from unsettled or survey.fault(name, "unclear", *doubt)
 
 
@@ -84,11 +84,13 @@ def _mark_doubt() -> tuple[str, str]:
 def missing_cells(
     survey: Survey, roles: Roles, numeric: Collection[str], lopsided: Collection[str]
 ) -> Iterator[InputError]:
-    """One fault for all the columns, since one remedy serves them. It would not serve the `lopsided` ones."""
+    """One fault for all the columns that one remedy serves. It would not serve the `lopsided` ones."""
     leave_out = f"leave such rows out{using('drop_missing')}"
-    if incomplete := [
-        name for name in roles.required if (name, "missing") in survey.sightings and name not in lopsided
-    ]:
+    role_of = {name: role for role, name in roles.options.row_roles.items()}
+    lacking = [name for name in roles.required if (name, "missing") in survey.sightings and name not in lopsided]
+    for name in filter(role_of.__contains__, lacking):
+        yield from survey.fault(name, "missing", "is missing or infinite", missing_remedy(role_of[name]))
+    if incomplete := [name for name in lacking if name not in role_of]:
         name, *others = incomplete
         remedy = f"Fill those cells in, or {leave_out}."
         if name in roles.covariates and roles.options.covariates is None and offered("exclude"):

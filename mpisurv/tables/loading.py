@@ -35,12 +35,14 @@ def open_data(
 
     One file is cut into `blocks` ranges, by default one for each rank. Without `outcomes`, no time or event is read.
     With `log_time`, a time of zero is among a table's faults and, if it is `to_fit`, so is a default covariate that
-    cannot be one. `uses` says which of "stratum" and "image" the caller can use, and `images` where a table's are.
+    cannot be one, or a subject who is at risk twice at once.
+    `uses` says which of "stratum" and "image" the caller can use, and `images` where a table's are.
     `like` is the schema of a model that will read the data, in its own terms.
     """
     if like:
         like = like.stored
-        uses = [name for name, used in (("stratum", like.strata), ("image", like.image)) if used]
+        needs = {"stratum": like.strata or (like.many_strata and outcomes), "image": like.image}
+        uses = [name for name in needs if needs[name]]
     comm.any(False)  # so that waiting for the slowest rank's imports counts as start-up
     with ExitStack() as stack:
         with progress.stage("reading"):
@@ -56,7 +58,7 @@ def open_data(
                 options = TableOptions()
             elif images:
                 raise InputError("--images goes with a table. HDF5 files hold their own.")
-            data = DataFiles(paths, comm, stack, converted).load(options, blocks, outcomes, uses, like)
+            data = DataFiles(paths, comm, stack, converted).load(options, blocks, outcomes, uses, like, to_fit)
         yield data
 
 

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from mpisurv.arrays import Array, Bools, Ints
+from mpisurv.data.labels import NO_LABEL, crossed_codes
+from mpisurv.data.sampling import impossible_weights, weightless
 from mpisurv.design.levels import MISSING_LEVEL
-from mpisurv.design.options import DAYS_IN
+from mpisurv.design.options import DAYS_IN, ROW_ROLES
+from mpisurv.design.schema import MAX_STRATA
 from mpisurv.errors import InputError
 from mpisurv.parallel.comm import Comm
 from mpisurv.tables import noting
@@ -19,13 +22,15 @@ from mpisurv.tables.dates import is_garbled
 from mpisurv.tables.roles import Roles
 from mpisurv.tables.sources.batch import Batch
 from mpisurv.tables.spelling import ReadAs, Spelling, identifiers
-from mpisurv.tables.survey import EMPTY, KEPT, LACKING, MAX_LEVELS, STRATA, UNWANTED, WHOLE_ROW, Survey
+from mpisurv.tables.survey import EMPTY, KEPT, LACKING, MAX_LEVELS, STRATA, UNWANTED, WEIGHTLESS, WHOLE_ROW, Survey
 from mpisurv.tables.totals import Foot
 
 if TYPE_CHECKING:
     from mpisurv.tables.where import Where
 
 TOTALLED_COVARIATES = 4
+PROBED_ROWS = 5 * MAX_STRATA
+MANY_STRATA = (STRATA, "many")  # a trait
 PATIENT_CELLS = 20_000_000  # a table past a limit is still read this far, to list its other faults too
 
 
@@ -35,11 +40,13 @@ class Kept:
 
     rows: Ints  # their positions among this rank's
     columns: dict[str, Column]
-    vectors: dict[str, Array]  # any time, entry and id
+    vectors: dict[str, Array]  # by the names of their datasets
+    units: dict[str, Ints] = field(default_factory=dict)  # in a survey, the codes of all the batch's rows, used or not
 
     def __getitem__(self, rows: slice | Bools) -> "Kept":
         columns = {name: column[rows] for name, column in self.columns.items()}
-        return Kept(self.rows[rows], columns, {name: vector[rows] for name, vector in self.vectors.items()})
+        vectors = {name: vector[rows] for name, vector in self.vectors.items()}
+        return Kept(self.rows[rows], columns, vectors, self.units)
 
 
 class Store(Protocol):
@@ -75,6 +82,7 @@ class Reader:
         others = [
             self.roles.options.id,
             self.roles.subject,
+            *self.roles.keyed,
             *self.roles.suspects,
             *sorted(self.where.columns if self.where else ()),
         ]
@@ -84,14 +92,19 @@ class Reader:
     def watched(self) -> set[str]:
         """Those of them that have no role, and are read only to see whether they should have."""
         roles = self.roles
-        in_use = {*roles.read_as, roles.options.id, *(self.where.columns if self.where else ())}
+        in_use = {*roles.read_as, *roles.keyed, roles.options.id, *(self.where.columns if self.where else ())}
         return {name for name in (roles.subject, *roles.suspects) if name and name not in in_use}
 
     @cached_property
     def reasons(self) -> list[str]:
         """To leave a row out. It is counted under the first that applies."""
         missing = [f"missing {name}" for name in (*self.roles.required, "image")]
-        return ["empty", f"not meeting --where {self.roles.options.where}", *missing]
+        return [
+            "empty",
+            f"not meeting --where {self.roles.options.where}",
+            weightless(self.roles.weight or ""),
+            *missing,
+        ]
 
     @cached_property
     def _reason_to_lack(self) -> dict[str, int]:
@@ -105,7 +118,8 @@ class Reader:
 
     def plain(self, survey: Survey) -> dict[str, str]:
         """The columns that seem to hold plain numbers alone, by this survey of some rows, and their decimal mark."""
-        as_text = {self.roles.options.id, self.roles.subject, *(self.where.columns if self.where else ())}
+        roles = self.roles
+        as_text = {roles.options.id, roles.subject, *roles.keyed, *(self.where.columns if self.where else ())}
         quantities = (
             name for name, reading in self.roles.read_as.items() if reading == "quantity" and name not in as_text
         )
@@ -113,10 +127,30 @@ class Reader:
         return dict.fromkeys(names, self.spelling.mark) if self.spelling.mark else {}
 
     def after(self, survey: Survey) -> "Reader":
-        """With what the survey has shown of the table's spelling."""
-        return replace(self, spelling=self.spelling.refined(survey.clues))
+        """With what the survey has shown of the table's spelling, and of the number of its strata."""
+        is_many = MANY_STRATA in survey.traits or len(survey.labels.get(STRATA, ())) > MAX_STRATA
+        roles = replace(self.roles, many_strata=True) if is_many and self._lists_strata else self.roles
+        return replace(self, roles=roles, spelling=self.spelling.refined(survey.clues))
 
     def read(self, batch: Batch, first_row: int = 0) -> tuple[Kept, Survey]:
+        """Listing labels is slow, so a first batch that seems to have too many strata is tried without."""
+        if first_row == 0 and self._lists_strata and self._seems_crowded(batch):
+            kept, survey = replace(self, roles=replace(self.roles, many_strata=True))._read(batch, 0)
+            if len(np.unique(kept.vectors["stratum"])) > MAX_STRATA:
+                survey.traits.add(MANY_STRATA)
+                return kept, survey
+        return self._read(batch, first_row)
+
+    @property
+    def _lists_strata(self) -> bool:
+        return bool(self.roles.options.strata) and not self.roles.many_strata
+
+    def _seems_crowded(self, batch: Batch) -> bool:
+        probed = slice(None, None, 1 + batch.rows // PROBED_ROWS)
+        columns = [self.spelling.codes(name, batch.cells[name][probed]) for name in self.roles.options.strata]
+        return len(np.unique(crossed_codes(columns))) > MAX_STRATA
+
+    def _read(self, batch: Batch, first_row: int) -> tuple[Kept, Survey]:
         roles = self.roles
         survey = Survey.of(batch)
         columns = {name: self._column(batch, name, read_as, survey) for name, read_as in roles.read_as.items()}
@@ -130,9 +164,11 @@ class Reader:
             vectors["event"] = has_own_time  # unless a column says otherwise
         if identifier := roles.options.id or roles.subject:
             vectors["id"] = self._identifiers(batch, identifier)
-            survey.id_bytes = vectors["id"].itemsize
+        codes = {name: self.spelling.codes(name, batch.cells[name]) for name in roles.keyed}
+        vectors |= self._as_drawn(batch, columns, codes)
+        survey.text_bytes.update({name: each.itemsize for name, each in vectors.items() if each.dtype.kind == "S"})
 
-        fates = self._fates(batch, columns, vectors, survey)
+        fates = self._fates(batch, columns, vectors, codes, survey)
         is_kept = fates == KEPT
         noting.note_fates(survey, fates, columns[roles.site] if roles.site else None)
         if (fates != EMPTY).any():
@@ -142,26 +178,54 @@ class Reader:
         if roles.times:
             noting.note_times(survey, roles, columns, vectors, is_kept)
             vectors["time"] = np.maximum(vectors["time"], roles.options.min_time or 0)
+        for role, name in roles.amounts.items():
+            for amiss, rows in impossible_weights(vectors[ROW_ROLES[role]], role).items() if role != "offset" else ():
+                survey.sight(name, f"{amiss} weight", rows & is_kept, columns[name])
         if self.pictured is not None:
             survey.subjects = list(zip(np.char.decode(vectors["id"]).tolist(), is_kept.tolist(), strict=True))
 
         waiting = {name: column for name, column in columns.items() if name in self._coded}
         waiting |= {name: self._suspect(batch, name) for name in roles.suspects if name not in columns}
-        if roles.options.strata:
+        if self._lists_strata:
             waiting[STRATA] = Column.crossed([columns[name] for name in roles.options.strata])
-        kept = Kept(first_row + np.arange(batch.rows), waiting, vectors)
+        design = {role: name for role, name in roles.options.row_roles.items() if name in codes}
+        units = {role: codes[name] for role, name in design.items()} if roles.options.survey_strata else {}
+        kept = Kept(first_row + np.arange(batch.rows), waiting, vectors, units)
         kept = kept if is_kept.all() else kept[is_kept]
         noting.note_labels(survey, roles, kept.columns)
         return kept, survey
 
-    def _fates(self, batch: Batch, columns: dict[str, Column], vectors: dict[str, Array], survey: Survey) -> Ints:
+    def _as_drawn(self, batch: Batch, columns: dict[str, Column], codes: dict[str, Ints]) -> dict[str, Array]:
+        roles, options = self.roles, self.roles.options
+        vectors: dict[str, Array] = {
+            ROW_ROLES[role]: np.array(columns[name].numbers(), float) for role, name in roles.amounts.items()
+        }
+        if options.cluster:
+            vectors["cluster"] = codes[options.cluster]
+        if options.survey_strata:
+            vectors["survey_stratum"] = identifiers(options.survey_strata, batch.cells[options.survey_strata])
+            vectors["survey_code"] = codes[options.survey_strata]
+        if roles.many_strata:
+            vectors["stratum"] = crossed_codes([codes[name] for name in options.strata])
+        return vectors
+
+    def _fates(
+        self,
+        batch: Batch,
+        columns: dict[str, Column],
+        vectors: dict[str, Array],
+        codes: dict[str, Ints],
+        survey: Survey,
+    ) -> Ints:
         """Unless rows that lack a cell are to be dropped, they stay, so that the rules see their other faults too."""
         empty = np.zeros(batch.rows, bool) if batch.empty is None else batch.empty
         fates = np.where(empty, EMPTY, np.where(self._meets(batch, ~empty, survey), KEPT, UNWANTED))
+        if self.roles.weight:
+            fates[(fates == KEPT) & (columns[self.roles.weight].numbers() == 0)] = WEIGHTLESS
         wanted = fates == KEPT
         for name, column in columns.items():
             noting.note_kinds(survey, name, column, wanted)
-        lacking = {name: rows & wanted for name, rows in self._lacking(columns, vectors)}
+        lacking = {name: rows & wanted for name, rows in self._lacking(columns, vectors, codes)}
         for name, rows in lacking.items():
             survey.sight(name, "missing", rows, columns.get(name))
             if self.roles.options.drop_missing:
@@ -221,11 +285,16 @@ class Reader:
 
         return self.where.met(batch.rows, read, self.spelling.worded) if self.where else rows
 
-    def _lacking(self, columns: dict[str, Column], vectors: dict[str, Array]) -> Iterator[tuple[str, Bools]]:
+    def _lacking(
+        self, columns: dict[str, Column], vectors: dict[str, Array], codes: dict[str, Ints]
+    ) -> Iterator[tuple[str, Bools]]:
         """The columns that lack cells, and in which rows. An image stands under WHOLE_ROW."""
         roles = self.roles
         for name in roles.required:
-            if (missing := columns[name].missing()) is not None:
+            missing = columns[name].missing() if name in columns else None
+            if name in codes and (unlabelled := codes[name] == NO_LABEL).any():
+                missing = unlabelled if missing is None else missing | unlabelled
+            if missing is not None:
                 may_stand_in = roles.last_seen and name == roles.times[0]
                 yield name, missing & columns[roles.last_seen or ""].holds(Kind.MISSING) if may_stand_in else missing
         if self.pictured is not None:
@@ -237,7 +306,7 @@ def survey_table(
 ) -> tuple[Reader, Survey, Survey]:
     """Read this rank's batches into the store. Collective.
 
-    Returns the reader with the table's final spelling, this rank's survey, and that of the whole table.
+    Returns the reader with the table's final spelling and roles, this rank's survey, and that of the whole table.
     """
     while True:
         store.clear()

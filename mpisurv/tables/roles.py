@@ -9,7 +9,7 @@ from mpisurv.design.features import Factor
 from mpisurv.design.formula import formula_variables, parse, require_one_choice
 from mpisurv.design.levels import MISSING_LEVEL
 from mpisurv.design.names import find_column, folded_name, list_items, names_subjects
-from mpisurv.design.options import RoleOptions, TableOptions
+from mpisurv.design.options import LABEL_ROLES, ROW_ROLES, RoleOptions, TableOptions, inherited_roles, lacking_offset
 from mpisurv.design.schema import Schema
 from mpisurv.design.terms import require_few_columns
 from mpisurv.errors import InputError, refuse_all
@@ -32,6 +32,7 @@ class Roles:
 
     subject: str | None = None  # the identifier, or a column with no role that is named like one
     suspects: list[str] = field(default_factory=list)  # unchosen columns, named like a time of entry or a frequency
+    many_strata: bool = False  # whether there are too many to list
 
     @property
     def times(self) -> list[str]:
@@ -52,6 +53,23 @@ class Roles:
         return self.options.last_seen if self.outcomes else None
 
     @property
+    def weight(self) -> str | None:
+        """The column of weights, or of counts."""
+        return self.options.weights or self.options.counts
+
+    @cached_property
+    def amounts(self) -> dict[str, str]:
+        """The columns of any weights, counts and offset, by role."""
+        return {role: name for role, name in self.options.row_roles.items() if role not in LABEL_ROLES}
+
+    @cached_property
+    def keyed(self) -> list[str]:
+        """The columns whose labels are turned into codes, and never listed."""
+        options = self.options
+        names = [options.cluster, options.survey_strata, *(options.strata if self.many_strata else ())]
+        return list(dict.fromkeys(filter(None, names)))
+
+    @property
     def empty_is_a_code(self) -> bool:
         """In the event's column."""
         return MISSING_LEVEL in list_items((*self.options.event_value, *self.options.censored_value), ())
@@ -63,14 +81,16 @@ class Roles:
 
     @cached_property
     def read_as(self) -> dict[str, ReadAs]:
-        """Of every column in use but the identifier, in the order in which a row's missing cells are counted."""
-        labels = [self.event, self.site, *self.options.strata]
+        """Of the columns in use but the identifier and the `keyed`, in the order in which missing cells are counted."""
+        labels = [self.event, self.site, *(() if self.many_strata else self.options.strata)]
         found: dict[str | None, ReadAs] = dict.fromkeys(
             [self.start, *self.times, self.last_seen], "date" if self.start else "quantity"
         )
         found |= dict.fromkeys(labels, "label")
         for name in self.covariates:
             found.setdefault(name, "label" if name in self.categorical else "quantity")
+        for name in self.amounts.values():
+            found.setdefault(name, "quantity")
         return {name: reading for name, reading in found.items() if name}
 
     @cached_property
@@ -80,11 +100,10 @@ class Roles:
     @cached_property
     def required(self) -> list[str]:
         """Those in which a missing cell matters."""
-        optional = {*(self.covariates if self.options.keep_missing else self.options.missing_level)} - {
-            *self.times,
-            self.site,
-        }
-        return [name for name in self.read_as if name not in optional and name != self.last_seen]
+        optional = {*(self.covariates if self.options.keep_missing else self.options.missing_level)}
+        optional -= {*self.times, self.site, *self.amounts.values(), *self.keyed}
+        in_use = dict.fromkeys([*self.read_as, *self.keyed])
+        return [name for name in in_use if name not in optional and name != self.last_seen]
 
 
 def assign_roles(
@@ -110,8 +129,11 @@ def assign_roles(
             return None
 
     require_one_choice(options.formula, options.covariates)
-    options = _as_for(model, options, names) if model else options
+    options = _as_for(model, options, names, outcomes) if model else options
+    if model and options.offset and folded_name(options.offset) not in map(folded_name, names):
+        raise lacking_offset(options.offset, source)
     found = {"id": find(options.id, "id")}
+    found |= {role: find(getattr(options, role), role) if outcomes or role == "offset" else None for role in ROW_ROLES}
     if outcomes:
         by_dates = f", or give {option('start_date')} and {option('end_date')}"
         uncensored = f" or, if nobody is censored, give {option('all_events')}"
@@ -133,6 +155,7 @@ def assign_roles(
     unused = {*options.exclude, *options.strata, *([*found.values(), site] if chosen is None else [])}
     covariates = [name for name in (names if chosen is None else chosen) if name not in unused]
     roles = Roles(source, options, list(chosen or ()) if model else covariates, site, outcomes, model=model)
+    roles = replace(roles, many_strata=bool(model and model.many_strata and outcomes))
     roles = _with_formula(roles, names) if options.formula and not model else roles
     roles = _with_default_covariates(roles) if roles.options.covariates is None else roles
     _require_one_role_each(roles)
@@ -159,14 +182,16 @@ def _with_formula(roles: Roles, names: Collection[str]) -> Roles:
 
 def _with_suspects(roles: Roles, names: Collection[str]) -> Roles:
     options = roles.options
-    unused = [name for name in names if name not in roles.read_as and name not in options.exclude]
+    taken = {*roles.read_as, *roles.keyed, *options.exclude, *options.strata}
+    unused = [name for name in names if name not in taken]
     subject = options.id or next(filter(names_subjects, unused), None)
-    subject = None if subject in options.exclude else subject
+    subject = None if subject in options.exclude or options.cluster else subject
     unchosen = unused + (roles.covariates if options.covariates is None else [])
     suspects = [
         name
         for name in unchosen
-        if name != subject and (may_be_entry(name, roles.open_entry) or may_be_frequency(name))
+        if name not in (subject, options.id)
+        and (may_be_entry(name, roles.open_entry) or (may_be_frequency(name) and not roles.weight))
     ]
     return replace(roles, subject=subject, suspects=suspects)
 
@@ -210,6 +235,9 @@ def _require_one_role_each(roles: Roles) -> None:
             raise InputError(
                 f"Column {end!r} cannot be both the {'end date' if roles.start else 'time'} and the {role}."
             )
+    for role, name in options.row_roles.items():
+        if name in (end, roles.event, roles.last_seen, roles.start):
+            raise InputError(f"Column {name!r} is part of the outcome, so it cannot be the {option(role)} too.")
     predictors = {*roles.covariates, *options.strata}
     dates = [roles.start, *roles.times] if roles.start else []
     if leaked := {end, roles.event, roles.last_seen, *dates} & predictors:
@@ -218,7 +246,7 @@ def _require_one_role_each(roles: Roles) -> None:
         )
 
 
-def _as_for(model: Schema, given: TableOptions, names: Collection[str]) -> TableOptions:
+def _as_for(model: Schema, given: TableOptions, names: Collection[str], outcomes: bool) -> TableOptions:
     """The model's roles, apart from those that are given anew. Its baselines are in its terms."""
     fitted = model.options
     if given.time_unit and fitted.known_unit not in (None, given.time_unit):
@@ -235,15 +263,16 @@ def _as_for(model: Schema, given: TableOptions, names: Collection[str]) -> Table
     if given.event or given.event_value or "event" in spare:
         fitted = replace(fitted, all_events=False)
     roles = {role.name: getattr(given, role.name) or getattr(fitted, role.name) for role in fields(RoleOptions)}
+    roles |= dict.fromkeys(ROW_ROLES) | inherited_roles(fitted, given, lambda _: names)
     roles |= {
         "id": given.id or next((name for name in (fitted.id, "id") if name and folded_name(name) in spare), None),
         "covariates": tuple(model.names),
         "formula": (),
-        "exclude": (),
+        "exclude": given.exclude,
         "categorical": tuple(term.name for term in model.terms if term.levels),
         "baseline": (),
         "missing_level": tuple(term.name for term in model.terms if MISSING_LEVEL in (term.levels or ())),
         "missing_value": (*fitted.missing_value, *given.missing_value),
-        "strata": fitted.strata if model.strata else (),
+        "strata": fitted.strata if model.strata or (model.many_strata and outcomes) else (),
     }
     return replace(given, **roles)

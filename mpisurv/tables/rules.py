@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+from mpisurv.data.sampling import Census
 from mpisurv.data.validation import raised_note
 from mpisurv.design.agreement import level_positions
 from mpisurv.design.levels import MISSING_LEVEL, in_order, meaning, merged, merged_strata, with_baseline
-from mpisurv.design.schema import Schema, require_few_strata
+from mpisurv.design.schema import Schema
 from mpisurv.design.terms import Term
 from mpisurv.errors import InputError, TooEarly, counted, listed, refuse_all
 from mpisurv.tables import dates
@@ -40,6 +41,7 @@ class Plan:
     left_out: dict[str, dict[str, int]] = field(default_factory=dict)  # by site, and then by reason
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    census: Census | None = None  # of a survey: this rank's, once all have counted
 
 
 def apply_rules(survey: Survey, reader: Reader) -> Plan:
@@ -94,7 +96,9 @@ def _is_numeric(name: str, survey: Survey, roles: Roles) -> bool:
     if (name, "category") in survey.traits:
         return False
     words = survey.labels.get(name, ())
-    if name in roles.options.strata:  # which are read as labels, though a formula may use one too
+    if (
+        name in roles.options.strata and not roles.many_strata
+    ):  # which are read as labels, though a formula may use one too
         return all(isinstance(meaning(word), float) for word in words)
     if (name, "numbers") in survey.traits or (name, "doubt") in survey.sightings:
         return True
@@ -194,8 +198,10 @@ def _count_rows(survey: Survey, reader: Reader, plan: Plan) -> None:
 
 
 def _code_strata(survey: Survey, reader: Reader, plan: Plan) -> None:
+    if reader.roles.many_strata:
+        plan.schema = replace(plan.schema, many_strata=True)
+        return
     counts = {tuple(label.split(JOINER)): rows for label, rows in survey.labels.get(STRATA, Counter()).items()}
-    require_few_strata(len(counts))
     strata, position = merged_strata(counts)
     plan.schema = replace(plan.schema, strata=strata or None)
     plan.strata = {JOINER.join(stratum): at for stratum, at in position.items()}

@@ -8,6 +8,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -16,21 +17,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mpisurv.arrays import Array
-from mpisurv.design.levels import TRUTH, as_label, folded, meaning
+from mpisurv.arrays import Array, Ints
+from mpisurv.data.labels import NO_LABEL, label_codes, padded
+from mpisurv.design.levels import MISSING, MISSING_WORDS, TRUTH, as_label, folded, meaning
 from mpisurv.design.names import list_items
 from mpisurv.design.options import TableOptions
-from mpisurv.errors import InputError
 from mpisurv.tables import dates, numbers
 from mpisurv.tables.column import Cell, Column, Kind
 
-MISSING_WORDS = ("", "NA", "<NA>", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", ".")
-REGISTRY_WORDS = r"'?--|\[(?i:not [a-z]+|unknown|discrepancy|pending|completed)\]"
-MISSING = "|".join([*map(re.escape, MISSING_WORDS), REGISTRY_WORDS])
 NOT_FINITE = re.compile(r"[-+]?(inf|infinity|nan)", re.IGNORECASE)  # missing among numbers, but a word among words
 NO_ANSWER = re.compile(r"\b(unk|don.t know|miss|refus|declin|no answer|not |n/?[ad]\b|dk\b)", re.IGNORECASE)
 SPREADSHEET_ERROR = re.compile(r"#[^ ]+[!?]")
-MAX_ID_BYTES = 1000
 REMEMBERED_CELLS = 200_000
 
 ReadAs = Literal["quantity", "label", "date"]
@@ -90,6 +87,13 @@ class Spelling:
         clues["words", name] += not column.kinds.isdisjoint((Kind.WORD, Kind.ERROR))
         return column
 
+    def codes(self, name: str, stored: Any) -> Ints:
+        """Of a column that may have millions of labels, as `data/labels.py` has them."""
+        codes = _label_codes(name, stored)
+        if self.missing_values:
+            codes[np.isin(codes, label_codes(name, np.array(self.missing_values)))] = NO_LABEL
+        return codes
+
     def _cast(self, stored: Any, reading: ReadAs) -> Array | None:
         if not isinstance(stored, pa.Array):
             return None
@@ -144,15 +148,37 @@ def identifiers(name: str, stored: Any) -> Array:
     """As UTF-8, and empty where missing. There may be one for each row, so Arrow does the work."""
     if isinstance(stored, np.ndarray) and stored.dtype.kind in "iu":
         return stored.astype("S")
+    stored = _unwrapped(stored)
     if not (isinstance(stored, pa.Array) and (is_text(stored) or pa.types.is_integer(stored.type))):
         stored = pa.array([cell.text for cell in Column.of(name, stored).labelled().each_cell()], pa.string())
     text = pc.utf8_trim_whitespace(stored.cast(pa.string()))
     odd = rf"^(?:(-?\d+)\.0|{MISSING})$"
     if pc.any(pc.match_substring_regex(text, odd)).as_py():  # which is far quicker than replacing
         text = pc.replace_substring_regex(text, odd, r"\1")
-    if (pc.max(pc.binary_length(text)).as_py() or 0) > MAX_ID_BYTES:
-        raise InputError(f"Column {name!r} has a cell of over {MAX_ID_BYTES:,} bytes, the limit for an identifier.")
-    return np.array([each or b"" for each in text.cast(pa.binary()).to_pylist()], "S")
+    return padded(name, text)
+
+
+def _label_codes(name: str, stored: Any) -> Ints:
+    stored = _unwrapped(stored)
+    if isinstance(stored, pa.Array) and (is_text(stored) or (pa.types.is_integer(stored.type) and stored.null_count)):
+        return label_codes(name, stored.cast(pa.large_string()))  # as a float, a long number would be rounded
+    column = Column.of(name, stored)
+    if column.cells is None:
+        return label_codes(name, column.values)
+    return label_codes(name, np.array([cell.text for cell in column.cells], str))[column.values]
+
+
+def _unwrapped(stored: Any) -> Any:
+    """Text as Arrow holds it plainly, from a dictionary or from Python's objects. Anything else is left as it is."""
+    if isinstance(stored, pa.DictionaryArray):
+        return stored.dictionary_decode()
+    if isinstance(stored, pa.Array) and pa.types.is_string_view(stored.type):
+        return stored.cast(pa.large_string())
+    if isinstance(stored, list) or (isinstance(stored, np.ndarray) and stored.dtype.kind in "OU" and stored.ndim == 1):
+        with suppress(pa.ArrowException, UnicodeError):
+            text = pa.array(stored, pa.large_string(), from_pandas=True)
+            return text if isinstance(text, pa.Array) else stored
+    return stored
 
 
 def is_text(stored: pa.Array) -> bool:

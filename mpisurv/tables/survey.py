@@ -15,7 +15,8 @@ from mpisurv.tables.spelling import Clues
 from mpisurv.tables.totals import Foot
 
 MAX_LEVELS = 1000  # of one column; and the sites
-KEPT, EMPTY, UNWANTED, LACKING = range(-1, 3)  # a row's fate: all but the first are positions in `Reader.reasons`
+# A row's fate: all but the first are positions in `Reader.reasons`.
+KEPT, EMPTY, UNWANTED, WEIGHTLESS, LACKING = range(-1, 4)
 # In the place of a column's name, which is never empty or unprintable.
 STRATA = "\x1f"  # the columns of strata, crossed
 ANY_COLUMN = "\x1e"
@@ -40,7 +41,7 @@ class Survey:
     clues: Clues = field(default_factory=Counter)
     notes: dict[str, None] = field(default_factory=dict)  # each once, in order
     subjects: list[tuple[str, bool]] = field(default_factory=list)  # with images: each row's, and whether it is kept
-    id_bytes: int = 1  # of the longest identifier
+    text_bytes: Counter[str] = field(default_factory=Counter)  # of the longest cell in each dataset of text
     stopped: bool = False  # whether the reading ended early
 
     @classmethod
@@ -80,7 +81,7 @@ class Survey:
         self.encodings |= later.encodings
         self.subjects += later.subjects
         self.notes |= later.notes
-        self.id_bytes = max(self.id_bytes, later.id_bytes)
+        self.text_bytes |= later.text_bytes
         self.stopped = later.stopped
         return self
 

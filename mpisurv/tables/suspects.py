@@ -75,7 +75,8 @@ def role_warnings(glimpse: Glimpse, names: list[str], time: str | None) -> Itera
         if may_be_frequency(name) and _are_whole(values) and _is_least_frequency(name, values.min()):
             yield (
                 f"Column {name!r} looks like the number of subjects in each row, but each row counts once. "
-                "If so, the result is wrong: repeat each row that many times, and leave the column out."
+                f"If so, the result is wrong: give {option('counts', name)} or, "
+                f"if these are weights of sampling, {option('weights', name)}."
             )
         elif may_be_entry(name, time) and _are_entries(values[known], glimpse.time[known]):
             yield (

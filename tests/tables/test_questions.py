@@ -150,10 +150,11 @@ def test_every_summary_says_which_value_was_the_event(serial):
 
 def test_patients_listed_twice(ranks, serial, tmp_path):
     table, options = INPUTS / "doubled.tsv", ("--time", "os_days", *DEAD, "--covariates", "age_at_index,arm")
-    serial.json("convert", table, tmp_path / "t.h5", *options)
-    for data in ((table, *options), (tmp_path / "t.h5",)):
-        [warning] = [each for each in ranks.json("cox", *data)["warnings"] if "case_id" in each]
-        assert all(word in warning for word in ("'P001', overlap", "--entry", "--where", "--exclude"))
+    for command in (("cox", table), ("compare", table), ("convert", table, tmp_path / "t.h5")):
+        message = ranks.refusal(*command, *options)
+        assert all(word in message for word in ("'P001', overlap", "--entry", "--where", "--cluster", "--exclude"))
+    assert "'P001', overlap" in str(ranks.json("info", table, *options)["warnings"])
+    assert "60 clusters" in str(ranks.json("cox", table, *options, "--cluster", "case_id")["notes"])
     found = ranks.json("cox", table, *options, "--where", "treatment_type LIKE 'Rad%'")
     assert (found["standard_errors"]["arm[B]"], found["warnings"]) == (pytest.approx(0.389671, abs=1e-6), [])
     assert "case_id" not in str(ranks.json("km", table, "--time", "os_days", *DEAD, "--exclude", "case_id")["warnings"])
@@ -162,19 +163,26 @@ def test_patients_listed_twice(ranks, serial, tmp_path):
 
 def test_intervals_without_their_starts(one_or_three):
     command = ("km", INPUTS / "split.csv", "--time", "stop", "--at", 200)
-    assert "overlap in time" in str(one_or_three.json(*command)["warnings"])
+    assert "overlap in time" in one_or_three.refusal(*command)
     found = one_or_three.json(*command, "--entry", "start")
     assert (found["curves"][0]["at"][0]["survival"], found["warnings"]) == (pytest.approx(0.933, abs=5e-4), [])
 
 
 def test_repeated_identifiers_in_frames_hdf5_and_sites(one_or_three, saved, tmp_path):
     twice = np.arange(60) % 30
-    with pytest.warns(FitWarning, match="'id', such as '.*', overlap"):
-        CoxRegression().fit(X.assign(id=twice), Y)
+    model = CoxRegression().fit(X, Y)
+    model.save(tmp_path / "m.h5")
+    for use in (CoxRegression().fit, model.score):
+        with pytest.raises(InputError, match=r"'id', such as '.*', overlap"):
+            use(X.assign(id=twice), Y)
     for ids in (twice, [f"p{each}" for each in twice]):
         path = write_hdf5(tmp_path / "d.h5", X, *Y.T.values, id=ids)
-        assert "overlap" in str(one_or_three.json("km", path)["warnings"])
+        assert "go to `mpisurv convert`" in one_or_three.refusal("km", path)
+        assert "30 clusters" in str(one_or_three.json("km", path, "--cluster", "id")["notes"])
     assert one_or_three.json("km", path, "--exclude", "id")["warnings"] == []
+    score = ("score", tmp_path / "m.h5", saved(COHORT.assign(id=twice)))
+    assert "overlap" in one_or_three.refusal(*score)
+    assert one_or_three.json(*score, "--exclude", "id")["concordance"] == pytest.approx(model.score(X, Y))
     halves = [write_hdf5(tmp_path / f"{at}.h5", X[at::2], *Y[at::2].T.values, id=range(30)) for at in (0, 1)]
     assert one_or_three.json("km", *halves)["warnings"] == []
     table = saved(COHORT.assign(id=twice, site=np.arange(60) // 30))
@@ -182,20 +190,9 @@ def test_repeated_identifiers_in_frames_hdf5_and_sites(one_or_three, saved, tmp_
 
 
 def test_a_later_table_may_lack_a_column_that_has_no_role(one_or_three, saved, tmp_path):
-    tables = saved(COHORT.assign(case_id=np.arange(60) // 2, start=1)), saved(COHORT, "later.csv")
+    tables = saved(COHORT.assign(case_id=np.arange(60), start=1)), saved(COHORT, "later.csv")
     found = one_or_three.json("convert", *tables, tmp_path / "t.h5", "--covariates", "age")
-    assert (found["rows"], "overlap" in found["warnings"][0]) == (120, True)
-
-
-def test_a_sample_of_many_identifiers_is_checked(serial, tmp_path, monkeypatch):
-    monkeypatch.setattr("mpisurv.data.subjects.CHECKED_ROWS", 15)
-    assert "overlap" in str(serial.json("km", write_hdf5(tmp_path / "d.h5", X, *Y.T.values, id=np.arange(60) // 2)))
-
-
-def test_several_events_of_one_subject(serial, saved):
-    later = COHORT.assign(entry=COHORT["time"], time=COHORT["time"] + 100)
-    table = saved(pd.concat([COHORT.assign(entry=0), later]).reset_index(names="id"))
-    assert "have several events" in str(serial.json("cox", table, "--entry", "entry")["warnings"])
+    assert found["rows"] == 120
 
 
 def test_statas_t0_goes_with_t(one_or_three):

@@ -9,10 +9,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from mpisurv.design.levels import MISSING
 from mpisurv.errors import InputError, counted
 from mpisurv.tables import numbers
 from mpisurv.tables.sources.batch import Batch, Sighting
-from mpisurv.tables.spelling import MISSING, NO_ANSWER
+from mpisurv.tables.spelling import NO_ANSWER
 
 HEAD_LINES = 50  # the header is among this many
 WORD = re.compile(r"[^\W\d]")

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from mpisurv.arrays import Bools
+from mpisurv.design.levels import MISSING_WORDS
 from mpisurv.design.names import IDENTIFIER
 from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.tables import numbers
@@ -21,7 +22,7 @@ from mpisurv.tables.column import from_arrow
 from mpisurv.tables.sources.batch import Batch, Sighting, Wanted, batch_rows, not_text
 from mpisurv.tables.sources.header import HEAD_LINES, Header, likeness_to_header, recurs, summary_label
 from mpisurv.tables.sources.lines import MAX_ROW_BYTES, SCANNED_BYTES, TextFile
-from mpisurv.tables.spelling import MISSING_WORDS, is_text
+from mpisurv.tables.spelling import is_text
 
 SEPARATORS = ",;\t| "
 CACHED_BYTES = 1 << 19

@@ -1,0 +1,118 @@
+"""Labels as whole numbers, for columns that may have millions: clusters, a survey's strata, and matched sets.
+
+A label has the same code however it is stored, so files need no list of them. A whole number is its own code, and any
+other label's is a hash of it. Labels that `design/levels.py` takes for one level get one code.
+"""
+
+import string
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from mpisurv.arrays import Array, Ints
+from mpisurv.design.keys import label_keys, nested
+from mpisurv.design.levels import MISSING, TRUTH
+from mpisurv.errors import InputError
+
+NO_LABEL = np.iinfo(np.int64).min  # the code of a missing one
+MAX_LABEL_BYTES = 1000
+STEP = 65_536  # texts at a time, since each is padded to the longest
+DIGITS = 18  # any whole number with so many fits in a code
+WHOLE = rf"^(0|-?[1-9]\d{{0,{DIGITS - 1}}})$"
+GENOTYPE = f"^([a-z]|({'|'.join(2 * letter for letter in string.ascii_lowercase)})+)$"  # as Arrow can match it
+
+
+def label_codes(name: str, labels: Any) -> Ints:
+    """Of a NumPy array of numbers, bytes or text, or of Arrow's text."""
+    if not (isinstance(labels, np.ndarray) and labels.dtype.kind in "biuf"):
+        pieces = (_text_codes(name, labels[start : start + STEP]) for start in range(0, len(labels), STEP))
+        return np.concatenate([np.empty(0, np.int64), *pieces])
+    if labels.dtype.kind != "f":
+        return labels.astype(np.int64)
+    is_known = np.isfinite(labels)
+    is_whole = (labels == np.rint(labels)) & (np.abs(labels) < np.float64(10**DIGITS))
+    codes = np.where(is_whole, labels, 0).astype(np.int64)
+    codes[~is_known] = NO_LABEL
+    others = is_known & ~is_whole
+    codes[others] = label_codes(name, labels[others].astype("S"))
+    return codes
+
+
+def crossed_codes(columns: Sequence[Ints]) -> Ints:
+    """Of each row's labels together. They are missing if any one is."""
+    return np.where(np.any([codes == NO_LABEL for codes in columns], axis=0), NO_LABEL, reduce(nested, columns))
+
+
+def padded(name: str, text: Any) -> Array:
+    """Arrow's text as NumPy's bytes, which are empty where it is null."""
+    import pyarrow.compute as pc
+
+    width = pc.max(pc.binary_length(text)).as_py() or 1
+    if width > MAX_LABEL_BYTES:
+        raise InputError(f"Column {name!r} has a cell of over {MAX_LABEL_BYTES:,} bytes, the limit for an identifier.")
+    fixed = pc.ascii_rpad(text, width, "\0")
+    known = flags(text.is_valid())
+    cells = np.zeros(len(text), f"S{width}")
+    cells[known] = np.frombuffer(fixed.buffers()[2] or b"", cells.dtype, np.count_nonzero(known))
+    return cells
+
+
+def flags(bits: Any) -> Array:
+    """Arrow's booleans, with false for null. Its own way to NumPy imports pandas."""
+    known, values = (
+        np.unpackbits(np.frombuffer(buffer, np.uint8), bitorder="little")[bits.offset : bits.offset + len(bits)]
+        if buffer
+        else np.ones(len(bits), np.uint8)
+        for buffer in bits.buffers()
+    )
+    return (known & values).view(bool)
+
+
+def _text_codes(name: str, labels: Any) -> Ints:
+    import pyarrow.compute as pc  # data with no text need not wait for this
+
+    text = pc.utf8_trim_whitespace(_as_arrow(labels))
+    is_whole = flags(pc.match_substring_regex(text, WHOLE))
+    if is_whole.all():
+        return _whole_numbers(text)
+    is_missing = flags(text.is_null()) | flags(pc.match_substring_regex(text, f"^({MISSING})$"))
+
+    # As `as_label`, `folded` and `merged` do for a few.
+    if not flags(pc.string_is_ascii(text)).all():
+        text = pc.utf8_normalize(text, "NFKC")
+    if flags(pc.match_substring_regex(text, r"(\.0?|:00)$")).any():
+        text = pc.replace_substring_regex(text, r"^(-?\d+)\.0$|\.$| 00:00:00$", r"\1")
+    lower = pc.utf8_lower(text)
+    text = pc.if_else(pc.match_substring_regex(lower, GENOTYPE), text, lower)
+
+    cells = padded(name, text)
+    codes = label_keys(cells)
+    whole = pc.match_substring_regex(text, WHOLE)
+    codes[flags(whole)] = _whole_numbers(text.filter(whole))
+    for word, number in TRUTH.items():
+        codes[cells == word.encode()] = number
+    codes[is_missing] = NO_LABEL
+    return codes
+
+
+def _whole_numbers(text: Any) -> Ints:
+    numbers = text.cast("int64")
+    return np.frombuffer(numbers.buffers()[1] or b"", np.int64, len(numbers), 8 * numbers.offset)
+
+
+def _as_arrow(labels: Any) -> Any:
+    import pyarrow as pa
+
+    if isinstance(labels, pa.Array):
+        return labels
+    cells = np.strings.encode(labels) if labels.dtype.kind == "U" else labels.astype("S")
+    lengths = np.strings.str_len(cells)
+    letters = cells[:, None].view(np.uint8)[np.arange(cells.itemsize) < lengths[:, None]]
+    buffers = [None, pa.py_buffer(np.append(0, np.cumsum(lengths))), pa.py_buffer(letters)]
+    stored = pa.Array.from_buffers(pa.large_binary(), len(cells), buffers)
+    try:
+        return stored.cast(pa.large_string())
+    except pa.ArrowInvalid:  # not UTF-8, so each byte stands for a letter
+        return _as_arrow(np.strings.decode(cells, "latin-1"))

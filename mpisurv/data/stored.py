@@ -1,0 +1,192 @@
+"""The vectors of HDF5 data that say how the rows were drawn: where each one is, and whether it can be right."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from mpisurv.arrays import Array, Bools, Floats, Ints
+from mpisurv.data.blocks import Blocks
+from mpisurv.data.hdf5 import Header, StoredRows
+from mpisurv.data.labels import NO_LABEL, label_codes
+from mpisurv.data.sampling import Census, impossible_weights, missing_remedy, weight_fault, weightless
+from mpisurv.data.term_values import term_values
+from mpisurv.design.names import find_column, folded_name
+from mpisurv.design.options import LABEL_ROLES, ROW_ROLES, TableOptions, inherited_roles, lacking_offset
+from mpisurv.design.schema import Schema
+from mpisurv.errors import InputError, counted
+from mpisurv.wording import command, option
+
+
+class Place(NamedTuple):
+    name: str  # as the user knows the column
+    dataset: str | None = None  # None if it is a term of x
+
+
+@dataclass(frozen=True)
+class Stored:
+    """This rank's rows of the files, all of them, for reading anything besides the covariates."""
+
+    headers: Sequence[Header]
+    offered: Schema
+    rows: Blocks
+    in_terms: Callable[[Schema], Blocks]  # the same rows, with other covariates
+
+    def pieces(self, dataset: str, kept: Bools | slice = slice(None)) -> list[Array]:
+        """One for each part. Sites may store it as different types."""
+        return [
+            part.rows.vector(dataset)[kept if isinstance(kept, slice) else kept[span]]
+            for part, span in self.rows.spans()
+            if isinstance(part.rows, StoredRows)
+        ]
+
+    def numbers(self, dataset: str) -> Array:
+        return np.concatenate([np.empty(0, bool if dataset == "event" else float), *self.pieces(dataset)])
+
+    def labels(self, place: Place) -> "Labels":
+        """Collective."""
+        if place.dataset:
+            pieces = self.pieces(place.dataset)
+            codes = np.concatenate([np.empty(0, np.int64), *(label_codes(place.name, piece) for piece in pieces)])
+            return Labels(codes, lambda row: _label_at(pieces, row))
+        [(term, values)] = term_values(self.in_terms(self.offered.keeping([place.name])), [place.name])
+        if not (levels := term.levels):
+            return Labels(label_codes(place.name, values), lambda row: _label_at([values], row))
+        positions = np.nan_to_num(values, nan=len(levels)).astype(np.int64)
+        codes = np.append(label_codes(place.name, np.array(levels)), NO_LABEL)
+        return Labels(codes[positions], lambda row: levels[positions[row]])
+
+    def quantity(self, place: Place) -> Floats:
+        """Collective."""
+        if place.dataset:
+            return self.numbers(place.dataset)
+        [(term, values)] = term_values(self.in_terms(self.offered.keeping([place.name])), [place.name])
+        if term.levels:
+            raise InputError(f"Column {place.name!r} holds labels, and weights, counts and offsets are numbers.")
+        return values
+
+
+class Labels(NamedTuple):
+    codes: Ints
+    text: Callable[[int], str]  # of a row
+
+
+def places_of_roles(
+    headers: Sequence[Header], offered: Schema, given: TableOptions, like: Schema | None, outcomes: bool, source: str
+) -> dict[str, Place]:
+    """By role: those that are given, or else the file's own, or else those of the model that it is read `like`."""
+    first = headers[0]
+    in_all = frozenset.intersection(*(header.datasets | header.spare for header in headers))
+    own = {
+        role: Place(getattr(first.schema.options, role) or dataset, dataset)
+        for role, dataset in ROW_ROLES.items()
+        if dataset in first.datasets
+    }
+    if not (given.weights or given.counts) and {"weights", "counts"} <= own.keys():
+        raise InputError(
+            f"{source} has both /weight and /count. Remove one, or choose with "
+            f"{option('weights', 'weight')} or {option('counts', 'count')}."
+        )
+    if (given.weights or given.counts) and not (first.schema.options.weights or first.schema.options.counts):
+        own = {role: place for role, place in own.items() if role not in ("weights", "counts")}
+
+    def known(role: str) -> dict[str, Place]:
+        """By name. Of two with the same, the later is meant."""
+        places = [Place(ROW_ROLES[role], ROW_ROLES[role])] if ROW_ROLES[role] in in_all else []
+        alike = LABEL_ROLES if role in LABEL_ROLES else ("weights", "counts") if role != "offset" else ()
+        places += [own[other] for other in alike if other in own]
+        if role == "cluster" and "id" in in_all:
+            places.append(Place(first.schema.options.id or "id", "id"))
+        places += map(Place, offered.names)
+        places += [own[role]] if role in own else []
+        return {place.name: place for place in places}
+
+    def find(role: str, name: str) -> Place:
+        return known(role)[find_column(name, known(role), source)]
+
+    places = own | {role: find(role, name) for role in ROW_ROLES if (name := getattr(given, role))}
+    if like:
+        chosen = replace(given, **{role: place.name for role, place in places.items() if role != "offset"})  # type: ignore[arg-type]
+        wanted = inherited_roles(like.options, chosen, lambda role: known(role).keys())
+        if not (offset := wanted.pop("offset", None)):
+            places.pop("offset", None)
+        elif folded_name(offset) in map(folded_name, known("offset")):
+            places["offset"] = find("offset", offset)
+        elif given.offset or first.schema.options.offset or "offset" not in own:
+            raise lacking_offset(offset, source)
+        places = {role: find(role, name) for role, name in wanted.items() if role not in places} | places
+    return {role: place for role, place in places.items() if outcomes or role == "offset"}
+
+
+def weighed_rows(stored: Stored, places: Mapping[str, Place]) -> tuple[Blocks, Bools | slice, dict[str, Array]]:
+    """The rows that weigh anything, where they lie among all, and any weights or counts by dataset. Collective."""
+    rows = stored.rows.with_options(**{role: places[role].name if role in places else None for role in ROW_ROLES})
+    role = next((role for role in ("weights", "counts") if role in places), None)
+    if role is None:
+        return rows, slice(None), {}
+    name, weight = places[role].name, stored.quantity(places[role])
+    rows.refuse(~np.isfinite(weight), name, "is missing or infinite", missing_remedy(role, can_drop=False))
+    for amiss, bad in impossible_weights(weight, role).items():
+        rows.refuse(bad, name, *weight_fault(amiss, role))
+    kept = weight > 0
+    zeros = rows.comm.count(np.count_nonzero(~kept))
+    if not zeros:
+        return rows, slice(None), {ROW_ROLES[role]: weight}
+    if zeros == rows.sample.rows:
+        raise InputError(f"No rows are left: {counted(zeros, 'row')} {weightless(name)}.")
+    left_out = dict(rows.sample.left_out)
+    left_out[weightless(name)] = left_out.get(weightless(name), 0) + zeros
+    rows = replace(rows, sample=replace(rows.sample, left_out=left_out))
+    return rows.select(kept), kept, {ROW_ROLES[role]: weight[kept]}
+
+
+def drawn_vectors(
+    stored: Stored, places: Mapping[str, Place], rows: Blocks, kept: Bools | slice
+) -> tuple[dict[str, Array], Callable[[int], str]]:
+    """The other vectors of the `kept` rows, by dataset; and what a row's survey stratum is called. Collective."""
+    vectors: dict[str, Array] = {}
+    if "offset" in places:
+        vectors["offset"] = stored.quantity(places["offset"])[kept]
+        remedy = missing_remedy("offset", can_drop=False)
+        rows.refuse(~np.isfinite(vectors["offset"]), places["offset"].name, "is missing or infinite", remedy)
+    labels = {role: stored.labels(places[role]) for role in LABEL_ROLES if role in places}
+    for role, (codes, _) in labels.items():
+        vectors[ROW_ROLES[role]] = codes[kept]
+        rows.refuse(codes[kept] == NO_LABEL, places[role].name, "is missing", missing_remedy(role, can_drop=False))
+    if "survey_strata" not in labels:
+        return vectors, str
+
+    strata, text = labels["survey_strata"]
+    clusters = labels["cluster"].codes if "cluster" in labels else None
+    counts = np.zeros(len(strata))
+    if has_census(stored.headers, places):
+        counts = stored.numbers("survey_units")
+        is_whole = counts[kept] % 1 == 0
+        rows.refuse(~(is_whole & (counts[kept] > 0)), "survey_units", "is no count of units", "Correct the file.")
+    vectors["survey_units"] = Census.of(strata, clusters, rows.comm, np.nan_to_num(counts)).sizes_of(strata[kept])
+    return vectors, lambda row: text(int(np.arange(len(strata))[kept][row]))
+
+
+def has_census(headers: Sequence[Header], places: Mapping[str, Place]) -> bool:
+    """Whether the files have counted the very units that are now in use."""
+    own = {role: ROW_ROLES[role] for role in LABEL_ROLES if ROW_ROLES[role] in headers[0].datasets}
+    in_use = {role: places[role].dataset for role in LABEL_ROLES if role in places}
+    return own == in_use and all("survey_units" in header.datasets for header in headers)
+
+
+def census_warnings(headers: Sequence[Header], places: Collection[str], is_counted: bool) -> list[str]:
+    if "survey_strata" not in places or is_counted or not any(header.left_out.keys() - {"empty"} for header in headers):
+        return []
+    return [
+        "Rows were left out before the survey's sampling units were counted, so the errors may be too small. "
+        f"Give {option('survey_strata')} and any {option('cluster')} to {command('convert')}."
+    ]
+
+
+def _label_at(pieces: Sequence[Array], row: int) -> str:
+    for piece in pieces:
+        if row < len(piece):
+            return piece[row].decode(errors="replace") if piece.dtype.kind in "OS" else f"{piece[row]:.15g}"
+        row -= len(piece)
+    raise IndexError(row)
