@@ -48,7 +48,7 @@ class RoleOptions:
     missing_level: tuple[str, ...] = setting((), "A,B", "Columns where missing is a level of its own.")
     missing_value: tuple[str, ...] = setting((), "A,B", "More words or numbers that mean missing, such as -99.")
     min_time: float | None = setting(None, "T", "Raise smaller times to T.")
-    strata: tuple[str, ...] = setting((), "A,B", "For Cox: a baseline hazard for each of their values.")
+    strata: tuple[str, ...] = setting((), "A,B", "A Cox baseline hazard for each value, or a stratified log-rank test.")
     weights: str | None = setting(None, "COL", "Sampling or propensity weights. The errors are then robust.")
     counts: str | None = setting(None, "COL", "How many times each row occurs.")
     cluster: str | None = setting(None, "COL", "Rows that share a value may be correlated. The errors are then robust.")

@@ -31,7 +31,7 @@ class Group:
     rows: int  # with counts, the subjects
     curve: KaplanMeierCurve
     at_risk: Ints  # at the times that the summary shows
-    clusters: int | None
+    clusters: int | None  # None if the rows are not clustered
 
     @property
     def label(self) -> str:
@@ -104,7 +104,7 @@ def _group(values: dict[str, str], outcomes: Outcomes, level: float, times: Floa
     """Collective."""
     curve = kaplan_meier(outcomes, comm, level, list(times))
     at_risk = comm.sum([_at_risk(outcomes, time) for time in times]).astype(np.int64)
-    keys = outcomes.units.cluster if outcomes.units and values else None
+    keys = outcomes.units.cluster if outcomes.units else None
     clusters = None if keys is None else numbered(keys, comm)[1]
     if clusters == 1:  # whose influences add up to zero
         unknown = np.full(len(curve.time), np.nan)

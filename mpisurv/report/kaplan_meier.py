@@ -86,7 +86,7 @@ def _column_name(result: SurvivalCurves) -> str:
 def _explanation(result: SurvivalCurves) -> str:
     errors = "Greenwood's standard errors"
     if result.sample.units is not None:
-        units = "clusters" if result.options.cluster else "rows"
+        units = "clusters" if result.groups[0].clusters else "rows"
         within = " within the survey's strata" if result.sample.survey_strata else ""
         errors = f"Robust standard errors (the infinitesimal jackknife of the {units}{within})"
     words = f"{errors}, with intervals on the log scale. A dash: not reached in follow-up."

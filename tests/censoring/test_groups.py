@@ -1,7 +1,6 @@
 """`km` with several columns of groups, with strata, and with rows that are weighted, counted or clustered."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from samples import PBC, PBC_OUTCOME, read_table, reference_cohort, share, write_hdf5, write_table
 
@@ -100,9 +99,9 @@ def test_a_name_with_a_comma_is_one_column(serial, tmp_path):
 
 def test_the_class_predicts_by_combination_and_needs_no_strata_to():
     rows = ROWS.query("sex == 'f' or edema < 1")
-    y = pd.DataFrame({"time": rows.time, "event": rows.death})
+    y = rows[["time"]].assign(event=rows.death)
     fitted = mpisurv.KaplanMeier(by=["sex", "edema"], strata="set").fit(rows[["sex", "edema", "set"]], y)
-    joined = pd.DataFrame({"both": rows.sex + rows.edema.astype(str), "set": rows.set})
+    joined = rows[["set"]].assign(both=rows.sex + rows.edema.astype(str))
     expected = mpisurv.KaplanMeier(by="both", strata="set").fit(joined, y)
     assert fitted.log_rank_.p == pytest.approx(expected.log_rank_.p)
     assert fitted.predict(rows[["edema", "sex"]]) == pytest.approx(expected.predict(joined))
@@ -143,6 +142,33 @@ def test_a_group_with_one_cluster_has_no_interval_and_one_with_few_a_warning(ser
     alone, few = found["warnings"]
     assert "one cluster has no errors or intervals: '1'" in alone
     assert "as few as 5 clusters: '0.5'" in few
+
+
+def test_a_survey_in_a_table_has_the_errors_of_r(one_or_three, tmp_path):
+    """svytotal of survfit's residuals at 2,000 days, for the men in svydesign(~1, strata = ~half, weights = ~w)."""
+    ROWS.assign(half=ROWS.id % 2).to_csv(tmp_path / "t.csv", index=False)
+    options = ("--event", "death", "--weights", "w", "--survey-strata", "half", "--by", "sex", "--at", 2000)
+    [found] = one_or_three.json("km", tmp_path / "t.csv", *options)["curves"][1]["at"]
+    assert [found["survival"], found["standard_error"]] == pytest.approx([0.501139831325, 0.0898320244755], rel=1e-9)
+
+
+def test_repeated_events_are_clustered_and_the_text_says_so(serial, tmp_path):
+    row = np.arange(180)
+    path = write_table(
+        tmp_path / "t.csv", id=row // 3, start=row % 3 * 9, time=row % 3 * 9 + 1 + row % 7, event=row % 2
+    )
+    assert "jackknife of the clusters" in words(serial.cli("km", path, "--entry", "start", "--id", "id"))
+
+
+def test_the_class_takes_sample_weight():
+    x, y = ROWS[["edema"]], ROWS[["time"]].assign(event=ROWS.death)
+    count = ROWS.id % 3 + 1
+    repeated = [frame.loc[ROWS.index.repeat(count)] for frame in (x, y)]
+    weighted = mpisurv.KaplanMeier(by="edema").fit(x, y, sample_weight=count / 7)
+    expected = mpisurv.KaplanMeier(by="edema").fit(*repeated)
+    assert weighted.predict(x) == pytest.approx(expected.predict(x))
+    assert weighted.score(x, y, count / 7) == pytest.approx(expected.score(*repeated))
+    assert weighted.log_rank_ is None
 
 
 def test_an_offset_is_refused(serial, tmp_path):

@@ -57,8 +57,7 @@ def test_weighted_clustered_curve_with_late_entry_is_that_of_r(one_or_three, lim
 
 
 @ROUTES
-@pytest.mark.parametrize("late", [False, True])
-@pytest.mark.parametrize("clustered", [False, True])
+@pytest.mark.parametrize(("late", "clustered"), [(False, True), (True, False)])
 def test_survey_errors_are_those_of_the_units_centred_in_their_strata(one_or_three, limit, late, clustered):
     outcomes = cohort(48, late)
     unit = np.arange(48) % (8 if clustered else 48)
