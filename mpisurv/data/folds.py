@@ -75,7 +75,7 @@ class Folds:
 
 
 def seeded_folds(blocks: Blocks, count: int, seed: int) -> Folds:
-    """Each fold gets its share of the events. A subject's, cluster's or matched set's rows stay together. Collective."""
+    """Each fold gets its share of the events. Subjects, clusters and matched sets stay whole. Collective."""
     if not 2 <= count <= min(MAX_FOLDS, blocks.sample.events):
         raise InputError(
             f"{option('folds')} must be from 2 to {MAX_FOLDS}, and no more than the events, {blocks.sample.events:,}."
@@ -86,15 +86,15 @@ def seeded_folds(blocks: Blocks, count: int, seed: int) -> Folds:
         groups = bond.groups
         if groups.count < count:
             raise InputError(
-                f"There are only {groups.count} different {bond.labels}, so {option('folds')} must be no more than that."
+                f"There are only {groups.count} different {bond.labels}, and each is held out whole, "
+                f"so {option('folds')} must be no more than that."
             )
         if groups.count < blocks.sample.rows or (blocks.outcomes.is_counted and not bond.is_of_subjects):
             membership = groups.at_rows(_dealt(bond, blocks, count, seed))
             if blocks.outcomes.is_counted and bond.is_of_subjects:
                 notes.append("Identifiers repeat, so all the subjects that a row counts are held out together.")
-            return Folds(
-                f"{count} folds of whole {bond.wholes} (seed {seed})", names, membership, count, warnings, notes
-            )
+            description = f"{count} folds of whole {bond.wholes} (seed {seed})"
+            return Folds(description, names, membership, count, warnings, notes)
     # Each run of `count` rows is dealt round the folds, from a random start.
     hand, turn = np.divmod(_turns(event, comm), count)
     membership = (turn + _drawn(hand, seed, count)) % count

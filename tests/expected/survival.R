@@ -1,4 +1,4 @@
-# Writes survival.json. Needs the packages survival and jsonlite. R merges nearly equal times
+# Writes survival.json. Needs survival 3.8 and jsonlite. R merges nearly equal times
 # unless told timefix = FALSE; mpisurv never does.
 library(survival)
 
@@ -36,13 +36,33 @@ scores <- function(data, time) {
 tied <- transform(flchain, years = ceiling(futime / 365), risk = age %/% 3)
 late <- concordance(Surv(age, exit, death) ~ flc.grp, by_age, reverse = TRUE, timefix = FALSE)
 
+# Weights, clusters and strata.
+weighted <- function(data, time) {
+  row <- seq_len(nrow(data))
+  data <- transform(data, w = 0.5 + row %% 7 / 4, family = (row - 1) %/% 3, clinic = row %% 101)
+  both <- function(fit) c(fit$concordance, sqrt(fit$var))
+  plain <- Surv(years, death) ~ risk
+  within <- Surv(years, death) ~ risk + strata(flc.grp)
+  weight <- rttright(Surv(years, death) ~ 1, data, weights = w, times = time + 0.5)
+  known <- weight > 0
+  list(
+    rows = both(concordance(plain, data, weights = w, reverse = TRUE)),
+    families = both(concordance(plain, data, weights = w, cluster = family, reverse = TRUE)),
+    clinics_within_strata = both(concordance(within, data, weights = w, cluster = clinic, reverse = TRUE)),
+    uno = both(concordance(plain, data, weights = w, timewt = "n/G2", reverse = TRUE)),
+    brier = sum(weight * ((data$years > time) - exp(-data$risk / 40))^2) / sum(weight),
+    auc = concordance((data$years <= time)[known] ~ data$risk[known], weights = weight[known])$concordance
+  )
+}
+
 expected <- list(
   scores_flchain = scores(tied, 8),
+  weighted_scores_flchain = weighted(tied, 8),
   concordance_flchain_by_age = list(pairs = unname(late$count[1:3]), harrell_error = sqrt(late$var)),
   km_pbc = km(Surv(time, status == 2) ~ 1, pbc, c(400, 1000, 3000)),
   km_pbc_by_sex = km(Surv(time, status == 2) ~ sex, pbc, c(400, 1000, 3000)),
   km_flchain = km(Surv(futime, death) ~ 1, flchain, c(0, 1000, 5000)),
   km_flchain_by_age = km(Surv(age, exit, death) ~ 1, by_age, c(60.5, 80.5, 95.5)),
-  ipc_weights_pbc = unname(rttright(Surv(time, status == 2) ~ 1, pbc, timefix = FALSE))
+  ipc_weights_pbc = unname(rttright(Surv(time, status == 2) ~ 1, pbc, timefix = FALSE, renorm = FALSE))
 )
 jsonlite::write_json(expected, "tests/expected/survival.json", digits = 12, auto_unbox = TRUE, na = "null", pretty = TRUE)
