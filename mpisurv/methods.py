@@ -229,6 +229,8 @@ def rivals(asked: Mapping[str, Fitter], blocks: "Blocks") -> Mapping[str, Fitter
             for formula in formulas
         }
     usual = {name: named(name) for name in (*USUAL_RIVALS, *(["trace"] if blocks.schema.image else []))}
+    if blocks.schema.many_strata and len(set(blocks.comm.extent(blocks.outcomes.time))) == 1:  # cases and controls
+        usual = {name: fitter for name, fitter in usual.items() if not fitter.method.log_time}
     return asked or {name: fitter for name, fitter in usual.items() if not fitter.lacks(blocks)}
 
 

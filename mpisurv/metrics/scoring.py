@@ -7,6 +7,7 @@ import numpy as np
 
 from mpisurv.arrays import Floats
 from mpisurv.data.blocks import Blocks, Sample
+from mpisurv.data.sampling import FEW_UNITS
 from mpisurv.design.outcomes import Units
 from mpisurv.design.schema import MAX_STRATA
 from mpisurv.errors import InputError, counted
@@ -16,6 +17,7 @@ from mpisurv.metrics.estimate import Estimate, Influenced
 from mpisurv.metrics.scores import Judge, require_follow_up
 from mpisurv.model.curves import Predictor, ResidualCurve
 from mpisurv.model.model import Model
+from mpisurv.parallel.ranges import union
 from mpisurv.wording import option
 
 OTHER_UNIT = 6  # between the longest follow-ups of a fit and of new rows; a week is 7 days
@@ -43,11 +45,13 @@ class Scores:
 
 
 def with_sets_as_units(blocks: Blocks) -> Blocks:
-    """The rows of a matched set share all their pairs, so the set is one draw, if the design names no other."""
-    units = blocks.outcomes.units or Units()
-    if not blocks.schema.many_strata or units.cluster is not None or units.stratum is not None:
+    """The rows of a matched set share their pairs, so the set is one draw, if the design names no other. Collective."""
+    units, sets = blocks.outcomes.units or Units(), blocks.strata
+    if sets is None or not blocks.schema.many_strata or units.cluster is not None or units.stratum is not None:
         return blocks
-    return replace(blocks, outcomes=replace(blocks.outcomes, units=Units(blocks.strata)))
+    if union(sets, blocks.comm, FEW_UNITS) is not None:  # new rows may have fewer than the model's had
+        return blocks
+    return replace(blocks, outcomes=replace(blocks.outcomes, units=Units(sets)))
 
 
 def without_curves() -> InputError:
