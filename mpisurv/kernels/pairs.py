@@ -1,7 +1,8 @@
 """Counting pairs in N log N time, with a Fenwick tree over the slots of risk.
 
-Rows are taken from the last stage back, so that the tree holds just the later ones. Any strata are taken from the last
-back too. A later stratum has higher slots, so its rows are never lower or tied, and need not be cleared from the tree.
+Rows come in the order of stratum and stage, with `strata` empty if there are none. They are taken from the last back,
+so that the tree holds just the later ones. A later stratum has higher slots, so its rows are never lower or tied, and
+need not be cleared from the tree.
 """
 
 import numpy as np
@@ -10,30 +11,29 @@ from mpisurv.arrays import Array, Floats, Ints
 from mpisurv.kernels.compile import INDICES, INT, MATRIX, OUT_MATRIX, SIGNS, kernel
 
 
-@kernel(INDICES, INDICES, INDICES, INDICES, INT, MATRIX, OUT_MATRIX)
-def sum_later(order: Ints, strata: Ints, stage: Ints, slot: Ints, slots: int, weights: Floats, out: Floats) -> None:
+@kernel(INDICES, INDICES, INDICES, INT, MATRIX, OUT_MATRIX)
+def sum_later(strata: Ints, stage: Ints, slot: Ints, slots: int, weights: Floats, out: Floats) -> None:
     """For each row, sum each of k columns of weights over the rows of its stratum at a later stage.
 
-    `order` sorts by stratum and stage, and `strata` may be empty. out[i] is the k sums over those with a lower slot,
-    then over those with the same slot, then over all of them.
+    out[i] is the k sums over those with a lower slot, then over those with the same slot, then over all of them.
     """
     width = weights.shape[1]
     tree, at_slot, total = np.zeros((slots + 1, width)), np.zeros((slots, width)), np.zeros(width)
-    end = len(order)
+    end = len(stage)
     while end > 0:
         start = end - 1
-        while start > 0 and stage[order[start - 1]] == stage[order[start]]:
-            if len(strata) and strata[order[start - 1]] != strata[order[start]]:
+        while start > 0 and stage[start - 1] == stage[start]:
+            if len(strata) and strata[start - 1] != strata[start]:
                 break
             start -= 1
-        for row in order[start:end]:
+        for row in range(start, end):
             for k in range(width):
                 lower, node = 0.0, slot[row]
                 while node > 0:
                     lower += tree[node, k]
                     node &= node - 1
                 out[row, k], out[row, width + k], out[row, 2 * width + k] = lower, at_slot[slot[row], k], total[k]
-        for row in order[start:end]:
+        for row in range(start, end):
             for k in range(width):
                 weight, node = weights[row, k], slot[row] + 1
                 at_slot[slot[row], k] += weight
@@ -41,14 +41,14 @@ def sum_later(order: Ints, strata: Ints, stage: Ints, slot: Ints, slots: int, we
                 while node <= slots and weight != 0:
                     tree[node, k] += weight
                     node += node & -node
-        if len(strata) and strata[order[start - 1]] != strata[order[start]]:
+        if len(strata) and strata[start - 1] != strata[start]:
             total[:] = 0
         end = start
 
 
 @kernel(INDICES, INDICES, INDICES, SIGNS, INT)
 def count_later(strata: Ints, stage: Ints, slot: Ints, role: Array, slots: int) -> tuple[int, int, int]:
-    """The same sums, of ones, and only as totals over the events. Rows come in order. Integers make it much quicker.
+    """The same sums, of ones, and only as totals over the events. Integers make it much quicker.
 
     A row's role is 2 for an event, 1 for another exit, and -1 for an entry, which cancels its exit.
     """

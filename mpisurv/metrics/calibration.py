@@ -27,18 +27,20 @@ def calibration(outcomes: Outcomes, survival: Floats, time: float, comm: Comm) -
     """Groups of equal weight by exact quantiles, with tied predictions together. Collective."""
     failed = outcomes.event & (outcomes.time <= time)
     count = int(np.clip(comm.count(outcomes.subjects(failed)) // EVENTS_PER_GROUP, 2, MOST_GROUPS))
-    weights = outcomes.weights
     ranking = timeline(Outcomes(survival, np.ones(len(survival), bool), weight=outcomes.weight), comm)
     middle = ranking.at_rows(ranking.sum_through(ranking.events) - ranking.events / 2)
-    membership = np.minimum((count * middle / comm.sum(weights.sum()) + ON_THE_EDGE).astype(np.int64), count - 1)
+    membership = np.minimum(
+        (count * middle / comm.sum(outcomes.weights.sum()) + ON_THE_EDGE).astype(np.int64), count - 1
+    )
     groups = []
     for index in range(count):
         chosen = membership == index
         if rows := comm.count(outcomes.subjects(chosen)):
-            curve = kaplan_meier(without_thin_events(outcomes[chosen], comm), comm, exact_at=[time])
+            group = outcomes[chosen]
+            curve = kaplan_meier(without_thin_events(group, comm), comm, exact_at=[time])
             observed = (
                 float(curve.read(column, np.array([time]))[0]) for column in (curve.survival, curve.lower, curve.upper)
             )
-            predicted, weight = comm.sum([survival[chosen] @ weights[chosen], weights[chosen].sum()])
+            predicted, weight = comm.sum([survival[chosen] @ group.weights, group.weights.sum()])
             groups.append(CalibrationGroup(rows, float(predicted / weight), *observed))
     return groups

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from mpisurv.metrics.scoring import with_sets_as_units, without_curves
 from mpisurv.model.file import model_bytes, model_from_bytes
 from mpisurv.model.fit import Z95
 from mpisurv.model.model import Model
+from mpisurv.numerics.sorting import sort_in_place
 from mpisurv.parallel.comm import Comm
 from mpisurv.wording import option
 
@@ -85,13 +87,18 @@ class _Pool:
 
     comm: Comm
     outcomes: Outcomes
-    fold: Ints
-    folds: int
     timed: Bools
+    lengths: Ints  # of each fold, on this rank
+
+    @classmethod
+    def of(cls, blocks: Blocks, folds: Folds, timed: Bools) -> Self:
+        order = sort_in_place(folds.membership.copy())
+        lengths = np.bincount(folds.membership, minlength=len(folds.names))
+        return cls(blocks.comm, blocks.outcomes[order], timed[order], lengths)
 
     def fold_totals(self, values: Array) -> Floats:
         """Collective."""
-        return self.comm.sum(np.bincount(self.fold, values, self.folds))
+        return self.comm.sum([piece.sum() for piece in np.split(values, np.cumsum(self.lengths)[:-1])])
 
     def mean(self, score: str, by_fold: Sequence[Influenced]) -> Estimate:
         """Collective."""
@@ -103,15 +110,15 @@ class _Pool:
             # hides all. Their share in the fold's distance from the mean restores it.
             distances = np.array([each.value for each in by_fold]) - mean.value
             shifts = np.nan_to_num(distances) / sizes[~np.isnan(distances)].sum()
-            mean = Influenced(mean.value, mean.influence + worth * shifts[self.fold])
+            mean = Influenced(mean.value, mean.influence + worth * np.repeat(shifts, self.lengths))
         return mean.estimate(self.comm, self.outcomes)
 
-    def _worth(self, score: str) -> Floats:
+    def _worth(self, score: str) -> Array:
         """What each row adds to its fold's weight in the mean. A score made of pairs is worth as much as its events."""
-        weights, event = self.outcomes.weights, self.outcomes.event
-        if score.startswith("brier"):
-            return weights * self.timed
-        return weights * (event & self.timed if score.startswith("auc") else event)
+        worth = self.timed if score.startswith("brier") else self.outcomes.event
+        if score.startswith("auc"):
+            worth = worth & self.timed
+        return worth if self.outcomes.weight is None else worth * self.outcomes.weight
 
 
 def compare(
@@ -165,13 +172,13 @@ def compare(
                 continue
             record.converged &= model.converged
             record.warnings = record.warnings or [f"{name}, without {left_out}: {warning}" for warning in warnings]
+        del training, tests  # before the next are made
     if not records:
         raise InputError(failures[0])
 
     with progress.stage("summing up"):
         reference = next(iter(records.values()))
-        order = np.argsort(folds.membership, kind="stable")
-        pool = _Pool(comm, scored.outcomes[order], folds.membership[order], len(folds.names), timed[order])
+        pool = _Pool.of(scored, folds, timed)
         standings = {name: _standing(scored, record, reference, pool, at) for name, record in records.items()}
     warnings = [
         f"{name} did not converge in every fold, so its scores mean little."
@@ -267,7 +274,7 @@ def _explained(name: str, fitter: Trainer, blocks: Blocks, fold: str, error: Inp
 def _standing(blocks: Blocks, record: _Record, reference: _Record, pool: _Pool, at: Mapping[str, float]) -> Standing:
     """Collective."""
     comm = blocks.comm
-    folds = range(pool.folds)
+    folds = range(len(pool.lengths))
     scores, differences, by_fold = {}, {}, {}
     for name in record.scores[0]:
         mine = [record.scores[fold][name] for fold in folds]

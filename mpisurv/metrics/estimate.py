@@ -48,6 +48,8 @@ class Influenced:
 
     def among(self, chosen: Bools) -> "Influenced":
         """As a score of more rows, of which these were chosen."""
+        if chosen.all():
+            return self
         influence = np.zeros(len(chosen))
         influence[chosen] = self.influence
         return Influenced(self.value, influence)

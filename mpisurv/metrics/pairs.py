@@ -150,31 +150,35 @@ def _after(table: Array, groups: int) -> Floats:
 def _count(stage: Ints, risk: Floats, role: Array, weight: Floats | None, strata: Ints | None) -> Floats:
     """Of the rows on this rank. Overwrites `stage`."""
     slot, slots = _slots(risk, strata)
-    order = sort_in_place(stage)
-    if strata is not None:
-        strata = strata[order]
-        by_stratum = sort_in_place(strata)
-        stage, order = stage[by_stratum], order[by_stratum]
-    strata = NO_STRATA if strata is None else strata
+    order, strata, stage = _sorted(strata, stage)
     slot, role = slot[order], role[order]
     if weight is None:
         return np.array(count_later(strata, stage, slot, role, slots), float)
     signed = weight[order] * np.minimum(role, 1)
     sums = np.empty((len(stage), 3))
-    sum_later(np.arange(len(stage)), strata, stage, slot, slots, signed[:, None], sums)
+    sum_later(strata, stage, slot, slots, signed[:, None], sums)
     return (signed * (role == 2)) @ sums
 
 
 def _sums(stage: Ints, risk: Floats, weights: Floats, strata: Ints | None) -> Floats:
     """Of the rows on this rank."""
     slot, slots = _slots(risk, strata)
-    order = np.argsort(stage)
-    if strata is not None:
-        order = order[sort_in_place(strata[order])]
-    strata = NO_STRATA if strata is None else np.ascontiguousarray(strata)
+    order, strata, stage = _sorted(strata, stage.copy())
     sums = np.empty((len(risk), 3 * weights.shape[1]))
-    sum_later(order, strata, stage, slot, slots, np.ascontiguousarray(weights), sums)
-    return sums
+    sum_later(strata, stage, slot[order], slots, weights.take(order, axis=0), sums)
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return sums.take(places, axis=0)
+
+
+def _sorted(strata: Ints | None, stage: Ints) -> tuple[Ints, Ints, Ints]:
+    """The order by stratum and stage, and both in that order, as the kernels take them. Overwrites `stage`."""
+    order = sort_in_place(stage)
+    if strata is None:
+        return order, NO_STRATA, stage
+    strata = strata[order]
+    by_stratum = sort_in_place(strata)
+    return order[by_stratum], strata, stage[by_stratum]
 
 
 def _slots(risk: Floats, strata: Ints | None) -> tuple[Ints, int]:
