@@ -34,7 +34,9 @@ def test_folds_are_seeded_balanced_and_free_of_the_ranks(on, tmp_path):
 
 
 def test_a_subjects_rows_stay_in_one_fold(one_or_three, tmp_path):
-    path = write_hdf5(tmp_path / "d.h5", *simulated(600, [1.0]), id=np.arange(600) % 300)
+    x, _, event = simulated(600, [1.0])
+    stretch, subject = np.divmod(np.arange(600), 300)
+    path = write_hdf5(tmp_path / "d.h5", x, stretch + 1.0, event, entry=stretch * 1.0, id=subject)
     folds = np.concatenate(one_or_three.run(fold_of_each_row, path, 1))
     assert np.array_equal(folds[:300], folds[300:])
     assert set(np.bincount(folds)) == {120}
