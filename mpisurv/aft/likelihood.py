@@ -13,6 +13,7 @@ A late entry takes away the same sums for a row censored then. All three take on
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -71,29 +72,21 @@ class Likelihood:
         size = len(point)
         if point[PRECISION] <= 0:
             return Evaluation(-np.inf, np.zeros(size), np.eye(size))
-        value = events = 0.0
-        score, information = np.zeros(size), np.zeros((size, size))
+        value, score, information = 0.0, np.zeros(size), np.zeros((size, size))
         for rows, x, exits_and_entries in self.tiles(point):
-            tile = self.blocks.outcomes[rows]
-            failed = tile.weights[tile.event]
-            events += failed.sum()
-            value -= float(failed @ np.log(tile.time[tile.event]))  # for a density of time, not of log time
             for ends in exits_and_entries:
-                weight, some = tile.weights[ends.among], x[ends.among]
-                each = self.contributions(ends.z, ends.event)
-                slope = ends.sign * weight * each.slope
-                value += ends.sign * np.sum(weight * each.value)
-                add_weighted_rows(some, self.origin[:-1], slope, score[SLOPES])
-                score[PRECISION] += slope @ (ends.log_time - self.origin[-1])
-                score[CONSTANT] += slope.sum()
-                information += (
-                    ends.sign * weighted_products(some, ends.log_time, weight * each.curvature, self.origin)[0]
-                )
+                some, each = x[ends.among], self.contributions(ends.z, ends.event)
+                if self.logged.weight is not None:
+                    each = Contributions(*np.multiply(each, self.logged.weight[rows][ends.among]))
+                value += ends.sign * each.value.sum()
+                score += ends.sign * self._by_columns(some, ends.log_time, each.slope)
+                information += ends.sign * weighted_products(some, ends.log_time, each.curvature, self.origin)[0]
 
-        totals = self.blocks.comm.sum(np.r_[value, events, score, information.ravel()])
-        (value, events), score, information = totals[:2], totals[2 : 2 + size], totals[2 + size :].reshape(size, size)
+        totals = self.blocks.comm.sum(np.r_[value, score, information.ravel()])
+        value, score, information = totals[0], totals[1 : 1 + size], totals[1 + size :].reshape(size, size)
+        events, log_times = self._of_events
         precision = point[PRECISION] / self.scale[-1]
-        value += events * np.log(precision)
+        value += events * np.log(precision) - log_times
         score[PRECISION] += events / precision
         information[PRECISION, PRECISION] += events / precision**2
         units = self._units
@@ -109,8 +102,10 @@ class Likelihood:
                 slope = ends.sign * self.contributions(ends.z, ends.event).slope
                 scores[ends.among, PRECISION] += slope * (ends.log_time - self.origin[-1])
                 scores[ends.among, CONSTANT] += slope
-            scores[:, SLOPES] = (x - self.origin[:-1]) * scores[:, CONSTANT, None]
-            scores *= tile.weights[:, None]
+            scores[:, PRECISION] *= tile.weights
+            scores[:, CONSTANT] *= tile.weights
+            np.subtract(x, self.origin[:-1], out=scores[:, SLOPES])
+            scores[:, SLOPES] *= scores[:, CONSTANT].copy()[:, None]
             scores /= self._units
             yield rows, scores
 
@@ -132,6 +127,21 @@ class Likelihood:
         found = Contributions(*np.empty((3, len(z))))
         error_laws.log_likelihood(self.law, z, event, *found)
         return found
+
+    def _by_columns(self, x: Floats, log_time: Floats, values: Floats) -> Floats:
+        """values @ c"""
+        total = np.zeros(len(self.origin) + 1)
+        add_weighted_rows(x, self.origin[:-1], values, total[SLOPES])
+        total[PRECISION] = values @ (log_time - self.origin[-1])
+        total[CONSTANT] = values.sum()
+        return total
+
+    @cached_property
+    def _of_events(self) -> Floats:
+        """The sums of w and of w log t, which makes the value that of a density of time, not log time. Collective."""
+        failed = self.blocks.outcomes.weights * self.logged.event
+        log_times = failed @ self.logged.time + (0 if self.blocks.offset is None else failed @ self.blocks.offset)
+        return self.blocks.comm.sum([failed.sum(), log_times])
 
     @property
     def _units(self) -> Floats:
