@@ -53,7 +53,7 @@ def scratch(on, tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::mpisurv.FitWarning")
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/python.md", "docs/formulas.md"])
+@pytest.mark.parametrize("page", [str(path.relative_to(ROOT)) for path in sorted(PAGES) if "```sh" in PAGES[path] or "```python" in PAGES[path]])
 def test_the_examples_run_and_print_what_is_quoted(on, scratch, page):
     if page != "docs/tutorial.md":  # which must work without a clone
         (scratch / "data").symlink_to(ROOT / "data")
