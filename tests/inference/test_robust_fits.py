@@ -1,8 +1,10 @@
 """Weights, counts, clusters, surveys, offsets and residuals, in Cox's model and the parametric ones."""
 
+import json
+
 import numpy as np
 import pytest
-from samples import INFERENCE, numbers, read_table, reference_cohort, share, simulated, write_hdf5
+from samples import INFERENCE, ROOT, numbers, read_table, reference_cohort, share, simulated, write_hdf5
 
 from mpisurv.design.outcomes import Units
 from mpisurv.inference import sandwich
@@ -10,7 +12,7 @@ from mpisurv.inference import sandwich
 pytestmark = pytest.mark.undrawn
 PBC, FLCHAIN = reference_cohort("pbc"), reference_cohort("flchain")
 PBC_X = ["age", "logbili", "albumin"]
-ROUTES = ("sums", "rows")
+NHANES = ROOT.parent / "shared/data/nhanes_2009_2018_mortality.csv.gz"
 
 
 def values(named):
@@ -85,6 +87,15 @@ def test_weighted_aft_matches_r(one_or_three, tmp_path, distribution):
     dfbeta = stacked(read_table(tmp_path / "fit/residuals.csv"), "dfbeta")
     by_family = np.add.reduceat(dfbeta, np.arange(0, len(dfbeta), 3))
     assert np.linalg.norm(by_family, axis=0) == pytest.approx(expected["cluster_se"], rel=1e-5)
+
+
+@pytest.mark.skipif(not NHANES.exists(), reason="NHANES is not part of the project")
+@pytest.mark.parametrize(("case", "size", "where"), [("all", 1, "age > 0"), ("old_diabetics", 3, "age >= 80 AND diabetes = 'yes'")])
+def test_nhanes_matches_svycoxph(on, case, size, where):
+    design = "--weights survey_weight_mec2yr --cluster survey_psu --survey-strata survey_stratum"
+    options = f"--time time_months --covariates age,sex,race,bmi --drop-missing {design}"
+    expected = json.loads((ROOT / "tests/expected/nhanes.json").read_text())[case]
+    assert_matches(on[size].json("cox", NHANES, *options.split(), "--where", where), expected["coefficients"], expected["se"])
 
 
 def test_aft_dfbeta_under_late_entry_is_the_derivative_in_a_rows_weight(serial, tmp_path):
