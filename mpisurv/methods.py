@@ -51,7 +51,7 @@ CAPABILITIES = (
 SAMPLING = (WEIGHTS, COUNTS, CLUSTERS, SURVEY)
 MISSING_CELLS = Capability("missing", "missing cells")  # which no method takes: the first pass over x refuses them
 FORMULAS = Capability("formula", "formulas")  # which every regression takes
-RESIDUALS = Capability("residuals", "residuals")  # whose method's fit takes a `detail`
+RESIDUALS = Capability("residuals", "residuals")  # a method with these takes a `detail` in its fit
 EXTREMES = Capability("extremes", "wild values")  # which a method that knows of them refuses, if they move its fit
 
 

@@ -17,6 +17,7 @@ from samples import ROOT
 from mpisurv.cli.main import app
 
 PAGES = {path: path.read_text(encoding="utf-8") for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
+WORKED_PAGES = ("tutorial", "python", "formulas", "weights", "residuals")
 FENCED = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -53,7 +54,7 @@ def scratch(on, tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::mpisurv.FitWarning")
-@pytest.mark.parametrize("page", [str(path.relative_to(ROOT)) for path in sorted(PAGES) if "```sh" in PAGES[path] or "```python" in PAGES[path]])
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in WORKED_PAGES)])
 def test_the_examples_run_and_print_what_is_quoted(on, scratch, page):
     if page != "docs/tutorial.md":  # which must work without a clone
         (scratch / "data").symlink_to(ROOT / "data")

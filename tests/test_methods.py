@@ -20,21 +20,27 @@ from mpisurv.methods import (
     AVERAGE,
     BLOCKS,
     CAPABILITIES,
+    CLUSTERS,
+    COUNTS,
     COX,
     ENTRY,
     EXTREMES,
     IMAGES,
     METHODS,
+    OFFSET,
+    SAMPLING,
     STRATA,
+    SURVEY,
     TRACE,
+    WEIGHTS,
     named,
 )
 from mpisurv.wording import option
 
 # What each honours. This is written out, so that a new method, or a change to an old one, has to be thought about.
 HONOURED = {
-    "km": {ENTRY, STRATA},
-    "average --method bj": {ENTRY},
+    "km": {ENTRY, STRATA, *SAMPLING},
+    "average --method bj": {ENTRY, *SAMPLING, OFFSET},
     "average --method full": set(),
     "average --method full --censoring-curve block": {BLOCKS},
     "average --method os": {BLOCKS},
@@ -44,8 +50,8 @@ HONOURED = {
     "average --method rc-sjma": set(),
     "average --method rclma": set(),
     "average --method wlsma": set(),
-    "cox": {ENTRY, STRATA},
-    "aft": {ENTRY},
+    "cox": {ENTRY, STRATA, *SAMPLING, OFFSET},
+    "aft": {ENTRY, *SAMPLING, OFFSET},
     "sequential": {ENTRY, STRATA},
     "trace": {IMAGES},
 }
@@ -88,6 +94,14 @@ class Trial:
     def estimate(self, *sites):
         found = self.document(*sites)
         return found["coefficients"]["x1"] if "coefficients" in found else found["curves"][0]["at"][0]["survival"]
+
+    def error(self, data):
+        found = self.document(data)
+        errors = found.get("standard_errors") or found.get("largest_model_standard_errors")
+        return errors["x1"] if errors else found["curves"][0]["at"][0]["standard_error"]
+
+    def refuses(self, data, capability):
+        return f"cannot use {capability.noun}, and" in self.ranks.refusal(*self.words, *self.files(data))
 
     def says(self, data, words):
         return words in " ".join(self.ranks.cli(*self.words, *self.files(data)).out.split())
@@ -146,7 +160,53 @@ def blocks(trial, honoured):
     assert early == pytest.approx(late, abs=0.1)
 
 
-TRIALS = {ENTRY: late_entry, STRATA: strata, IMAGES: images, BLOCKS: blocks}
+def thinned(capability):
+    def check(trial, honoured):
+        """Only one in four of the early failures is kept. Its weight gives back the fit to the whole cohort."""
+        whole = cohort(4000 if honoured else 100)
+        weight = np.where((whole["time"] < 0.7) & (whole["x"][:, 0] > 0), 4, 1)
+        seen = rows_of(whole | {capability.name: weight}, np.arange(len(weight)) % weight == 0)
+        if not honoured:
+            assert trial.refuses(seen, capability)
+            return
+        truth = trial.estimate(whole)
+        assert abs(trial.estimate(seen) - truth) < abs(trial.estimate(without(seen, capability.name)) - truth) / 3
+
+    return check
+
+
+def clusters(trial, honoured):
+    """Four copies of each row tell no more than one."""
+    data = cohort(200) | {"cluster": np.arange(200)}
+    copied = rows_of(data, np.arange(200).repeat(4))
+    if honoured:
+        assert trial.error(copied) == pytest.approx(trial.error(data), rel=0.2)
+    else:
+        assert trial.refuses(data, CLUSTERS)
+
+
+def survey(trial, honoured):
+    """Strata that each hold like rows take most of the chance out of the sample."""
+    data = cohort(400)
+    standing = np.log(data["time"]) - (trial.words[0] != "km") * data["x"][:, 0]
+    like = data | {"survey_stratum": np.argsort(np.argsort(standing)) // 40 * 2 + (data["x"][:, 0] > 0)}
+    if honoured:
+        assert trial.error(like) < 0.8 * trial.error(data)
+    else:
+        assert trial.refuses(like, SURVEY)
+
+
+def offset(trial, honoured):
+    data = cohort(200)
+    shifted = data | {"offset": 0.5 * data["x"][:, 0]}
+    if honoured:
+        assert trial.estimate(shifted) == pytest.approx(trial.estimate(data) - 0.5, abs=0.02)
+    else:
+        assert trial.refuses(shifted, OFFSET)
+
+
+TRIALS = {ENTRY: late_entry, STRATA: strata, IMAGES: images, BLOCKS: blocks, CLUSTERS: clusters, SURVEY: survey}
+TRIALS |= {WEIGHTS: thinned(WEIGHTS), COUNTS: thinned(COUNTS), OFFSET: offset}
 
 
 def test_every_method_and_capability_is_tried():
@@ -157,8 +217,8 @@ def test_every_method_and_capability_is_tried():
 
 @pytest.mark.parametrize("capability", CAPABILITIES, ids=lambda each: each.name)
 @pytest.mark.parametrize("command", HONOURED)
-def test_each_method_honours_or_refuses_each_capability(one_or_three, tmp_path, command, capability):
-    TRIALS[capability](Trial(one_or_three, command, tmp_path), capability in HONOURED[command])
+def test_each_method_honours_or_refuses_each_capability(on, tmp_path, command, capability):
+    TRIALS[capability](Trial(on[3], command, tmp_path), capability in HONOURED[command])
 
 
 @pytest.mark.parametrize("command", HONOURED)

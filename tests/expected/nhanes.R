@@ -7,5 +7,5 @@ fit <- function(rows) {
   found <- svycoxph(Surv(time_months, event) ~ age + sex + race + bmi, rows, control = tight)
   list(coefficients = unname(coef(found)), se = unname(sqrt(diag(vcov(found)))))
 }
-cases <- list(all = fit(design), old_diabetics = fit(subset(design, age >= 80 & diabetes == "yes")))
+cases <- list(all = fit(design), old_diabetics = fit(subset(design, age >= 75 & diabetes == "yes")))
 jsonlite::write_json(cases, "tests/expected/nhanes.json", digits = I(13))

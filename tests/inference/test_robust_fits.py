@@ -90,12 +90,16 @@ def test_weighted_aft_matches_r(one_or_three, tmp_path, distribution):
 
 
 @pytest.mark.skipif(not NHANES.exists(), reason="NHANES is not part of the project")
-@pytest.mark.parametrize(("case", "size", "where"), [("all", 1, "age > 0"), ("old_diabetics", 3, "age >= 80 AND diabetes = 'yes'")])
+@pytest.mark.parametrize(
+    ("case", "size", "where"), [("all", 1, "age > 0"), ("old_diabetics", 3, "age >= 75 AND diabetes = 'yes'")]
+)
 def test_nhanes_matches_svycoxph(on, case, size, where):
     design = "--weights survey_weight_mec2yr --cluster survey_psu --survey-strata survey_stratum"
     options = f"--time time_months --covariates age,sex,race,bmi --drop-missing {design}"
     expected = json.loads((ROOT / "tests/expected/nhanes.json").read_text())[case]
-    assert_matches(on[size].json("cox", NHANES, *options.split(), "--where", where), expected["coefficients"], expected["se"])
+    assert_matches(
+        on[size].json("cox", NHANES, *options.split(), "--where", where), expected["coefficients"], expected["se"]
+    )
 
 
 def test_aft_dfbeta_under_late_entry_is_the_derivative_in_a_rows_weight(serial, tmp_path):
