@@ -243,6 +243,17 @@ def test_matched_pairs_get_the_concordance_and_error_of_a_proportion(one_or_thre
     assert "keeps no baselines" in one_or_three.refusal("compare", path, "--at", 0.5)
 
 
+def test_a_fits_concordance_samples_whole_sets(monkeypatch):
+    row = np.arange(8000)
+    is_case, sets = row % 2 == 0, label_keys(row // 2)
+    x = np.random.default_rng(0).standard_normal((8000, 1)) + is_case[:, None]
+    blocks = Blocks.from_arrays(x, Outcomes(np.ones(8000), is_case))
+    monkeypatch.setattr("mpisurv.metrics.apparent.MOST_ROWS", 3000)
+    fit = COX().fit(replace(blocks, schema=replace(blocks.schema, many_strata=True), strata=sets))
+    sampled = x[sets % 3 == 0]
+    assert fit.concordance == pytest.approx(np.mean(sampled[::2] > sampled[1::2]))
+
+
 def test_a_checkpoint_tells_each_role_from_the_others():
     x, time, event = simulated(20, [1.0])
     plain, values, keys = Outcomes(time, event), np.arange(1.0, 21), np.arange(20) + 2**60
