@@ -7,7 +7,7 @@ import numpy as np
 from mpisurv.arrays import Floats
 from mpisurv.averaging import location_scale as scaled
 from mpisurv.averaging.buckley_james import MAX_STEPS, BuckleyJames, buckley_james
-from mpisurv.averaging.influence import freedom
+from mpisurv.averaging.influence import freedom, unit_noun
 from mpisurv.averaging.methods import AveragingSettings
 from mpisurv.averaging.spread_columns import SpreadColumns
 from mpisurv.averaging.standard_errors import sandwich, sandwich_with_spread
@@ -139,7 +139,7 @@ def _with_spread(
     remarks: Remarks,
 ) -> tuple[_Largest, SpreadFindings | None]:
     """The `constant` fit, unless a test says that the spread varies. Collective."""
-    width, events = len(constant.slopes), blocks.sample.events
+    width, events = len(constant.slopes), _effective_events(blocks)
     is_exact = blocks.comm.broadcast(fit.last.law.variance < 1e-12)
     if settings.spread == "constant" or not width or is_exact:
         return constant, None
@@ -147,11 +147,13 @@ def _with_spread(
         return constant, SpreadFindings(why_constant=f"It is not tested with over {MOST_SPREAD_COLUMNS} columns.")
     columns = SpreadColumns.of(sample.blocks, fit.moments, FEWEST_EVENTS)
     if events < (needed := EVENTS_PER_COEFFICIENT * (width + columns.rank)):
-        return constant, SpreadFindings(why_constant=f"A test of that would need {needed:,} events.")
+        worth = f", and with their weights these are worth {events:,.0f}" if blocks.outcomes.is_weighted else ""
+        return constant, SpreadFindings(why_constant=f"A test of that would need {needed:,} events{worth}.")
     if not columns.rank:
         return constant, SpreadFindings(why_constant="Too few events carry any column for a test of that.")
     if (lacking := UNITS_PER_COEFFICIENT * columns.rank + SPARE_UNITS - freedom(blocks)) > 0:
-        return constant, SpreadFindings(why_constant=f"A test of that would need {_more_units(blocks, lacking)}.")
+        why = f"A test of that would need {(blocks.sample.units or 0) + lacking:,.0f} {unit_noun(blocks)}."
+        return constant, SpreadFindings(why_constant=why)
     start = scaled.Estimate(columns, fit.level, fit.last.slopes, np.zeros(len(columns)))
     test = scaled.spread_test(blocks, fit, sample, start)
     if not test.p < SPREAD_P:
@@ -177,8 +179,14 @@ def _with_spread(
     return largest, SpreadFindings(test, effects=effects)
 
 
-def _more_units(blocks: Blocks, lacking: float) -> str:
-    return f"{(blocks.sample.units or 0) + lacking:,.0f} {'clusters' if blocks.schema.options.cluster else 'rows'}"
+def _effective_events(blocks: Blocks) -> float:
+    """How many of equal weight would tell as much (Kish). Collective."""
+    outcomes = blocks.outcomes
+    if not outcomes.is_weighted:
+        return blocks.sample.events
+    weight = outcomes.weights[outcomes.event]
+    total, squares = blocks.comm.broadcast(blocks.comm.sum([weight.sum(), weight @ weight]))
+    return total**2 / squares
 
 
 def _weighted(blocks: Blocks, fit: scaled.LocationScale, total_weight: float) -> _Largest:

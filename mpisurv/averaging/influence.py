@@ -31,6 +31,10 @@ def freedom(blocks: Blocks) -> float:
     return np.inf if sample.units is None else sample.units - max(sample.survey_strata, 1)
 
 
+def unit_noun(blocks: Blocks) -> str:
+    return "clusters" if blocks.outcomes.units and blocks.outcomes.units.cluster is not None else "rows"
+
+
 class Influences:
     """On [the law's mean, U of (x - centre) / spread, U of the scale's powers [c, c^2]]. Collective."""
 

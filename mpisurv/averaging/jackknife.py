@@ -21,12 +21,15 @@ from mpisurv.wording import option
 FULL_LEVERAGE = 1 - 1e-9
 
 
-def require_lone_rows(blocks: Blocks) -> None:
+def judge_clusters(blocks: Blocks) -> list[str]:
+    """Refuse those that were asked for, and warn of those that an identifier implies."""
+    fault = (
+        f"{option('criterion', 'jackknife')} leaves out one row at a time, and the rest of its cluster stands in for "
+        f"it, so it shrinks too little. Use {option('criterion', 'mallows')}, whose penalty allows for clusters."
+    )
     if blocks.schema.options.cluster:
-        raise InputError(
-            f"{option('criterion', 'jackknife')} leaves out one row at a time, and the rest of its cluster would "
-            f"stand in for it. Use {option('criterion', 'mallows')}, whose penalty allows for clusters."
-        )
+        raise InputError(fault)
+    return [fault] if blocks.sample.implied_cluster else []
 
 
 def over_nested(blocks: Blocks, problem: Problem, candidates: Candidates) -> Weights:

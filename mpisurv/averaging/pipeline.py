@@ -7,8 +7,8 @@ from mpisurv.averaging import diagnostics
 from mpisurv.averaging.calibration import imputed_curve, residual_curve
 from mpisurv.averaging.candidates import Candidates, require_few_subsets
 from mpisurv.averaging.imputing import imputed
-from mpisurv.averaging.influence import freedom
-from mpisurv.averaging.jackknife import require_lone_rows
+from mpisurv.averaging.influence import freedom, unit_noun
+from mpisurv.averaging.jackknife import judge_clusters
 from mpisurv.averaging.methods import AveragingSettings
 from mpisurv.averaging.treatments import Problem, synthetic, weighted
 from mpisurv.averaging.weighing import Weighed, weigh
@@ -72,7 +72,7 @@ def solve(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> tupl
     """Treat the censoring, and average. Collective."""
     require_few_subsets(blocks.schema, settings)
     if settings.parts.criterion == "jackknife":
-        require_lone_rows(blocks)
+        remarks.warnings += judge_clusters(blocks)
     require_positive_times(blocks)
     problem = TREATMENTS[settings.parts.censoring](blocks, settings, remarks)
     with progress.stage("averaging"):
@@ -126,10 +126,10 @@ def _model(blocks: Blocks, problem: Problem, weighed: Weighed, settings: Averagi
 def _doubts_about_errors(blocks: Blocks, covariance: Floats) -> list[str]:
     has_few_units = freedom(blocks) < len(covariance)
     if np.isnan(covariance).any():
-        return [f"There are too few {'clusters' if has_few_units else 'events'} for standard errors."]
+        return [f"There are too few {unit_noun(blocks) if has_few_units else 'events'} for standard errors."]
     if has_few_units:
         return [
-            f"The clusters are too few for {len(covariance):,} coefficients, so their covariance is singular. "
+            f"With so few {unit_noun(blocks)}, the covariance of the {len(covariance):,} coefficients is singular. "
             "Some errors may be far too small, and the averaging may shrink too little. Use fewer covariates."
         ]
     if blocks.sample.events < FEW_EVENTS * len(blocks.schema.columns):

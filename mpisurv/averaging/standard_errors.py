@@ -15,7 +15,7 @@ from scipy.linalg import block_diag
 from mpisurv.arrays import Floats
 from mpisurv.averaging.buckley_james import BuckleyJames
 from mpisurv.averaging.equations import Equations
-from mpisurv.averaging.influence import Influences
+from mpisurv.averaging.influence import Influences, freedom
 from mpisurv.averaging.location_scale import RIDGE, LocationScale
 from mpisurv.averaging.subsample import Subsample
 from mpisurv.data import passes
@@ -72,6 +72,7 @@ def sandwich_with_spread(everyone: Blocks, sample: Subsample, fit: LocationScale
     if units := everyone.outcomes.units:
         all_residuals, all_spreads = fit.estimate.residuals(everyone)
         variance = Influences(everyone, all_residuals, fit.centre, columns, all_spreads).variance(units)
+        variance /= 1 - columns.rank / freedom(everyone)  # the spread is fitted to these units, and so evens them out
         variance = _in_sample(variance, block_diag(steps, scale_step * np.eye(len(columns))), sample.share)
     else:
         variance, mean_variance = equations.variance()

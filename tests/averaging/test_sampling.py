@@ -171,6 +171,12 @@ def test_too_few_clusters_are_told_and_the_jackknife_is_refused():
         AVERAGE(criterion="jackknife").fit(rows)
 
 
+def test_the_spread_is_not_tested_when_one_event_has_most_of_the_weight():
+    x, outcomes, weight = cohort(400)
+    weight[np.argmax(outcomes.event)] = 10**6
+    assert "these are worth 1." in AVERAGE().fit(weighted(x, outcomes, weight)).spread.why_constant
+
+
 def test_a_survey_with_a_spread_gives_the_same_on_any_ranks(on, tmp_path):
     x, outcomes, weight = cohort(1500, 0.5, late=True)
     row = np.arange(1500)
