@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import betainc
 
 from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.data.blocks import Blocks
@@ -160,13 +161,18 @@ def _turns(failed: Bools, comm: Comm) -> Ints:
 
 
 def _binomial(trials: Floats, chance: float, bits: Array) -> Floats:
-    """One draw for each number of trials, from its own random bits."""
-    from scipy.stats import binom  # slow to import, and only counts need it
+    """One draw for each number of trials, from its own random bits.
 
+    It is the least k with P(at most k of n) >= uniform, found by halving. `scipy.stats` is too slow to import.
+    """
     uniform = ((bits >> np.uint64(12)) + 0.5) / 2**52
-    drawn, some = np.zeros(len(trials)), trials > 0
-    drawn[some] = binom.ppf(uniform[some], trials[some], chance)
-    return drawn
+    low, high = np.zeros(len(trials)), trials.copy()
+    while len(rows := np.flatnonzero(low < high)):
+        middle = (low[rows] + high[rows]) // 2
+        is_enough = betainc(trials[rows] - middle, middle + 1, 1 - chance) >= uniform[rows]
+        high[rows[is_enough]] = middle[is_enough]
+        low[rows[~is_enough]] = middle[~is_enough] + 1
+    return low
 
 
 def _drawn(keys: Array, seed: int, count: int) -> Ints:
