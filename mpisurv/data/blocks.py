@@ -59,7 +59,7 @@ class Sample:
     mean_weight: float = 1.0  # as they were given. Those of the outcomes have been divided by it.
     units: int | None = None  # the clusters, or else the rows, if the errors are robust
     survey_strata: int = 0
-    implied_cluster: str | None = None  # the identifier, if its subjects are the clusters though none were asked for
+    implied_cluster: str | None = None  # the identifier, if a subject has several events and no cluster is given
     on_units: tuple[str, ...] = ()  # those of the notes and warnings that hold only for robust errors
 
     @property

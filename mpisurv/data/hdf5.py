@@ -49,7 +49,7 @@ class Header:
     notes: tuple[str, ...]
     site: Term | None = None  # the column that `convert --site` split by, with this file's one level
     warnings: tuple[str, ...] | None = None  # None if its rows were not checked as it was written
-    has_repeats: bool = False  # whether that check found rows of one subject that are not independent
+    may_repeat: bool = False  # whether a subject's rows may depend on each other, for all that check
     spare: frozenset[str] = frozenset()  # datasets that its version gives no meaning, though an option may
 
 
@@ -146,8 +146,8 @@ def read_header(file: h5py.File, name: str) -> Header:
         schema = replace(schema, image=None)
     if schema.columns != columns:
         raise malformed(f"its schema gives the columns {listed(schema.columns)}, but /x has {listed(columns)}")
-    has_repeats = bool(conversion.get("repeats"))
-    return Header(rows, schema, frozenset(datasets), left_out, notes, site, warnings, has_repeats, spare)
+    may_repeat = bool(conversion.get("repeats"))
+    return Header(rows, schema, frozenset(datasets), left_out, notes, site, warnings, may_repeat, spare)
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,8 @@ STEP = 65_536  # texts at a time, since each is padded to the longest
 DIGITS = 18  # any whole number with so many fits in a code
 WHOLE = rf"^(0|-?[1-9]\d{{0,{DIGITS - 1}}})$"
 GENOTYPE = f"^([a-z]|({'|'.join(2 * letter for letter in string.ascii_lowercase)})+)$"  # as Arrow can match it
+ENDING = r"^(-?\d+)\.0$|\.$| 00:00:00$"  # which makes no other label
+UNUSUAL = f"(?i:{GENOTYPE}|^({'|'.join(TRUTH)})$)|^({MISSING})$|{ENDING}"
 
 
 def label_codes(name: str, labels: Any) -> Ints:
@@ -74,16 +76,25 @@ def _text_codes(name: str, labels: Any) -> Ints:
     import pyarrow.compute as pc  # data with no text need not wait for this
 
     text = pc.utf8_trim_whitespace(_as_arrow(labels))
-    is_whole = flags(pc.match_substring_regex(text, WHOLE))
-    if is_whole.all():
-        return _whole_numbers(text)
-    is_missing = flags(text.is_null()) | flags(pc.match_substring_regex(text, f"^({MISSING})$"))
+    is_whole = pc.match_substring_regex(text, WHOLE)
+    codes = np.full(len(text), NO_LABEL)
+    codes[flags(is_whole)] = _whole_numbers(text.filter(is_whole))
 
-    # As `as_label`, `folded` and `merged` do for a few.
-    if not flags(pc.string_is_ascii(text)).all():
-        text = pc.utf8_normalize(text, "NFKC")
-    if flags(pc.match_substring_regex(text, r"(\.0?|:00)$")).any():
-        text = pc.replace_substring_regex(text, r"^(-?\d+)\.0$|\.$| 00:00:00$", r"\1")
+    is_word = pc.invert(is_whole)
+    words = text.filter(is_word)
+    word_codes = label_keys(padded(name, pc.ascii_lower(words)))
+    is_unusual = pc.or_(pc.match_substring_regex(words, UNUSUAL), pc.invert(pc.string_is_ascii(words)))
+    if flags(is_unusual).any():  # most need no more than lower case
+        word_codes[flags(is_unusual)] = _folded_codes(name, words.filter(is_unusual))
+    codes[flags(is_word)] = word_codes
+    return codes
+
+
+def _folded_codes(name: str, given: Any) -> Ints:
+    """As `as_label`, `folded` and `merged` do for a few labels."""
+    import pyarrow.compute as pc
+
+    text = pc.replace_substring_regex(pc.utf8_normalize(given, "NFKC"), ENDING, r"\1")
     lower = pc.utf8_lower(text)
     text = pc.if_else(pc.match_substring_regex(lower, GENOTYPE), text, lower)
 
@@ -93,13 +104,13 @@ def _text_codes(name: str, labels: Any) -> Ints:
     codes[flags(whole)] = _whole_numbers(text.filter(whole))
     for word, number in TRUTH.items():
         codes[cells == word.encode()] = number
-    codes[is_missing] = NO_LABEL
+    codes[flags(pc.match_substring_regex(given, f"^({MISSING})$"))] = NO_LABEL
     return codes
 
 
 def _whole_numbers(text: Any) -> Ints:
     numbers = text.cast("int64")
-    return np.frombuffer(numbers.buffers()[1] or b"", np.int64, len(numbers), 8 * numbers.offset)
+    return np.frombuffer(numbers.buffers()[1] or b"", np.int64)[numbers.offset :][: len(numbers)]
 
 
 def _as_arrow(labels: Any) -> Any:

@@ -18,7 +18,15 @@ from mpisurv.data.partition import block_sizes, share_of
 from mpisurv.data.ranges import SITE_ROWS, quartiles, unit_warnings
 from mpisurv.data.recoding import Recoding
 from mpisurv.data.sampling import as_drawn, lost_role_notes
-from mpisurv.data.stored import Stored, census_warnings, drawn_vectors, has_census, places_of_roles, weighed_rows
+from mpisurv.data.stored import (
+    Stored,
+    census_warnings,
+    drawn_vectors,
+    has_census,
+    own_places,
+    places_of_roles,
+    weighed_rows,
+)
 from mpisurv.data.strata import by_dataset, by_terms
 from mpisurv.data.subjects import Identified, Repeats, find_repeats
 from mpisurv.data.validation import check_headers, require_same_outcome, with_outcomes
@@ -88,10 +96,10 @@ class DataFiles:
             if to_fit:
                 raise InputError(repeats.overlap_message(is_stored=not self._is_scratch))
             data, repeats = data.warned(repeats.overlap_message(is_stored=not self._is_scratch)), None
-        vectors, stratum_of = drawn_vectors(stored, places, data, kept)
-        data = as_drawn(data, weights | vectors, repeats, stratum_of)
-        data = data.warned(*census_warnings(headers, places, has_census(headers, places)))
         data = data.noted(*lost_role_notes(like.options, data.schema.options)) if like and outcomes else data
+        vectors, stratum_of = drawn_vectors(stored, places, data, kept)
+        data = as_drawn(data, weights | vectors, repeats, stratum_of, to_score=bool(like))
+        data = data.warned(*census_warnings(headers, places, has_census(headers, places)))
         asked = options.strata if "stratum" in uses else None
         data = self._stratified(data, stored, kept, asked, many=bool(like and like.many_strata))
         if data.schema.image and "image" not in uses:
@@ -105,7 +113,8 @@ class DataFiles:
         """The covariates that the options leave, in the user's order. A site's own column must be asked for."""
         require_one_choice(options.formula, options.covariates)
         strata = set(map(folded_name, list_items(options.strata, offered.names)))
-        excluded = find_columns(options.exclude, [*offered.names, *self._identifier], self._source)
+        outside_x = [*self._identifier, *(place.name for place in own_places(self._headers[0]).values())]
+        excluded = find_columns(options.exclude, [*offered.names, *outside_x], self._source)
         wanted = [name for name in self._headers[0].schema.names if name not in with_role]
         wanted = wanted if options.covariates is None else find_columns(options.covariates, offered.names, self._source)
         wanted = [name for name in wanted if name not in excluded and folded_name(name) not in strata]
@@ -174,7 +183,7 @@ class DataFiles:
         """`convert` has looked at the files that it wrote. Collective."""
         excluded = set(map(folded_name, list_items(options.exclude, self._identifier)))
         names = [name for name in self._identifier if folded_name(name) not in excluded]
-        if not names or all(header.warnings is not None and not header.has_repeats for header in self._headers):
+        if not names or all(header.warnings is not None and not header.may_repeat for header in self._headers):
             return None
         pieces = [
             Identified(ids, data.outcomes[span], part.block if part.file else 0)

@@ -16,7 +16,7 @@ from mpisurv.design.outcomes import Units
 from mpisurv.errors import InputError, counted, listed
 from mpisurv.numerics.sorting import distinct_keys
 from mpisurv.parallel.comm import Comm
-from mpisurv.parallel.ranges import RangePartition
+from mpisurv.parallel.ranges import RangePartition, union
 from mpisurv.wording import offered, option, using
 
 FEW_UNITS = 50  # with fewer, 95% intervals cover under about 93%
@@ -97,11 +97,16 @@ def weightless(name: str) -> str:
 
 
 def as_drawn(
-    blocks: Blocks, vectors: Mapping[str, Array], repeats: Repeats | None, stratum_of: Callable[[int], str]
+    blocks: Blocks,
+    vectors: Mapping[str, Array],
+    repeats: Repeats | None,
+    stratum_of: Callable[[int], str],
+    to_score: bool = False,
 ) -> Blocks:
     """With what these vectors say of the rows. They are named as datasets, and hold labels as codes. Collective.
 
     The subjects of any `repeats` are the clusters. `stratum_of` names a row's survey stratum.
+    Rows `to_score` may be any few, so they do without a design that they are too few for.
     """
     blocks = replace(blocks, offset=np.asarray(vectors["offset"], float)) if "offset" in vectors else blocks
     if (weight := vectors.get("weight", vectors.get("count"))) is not None:
@@ -115,6 +120,16 @@ def as_drawn(
     if repeats:
         blocks = replace(blocks, sample=replace(blocks.sample, implied_cluster=repeats.column))
         cluster = repeats.keys
+    if to_score and stratum is not None and drawn is not None and blocks.comm.any((drawn < 2).any()):
+        column = blocks.schema.options.survey_strata
+        warning = f"A stratum of {column!r} has a lone sampling unit here, so the scores' errors ignore the strata."
+        blocks = blocks.with_options(survey_strata=None).warned(warning)
+        cluster = None if cluster is None else nested(cluster, stratum)
+        stratum = drawn = None
+    if to_score and cluster is not None and stratum is None and union(cluster, blocks.comm, 1) is not None:
+        warning = "These rows are all of one cluster, so the scores' errors take them as independent."
+        blocks = blocks.with_options(cluster=None).warned(warning)
+        cluster = None
     if drawn is not None:
         _require_two_units_each(blocks, drawn, stratum_of)
     return with_units(blocks, cluster, stratum, drawn)
@@ -123,9 +138,11 @@ def as_drawn(
 def unclustered(blocks: Blocks) -> Blocks:
     """Without an implied cluster, for a method that has no robust errors."""
     sample = blocks.sample
+    if not blocks.outcomes.units:
+        return blocks
     notes = tuple(note for note in sample.notes if note not in sample.on_units)
     warnings = tuple(warning for warning in sample.warnings if warning not in sample.on_units)
-    plain = replace(sample, notes=notes, warnings=warnings, units=None, implied_cluster=None, on_units=())
+    plain = replace(sample, notes=notes, warnings=warnings, units=None, on_units=())
     return replace(blocks, sample=plain, outcomes=replace(blocks.outcomes, units=None)).warned(
         f"Some values of {sample.implied_cluster!r} have several events. This method has no robust errors, and takes "
         "those events as independent, so any standard errors of its own may be too small."
@@ -180,7 +197,7 @@ def with_units(
     if count < 2:
         column = blocks.sample.implied_cluster
         remedy = f"If {column!r} is no identifier, leave it out{using('exclude')}." if column else ""
-        remedy = remedy or ("Use more rows." if cluster is None else f"Leave out {option('cluster')}.")
+        remedy = remedy or ("Use more rows." if cluster is None else f"Do without {option('cluster')}.")
         raise InputError(f"Robust errors need two clusters or more, and there is one. {remedy}")
     sample = replace(blocks.sample, units=count, survey_strata=strata)
     rows = replace(blocks, sample=sample, outcomes=replace(blocks.outcomes, units=units))

@@ -9,12 +9,14 @@ import numpy as np
 from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.hdf5 import Header, StoredRows
-from mpisurv.data.labels import NO_LABEL, label_codes
+from mpisurv.data.labels import NO_LABEL, crossed_codes, label_codes
 from mpisurv.data.sampling import Census, impossible_weights, missing_remedy, weight_fault, weightless
 from mpisurv.data.term_values import term_values
-from mpisurv.design.names import find_column, folded_name
+from mpisurv.design.levels import Stratum
+from mpisurv.design.names import find_column, folded_name, list_items
 from mpisurv.design.options import LABEL_ROLES, ROW_ROLES, TableOptions, inherited_roles, lacking_offset
 from mpisurv.design.schema import Schema
+from mpisurv.design.terms import Term
 from mpisurv.errors import InputError, counted
 from mpisurv.wording import command, option
 
@@ -22,6 +24,11 @@ from mpisurv.wording import command, option
 class Place(NamedTuple):
     name: str  # as the user knows the column
     dataset: str | None = None  # None if it is a term of x
+
+
+class Labels(NamedTuple):
+    codes: Ints
+    text: Callable[[int], str]  # of a row
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,11 @@ class Stored:
     offered: Schema
     rows: Blocks
     in_terms: Callable[[Schema], Blocks]  # the same rows, with other covariates
+
+    @property
+    def listed_strata(self) -> list[Sequence[Stratum] | None]:
+        """Those of each part's file."""
+        return [self.headers[part.block if part.file else 0].schema.strata for part in self.rows.parts]
 
     def pieces(self, dataset: str, kept: Bools | slice = slice(None)) -> list[Array]:
         """One for each part. Sites may store it as different types."""
@@ -44,79 +56,112 @@ class Stored:
     def numbers(self, dataset: str) -> Array:
         return np.concatenate([np.empty(0, bool if dataset == "event" else float), *self.pieces(dataset)])
 
-    def labels(self, place: Place) -> "Labels":
+    def labels(self, place: Place) -> Labels:
         """Collective."""
-        if place.dataset:
-            pieces = self.pieces(place.dataset)
-            codes = np.concatenate([np.empty(0, np.int64), *(label_codes(place.name, piece) for piece in pieces)])
-            return Labels(codes, lambda row: _label_at(pieces, row))
-        [(term, values)] = term_values(self.in_terms(self.offered.keeping([place.name])), [place.name])
-        if not (levels := term.levels):
-            return Labels(label_codes(place.name, values), lambda row: _label_at([values], row))
-        positions = np.nan_to_num(values, nan=len(levels)).astype(np.int64)
-        codes = np.append(label_codes(place.name, np.array(levels)), NO_LABEL)
-        return Labels(codes[positions], lambda row: levels[positions[row]])
+        if place.dataset is None:
+            term, values = self._term(place.name)
+            return Labels(
+                term_codes(term, values),
+                lambda row: term.levels[int(values[row])] if term.levels else _label_at([values], row),
+            )
+        pieces = self.pieces(place.dataset)
+        if place.dataset == "stratum":
+            codes = list(map(stratum_codes, pieces, self.listed_strata))
+        else:
+            codes = [label_codes(place.name, piece) for piece in pieces]
+        return Labels(np.concatenate([np.empty(0, np.int64), *codes]), lambda row: _label_at(pieces, row))
 
     def quantity(self, place: Place) -> Floats:
         """Collective."""
         if place.dataset:
             return self.numbers(place.dataset)
-        [(term, values)] = term_values(self.in_terms(self.offered.keeping([place.name])), [place.name])
+        term, values = self._term(place.name)
         if term.levels:
             raise InputError(f"Column {place.name!r} holds labels, and weights, counts and offsets are numbers.")
         return values
 
+    def _term(self, name: str) -> tuple[Term, Floats]:
+        [found] = term_values(self.in_terms(self.offered.keeping([name])), [name])
+        return found
 
-class Labels(NamedTuple):
-    codes: Ints
-    text: Callable[[int], str]  # of a row
+
+def term_codes(term: Term, values: Floats) -> Ints:
+    """From a term's values, or the positions of its levels."""
+    if not term.levels:
+        return label_codes(term.name, values)
+    positions = np.nan_to_num(values, nan=len(term.levels)).astype(np.int64)
+    return np.append(np.arange(len(term.levels)), NO_LABEL)[positions]
+
+
+def stratum_codes(values: Array, listed: Sequence[Stratum] | None) -> Ints:
+    """From /stratum, which holds positions if its file has `listed` strata."""
+    if not listed or values.dtype.kind in "OS":
+        return label_codes("stratum", values)
+    codes = crossed_codes([label_codes("stratum", np.array(levels)) for levels in zip(*listed, strict=False)])
+    is_position = (values >= 0) & (values < len(listed))
+    return np.append(codes, NO_LABEL)[np.where(is_position, values, len(listed)).astype(np.int64)]
+
+
+def own_places(header: Header) -> dict[str, Place]:
+    """The roles that a file gives its datasets."""
+    return {
+        role: Place(getattr(header.schema.options, role) or dataset, dataset)
+        for role, dataset in ROW_ROLES.items()
+        if dataset in header.datasets
+    }
 
 
 def places_of_roles(
     headers: Sequence[Header], offered: Schema, given: TableOptions, like: Schema | None, outcomes: bool, source: str
 ) -> dict[str, Place]:
     """By role: those that are given, or else the file's own, or else those of the model that it is read `like`."""
-    first = headers[0]
-    in_all = frozenset.intersection(*(header.datasets | header.spare for header in headers))
-    own = {
-        role: Place(getattr(first.schema.options, role) or dataset, dataset)
-        for role, dataset in ROW_ROLES.items()
-        if dataset in first.datasets
-    }
-    if not (given.weights or given.counts) and {"weights", "counts"} <= own.keys():
-        raise InputError(
-            f"{source} has both /weight and /count. Remove one, or choose with "
-            f"{option('weights', 'weight')} or {option('counts', 'count')}."
-        )
-    if (given.weights or given.counts) and not (first.schema.options.weights or first.schema.options.counts):
-        own = {role: place for role, place in own.items() if role not in ("weights", "counts")}
-
-    def known(role: str) -> dict[str, Place]:
-        """By name. Of two with the same, the later is meant."""
-        places = [Place(ROW_ROLES[role], ROW_ROLES[role])] if ROW_ROLES[role] in in_all else []
-        alike = LABEL_ROLES if role in LABEL_ROLES else ("weights", "counts") if role != "offset" else ()
-        places += [own[other] for other in alike if other in own]
-        if role == "cluster" and "id" in in_all:
-            places.append(Place(first.schema.options.id or "id", "id"))
-        places += map(Place, offered.names)
-        places += [own[role]] if role in own else []
-        return {place.name: place for place in places}
+    choices = {role: _choices(role, headers, offered) for role in ROW_ROLES}
 
     def find(role: str, name: str) -> Place:
-        return known(role)[find_column(name, known(role), source)]
+        return choices[role][find_column(name, choices[role], source)]
 
-    places = own | {role: find(role, name) for role in ROW_ROLES if (name := getattr(given, role))}
+    named = {role: find(role, name) for role, name in given.row_roles.items()}
+    excluded = set(map(folded_name, list_items(given.exclude, choices["cluster"])))
+    own = {role: place for role, place in own_places(headers[0]).items() if folded_name(place.name) not in excluded}
+    if outcomes and {"weights", "counts"} <= own.keys():
+        raise InputError(f"{source} has both /weight and /count. Leave one out, as by {option('exclude', 'count')}.")
+    if own.get("counts", 0) == named.get("weights") or own.get("weights", 0) == named.get("counts"):
+        own = {role: place for role, place in own.items() if role not in ("weights", "counts")}  # it has the other role
+    places = own | named
     if like:
-        chosen = replace(given, **{role: place.name for role, place in places.items() if role != "offset"})  # type: ignore[arg-type]
-        wanted = inherited_roles(like.options, chosen, lambda role: known(role).keys())
-        if not (offset := wanted.pop("offset", None)):
-            places.pop("offset", None)
-        elif folded_name(offset) in map(folded_name, known("offset")):
-            places["offset"] = find("offset", offset)
-        elif given.offset or first.schema.options.offset or "offset" not in own:
-            raise lacking_offset(offset, source)
-        places = {role: find(role, name) for role, name in wanted.items() if role not in places} | places
+        offset = _offset_place(like.options.offset, named.get("offset"), own.get("offset"), choices["offset"], source)
+        places = {role: place for role, place in places.items() if role != "offset"}
+        chosen = replace(given, **{role: places[role].name for role in places if outcomes})  # type: ignore[arg-type]
+        inherited = inherited_roles(like.options, chosen, choices.__getitem__)
+        places |= {role: find(role, name) for role, name in inherited.items() if role not in (*places, "offset")}
+        places |= {"offset": offset} if offset else {}
     return {role: place for role, place in places.items() if outcomes or role == "offset"}
+
+
+def _choices(role: str, headers: Sequence[Header], offered: Schema) -> dict[str, Place]:
+    """What could have this role, by name. Of two with the same name, the later is meant."""
+    options, own = headers[0].schema.options, own_places(headers[0])
+    in_all = frozenset.intersection(*(header.datasets | header.spare for header in headers))
+    alike = next(roles for roles in (LABEL_ROLES, ("weights", "counts"), ("offset",)) if role in roles)
+    places = [Place(ROW_ROLES[role], ROW_ROLES[role]), *(own[other] for other in alike if other in own)]
+    if role == "cluster":
+        places += [Place(options.id or "id", "id"), Place(",".join(options.strata) or "stratum", "stratum")]
+    places = [place for place in places if place.dataset in in_all]
+    places += [*map(Place, offered.names), *([own[role]] if role in own else [])]
+    return {place.name: place for place in places}
+
+
+def _offset_place(
+    fitted: str | None, named: Place | None, own: Place | None, choices: dict[str, Place], source: str
+) -> Place | None:
+    """For a model's new rows. An offset that was converted under another name serves only if it is `named`."""
+    if named or not fitted:
+        return named
+    if folded_name(fitted) in map(folded_name, choices):
+        return choices[find_column(fitted, choices, source)]
+    if own and own.name == own.dataset:
+        return own
+    raise lacking_offset(fitted, source)
 
 
 def weighed_rows(stored: Stored, places: Mapping[str, Place]) -> tuple[Blocks, Bools | slice, dict[str, Array]]:

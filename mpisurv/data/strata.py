@@ -6,14 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from mpisurv.arrays import Array, Bools, Ints
-from mpisurv.data import passes
+from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.data.blocks import Blocks
-from mpisurv.data.labels import NO_LABEL, crossed_codes, label_codes
-from mpisurv.data.stored import Place, Stored
+from mpisurv.data.labels import NO_LABEL, crossed_codes
+from mpisurv.data.stored import Stored, stratum_codes, term_codes
+from mpisurv.data.term_values import term_values
 from mpisurv.design.keys import label_keys
-from mpisurv.design.levels import Stratum, merged_strata
+from mpisurv.design.levels import MISSING_LEVEL, Stratum, merged_strata
 from mpisurv.design.schema import MAX_STRATA
+from mpisurv.design.terms import Term
 from mpisurv.parallel.ranges import union
 
 Labelled = tuple[Sequence[Stratum], Ints]  # some strata, and each row's position among them
@@ -21,21 +22,35 @@ Labelled = tuple[Sequence[Stratum], Ints]  # some strata, and each row's positio
 
 def by_terms(blocks: Blocks, stored: Stored, kept: Bools | slice, names: Sequence[str], many: bool) -> Blocks:
     """With these terms' combinations as strata. The blocks are the `kept` ones of the stored rows. Collective."""
-    codes = crossed_codes([stored.labels(Place(name)).codes[kept] for name in names])
+    columns = []
+    for term, stored_values in term_values(stored.in_terms(stored.offered.keeping(names)), names):
+        values = stored_values[kept].copy()
+        if term.levels and MISSING_LEVEL in term.levels:
+            values[np.isnan(values)] = term.levels.index(MISSING_LEVEL)
+        blocks.refuse(np.isnan(values), term.name, "is missing", "A row needs its stratum. Correct the file.")
+        columns.append((term, values))
+    codes = crossed_codes([term_codes(term, values) for term, values in columns])
     if many or union(codes, blocks.comm, MAX_STRATA) is None:
         return with_many_strata(blocks, names, codes)
-    source = stored.in_terms(stored.offered.keeping(names))
-    return _with_strata(blocks, names, [_from_terms(source if isinstance(kept, slice) else source.select(kept))])
+    _, first, positions = np.unique(codes, return_index=True, return_inverse=True)
+    strata = list(zip(*(_term_labels(term, values[first]) for term, values in columns), strict=True))
+    return _with_strata(blocks, names, [(strata, positions)])
 
 
 def by_dataset(blocks: Blocks, stored: Stored, kept: Bools | slice, names: Sequence[str], many: bool) -> Blocks:
     """The same, with the strata of /stratum."""
-    pieces = stored.pieces("stratum", kept)
-    known = [stored.headers[part.block if part.file else 0].schema.strata for part in blocks.parts]
-    codes = np.concatenate([np.empty(0, np.int64), *map(_dataset_codes, pieces, known)])
-    if many or stored.offered.many_strata or union(codes, blocks.comm, MAX_STRATA) is None:
-        return with_many_strata(blocks, names, codes)
-    return _with_strata(blocks, names, list(map(_from_dataset, pieces, known)))
+    comm, pieces = blocks.comm, stored.pieces("stratum", kept)
+
+    def codes_of(values: Sequence[Array]) -> Ints:
+        return np.concatenate([np.empty(0, np.int64), *map(stratum_codes, values, stored.listed_strata)])
+
+    if not (many or stored.offered.many_strata):
+        distinct = [np.unique(piece, return_inverse=True) for piece in pieces]
+        present = [values for values, _ in distinct]
+        if comm.count(sum(map(len, present))) <= MAX_STRATA or union(codes_of(present), comm, MAX_STRATA) is not None:
+            strata = map(_dataset_labels, present, stored.listed_strata)
+            return _with_strata(blocks, names, list(zip(strata, (codes for _, codes in distinct), strict=True)))
+    return with_many_strata(blocks, names, codes_of(pieces))
 
 
 def with_many_strata(blocks: Blocks, columns: Sequence[str], codes: Ints) -> Blocks:
@@ -45,37 +60,18 @@ def with_many_strata(blocks: Blocks, columns: Sequence[str], codes: Ints) -> Blo
     return replace(blocks, schema=schema, strata=label_keys(codes)).with_options(strata=tuple(columns))
 
 
-def _dataset_codes(values: Array, names: Sequence[Stratum] | None) -> Ints:
-    if not names or values.dtype.kind in "OS":
-        return label_codes("stratum", values)
-    codes = crossed_codes([label_codes("stratum", np.array(levels)) for levels in zip(*names, strict=False)])
-    is_position = (values >= 0) & (values < len(names))
-    return np.append(codes, NO_LABEL)[np.where(is_position, values, len(names)).astype(np.int64)]
+def _term_labels(term: Term, values: Floats) -> list[str]:
+    return [term.levels[int(value)] if term.levels else f"{value + 0.0:.15g}" for value in values]
 
 
-def _from_terms(source: Blocks) -> Labelled:
-    """The combinations of all of this source's terms. Collective."""
-    strata: list[Stratum] = [()]
-    codes = np.zeros(len(source), np.int64)
-    for name in source.schema.names:
-        labels, positions = passes.groups(source, name, source.sample.rows)
-        present, codes = np.unique(codes * len(labels) + positions, return_inverse=True)
-        strata = [(*strata[code // len(labels)], labels[code % len(labels)]) for code in present]
-    return strata, codes
-
-
-def _from_dataset(values: Array, names: Sequence[Stratum] | None) -> Labelled:
+def _dataset_labels(values: Array, names: Sequence[Stratum] | None) -> list[Stratum]:
     """Numbers or strings, which are positions if the file's schema has `names`. A missing one is the empty stratum."""
-    present, codes = np.unique(values, return_inverse=True)
-    strata: list[Stratum]
     if values.dtype.kind in "OS":
-        texts = [value.decode(errors="replace").strip() for value in present]
-        strata = [() if text in ("", "NA") else (text,) for text in texts]
-    elif names:
-        strata = [names[int(value)] if float(value) in range(len(names)) else () for value in present]
-    else:
-        strata = [(f"{value:.15g}",) if np.isfinite(value) else () for value in present]
-    return strata, codes
+        texts = [value.decode(errors="replace").strip() for value in values]
+        return [() if text in ("", "NA") else (text,) for text in texts]
+    if names:
+        return [names[int(value)] if float(value) in range(len(names)) else () for value in values]
+    return [(f"{value:.15g}",) if np.isfinite(value) else () for value in values]
 
 
 def _with_strata(blocks: Blocks, columns: Sequence[str], pieces: Sequence[Labelled]) -> Blocks:

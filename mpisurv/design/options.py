@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from mpisurv.design.formula import parse
-from mpisurv.design.names import folded_name
+from mpisurv.design.names import folded_name, list_items
 from mpisurv.design.settings import setting
 from mpisurv.errors import InputError, listed, require_among
 from mpisurv.wording import offered, option
@@ -133,16 +133,18 @@ class TableOptions(FileOptions, FilterOptions, RoleOptions):
 def inherited_roles(fitted: TableOptions, given: TableOptions, names: Callable[[str], Iterable[str]]) -> dict[str, str]:
     """The `row_roles` of a model's new rows. `names` gives the columns that could have a role.
 
-    The model's offset is needed. Its other columns serve if they are there, and nothing given takes their place.
+    The model's offset is needed. Its other columns serve if they are there, unless they are excluded or replaced.
     """
     if given.offset and not fitted.offset:
         raise InputError(f"The model has no offset, so leave out {option('offset')}.")
-    replaced = ("weights", "survey_strata") if given.counts else ()
-    replaced += ("counts",) if given.weights or given.survey_strata else ()  # type: ignore[assignment]
+    replaced = ["weights", "survey_strata"] if given.counts else []
+    replaced += ["counts"] if given.weights or given.survey_strata else []
+    excluded = set(map(folded_name, list_items(given.exclude, fitted.row_roles.values())))
     kept = {
         role: name
         for role, name in fitted.row_roles.items()
-        if role == "offset" or (role not in replaced and folded_name(name) in map(folded_name, names(role)))
+        if role == "offset"
+        or (role not in replaced and folded_name(name) in {*map(folded_name, names(role))} - excluded)
     }
     return kept | given.row_roles
 

@@ -18,6 +18,16 @@ from mpisurv.wording import using
 INTERCEPT = "intercept"
 FORMAT_VERSIONS = (1, 2)  # of data files and model files
 MAX_STRATA = 1000
+# The options that format version 1 lacks.
+LATER_OPTIONS = (
+    "formula",
+    "censored_value",
+    "all_events",
+    "last_seen",
+    "missing_value",
+    "keep_missing",
+    "keep_extremes",
+)
 IF_COMPETING = " If one of those is a competing event, such as death from another cause,"
 CAUSE_SPECIFIC = (
     " the results are cause-specific: "
@@ -129,14 +139,22 @@ class Schema:
 
     @property
     def format_version(self) -> int:
-        """The first version of the files that can hold it. An earlier reader would pass over these in silence."""
-        return 2 if self.design or self.options.formula or self.many_strata or self.options.row_roles else 1
+        """The first version of the files that can hold it. An earlier reader would misread or refuse anything more."""
+        options = self.options
+        has_later_options = any(getattr(options, name) for name in LATER_OPTIONS) or len(options.event_value) > 1
+        is_later = has_later_options or options.row_roles or self.design or self.many_strata or self._has_unclear_strata
+        return 2 if is_later else 1
+
+    @property
+    def _has_unclear_strata(self) -> bool:
+        """Whether one text for each, with ", " between its levels, could be parted in more ways than one."""
+        return any(", " in level for stratum in self.strata or () if len(stratum) > 1 for level in stratum)
 
     def to_json(self) -> str:
-        """Options that were not given are left out, and one event value, or a stratum of one column, is no list."""
+        """Options that were not given are left out, and one event value, or a stratum if it can be, is no list."""
         options = {name: value for name, value in asdict(self.options).items() if value}
         options |= {"event_value": values[0]} if len(values := self.options.event_value) == 1 else {}
-        strata = self.strata and [stratum[0] if len(stratum) == 1 else stratum for stratum in self.strata]
+        strata = self.strata if self._has_unclear_strata else self.stratum_labels or None
         design = self.design and self.design.to_dict()
         return json.dumps(asdict(self.stored) | {"options": options, "strata": strata, "design": design})
 

@@ -72,7 +72,7 @@ def for_fitting(x: Frame, y: Frame, options: TableOptions, comm: Comm, method: M
     lists = ("covariates", "categorical", "missing_level", "strata")  # which may give positions
     found = {name: tuple(map(x.find, given)) for name in lists if (given := getattr(options, name))}
     options = _with_row_roles(options, x, y)
-    outcome = y.without(options.row_roles.values())
+    outcome = y.without({*options.row_roles.values()} - {options.time_column, options.event_column})
     options = replace(outcome_roles(outcome, options, comm), **found)  # type: ignore[arg-type]
     offered = [name for name in x.names if name and not (takes_images and name.casefold() == IMAGE)]
     in_use = offered if options.covariates is None else (*options.covariates, *options.strata)
@@ -104,7 +104,7 @@ def for_model(fitted: Schema, x: Frame, y: Frame | None, comm: Comm, drop_missin
     roles = assign_roles([*names, *(y.names if y else ())], "X", given, outcomes=y is not None, model=fitted)
     roles = replace(roles, options=replace(roles.options, id=None), suspects=[])
     rows = _read(x, y or Frame("y"), roles, comm, bool(fitted.image))
-    rows = rows.noted(*lost_role_notes(fitted.options, rows.schema.options)) if y else rows
+    rows = rows.noted(*lost_role_notes(fitted.options, roles.options)) if y else rows
     return rows.warned(*out_of_range(rows, fitted)[1])
 
 
@@ -183,7 +183,9 @@ def _read(x: Frame, y: Frame, roles: Roles, comm: Comm, with_images: bool) -> Bl
     if repeats and repeats.overlap:
         raise InputError(repeats.overlap_message())
     codes = {"survey_stratum": vectors["survey_code"]} if plan.census else {}
-    return as_drawn(rows, vectors | codes, repeats, lambda row: vectors["survey_stratum"][row].decode())
+    return as_drawn(
+        rows, vectors | codes, repeats, lambda row: vectors["survey_stratum"][row].decode(), to_score=bool(roles.model)
+    )
 
 
 def _matrix(x: Frame, kept: Kept, roles: Roles, plan: Plan) -> Floats:

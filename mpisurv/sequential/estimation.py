@@ -51,7 +51,8 @@ def sequential(blocks: Blocks, rule: Rule, earlier: Sequential | None = None) ->
     last = min(available, MAX_SUBJECTS, MAX_CELLS // len(columns))
     with progress.stage("gathering"):
         early = blocks.select(np.arange(len(blocks)) + comm.before(len(blocks), "sum") < last)
-        _require_one_row_each(early)
+        if not blocks.sample.implied_cluster:  # of which there is a warning
+            _require_one_row_each(early)
     try:
         centre, scale = standardisation(blocks)
     except InputError as error:

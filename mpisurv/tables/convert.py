@@ -54,7 +54,7 @@ class ReadTable:
     mine: Survey
     text_bytes: Mapping[str, int]
     pictures: Pictures | None
-    has_repeats: bool
+    may_repeat: bool
 
     def header(self, site: str) -> Header:
         roles, plan = self.roles, self.plan
@@ -66,7 +66,7 @@ class ReadTable:
         term = Term(roles.site, (site,)) if roles.site else None
         notes, warnings = tuple(plan.notes), tuple(plan.warnings)
         left_out = dict(plan.left_out[site])
-        return Header(plan.rows[site], plan.schema, datasets, left_out, notes, term, warnings, self.has_repeats)
+        return Header(plan.rows[site], plan.schema, datasets, left_out, notes, term, warnings, self.may_repeat)
 
     def write(self, writers: Sequence[RowWriter], route: Route | None) -> None:
         """Each site has a writer. `route` says which rank writes which rows, unless each writes its own. Collective."""
@@ -189,7 +189,9 @@ def read_table(
                 )
             plan.schema = replace(plan.schema, image=layout)
             plan.notes += notes
-        yield ReadTable(comm, roles, plan, spool, mine, survey.text_bytes, pictures, bool(repeated))
+        yield ReadTable(
+            comm, roles, plan, spool, mine, survey.text_bytes, pictures, bool(repeated or roles.options.cluster)
+        )
 
 
 def _delivered(pieces: Iterator[Piece], route: Route, comm: Comm) -> Iterator[Piece]:

@@ -55,7 +55,7 @@ def open_data(
                     paths, options, comm, None, images, outcomes=outcomes, log_time=log_time, to_fit=to_fit, like=like
                 ) as table:
                     converted = stack.enter_context(table.as_own_file(blocks))
-                options = TableOptions()
+                options = TableOptions(**table.roles.options.row_roles)  # type: ignore[arg-type]
             elif images:
                 raise InputError("--images goes with a table. HDF5 files hold their own.")
             data = DataFiles(paths, comm, stack, converted).load(options, blocks, outcomes, uses, like, to_fit)

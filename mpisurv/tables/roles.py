@@ -190,8 +190,7 @@ def _with_suspects(roles: Roles, names: Collection[str]) -> Roles:
     suspects = [
         name
         for name in unchosen
-        if name not in (subject, options.id)
-        and (may_be_entry(name, roles.open_entry) or (may_be_frequency(name) and not roles.weight))
+        if name not in (subject, options.id) and (may_be_entry(name, roles.open_entry) or may_be_frequency(name))
     ]
     return replace(roles, subject=subject, suspects=suspects)
 

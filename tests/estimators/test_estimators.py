@@ -155,8 +155,7 @@ def test_a_pipeline_scores_with_metadata_routing_on(model):
     expected = pipeline.score(x, y)
     with config_context(enable_metadata_routing=True):
         assert pipeline.score(x, y) == expected
-    with pytest.raises(InputError, match="cannot be weighted"):
-        pipeline.score(x, y, sample_weight=np.ones(80))
+    assert pipeline.score(x, y, sample_weight=np.ones(80)) == pytest.approx(pipeline.score(x, y))
 
 
 def test_kaplan_meier_by_hand():

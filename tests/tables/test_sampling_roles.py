@@ -144,11 +144,12 @@ def test_a_label_at_two_sites_is_one_cluster(serial, saved, tmp_path):
 def test_in_version_1_a_dataset_has_a_role_only_if_it_is_named(serial, tmp_path):
     path = write_hdf5(tmp_path / "d.h5", x, time, event, weight=W, count=1 + ROW % 2)
     assert "both /weight and /count" in serial.refusal("cox", path)
+    weighted = CoxRegression().fit(X, Y, sample_weight=W)
+    assert errors(serial.json("cox", path, "--exclude", "count")) == pytest.approx(weighted.standard_errors_)
     with h5py.File(path, "a") as file:
         file.attrs["format_version"] = 1
         file["offset"] = "a note"
     assert errors(serial.json("cox", path)) == pytest.approx(CoxRegression().fit(X, Y).standard_errors_)
-    weighted = CoxRegression().fit(X, Y, sample_weight=W)
     assert errors(serial.json("cox", path, "--weights", "weight")) == pytest.approx(weighted.standard_errors_)
 
 
@@ -177,6 +178,11 @@ def test_a_models_roles_on_new_rows(serial, saved, tmp_path):
     assert unweighted["concordance"] == pytest.approx(
         serial.json("score", path, saved(full), "--counts", "even")["concordance"]
     )
+    renamed = saved(full.rename(columns={"off": "other"}))
+    assert (
+        serial.json("score", path, renamed, "--offset", "other", "--exclude", "w")["concordance"]
+        == unweighted["concordance"]
+    )
     for data in (saved(COHORT), write_hdf5(tmp_path / "plain.h5", x, time, event)):
         assert "adds the offset 'off'" in serial.refusal("score", path, data)
 
@@ -184,6 +190,22 @@ def test_a_models_roles_on_new_rows(serial, saved, tmp_path):
     plain.save(path, force=True)
     serial.json("predict", path, stored, "-o", tmp_path / "p.csv", "--force")
     assert numbers(read_table(tmp_path / "p.csv")["linear_predictor"]) == pytest.approx(plain.predict(X))
+
+
+def test_rows_that_are_too_few_for_the_design_are_still_scored():
+    x = X.assign(s=ROW // 40, psu=ROW // 20)
+    model = CoxRegression(survey_strata="s", cluster="psu").fit(x, Y)
+    for rows, doubt in ((60, "ignore the strata"), (20, "all of one cluster")):
+        report = model.evaluate(x[:rows], Y[:rows])
+        assert report.document["concordance"] == pytest.approx(model.score(X[:rows], Y[:rows]))
+        assert doubt in str(report.warnings)
+
+
+def test_a_files_strata_may_be_its_clusters(serial, saved, tmp_path):
+    table = saved(COHORT.assign(set=ROW // 3))
+    serial.json("convert", table, tmp_path / "t.h5", "--strata", "set")
+    expected = errors(serial.json("cox", table, "--strata", "set", "--cluster", "set"))
+    assert errors(serial.json("cox", tmp_path / "t.h5", "--cluster", "set")) == pytest.approx(expected)
 
 
 def test_many_strata_by_every_way_in(one_or_three, saved, tmp_path):
@@ -242,6 +264,9 @@ def test_several_events_of_one_subject_are_clustered_unasked(one_or_three, saved
         found = one_or_three.json("cox", *data)
         assert errors(found) == pytest.approx(expected)
         assert "so the rows are clustered by it" in str(found["notes"])
+    found = one_or_three.json("sequential", stored, "--precision", 1)
+    assert "has no robust errors" in str(found["warnings"])
+    assert "errors are robust" not in str(found["notes"])
     once = saved(table.assign(event=event * (ROW >= 60)))
     assert "robust" not in str(one_or_three.json("cox", once, *options)["notes"])
 

@@ -68,6 +68,29 @@ def test_a_file_a_frame_and_hdf5_give_one_fit(on, tmp_path, seed):
             assert (found["rows"], found["left_out"]) == (expected["rows"], expected["left_out"])
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_they_agree_on_how_the_rows_were_drawn(on, tmp_path, seed):
+    frame, _ = generated(seed)
+    random, rows = np.random.default_rng(seed), len(frame)
+    spellings = random.choice(["{}", " {}", "{}.0"] if seed % 2 else ["Unit {}", "UNIT {}."], rows)
+    unit = pd.Series([spelling.format(row % 60) for row, spelling in enumerate(spellings)])
+    frame = frame.assign(w=random.integers(0, 4, rows), unit=unit.mask(random.random(rows) < 0.05))
+    roles = [{"weights": "w", "survey_strata": "s"}, {"counts": "w"}][seed // 2] | {
+        "cluster": "unit",
+        "offset": "begun",
+    }
+    outcome = ["time", "event"]
+    model = mpisurv.CoxRegression(drop_missing=True, **roles).fit(frame.drop(columns=outcome), frame[outcome])
+    expected = model.summary().document
+    options = ["--drop-missing", *(f"--{role.replace('_', '-')}={name}" for role, name in roles.items())]
+    tables = save(frame, tmp_path, seed)
+    on[3].json("convert", tables[0], tmp_path / "t.h5", *options)
+    for ranks, data in zip((on[1], on[3], on[1]), (*tables, tmp_path / "t.h5"), strict=True):
+        found = ranks.json("cox", data, *options)
+        assert found["standard_errors"] == pytest.approx(expected["standard_errors"], abs=1e-9)
+        assert (found["rows"], found["left_out"]) == (expected["rows"], expected["left_out"])
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_a_row_predicts_alone_as_in_a_batch(serial, tmp_path, seed):
     frame, strata = generated(seed)
