@@ -19,10 +19,10 @@ from mpisurv.data.ranges import SITE_ROWS, quartiles, unit_warnings
 from mpisurv.data.recoding import Recoding
 from mpisurv.data.sampling import as_drawn, lost_role_notes
 from mpisurv.data.stored import (
+    Place,
     Stored,
     census_warnings,
     drawn_vectors,
-    has_census,
     own_places,
     places_of_roles,
     weighed_rows,
@@ -75,7 +75,9 @@ class DataFiles:
     ) -> Blocks:
         """The arguments are those of `open_data`. Collective."""
         headers = self._headers
-        check_headers(dict(zip(map(str, self._paths), headers, strict=True)), options, outcomes)
+        entry = self._entry_in_x(options)
+        late = replace(options, entry=None) if entry else options
+        check_headers(dict(zip(map(str, self._paths), headers, strict=True)), late, outcomes)
         has_sites = len({header.site and header.site.name for header in headers}) == 1
         offered = united([_with_site(header) if has_sites else header.schema for header in headers])
         if like:
@@ -84,22 +86,24 @@ class DataFiles:
         if like and outcomes:
             require_same_outcome(like.options, offered.options, options, self._source)
         places = places_of_roles(headers, offered, options, like, outcomes, self._source)
-        with_role = [place.name for place in places.values() if place.dataset is None]
+        with_role = [place.name for place in (*places.values(), entry) if place and place.dataset is None]
         schema = self._as_for(like, offered, options, outcomes) if like else self._chosen(options, offered, with_role)
         stored = Stored(headers, offered, self._shared_out(schema, blocks), partial(self._shared_out, blocks=blocks))
         data, kept, weights = weighed_rows(stored, places)
         repeats = None
         if outcomes:
-            data = self._with_outcomes(data, stored, kept, options.min_time)
+            data = self._with_outcomes(data, stored, kept, entry, options.min_time)
+            data = data.noted(*lost_role_notes(like.options, data.schema.options)) if like else data
             repeats = None if "cluster" in places else self._repeats(data, stored, kept, options)
         if repeats and repeats.overlap:
+            message = repeats.overlap_message(is_stored=not self._is_scratch)
             if to_fit:
-                raise InputError(repeats.overlap_message(is_stored=not self._is_scratch))
-            data, repeats = data.warned(repeats.overlap_message(is_stored=not self._is_scratch)), None
-        data = data.noted(*lost_role_notes(like.options, data.schema.options)) if like and outcomes else data
+                raise InputError(message)
+            data = data.warned(message)
+            repeats = None
         vectors, stratum_of = drawn_vectors(stored, places, data, kept)
         data = as_drawn(data, weights | vectors, repeats, stratum_of, to_score=bool(like))
-        data = data.warned(*census_warnings(headers, places, has_census(headers, places)))
+        data = data.warned(*census_warnings(headers, places))
         asked = options.strata if "stratum" in uses else None
         data = self._stratified(data, stored, kept, asked, many=bool(like and like.many_strata))
         if data.schema.image and "image" not in uses:
@@ -170,10 +174,22 @@ class DataFiles:
             [self._headers[0].schema.options.id or "id"] if all("id" in each.datasets for each in self._headers) else []
         )
 
-    def _with_outcomes(self, data: Blocks, stored: Stored, kept: Bools | slice, min_time: float | None) -> Blocks:
+    def _entry_in_x(self, options: TableOptions) -> Place | None:
+        """The column that is named for that role, if the files have no times of entry of their own."""
+        first = self._headers[0]
+        if not options.entry or "entry" in first.datasets:
+            return None
+        return {folded_name(name): Place(name) for name in first.schema.names}.get(folded_name(options.entry))
+
+    def _with_outcomes(
+        self, data: Blocks, stored: Stored, kept: Bools | slice, in_x: Place | None, min_time: float | None
+    ) -> Blocks:
         """Collective."""
         first, schema = self._headers[0], data.schema
         entry = stored.numbers("entry")[kept] if "entry" in first.datasets else None
+        if in_x:
+            entry = stored.quantity(in_x)[kept]
+            data = data.with_options(entry=in_x.name)
         data = with_outcomes(data, stored.numbers("time")[kept], stored.numbers("event")[kept], entry, min_time)
         if first.warnings is None and schema.options.event and not schema.censored:  # its notes do not say
             data = data.noted(schema.event_note(schema.options.event_value or ["1"]))

@@ -1,6 +1,6 @@
 """The vectors of HDF5 data that say how the rows were drawn: where each one is, and whether it can be right."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -77,7 +77,7 @@ class Stored:
             return self.numbers(place.dataset)
         term, values = self._term(place.name)
         if term.levels:
-            raise InputError(f"Column {place.name!r} holds labels, and weights, counts and offsets are numbers.")
+            raise InputError(f"Column {place.name!r} holds labels, and its role needs numbers.")
         return values
 
     def _term(self, name: str) -> tuple[Term, Floats]:
@@ -205,7 +205,7 @@ def drawn_vectors(
     strata, text = labels["survey_strata"]
     clusters = labels["cluster"].codes if "cluster" in labels else None
     counts = np.zeros(len(strata))
-    if has_census(stored.headers, places):
+    if _has_census(stored.headers, places):
         counts = stored.numbers("survey_units")
         is_whole = counts[kept] % 1 == 0
         rows.refuse(~(is_whole & (counts[kept] > 0)), "survey_units", "is no count of units", "Correct the file.")
@@ -213,15 +213,16 @@ def drawn_vectors(
     return vectors, lambda row: text(int(np.arange(len(strata))[kept][row]))
 
 
-def has_census(headers: Sequence[Header], places: Mapping[str, Place]) -> bool:
+def _has_census(headers: Sequence[Header], places: Mapping[str, Place]) -> bool:
     """Whether the files have counted the very units that are now in use."""
     own = {role: ROW_ROLES[role] for role in LABEL_ROLES if ROW_ROLES[role] in headers[0].datasets}
     in_use = {role: places[role].dataset for role in LABEL_ROLES if role in places}
     return own == in_use and all("survey_units" in header.datasets for header in headers)
 
 
-def census_warnings(headers: Sequence[Header], places: Collection[str], is_counted: bool) -> list[str]:
-    if "survey_strata" not in places or is_counted or not any(header.left_out.keys() - {"empty"} for header in headers):
+def census_warnings(headers: Sequence[Header], places: Mapping[str, Place]) -> list[str]:
+    lacks_rows = any(header.left_out.keys() - {"empty"} for header in headers)
+    if "survey_strata" not in places or not lacks_rows or _has_census(headers, places):
         return []
     return [
         "Rows were left out before the survey's sampling units were counted, so the errors may be too small. "

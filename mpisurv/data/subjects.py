@@ -35,14 +35,14 @@ class Repeats:
     def overlap_message(self, is_stored: bool = False) -> str:
         """If the rows are `stored` as HDF5, it is too late for some options."""
         no_identifier = f"{option('exclude')} it" if offered("exclude") else "leave it out"
-        late = f" {option('entry')} and {option('where')} go to {command('convert')}." if is_stored else ""
+        late = f" Give {option('where')} to {command('convert')}, and {option('entry')} too if the starts are not in x."
         return (
             f"Rows with the same {self.column!r}, such as {self.example!r}, overlap in time, so a subject would count "
             f"more than once. If they are stretches of follow-up, give their starts as {option('entry')}. "
             f"If they are repeats, keep one for each subject{using('where')}"
             f"{', or remove the copies from the file' if offered('where') else ''}. "
             f"If they belong together, as two eyes do, give it as {option('cluster')}. "
-            f"If the column is no identifier, {no_identifier}.{late}"
+            f"If the column is no identifier, {no_identifier}.{late if is_stored else ''}"
         )
 
 

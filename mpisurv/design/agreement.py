@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from mpisurv.design.levels import Stratum, in_order, meaning, merged, positions, stratum_label, with_baseline
 from mpisurv.design.names import folded_name
-from mpisurv.design.schema import Schema
+from mpisurv.design.schema import MAX_STRATA, Schema
 from mpisurv.design.terms import Term
 from mpisurv.errors import InputError, listed
 from mpisurv.wording import using
@@ -66,6 +66,11 @@ def level_positions(name: str, labels: Iterable[str], levels: Sequence[str], kin
 def stratum_positions(given: Schema, fitted: Schema) -> list[int]:
     """Where each of the given strata lies among a model's."""
     known: Sequence[Stratum] = fitted.strata or ()
+    if given.many_strata:
+        raise InputError(
+            f"These rows have more than {MAX_STRATA:,} strata of {listed(fitted.options.strata)}, and the model knows "
+            f"only {len(known):,}. Recode the others' rows, or leave them out{using('where')}."
+        )
     # A file may hold each stratum of several columns as one text, with ", " between its levels.
     strata = [list(each) if len(each) == len(known[0]) else [", ".join(each)] for each in given.strata or ()]
     for column in range(len(strata[0])):

@@ -53,6 +53,7 @@ def conversion_report(target: Path, files: Mapping[str, Header], by_site: bool) 
             left_out_rows(left_out),
             *map(paragraph, first.notes),
             covariates,
+            *map(paragraph, _roles(first.schema)),
             baselines(first.schema),
             _images(first.schema),
         ),
@@ -80,6 +81,11 @@ def simulation_report(target: Path, header: Header, coefficients: Mapping[str, f
     return Report(blocks, document if theta is None else {**document, "theta": theta})
 
 
+def _roles(schema: Schema) -> list[str]:
+    roles = "; ".join(f"{ROLES[role]} {name!r}" for role, name in schema.options.row_roles.items())
+    return [f"Roles: {roles}."] if roles else []
+
+
 def _images(schema: Schema) -> Block:
     if schema.image is None:
         return NOTHING
@@ -99,9 +105,7 @@ def info_report(found: Description, stored_bytes: int, baseline: BaselineTable |
         f"{_size(stored_bytes)} on disk.",
     ]
     options = found.schema.options
-    roles = {role: name for role in ROLES if (name := getattr(options, role))}
-    if roles:
-        facts.append(f"Roles: {'; '.join(f'{ROLES[role]} {name!r}' for role, name in roles.items())}.")
+    facts += _roles(found.schema)
     if found.strata:
         facts.append(f"Stratified by {listed(options.strata)}: {counted_strata(found.strata)}.")
     if found.late_entries:
@@ -126,7 +130,7 @@ def info_report(found: Description, stored_bytes: int, baseline: BaselineTable |
         "late_entries": found.late_entries,
         "bytes": stored_bytes,
     }
-    if roles:
+    if roles := options.row_roles:
         document["roles"] = roles
     if found.strata:
         document["stratum_count"] = found.strata

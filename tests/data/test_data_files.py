@@ -100,7 +100,7 @@ def test_a_malformed_file_is_explained(one_or_three, tmp_path, damage, message):
     assert message in one_or_three.refusal("average", tmp_path / "b.h5")
 
 
-@pytest.mark.parametrize("option", ["--where age>50", "--entry age", "--categorical stage", "--event-value 1"])
+@pytest.mark.parametrize("option", ["--where age>50", "--entry begun", "--categorical stage", "--event-value 1"])
 def test_options_that_come_too_late_are_never_ignored(serial, pbc, option):
     assert f"{option.split()[0]} acts on tables" in serial.refusal("average", pbc, *option.split())
 

@@ -45,10 +45,9 @@ def test_strata_that_a_model_file_holds_as_one_text(tmp_path):
     x = COHORT[["age"]].assign(s=["a", "b"] * 30, t=["c"] * 30 + ["d"] * 30)
     model = CoxRegression(strata=["s", "t"]).fit(x, Y)
     model.save(tmp_path / "m.h5")
-    with h5py.File(tmp_path / "m.h5", "r+") as file:
-        nested = '[["a", "c"], ["a", "d"], ["b", "c"], ["b", "d"]]'
-        assert nested in file.attrs["schema"]
-        file.attrs["schema"] = file.attrs["schema"].replace(nested, '["a, c", "a, d", "b, c", "b, d"]')
+    with h5py.File(tmp_path / "m.h5") as file:
+        assert file.attrs["model_format_version"] == 1
+        assert '["a, c", "a, d", "b, c", "b, d"]' in file.attrs["schema"]
     assert load(tmp_path / "m.h5").predict_survival(x, 900) == pytest.approx(model.predict_survival(x, 900))
 
 

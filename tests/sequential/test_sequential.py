@@ -114,7 +114,8 @@ def test_a_column_that_starts_to_vary_late_leaves_the_ranks_agreed(on, tmp_path)
     path = write_hdf5(tmp_path / "d.h5", x, DRAWN.outcomes.time, DRAWN.outcomes.event)
     [size] = {job.json("sequential", path, "--precision", 0.6)["rows"] for job in on.values()}
     assert size > 250
-    path = write_hdf5(tmp_path / "d.h5", x, DRAWN.outcomes.time, DRAWN.outcomes.event, id=np.arange(600) // 2)
+    row = np.arange(600)
+    path = write_hdf5(tmp_path / "d.h5", x, row % 2 + 1, row % 2, entry=row % 2, id=row // 2)
     assert "one row for each subject" in on[3].refusal("sequential", path, "--precision", 0.6)
 
 

@@ -161,11 +161,16 @@ def test_patients_listed_twice(ranks, serial, tmp_path):
     assert "'case_id' numbers" in ranks.refusal("cox", table, "--time", "os_days", *DEAD)
 
 
-def test_intervals_without_their_starts(one_or_three):
+def test_intervals_without_their_starts(one_or_three, tmp_path):
     command = ("km", INPUTS / "split.csv", "--time", "stop", "--at", 200)
     assert "overlap in time" in one_or_three.refusal(*command)
     found = one_or_three.json(*command, "--entry", "start")
     assert (found["curves"][0]["at"][0]["survival"], found["warnings"]) == (pytest.approx(0.933, abs=5e-4), [])
+    table = pd.read_csv(INPUTS / "split.csv")
+    path = write_hdf5(tmp_path / "d.h5", table[["age", "start"]], table["stop"], table["event"], id=list(table["id"]))
+    assert "overlap in time" in one_or_three.refusal("cox", path)
+    expected = CoxRegression(time="stop", entry="start").fit(table[["age"]], table[["start", "stop", "event"]])
+    assert one_or_three.json("cox", path, "--entry", "x2")["coefficients"] == {"x1": pytest.approx(expected.coef_[0])}
 
 
 def test_repeated_identifiers_in_frames_hdf5_and_sites(one_or_three, saved, tmp_path):
@@ -177,7 +182,7 @@ def test_repeated_identifiers_in_frames_hdf5_and_sites(one_or_three, saved, tmp_
             use(X.assign(id=twice), Y)
     for ids in (twice, [f"p{each}" for each in twice]):
         path = write_hdf5(tmp_path / "d.h5", X, *Y.T.values, id=ids)
-        assert "go to `mpisurv convert`" in one_or_three.refusal("km", path)
+        assert "--where to `mpisurv convert`" in one_or_three.refusal("km", path)
         assert "30 clusters" in str(one_or_three.json("km", path, "--cluster", "id")["notes"])
     assert one_or_three.json("km", path, "--exclude", "id")["warnings"] == []
     score = ("score", tmp_path / "m.h5", saved(COHORT.assign(id=twice)))

@@ -247,6 +247,8 @@ def test_a_model_of_many_strata_needs_them_only_to_score(serial, saved, tmp_path
     within = np.mean(x[first, 0] < x[first ^ 1, 0])
     assert model.score(table[["x1", "set"]][:200], y[:200]) == pytest.approx(within)
     assert serial.json("score", tmp_path / "m.h5", saved(table[:200]))["concordance"] == pytest.approx(within)
+    with pytest.raises(InputError, match="the model knows only 100"):
+        CoxRegression(strata="set").fit(table[["x1", "set"]][:200], y[:200]).predict(table)
     assert "no column 'set'" in serial.refusal("score", tmp_path / "m.h5", saved(table.drop(columns="set")))
 
 
