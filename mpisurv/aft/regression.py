@@ -36,7 +36,7 @@ def aft(blocks: Blocks, settings: AftSettings, detail: Detail = Detail.SUMMARY) 
     require_positive_times(blocks)
     logged = blocks.logged()
     with progress.stage("moments"):
-        events, everyone = passes.event_and_all_moments(blocks, logged.time, logged.event)
+        events, everyone = passes.event_and_all_moments(blocks, logged.time, logged)
         require_estimable(events, schema, everyone)
         require_varied_times(everyone)
     origin, scale = comm.broadcast((events.mean, everyone.spread))

@@ -1,6 +1,6 @@
 """The Buckley-James fit: the fixed point of "impute the censored log times, then least squares"."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -49,7 +49,7 @@ class BuckleyJames:
 
 def buckley_james(blocks: Blocks, logged: Outcomes) -> BuckleyJames:
     """Two passes over x a step, with one Allreduce of histograms and one of the score. Collective."""
-    events, everyone = _moments(blocks, logged)
+    events, everyone = passes.event_and_all_moments(blocks, logged.time, logged)
     require_estimable(events, blocks.schema, everyone, events)
 
     require_varied_times(everyone)
@@ -82,13 +82,6 @@ def buckley_james(blocks: Blocks, logged: Outcomes) -> BuckleyJames:
         if steps < MAX_STEPS:
             del residuals  # so that two sets are never held at once
     return BuckleyJames(everyone, events, last, response, residuals, steps, converged=bool(statistic < TOLERANCE))
-
-
-def _moments(blocks: Blocks, logged: Outcomes) -> tuple[Moments, Moments]:
-    """Of the events and of all rows. The events' `rows` are the subjects seen to fail. Collective."""
-    kinds = [kind if logged.weight is None else kind * logged.weight for kind in (logged.event, ~logged.event)]
-    events, censored = (passes.pooled(blocks, parts) for parts in passes.part_moments(blocks, logged.time, kinds))
-    return replace(events, rows=round(events.weight)) if logged.is_counted else events, events + censored
 
 
 def _iterate(

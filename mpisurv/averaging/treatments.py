@@ -96,7 +96,7 @@ def synthetic(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> 
     anchor = 0.0 if settings.as_published else np.log(end)
     response = anchor + weight * (np.minimum(logged.time, np.log(end)) - anchor)
     with progress.stage("moments"):
-        events, moments = passes.event_and_all_moments(blocks, response, outcomes.event)
+        events, moments = passes.event_and_all_moments(blocks, response, outcomes)
         require_estimable(events, blocks.schema, moments)
     scaling = Scaling.of(moments, column_terms(blocks))
     loss = scaling.least_squares(moments)

@@ -105,7 +105,7 @@ def standardisation(blocks: Blocks) -> tuple[Floats, Floats]:
     if not blocks.sample.events:
         raise InputError(f"There are no events in the data. {check_the_event()}")
     with progress.stage("moments"):
-        events, everyone = passes.event_and_all_moments(blocks, np.zeros(len(blocks)), blocks.outcomes.event)
+        events, everyone = passes.event_and_all_moments(blocks, np.zeros(len(blocks)), blocks.outcomes)
         require_events_at_every_level(events, blocks.schema)
         require_independent(everyone, blocks.schema)
     # From the events where they vary, since a wild value on a censored row may count for nothing.

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from mpisurv.arrays import Array, Bools, Floats
+from mpisurv.arrays import Array, Floats
 from mpisurv.data.blocks import Blocks
+from mpisurv.design.outcomes import Outcomes
 from mpisurv.errors import InputError
 from mpisurv.job import progress
 from mpisurv.kernels import tiles as kernels
@@ -40,10 +42,11 @@ def pooled(blocks: Blocks, parts: Sequence[Moments]) -> Moments:
     return sum(parts, Moments.empty(len(blocks.schema.columns))).across(blocks.comm)
 
 
-def event_and_all_moments(blocks: Blocks, response: Floats, event: Bools) -> tuple[Moments, Moments]:
-    """Of the event rows and of all rows, for the cost of one X'X. Collective."""
-    events, censored = (pooled(blocks, parts) for parts in part_moments(blocks, response, [event, ~event]))
-    return events, events + censored
+def event_and_all_moments(blocks: Blocks, response: Floats, outcomes: Outcomes) -> tuple[Moments, Moments]:
+    """Of the events and of all rows, for the cost of one X'X. The events' `rows` add up any counts. Collective."""
+    kinds = [kind if outcomes.weight is None else kind * outcomes.weight for kind in (outcomes.event, ~outcomes.event)]
+    events, censored = (pooled(blocks, parts) for parts in part_moments(blocks, response, kinds))
+    return replace(events, rows=round(events.weight)) if outcomes.is_counted else events, events + censored
 
 
 def linear_predictor(blocks: Blocks, centre: Floats, slopes: Floats) -> Floats:

@@ -135,6 +135,18 @@ def test_counts_give_the_fit_of_the_repeated_rows(one_or_three, tmp_path, comman
         assert found["proportional_hazards"][term] == pytest.approx(test, rel=1e-5)
 
 
+@pytest.mark.parametrize("command", ["cox", "aft"])
+def test_a_life_table_of_a_few_rows_may_count_billions(serial, tmp_path, command):
+    def fit(scale):
+        count = scale * np.array([100, 150, 120, 130, 110, 110])
+        path = write_hdf5(tmp_path / "d.h5", [0, 0, 1, 1, 1, 0.0], [1, 2, 1, 2, 3, 3], [1, 0, 0, 1, 0, 0], count=count)
+        return serial.json(command, path)
+
+    few, many = fit(1), fit(10**8)
+    assert many["coefficients"] == pytest.approx(few["coefficients"], abs=1e-3)  # Efron's ties differ a little
+    assert values(many["standard_errors"]) * 1e4 == pytest.approx(values(few["standard_errors"]), rel=1e-3)
+
+
 @pytest.mark.parametrize("command", ["cox", "cox --average", "aft", "aft --average"])
 def test_scaling_all_weights_changes_nothing(serial, tmp_path, command):
     def fit(scale):

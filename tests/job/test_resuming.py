@@ -30,7 +30,9 @@ def signalled_after_one_unit(comm, arguments):
 
 
 def result_of(summary):
-    return {key: value for key, value in summary.items() if key not in ("seconds", "provenance", "figure_files")}
+    return {
+        key: value for key, value in summary.items() if key not in ("seconds", "provenance", "files", "figure_files")
+    }
 
 
 @pytest.fixture(params=["compare", "trace", "trace by gram", "reproduce"])
