@@ -19,7 +19,7 @@ from mpisurv.parallel.comm import Comm
 from mpisurv.parallel.ranges import RangePartition, union
 from mpisurv.wording import offered, option, using
 
-FEW_UNITS = 50  # with fewer, 95% intervals cover under about 93%
+FEW_UNITS = 50  # with fewer, 95% intervals cover under about 92%
 WEIGHT_FAULTS = ("negative", "fractional", "enormous")
 LARGEST_COUNT = 1e12  # so that sums of them stay exact
 

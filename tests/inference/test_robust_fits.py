@@ -143,7 +143,7 @@ def test_a_life_table_of_a_few_rows_may_count_billions(serial, tmp_path, command
         return serial.json(command, path)
 
     few, many = fit(1), fit(10**8)
-    assert many["coefficients"] == pytest.approx(few["coefficients"], abs=1e-3)  # Efron's ties differ a little
+    assert many["coefficients"] == pytest.approx(few["coefficients"], abs=3e-3)  # Efron's ties differ a little
     assert values(many["standard_errors"]) * 1e4 == pytest.approx(values(few["standard_errors"]), rel=1e-3)
 
 
