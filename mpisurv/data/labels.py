@@ -19,8 +19,8 @@ from mpisurv.errors import InputError
 NO_LABEL = np.iinfo(np.int64).min  # the code of a missing one
 MAX_LABEL_BYTES = 1000
 STEP = 65_536  # texts at a time, since each is padded to the longest
-DIGITS = 18  # any whole number with so many fits in a code
-WHOLE = rf"^(0|-?[1-9]\d{{0,{DIGITS - 1}}})$"
+WHOLE_BELOW = 9.2e18  # so that it fits in a code
+WHOLE = r"^(0|-?([1-9]\d{0,17}|[1-8]\d{18}|9[01]\d{17}))$"
 GENOTYPE = f"^([a-z]|({'|'.join(2 * letter for letter in string.ascii_lowercase)})+)$"  # as Arrow can match it
 ENDING = r"^(-?\d+)\.0$|\.$| 00:00:00$"  # which makes no other label
 UNUSUAL = f"(?i:{GENOTYPE}|^({'|'.join(TRUTH)})$)|^({MISSING})$|{ENDING}"
@@ -34,7 +34,7 @@ def label_codes(name: str, labels: Any) -> Ints:
     if labels.dtype.kind != "f":
         return labels.astype(np.int64)
     is_known = np.isfinite(labels)
-    is_whole = (labels == np.rint(labels)) & (np.abs(labels) < np.float64(10**DIGITS))
+    is_whole = (labels == np.rint(labels)) & (np.abs(labels) < np.float64(WHOLE_BELOW))
     codes = np.where(is_whole, labels, 0).astype(np.int64)
     codes[~is_known] = NO_LABEL
     others = is_known & ~is_whole

@@ -1,14 +1,13 @@
 """How the rows were drawn: their weights or counts, their clusters, and a survey's strata."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import replace
 
 import numpy as np
 
-from mpisurv.arrays import Array, Bools, Floats, Ints
+from mpisurv.arrays import Array, Floats, Ints
 from mpisurv.data.blocks import Blocks
-from mpisurv.data.labels import NO_LABEL
+from mpisurv.data.census import Census
 from mpisurv.data.subjects import Repeats
 from mpisurv.design.keys import label_keys, nested
 from mpisurv.design.options import TableOptions
@@ -20,80 +19,6 @@ from mpisurv.parallel.ranges import RangePartition, union
 from mpisurv.wording import offered, option, using
 
 FEW_UNITS = 50  # with fewer, 95% intervals cover under about 92%
-WEIGHT_FAULTS = ("negative", "fractional", "enormous")
-LARGEST_COUNT = 1e12  # so that sums of them stay exact
-
-
-@dataclass(frozen=True)
-class Census:
-    """How many sampling units were drawn in each of a survey's strata, of those that this rank has rows of."""
-
-    strata: Ints  # their codes, in order
-    sizes: Floats
-
-    @classmethod
-    def of(cls, strata: Ints, clusters: Ints | None, comm: Comm, least: Floats | None = None) -> Self:
-        """From the codes of every row, used or not. `least` is an earlier count, for each row's stratum. Collective."""
-        known = strata != NO_LABEL if clusters is None else (strata != NO_LABEL) & (clusters != NO_LABEL)
-        strata = strata[known]
-        codes, slots = distinct_keys(strata)
-        if clusters is None:
-            sizes = np.bincount(slots).astype(float)
-        else:  # each unit is counted by the rank that owns its key
-            units, first = np.unique(nested(clusters[known], strata), return_index=True)
-            by_unit = RangePartition(units, comm)
-            is_first = np.zeros(len(by_unit.keys))
-            is_first[np.unique(by_unit.keys, return_index=True)[1]] = 1
-            sizes = np.bincount(slots[first], by_unit.bring_back(is_first)).astype(float)
-        earlier = np.zeros(len(codes))
-        if least is not None:
-            np.maximum.at(earlier, slots, least[known])
-
-        by_stratum = RangePartition(codes, comm)
-        _, places = distinct_keys(by_stratum.keys)
-        totals = np.bincount(places, by_stratum.send(sizes)).astype(float)
-        np.maximum.at(totals, places, by_stratum.send(earlier))
-        return cls(codes, by_stratum.bring_back(totals[places]))
-
-    def sizes_of(self, strata: Ints) -> Floats:
-        return self.sizes[np.searchsorted(self.strata, strata)]
-
-
-def impossible_weights(weight: Floats, role: str) -> dict[str, Bools]:
-    """The rows with each of WEIGHT_FAULTS. A missing weight has none."""
-    weight = np.where(np.isfinite(weight), weight, 0.0)
-    found = {"negative": weight < 0}
-    if role == "counts":
-        found |= {"fractional": (weight > 0) & (weight % 1 > 0), "enormous": weight > np.float64(LARGEST_COUNT)}
-    return found
-
-
-def weight_fault(amiss: str, role: str) -> tuple[str, str]:
-    """The problem, and its remedy."""
-    if amiss == "negative":
-        code = f" If that is a code for missing, name it in {option('missing_value')}."
-        return "is negative", f"A {role[:-1]} is zero or more. Correct those cells.{code}"
-    problem = "is not a whole number" if amiss == "fractional" else f"is beyond {LARGEST_COUNT:g}"
-    return problem, f"A count is how many times a row occurs. For weights of sampling, give {option('weights')}."
-
-
-def missing_remedy(role: str, can_drop: bool = True) -> str:
-    """Leaving rows out is safe only if they are no part of the sample, so it is never the first remedy."""
-    remedy = {
-        "weights": "Fill those cells in, with 0 for a row that is outside the sample.",
-        "counts": "Fill those cells in, with 1 for a row that occurs once.",
-        "cluster": "Fill those cells in, with a label of its own for a row that is independent of all others.",
-        "survey_strata": "Fill those cells in, from the survey's design.",
-        "offset": "Fill those cells in, with 0 for no offset.",
-    }[role]
-    if can_drop and offered("drop_missing"):
-        remedy += f" Only if the other rows can stand for them, leave them out{using('drop_missing')}."
-    return remedy
-
-
-def weightless(name: str) -> str:
-    """The reason for leaving such rows out."""
-    return f"with zero {name}"
 
 
 def as_drawn(

@@ -8,10 +8,11 @@ import numpy as np
 
 from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.data.blocks import Blocks
+from mpisurv.data.census import Census
 from mpisurv.data.hdf5 import Header, StoredRows
 from mpisurv.data.labels import NO_LABEL, crossed_codes, label_codes
-from mpisurv.data.sampling import Census, impossible_weights, missing_remedy, weight_fault, weightless
 from mpisurv.data.term_values import term_values
+from mpisurv.data.validation import impossible_weights, missing_remedy, weight_fault, weightless
 from mpisurv.design.levels import Stratum
 from mpisurv.design.names import find_column, folded_name, list_items
 from mpisurv.design.options import LABEL_ROLES, ROW_ROLES, TableOptions, inherited_roles, lacking_offset

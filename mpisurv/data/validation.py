@@ -1,4 +1,4 @@
-"""Checks on HDF5 data, which need not have come through `convert`."""
+"""Checks on HDF5 data, which need not have come through `convert`. Tables share those of times and weights."""
 
 from dataclasses import fields, replace
 
@@ -12,9 +12,11 @@ from mpisurv.design.names import list_items
 from mpisurv.design.options import ROW_ROLES, TableOptions
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.errors import InputError, counted
-from mpisurv.wording import option, using
+from mpisurv.wording import offered, option, using
 
 TIME_FAULTS = ("negative", "zero", "late")
+WEIGHT_FAULTS = ("negative", "fractional", "enormous")
+LARGEST_COUNT = 1e12  # so that sums of them stay exact
 # The others act when a table is converted.
 ANY_DATA_OPTIONS = ("covariates", "formula", "exclude", "min_time", "strata", "keep_extremes", *ROW_ROLES)
 
@@ -44,6 +46,43 @@ def time_fault(amiss: str, start_date: str | None = None) -> tuple[str, str]:
     if amiss == "late":
         return "is at or after the time", f"A row is at risk on (entry, time]. {remedy}"
     return f"is before {start_date!r}" if start_date else "is negative", remedy
+
+
+def impossible_weights(weight: Floats, role: str) -> dict[str, Bools]:
+    """The rows with each of WEIGHT_FAULTS. A missing weight has none."""
+    weight = np.where(np.isfinite(weight), weight, 0.0)
+    found = {"negative": weight < 0}
+    if role == "counts":
+        found |= {"fractional": (weight > 0) & (weight % 1 > 0), "enormous": weight > np.float64(LARGEST_COUNT)}
+    return found
+
+
+def weight_fault(amiss: str, role: str) -> tuple[str, str]:
+    """The problem, and its remedy."""
+    if amiss == "negative":
+        code = f" If that is a code for missing, name it in {option('missing_value')}."
+        return "is negative", f"A {role[:-1]} is zero or more. Correct those cells.{code}"
+    problem = "is not a whole number" if amiss == "fractional" else f"is beyond {LARGEST_COUNT:g}"
+    return problem, f"A count is how many times a row occurs. For weights of sampling, give {option('weights')}."
+
+
+def missing_remedy(role: str, can_drop: bool = True) -> str:
+    """Leaving rows out is safe only if they are no part of the sample, so it is never the first remedy."""
+    remedy = {
+        "weights": "Fill those cells in, with 0 for a row that is outside the sample.",
+        "counts": "Fill those cells in, with 1 for a row that occurs once.",
+        "cluster": "Fill those cells in, with a label of its own for a row that is independent of all others.",
+        "survey_strata": "Fill those cells in, from the survey's design.",
+        "offset": "Fill those cells in, with 0 for no offset.",
+    }[role]
+    if can_drop and offered("drop_missing"):
+        remedy += f" Only if the other rows can stand for them, leave them out{using('drop_missing')}."
+    return remedy
+
+
+def weightless(name: str) -> str:
+    """The reason for leaving such rows out."""
+    return f"with zero {name}"
 
 
 def check_headers(headers: dict[str, Header], options: TableOptions, outcomes: bool) -> None:

@@ -140,7 +140,10 @@ def _paired(x: Frame, y: Frame, comm: Comm) -> tuple[Frame, Frame]:
     x.require_aligned(y)
     if not comm.count(y.rows):
         raise TooEarly("X and y have no rows.")
-    return x.agreed(comm), y.agreed(comm)
+    x, y = x.agreed(comm), y.agreed(comm)
+    if y.unnamed and "x1" in x.cells:  # as two arrays have it
+        y = replace(y, cells={"time" if name == "x1" else name: cells for name, cells in y.cells.items()})
+    return x, y
 
 
 def _origin(comm: Comm) -> _Rank:

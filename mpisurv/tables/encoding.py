@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from mpisurv.arrays import Array, Floats, Ints
-from mpisurv.data.sampling import Census
+from mpisurv.data.census import Census
 from mpisurv.design.levels import MISSING_LEVEL
 from mpisurv.parallel.comm import Comm
 from mpisurv.tables.column import Kind

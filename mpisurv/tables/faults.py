@@ -2,8 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
-from mpisurv.data.sampling import WEIGHT_FAULTS, missing_remedy, weight_fault
-from mpisurv.data.validation import TIME_FAULTS, time_fault
+from mpisurv.data.validation import TIME_FAULTS, WEIGHT_FAULTS, missing_remedy, time_fault, weight_fault
 from mpisurv.errors import InputError, listed
 from mpisurv.tables.reading import Reader
 from mpisurv.tables.roles import Roles

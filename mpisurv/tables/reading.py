@@ -10,7 +10,7 @@ import numpy as np
 
 from mpisurv.arrays import Array, Bools, Ints
 from mpisurv.data.labels import NO_LABEL, crossed_codes
-from mpisurv.data.sampling import impossible_weights, weightless
+from mpisurv.data.validation import impossible_weights, weightless
 from mpisurv.design.levels import MISSING_LEVEL
 from mpisurv.design.options import DAYS_IN, ROW_ROLES
 from mpisurv.design.schema import MAX_STRATA

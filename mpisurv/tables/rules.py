@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from mpisurv.data.sampling import Census
+from mpisurv.data.census import Census
 from mpisurv.data.validation import raised_note
 from mpisurv.design.agreement import level_positions
 from mpisurv.design.levels import MISSING_LEVEL, in_order, meaning, merged, merged_strata, with_baseline

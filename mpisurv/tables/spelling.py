@@ -23,7 +23,7 @@ from mpisurv.design.levels import MISSING, MISSING_WORDS, TRUTH, as_label, folde
 from mpisurv.design.names import list_items
 from mpisurv.design.options import TableOptions
 from mpisurv.tables import dates, numbers
-from mpisurv.tables.column import Cell, Column, Kind
+from mpisurv.tables.column import Cell, Column, Kind, from_arrow
 
 NOT_FINITE = re.compile(r"[-+]?(inf|infinity|nan)", re.IGNORECASE)  # missing among numbers, but a word among words
 NO_ANSWER = re.compile(r"\b(unk|don.t know|miss|refus|declin|no answer|not |n/?[ad]\b|dk\b)", re.IGNORECASE)
@@ -160,8 +160,10 @@ def identifiers(name: str, stored: Any) -> Array:
 
 def _label_codes(name: str, stored: Any) -> Ints:
     stored = _unwrapped(stored)
-    if isinstance(stored, pa.Array) and (is_text(stored) or (pa.types.is_integer(stored.type) and stored.null_count)):
-        return label_codes(name, stored.cast(pa.large_string()))  # as a float, a long number would be rounded
+    if isinstance(stored, pa.Array) and is_text(stored):
+        return label_codes(name, stored)
+    if isinstance(stored, pa.Array) and pa.types.is_integer(stored.type):  # as floats, long ones would be rounded
+        return label_codes(name, from_arrow(stored.cast("int64", safe=False), NO_LABEL))
     column = Column.of(name, stored)
     if column.cells is None:
         return label_codes(name, column.values)

@@ -18,6 +18,7 @@ from mpisurv.design.levels import as_label, merged
 from mpisurv.design.options import TableOptions
 from mpisurv.errors import InputError
 from mpisurv.tables.loading import open_data
+from mpisurv.tables.spelling import Spelling
 
 pytestmark = [pytest.mark.filterwarnings("ignore::mpisurv.FitWarning"), pytest.mark.undrawn]
 
@@ -60,6 +61,12 @@ def test_codes_join_the_labels_that_levels_do():
         assert np.array_equal(codes[:, None] == codes, levels[:, None] == levels)
     assert label_codes("c", np.array([7.0, 1.5, np.nan])).tolist() == [codes[0], codes[15], NO_LABEL]
     assert set(label_codes("c", pa.array(["", "NA", None, "[Not Available]", " . "]))) == {NO_LABEL}
+
+
+def test_long_numbers_are_not_rounded_beside_a_missing_one():
+    long = [2**62, 2**62 + 1]
+    for stored in (pa.array([*long, None]), pa.array([*map(str, long), "NA"])):
+        assert Spelling(TableOptions()).codes("c", stored).tolist() == [*long, NO_LABEL]
 
 
 @pytest.mark.parametrize(
@@ -271,6 +278,13 @@ def test_several_events_of_one_subject_are_clustered_unasked(one_or_three, saved
     assert "errors are robust" not in str(found["notes"])
     once = saved(table.assign(event=event * (ROW >= 60)))
     assert "robust" not in str(one_or_three.json("cox", once, *options)["notes"])
+
+
+def test_arrays_alone_will_do():
+    model = mpisurv.AFTRegression("lognormal", all_events=True).fit(x, time, sample_weight=W)
+    root = np.sqrt(W)
+    expected = np.linalg.lstsq(np.c_[root, x * root[:, None]], np.log(time) * root)[0]
+    assert [model.intercept_, *model.coef_] == pytest.approx(expected)
 
 
 def test_sample_weight_goes_through_scikit_learn():
