@@ -2,7 +2,7 @@
 
 import resource
 from collections import Counter, deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -201,11 +201,12 @@ class DataFiles:
         names = [name for name in self._identifier if folded_name(name) not in excluded]
         if not names or all(header.warnings is not None and not header.may_repeat for header in self._headers):
             return None
-        pieces = [
-            Identified(ids, data.outcomes[span], part.block if part.file else 0)
-            for ids, (part, span) in zip(stored.pieces("id", kept), data.spans(), strict=True)
-        ]
-        return find_repeats(names[0], lambda: pieces, self._comm)
+
+        def pieces() -> Iterator[Identified]:
+            for ids, (part, span) in zip(stored.pieces("id", kept), data.spans(), strict=True):
+                yield Identified(ids, data.outcomes[span], part.block if part.file else 0)
+
+        return find_repeats(names[0], pieces, self._comm)
 
     def _unit_warnings(self, data: Blocks) -> list[str]:
         """The rank that holds a site's first rows looks at them. Collective."""

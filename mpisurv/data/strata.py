@@ -30,27 +30,29 @@ def by_terms(blocks: Blocks, stored: Stored, kept: Bools | slice, names: Sequenc
         blocks.refuse(np.isnan(values), term.name, "is missing", "A row needs its stratum. Correct the file.")
         columns.append((term, values))
     codes = crossed_codes([term_codes(term, values) for term, values in columns])
-    if many or union(codes, blocks.comm, MAX_STRATA) is None:
+    present, positions = np.unique(codes, return_inverse=True)
+    if many or union(present, blocks.comm, MAX_STRATA) is None:
         return with_many_strata(blocks, names, codes)
-    _, first, positions = np.unique(codes, return_index=True, return_inverse=True)
-    strata = list(zip(*(_term_labels(term, values[first]) for term, values in columns), strict=True))
+    examples = np.empty(len(present), np.int64)  # a row of each stratum
+    examples[positions] = np.arange(len(positions))
+    strata = list(zip(*(_term_labels(term, values[examples]) for term, values in columns), strict=True))
     return _with_strata(blocks, names, [(strata, positions)])
 
 
 def by_dataset(blocks: Blocks, stored: Stored, kept: Bools | slice, names: Sequence[str], many: bool) -> Blocks:
     """The same, with the strata of /stratum."""
-    comm, pieces = blocks.comm, stored.pieces("stratum", kept)
+    comm = blocks.comm
 
     def codes_of(values: Sequence[Array]) -> Ints:
         return np.concatenate([np.empty(0, np.int64), *map(stratum_codes, values, stored.listed_strata)])
 
     if not (many or stored.offered.many_strata):
-        distinct = [np.unique(piece, return_inverse=True) for piece in pieces]
+        distinct = [np.unique(piece, return_inverse=True) for piece in stored.pieces("stratum", kept)]
         present = [values for values, _ in distinct]
         if comm.count(sum(map(len, present))) <= MAX_STRATA or union(codes_of(present), comm, MAX_STRATA) is not None:
             strata = map(_dataset_labels, present, stored.listed_strata)
             return _with_strata(blocks, names, list(zip(strata, (codes for _, codes in distinct), strict=True)))
-    return with_many_strata(blocks, names, codes_of(pieces))
+    return with_many_strata(blocks, names, codes_of(stored.pieces("stratum", kept)))
 
 
 def with_many_strata(blocks: Blocks, columns: Sequence[str], codes: Ints) -> Blocks:
