@@ -52,6 +52,7 @@ class LikelihoodSettings(Weighing):
 class CoxSettings(LikelihoodSettings):
     ties: str = choice("efron", ("efron", "breslow"), "How tied events share a risk set.")
     route: str = choice("auto", ("auto", "sums", "rows"), "What crosses ranks. The fit is the same.")
+    fine_gray: bool = setting(False, "", "Model the absolute risk of the event, where others compete with it.")
 
 
 @dataclass(frozen=True)

@@ -60,21 +60,32 @@ class Placement:
         return x
 
 
-def place(outcomes: Outcomes, strata: Ints | None, comm: Comm) -> tuple[Placement, Ints | None, Floats, Bools]:
+def place(
+    outcomes: Outcomes, strata: Ints | None, comm: Comm, fine_gray: bool = False
+) -> tuple[Placement, Ints | None, Floats, Bools]:
     """Also gives each record's stratum, time and event. Collective."""
-    is_used = _sees_an_event(outcomes, strata, comm)
+    is_used = np.ones(len(outcomes), bool) if fine_gray else sees_an_event(outcomes, strata, comm)
+    is_ended = outcomes.of_any_cause.event if fine_gray else outcomes.event
     kinds = [(_moments(outcomes.time, outcomes.event), is_used)]
     if outcomes.entry is not None:
         kinds.append((_moments(outcomes.entry, np.zeros(len(outcomes), bool)), is_used & (outcomes.entry > 0)))
 
     limits = splitters(np.concatenate([_sort_keys(strata, moments)[used] for moments, used in kinds]), comm)
-    shipments = [Shipment(_destinations(strata, moments, used, limits, comm), comm) for moments, used in kinds]
+    shipments = [
+        Shipment(np.where(used, _destinations(strata, moments, is_firm, limits), comm.size), comm)
+        for (moments, used), is_firm in zip(kinds, (is_ended, np.broadcast_to(False, len(outcomes))), strict=False)
+    ]
     arrived = [shipment.send(moments) for shipment, (moments, _) in zip(shipments, kinds, strict=True)]
     exits = len(arrived[0])
     moments = np.concatenate(arrived)
     del kinds, arrived  # each is as long as the data
 
-    order = sort_in_place(moments)
+    if fine_gray:  # of the rows that leave at one time with no event, the censored come first
+        censored_first = np.argsort(shipments[0].send(is_ended), kind="stable")
+        moments = moments[censored_first]
+        order = censored_first[sort_in_place(moments)]
+    else:
+        order = sort_in_place(moments)
     stratum = None
     if strata is not None:
         stratum = np.concatenate([shipment.send(strata) for shipment in shipments]).astype(np.int64)[order]
@@ -87,7 +98,7 @@ def place(outcomes: Outcomes, strata: Ints | None, comm: Comm) -> tuple[Placemen
     return Placement(legs), stratum, *_from_moments(moments)
 
 
-def _sees_an_event(outcomes: Outcomes, strata: Ints | None, comm: Comm) -> Bools:
+def sees_an_event(outcomes: Outcomes, strata: Ints | None, comm: Comm) -> Bools:
     """The other rows are left behind, so that a wild value in one counts for nothing. So are strata with no events."""
     first, last = _event_span(outcomes, strata, comm)
     if outcomes.entry is None:
@@ -114,17 +125,19 @@ def _event_span(outcomes: Outcomes, strata: Ints | None, comm: Comm) -> tuple[Fl
     return -greatest(-event_times), greatest(event_times)
 
 
-def _destinations(strata: Ints | None, moments: Ints, is_used: Bools, limits: Ints, comm: Comm) -> Ints:
-    """Each row's rank. Tied events meet on one. Other ties are spread, as when most rows are censored on one day."""
+def _destinations(strata: Ints | None, moments: Ints, is_firm: Bools, limits: Ints) -> Ints:
+    """Each row's rank. Firm ties, as events are, meet on one.
+
+    Others are spread over that rank and lower ones, as when most rows are censored on one day.
+    """
     keys = moments
     if strata is not None:
         keys, limits = _among(limits, strata, moments), _among(limits, *limits.T)
     destination = np.searchsorted(limits, keys, side="right")
     on_limits = np.flatnonzero((np.append(0, limits)[destination] == keys) & (destination > 0))
-    loose = on_limits[moments[on_limits] & 1 == 0]
+    loose = on_limits[~is_firm[on_limits]]
     lowest_rank = np.searchsorted(limits, keys[loose], side="left")
     destination[loose] = lowest_rank + loose % (destination[loose] - lowest_rank + 1)
-    destination[~is_used] = comm.size
     return destination
 
 

@@ -18,6 +18,7 @@ from mpisurv.cox.summed import SummedByTime
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.identifiability import check_the_event, leave_out, require_events_at_every_level, require_independent
+from mpisurv.design.outcomes import Units
 from mpisurv.design.schema import MAX_STRATA, Schema
 from mpisurv.errors import InputError, counted, listed
 from mpisurv.job import progress
@@ -25,7 +26,7 @@ from mpisurv.metrics.apparent import fitted_concordance
 from mpisurv.model.curves import HazardCurve
 from mpisurv.model.fit import Detail, Fit, Remarks
 from mpisurv.model.likelihood_fits import Inference, design_effect, not_converged, warm_start_sample
-from mpisurv.model.model import Model
+from mpisurv.model.model import FINE_GRAY, Model
 from mpisurv.numerics.chi_square import ChiSquare
 from mpisurv.numerics.newton import Maximum, approach
 from mpisurv.numerics.quadratic import first_dependent
@@ -33,6 +34,11 @@ from mpisurv.settings import CoxSettings
 from mpisurv.wording import option
 
 TARGET = "the log hazard ratio against a row of zeros"
+FINE_GRAY_TARGET = "the log subdistribution hazard ratio against a row of zeros"
+FINE_GRAY_ASSUMPTIONS = [
+    "Each covariate multiplies -log(1 - the absolute risk of the event) by the same factor at all times.",
+    "Within any strata, censoring depends on neither the time of the event nor the covariates.",
+]
 SUMS_LIMIT = 500_000  # event times x columns, past which the per-time sums outweigh moving the rows
 UNPROPORTIONAL = 0.01  # a p-value below which the user is warned
 MOST_DRIFTS = 12
@@ -42,15 +48,17 @@ def cox(blocks: Blocks, settings: CoxSettings, detail: Detail = Detail.SUMMARY) 
     """Collective: every rank returns the same, but for any residuals of its own rows."""
     comm, schema, remarks = blocks.comm, blocks.schema, Remarks()
     require_few_subsets(schema, settings.averaging)
+    if settings.fine_gray:
+        blocks = _for_fine_gray(blocks)
     centre, scale = standardisation(blocks)
     with progress.stage("arranging"):
-        route = choose_route(blocks, centre, settings.ties == "efron", settings.route)
+        route = choose_route(blocks, centre, settings)
     with progress.stage("fitting"):
         null = route.at(np.zeros(len(scale))).log_likelihood
-        start = _start(blocks, route, centre, scale, null)
+        start = _start(blocks, route, centre, scale, null, settings)
         best = maximum(route, scale, start, comm, partial(require_informative, schema, blocks.sample.events))
     remarks.details |= {"ties": settings.ties, "route": route.name, "steps": best.steps}
-    remarks.assumptions += assumptions(blocks)
+    remarks.assumptions += FINE_GRAY_ASSUMPTIONS if settings.fine_gray else assumptions(blocks)
     remarks.warnings += _about_matching(blocks, route.sets)
 
     found = Inference()
@@ -74,11 +82,13 @@ def cox(blocks: Blocks, settings: CoxSettings, detail: Detail = Detail.SUMMARY) 
         curve = HazardCurve.none(level)
         if not schema.many_strata:
             curve = baseline(route.sets, route.at(slopes), level, len(schema.strata or ()))
-        model = Model(schema, "cox", TARGET, centre, level, slopes, curve, blocks.longest_time(), remarks.converged)
+        method, target = (FINE_GRAY, FINE_GRAY_TARGET) if settings.fine_gray else ("cox", TARGET)
+        model = Model(schema, method, target, centre, level, slopes, curve, blocks.longest_time(), remarks.converged)
         model = replace(model, covariance=found.covariance, largest=largest)
         del route  # which may hold the rows
         kaplan_meier = sketch(blocks.outcomes.logged(), comm)
-    title = f"{'Model-averaged ' if settings.average else ''}Cox regression, with {settings.ties.title()}'s ties"
+    name = "Fine-Gray" if settings.fine_gray else "Cox"
+    title = f"{'Model-averaged ' if settings.average else ''}{name} regression, with {settings.ties.title()}'s ties"
     concordance = fitted_concordance(model, blocks, remarks) if detail >= Detail.SUMMARY else None
     return found.added_to(Fit(title, model, blocks.sample, remarks, scale, kaplan_meier, average), concordance)
 
@@ -87,8 +97,9 @@ def cox_model(blocks: Blocks, settings: CoxSettings) -> tuple[Model, list[str]]:
     return cox(blocks, settings, Detail.MODEL).model_and_warnings
 
 
-def choose_route(blocks: Blocks, centre: Floats, efron: bool, route: str = "auto") -> Route:
+def choose_route(blocks: Blocks, centre: Floats, settings: CoxSettings) -> Route:
     """Collective."""
+    efron, route = settings.ties == "efron", settings.route
     if blocks.schema.many_strata:
         if route == "sums":
             raise InputError(
@@ -96,8 +107,8 @@ def choose_route(blocks: Blocks, centre: Floats, efron: bool, route: str = "auto
             )
         route = "rows"
     most = SUMS_LIMIT // (len(centre) + 1) if route == "auto" else np.inf
-    summed = None if route == "rows" else SummedByTime.of(blocks, centre, efron, most)
-    return summed or SortedRows.of(blocks, centre, efron)
+    summed = None if route == "rows" else SummedByTime.of(blocks, centre, efron, settings.fine_gray, most)
+    return summed or SortedRows.of(blocks, centre, efron, settings.fine_gray)
 
 
 def standardisation(blocks: Blocks) -> tuple[Floats, Floats]:
@@ -140,12 +151,30 @@ def require_informative(schema: Schema, events: int, information: Floats) -> Non
         )
 
 
-def _start(blocks: Blocks, route: Route, centre: Floats, scale: Floats, null: float) -> Floats:
+def _for_fine_gray(blocks: Blocks) -> Blocks:
+    """With robust errors, since its rows are never independent: they share the estimate of K. Collective."""
+    flag = option("fine_gray", True)
+    if blocks.outcomes.competing is None:
+        raise InputError(
+            f"{flag} is for competing events, and these data name none. Say which codes mean the event and "
+            f"censoring, with {option('event_value')} and {option('censored_value')}; or leave it out."
+        )
+    if blocks.outcomes.entry is not None:
+        raise InputError(f"{flag} cannot use late entry. Leave it out: `predict` gives absolute risks all the same.")
+    if blocks.schema.many_strata:
+        raise InputError(f"{flag} needs a censoring curve in each stratum, and so takes at most {MAX_STRATA:,}.")
+    if blocks.outcomes.units:
+        return blocks
+    sample = replace(blocks.sample, units=blocks.sample.subjects)
+    return replace(blocks, sample=sample, outcomes=replace(blocks.outcomes, units=Units()))
+
+
+def _start(blocks: Blocks, route: Route, centre: Floats, scale: Floats, null: float, settings: CoxSettings) -> Floats:
     """On large data, a subsample's fit and information bring Newton's method to within one step. Collective."""
     zero, comm = np.zeros(len(scale)), blocks.comm
     if blocks.schema.many_strata or (sample := warm_start_sample(blocks)) is None:  # a sample would break up the sets
         return zero
-    rough = maximum(choose_route(sample, centre, route.sets.efron), scale, zero, comm)
+    rough = maximum(choose_route(sample, centre, replace(settings, route="auto")), scale, zero, comm)
     # The subsample may hold no carrier of a rare covariate, and then knows nothing of its slope.
     if not rough.converged or comm.any(len(uninformed(rough.information, sample.sample.events)) > 0):
         return zero

@@ -1,9 +1,9 @@
 """The part of the partial likelihood that both routes share: running sums over records in order of time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -24,6 +24,15 @@ class Covariates:
     x: Array  # (records, p)
     centre: Floats
     factor: Floats
+
+
+class OwnMeans(NamedTuple):
+    """A tile of records, which is valid only until the next is asked for."""
+
+    rows: slice
+    hazards: Floats  # A, the sum of m / E over the events at which each is at risk, from time zero
+    means: Floats  # for an event, the mean m of its time
+    pulls: Floats | None = None  # what each unit of its weight adds to the score by other ways
 
 
 @dataclass(frozen=True)
@@ -103,87 +112,124 @@ class RiskSets:
         np.maximum(last, earlier.max(initial=-np.inf), out=last)
         return greatest
 
-    def log_denominators(self, risk: Floats) -> float:
-        """This rank's part of the sum over events of log E."""
-        return kernels.log_denominators(risk, *self._records(), self._later(risk))
-
-    def cumulative_hazards(self, risk: Floats, power: int = 0, own: bool = True) -> Floats:
-        """At each record, the sum of clock^power / E up to its time: its `own`, or its stratum's."""
-        hazards = np.empty(len(risk))
-        of_first = kernels.cumulative_hazards(
-            risk, *self._records(), self._later(risk), self.clock, power, own, hazards
-        )
-        earlier = self.seams.from_earlier(of_first)
-        if len(earlier):
-            hazards[self.last] += earlier.sum()
-        return hazards
-
-    def mean_products(self, covariates: Covariates, risk: Floats, power: int) -> Floats:
-        """This rank's sum over events of clock^power m m'."""
-        x, centre, factor = covariates.x, covariates.centre, covariates.factor
-        sums = self._opening_sums(covariates, risk)
-        products = np.zeros((len(centre), len(centre)))
-        packed = np.empty((2 * min(_tile_rows(x), len(x)), len(centre)))
-        for rows, tile in tiles(x):
-            records = factor[rows], risk[rows], *self._records(rows)
-            filled = kernels.pack_means(tile, centre, *records, self.clock[rows], power, sums, packed)
-            products += packed[:filled].T @ packed[:filled]
-        return products
-
-    def own_means(self, covariates: Covariates, risk: Floats) -> Iterator[tuple[slice, Floats, Floats]]:
-        """Tiles of each record's A, the sum of m / E up to its time; and of the mean m of its time, for an event.
-
-        Risk sets add up from the latest time, and A from the earliest. So a first pass keeps the sums with which each
-        tile opens, and the second takes the tiles in reverse. A tile is valid only until the next is asked for.
-        """
-        x, centre, factor = covariates.x, covariates.centre, covariates.factor
-        means = np.zeros((3, min(_tile_rows(x), len(x)), len(centre)))
-
-        def fill(rows: slice, sums: Floats) -> None:
-            tile = x[rows].astype(np.float64, copy=False)
-            kernels.means_at_events(tile, centre, factor[rows], risk[rows], *self._records(rows), sums, means)
-
-        sums = self._opening_sums(covariates, risk)
-        openings = []
-        of_first = np.zeros(len(centre))
-        for rows in _tile_spans(x, slice(0, len(x))):
-            openings.append((rows, sums.copy()))
-            fill(rows, sums)
-            if self.seams.later.any():
-                of_first += means[0, np.flatnonzero(self.deaths[self.first][rows])].sum(axis=0)
-
-        carried = np.zeros((3, len(centre)))
-        carried[0] = self.seams.from_earlier(of_first).sum(axis=0)
-        for rows, sums in reversed(openings):
-            fill(rows, sums)
-            kernels.accumulate_means(self.event[rows], self.deaths[rows], self.fresh[rows], carried, means)
-            yield rows, means[0, : rows.stop - rows.start], means[2, : rows.stop - rows.start]
-
-    def cancellation(self, risk: Floats, entering: Floats) -> float:
-        """The most by which the risk that has been subtracted from a risk set outweighs what is left in it."""
-        subtracted, left = (self._running_sums(each)[self.deaths > 0] for each in (entering, risk))
-        return float(self.comm.max(np.nan_to_num(np.abs(subtracted / left), nan=np.inf).max(initial=0)))
-
-    def _running_sums(self, values: Floats) -> Floats:
-        sums = np.empty(len(values))
-        kernels.running_sums(values, self.fresh, self._later(values), sums)
+    def sums_from_latest(self, values: Floats) -> Floats:
+        """Within each stratum, over each record and those before it. Collective."""
+        sums = values.astype(float)
+        kernels.sum_from_latest(sums, self.fresh, self.later(sums))
         return sums
 
-    def _records(self, rows: slice = slice(None)) -> tuple[Bools, Floats, Floats, Bools, bool]:
+    def sums_from_earliest(self, values: Floats, of_first: float | None = None) -> Floats:
+        """The same over those after it, in place. `of_first` is any other total for later ranks. Collective."""
+        kernels.sum_from_earliest(values, self.fresh)
+        earlier = self.seams.from_earlier(values[:1].sum() if of_first is None else of_first)
+        if len(earlier):
+            values[self.last] += earlier.sum()
+        return values
+
+    def later(self, values: Floats) -> float:
+        """Their sum over the first stratum's records on other ranks. Collective."""
+        return float(self.seams.from_later(values[self.last].sum() if self.seams.earlier.any() else 0).sum())
+
+    def records(self, rows: slice = slice(None)) -> tuple[Bools, Floats, Floats, Bools, bool]:
         """As the kernels take them."""
         return self.event[rows], self.deaths[rows], self.failed[rows], self.fresh[rows], self.efron
 
-    def _later(self, values: Floats) -> float:
-        """Their sum over the first stratum's records on other ranks."""
-        return float(self.seams.from_later(values[self.last].sum() if self.seams.earlier.any() else 0).sum())
+    def staying(self, risk: Floats) -> Floats:
+        """What rows that have left add to s0, at each record. In Cox's model they add nothing."""
+        return np.empty(0)
 
-    def _opening_sums(self, covariates: Covariates, risk: Floats) -> Floats:
-        """[s1, s0] of those same records, over an [e1, e0] of zeros."""
+    def staying_rows(self, covariates: Covariates) -> Callable[[slice, Floats], Floats]:
+        """The same for s1, from a tile's place and its x."""
+        return lambda rows, x: x[:0]
+
+    def log_denominators(self, risk: Floats) -> float:
+        """This rank's part of the sum over events of log E."""
+        return kernels.log_denominators(risk, self.staying(risk), *self.records(), self.later(risk))
+
+    def hazard_steps(self, risk: Floats, power: int, own: bool) -> tuple[Floats, float]:
+        """And the first stratum's total."""
+        steps = np.empty(len(risk))
+        records = risk, self.staying(risk), *self.records()
+        return steps, kernels.hazard_steps(*records, self.later(risk), self.clock, power, own, steps)
+
+    def cumulative_hazards(self, risk: Floats, power: int = 0, own: bool = True) -> Floats:
+        """At each record, the sum of clock^power / E up to its time: its `own`, or its stratum's."""
+        return self.sums_from_earliest(*self.hazard_steps(risk, power, own))
+
+    def mean_products(self, covariates: Covariates, risk: Floats, power: int) -> Floats:
+        """This rank's sum over events of clock^power m m'."""
+        x, width = covariates.x, len(covariates.centre)
+        scan = _Pass(self, covariates, risk)
+        products = np.zeros((width, width))
+        packed = np.empty((2 * min(_tile_rows(x), len(x)), width))
+        for rows in tile_spans(x):
+            filled = kernels.pack_means(*scan.arguments(rows, self.clock[rows], power, scan.sums, packed))
+            products += packed[:filled].T @ packed[:filled]
+        return products
+
+    def own_means(self, covariates: Covariates, risk: Floats) -> Iterator[OwnMeans]:
+        """Two passes, since risk sets add up from the latest time, and A from the earliest."""
+        at_events = EventMeans(self, covariates, risk)
+        of_first = np.zeros(len(covariates.centre))
+        for rows, means in at_events:
+            if self.seams.later.any():
+                of_first += means[0, np.flatnonzero(self.deaths[self.first][rows])].sum(axis=0)
+
+        carried = np.zeros((3, len(of_first)))
+        carried[0] = self.seams.from_earlier(of_first).sum(axis=0)
+        for rows in reversed(tile_spans(covariates.x)):
+            means = at_events.again(rows)
+            kernels.accumulate_means(self.event[rows], self.deaths[rows], self.fresh[rows], carried, means)
+            yield OwnMeans(rows, means[0], means[2])
+
+    def cancellation(self, risk: Floats, entering: Floats) -> float:
+        """The most by which the risk that has been subtracted from a risk set outweighs what is left in it."""
+        subtracted, left = (self.sums_from_latest(each)[self.deaths > 0] for each in (entering, risk))
+        return float(self.comm.max(np.nan_to_num(np.abs(subtracted / left), nan=np.inf).max(initial=0)))
+
+
+class _Pass:
+    """What the kernels need to scan x from the latest time. Making one is collective."""
+
+    def __init__(self, sets: RiskSets, covariates: Covariates, risk: Floats) -> None:
+        self._sets, self._covariates, self._risk = sets, covariates, risk
+        self._staying, self._staying_rows = sets.staying(risk), sets.staying_rows(covariates)
         of_last = np.zeros(len(covariates.centre))
-        for rows, x in tiles(covariates.x, self.last) if self.seams.earlier.any() else ():
+        for rows, x in tiles(covariates.x, sets.last) if sets.seams.earlier.any() else ():
             add_weighted_rows(x, covariates.centre, covariates.factor[rows], of_last)
-        later = np.append(self.seams.from_later(of_last).sum(axis=0), self._later(risk))
-        return np.array([later, np.zeros(len(later))])
+        later = np.append(sets.seams.from_later(of_last).sum(axis=0), sets.later(risk))
+        self.sums = np.array([later, np.zeros(len(later))])  # [s1, s0] and [e1, e0], from the other ranks
+
+    def arguments(self, rows: slice, *more: Any) -> list[Any]:
+        """Those that both kernels start with, and then `more`."""
+        covariates = self._covariates
+        x = covariates.x[rows].astype(np.float64, copy=False)
+        of_x = x, covariates.centre, covariates.factor[rows], self._staying_rows(rows, x)
+        return [*of_x, self._risk[rows], self._staying[rows], *self._sets.records(rows), *more]
+
+
+class EventMeans(_Pass):
+    """The kernel's `means_at_events`, a tile at a time. After one pass, any tile can be had `again`."""
+
+    def __init__(self, sets: RiskSets, covariates: Covariates, risk: Floats) -> None:
+        super().__init__(sets, covariates, risk)
+        self._openings: dict[int, Floats] = {}
+        self._means: Floats = np.zeros(0)
+
+    def __iter__(self) -> Iterator[tuple[slice, Floats]]:
+        for rows in tile_spans(self._covariates.x):
+            self._openings[rows.start] = self.sums.copy()
+            yield rows, self._filled(rows, self.sums)
+
+    def again(self, rows: slice) -> Floats:
+        return self._filled(rows, self._openings[rows.start].copy())
+
+    def _filled(self, rows: slice, sums: Floats) -> Floats:
+        shape = (3, rows.stop - rows.start, len(self._covariates.centre))
+        if self._means.shape != shape:
+            self._means = np.zeros(shape)
+        kernels.means_at_events(*self.arguments(rows, sums, self._means))
+        return self._means
 
 
 def runs(stratum: Ints | None, records: int) -> tuple[Ints, Ints]:
@@ -194,15 +240,16 @@ def runs(stratum: Ints | None, records: int) -> tuple[Ints, Ints]:
     return stratum[starts], starts
 
 
-def tiles(x: Array, among: slice | None = None) -> Iterator[tuple[slice, Floats]]:
+def tiles(x: Array, among: slice | None = None, backwards: bool = False) -> Iterator[tuple[slice, Floats]]:
     """Of one row for each record, in float64."""
-    for rows in _tile_spans(x, among or slice(0, len(x))):
+    for rows in tile_spans(x, among)[:: -1 if backwards else 1]:
         yield rows, x[rows].astype(np.float64, copy=False)
 
 
-def _tile_spans(x: Array, among: slice) -> Iterator[slice]:
+def tile_spans(x: Array, among: slice | None = None) -> list[slice]:
+    start, stop, _ = (among or slice(None)).indices(len(x))
     step = _tile_rows(x)
-    return (slice(start, min(start + step, among.stop)) for start in range(among.start, among.stop, step))
+    return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
 
 
 def _tile_rows(x: Array) -> int:

@@ -20,6 +20,8 @@ from mpisurv.inference.scores import Holder
 from mpisurv.kernels.tiles import sum_where
 from mpisurv.numerics.moments import weighted_products
 
+NEVER = -1e200  # a linear predictor of no risk at all
+
 
 class Route(Holder, Protocol):
     """Every method is collective."""

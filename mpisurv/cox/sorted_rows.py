@@ -8,9 +8,10 @@ import numpy as np
 
 from mpisurv.arrays import Array, Bools, Floats
 from mpisurv.censoring.timeline import timeline
-from mpisurv.cox.placement import Placement, place
+from mpisurv.cox.fine_gray import FineGraySets
+from mpisurv.cox.placement import Placement, place, sees_an_event
 from mpisurv.cox.risk_sets import Covariates, RiskSets, tiles
-from mpisurv.cox.routes import Point, Terms, gram, weighted_total
+from mpisurv.cox.routes import NEVER, Point, Terms, gram, weighted_total
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.kernels.risk_sets import score_terms, survival_before
@@ -32,11 +33,11 @@ class SortedRows:
     name: str = "rows"
 
     @classmethod
-    def of(cls, blocks: Blocks, centre: Floats, efron: bool) -> Self:
+    def of(cls, blocks: Blocks, centre: Floats, efron: bool, fine_gray: bool = False) -> Self:
         """Collective."""
         comm, outcomes = blocks.comm, blocks.outcomes
         late_entry = outcomes.entry is not None
-        placement, stratum, time, event = place(outcomes, blocks.strata, comm)
+        placement, stratum, time, event = place(outcomes, blocks.strata, comm, fine_gray)
 
         weight = None
         if late_entry or outcomes.weight is not None:
@@ -50,6 +51,12 @@ class SortedRows:
         sets = RiskSets.of(comm, efron, stratum, time, event, clock, of_events, outcomes.is_counted)
         del stratum
         offset = None if blocks.offset is None else placement.held(blocks.offset)
+        if fine_gray:
+            is_competing = outcomes.of_any_cause.event & ~outcomes.event
+            sets = FineGraySets.from_sets(sets, placement.held(outcomes.weights), placement.held(is_competing))
+            # Rows that are censored before any event count for K. A wild value in one must count for nothing.
+            is_idle = ~(sees_an_event(outcomes, blocks.strata, comm) | is_competing)
+            offset = np.where(placement.held(is_idle), NEVER, 0.0 if offset is None else offset)
         return cls(placement.covariates(blocks), centre, weight, offset, sets, placement, late_entry)
 
     def select(self, records: Bools, columns: Bools | slice = slice(None)) -> Self:
@@ -114,9 +121,11 @@ class SortedRows:
 
     def terms(self, point: Point) -> Iterator[Terms]:
         risk, expected = point.risk, self.expected(point)
-        for rows, hazards, means in self.sets.own_means(Covariates(self.x, self.centre, risk), risk):
+        for rows, hazards, means, pulls in self.sets.own_means(Covariates(self.x, self.centre, risk), risk):
             x = self.x[rows].astype(np.float64, copy=False)
             score_terms(x, self.centre, self._observed(rows), expected[rows], risk[rows], hazards, means)
+            if pulls is not None:
+                hazards += pulls if self.weight is None else self.weight[rows, None] * pulls
             yield Terms(rows, hazards, means)
 
     def entering(self, point: Point) -> Floats | None:

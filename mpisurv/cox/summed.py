@@ -6,9 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from mpisurv.arrays import Array, Floats, Ints
+from mpisurv.arrays import Array, Bools, Floats, Ints
+from mpisurv.cox.fine_gray import FineGraySets
 from mpisurv.cox.risk_sets import Covariates, RiskSets, runs
-from mpisurv.cox.routes import Point, Terms, gram, weighted_total
+from mpisurv.cox.routes import NEVER, Point, Terms, gram, weighted_total
 from mpisurv.cox.seams import Seams
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
@@ -19,13 +20,15 @@ from mpisurv.kernels.tiles import add_weighted_rows
 from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.parallel.ranges import union
 
-NEVER = -1e200  # a linear predictor of no risk at all
 SPARE = -1  # the stratum of the last record, which takes the rows that reach no event of their own
 
 
 @dataclass(frozen=True)
 class SummedByTime(InPlace):
-    """Each event time of each stratum has two records: the sum over its events, and before that over the rest."""
+    """Each event time of each stratum has two records: the sum over its events, and before that over the rest.
+
+    For Fine and Gray, every time at which a row leaves has three: the censored rows, the competing ones and the events.
+    """
 
     blocks: Blocks
     centre: Floats
@@ -36,10 +39,14 @@ class SummedByTime(InPlace):
     name: str = "sums"
 
     @classmethod
-    def of(cls, blocks: Blocks, centre: Floats, efron: bool, most: float = np.inf) -> Self | None:
-        """None if the strata have more than `most` event times in all. Collective."""
+    def of(cls, blocks: Blocks, centre: Floats, efron: bool, fine_gray: bool, most: float) -> Self | None:
+        """None if the strata have more than `most` such times in all. Collective."""
         comm, outcomes, strata = blocks.comm, blocks.outcomes, blocks.strata
-        times = union(outcomes.time[outcomes.event], comm, most)
+        marking: Bools | slice = outcomes.event
+        kinds, kind = 2, outcomes.event.view(np.int8)
+        if fine_gray:
+            marking, kinds, kind = slice(None), 3, kind + outcomes.of_any_cause.event
+        times = union(outcomes.time[marking], comm, most)
         if times is None:
             return None
         # How many event times each row has reached when it leaves, and when it enters.
@@ -52,7 +59,7 @@ class SummedByTime(InPlace):
             """Rises with the stratum, and then from the latest time back."""
             return len(times) - reached if strata is None else strata * span + len(times) - reached
 
-        keys = union(key(left)[outcomes.event], comm, most)
+        keys = union(key(left)[marking], comm, most)
         if keys is None:
             return None
         stratum, position = keys // span, len(times) - 1 - keys % span
@@ -62,9 +69,9 @@ class SummedByTime(InPlace):
             if strata is not None:
                 group = np.searchsorted(keys, group)
                 group[np.append(stratum, SPARE)[group] != strata] = len(keys)
-            return 2 * group
+            return kinds * group
 
-        exits, size = record(left) + outcomes.event, 2 * len(keys) + 1
+        exits, size = record(left) + kind, kinds * len(keys) + 1
         entries = None if entered is None else record(entered)
         idle = np.flatnonzero(exits == (size - 1 if entries is None else entries))
 
@@ -74,9 +81,13 @@ class SummedByTime(InPlace):
 
         deaths = at_events(outcomes.unweighted.weight)
         failed = at_events(outcomes.weight) if outcomes.is_weighted else deaths
-        time, clock = (np.append(np.repeat(column[position], 2), 0.0) for column in (times, clock))
-        labels, starts = runs(np.append(np.repeat(stratum, 2), SPARE), size)
+        time, clock = (np.append(np.repeat(column[position], kinds), 0.0) for column in (times, clock))
+        labels, starts = runs(np.append(np.repeat(stratum, kinds), SPARE), size)
         sets = RiskSets(Seams.between(labels, SERIAL), efron, labels, starts, time, deaths > 0, deaths, failed, clock)
+        if fine_gray:
+            is_competing = np.arange(size) % kinds == 1
+            idle = np.flatnonzero(((sets.sums_from_earliest(deaths.copy()) == 0) & ~is_competing)[exits])
+            sets = FineGraySets.from_sets(sets, comm.sum(np.bincount(exits, outcomes.weight, size)), is_competing)
         return cls(blocks, centre, sets, exits, entries, idle)
 
     def at(self, slopes: Floats) -> Point:
@@ -129,16 +140,21 @@ class SummedByTime(InPlace):
         sums = np.zeros((len(self.sets.time), len(self.centre)))
         for rows, x in self.blocks.tiles():
             self._add_to_records(rows, x, point, sums)
-        hazards, means = np.empty((2, *sums.shape))
-        for records, *found in self.sets.own_means(self._pooled(sums), point.record_risk):
-            hazards[records], means[records] = found
+        hazards, means, pulls = np.empty((3, *sums.shape))
+        has_pulls = False
+        for tile in self.sets.own_means(self._pooled(sums), point.record_risk):
+            hazards[tile.rows], means[tile.rows] = tile.hazards, tile.means
+            if tile.pulls is not None:
+                pulls[tile.rows], has_pulls = tile.pulls, True
 
-        expected = self.expected(point)
+        expected, weights = self.expected(point), self.blocks.outcomes.weights
         for rows, x in self.blocks.tiles():
-            terms = Terms(rows, self._while_at_risk(hazards, rows), means[self.exits[rows]])
+            score, schoenfeld = self._while_at_risk(hazards, rows), means[self.exits[rows]]
             observed = self._observed(rows).astype(float)
-            score_terms(x, self.centre, observed, expected[rows], point.risk[rows], terms.score, terms.schoenfeld)
-            yield terms
+            score_terms(x, self.centre, observed, expected[rows], point.risk[rows], score, schoenfeld)
+            if has_pulls:
+                score += weights[rows, None] * pulls[self.exits[rows]]
+            yield Terms(rows, score, schoenfeld)
 
     def entering(self, point: Point) -> Floats | None:
         return None if self.entries is None else self.blocks.comm.sum(self._by_record(self.entries, point.risk))

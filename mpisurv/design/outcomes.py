@@ -62,6 +62,7 @@ class Outcomes:
     weight: Floats | None = None  # of each row in every sum. Those of sampling have a mean of about one.
     is_counted: bool = False  # whether a weight is how many times the row occurs, and so no weight of sampling
     units: Units | None = None  # just when the errors are robust
+    competing: Array | None = None  # from 1, which of the schema's `causes` ended a row that had no event; or else 0
 
     @classmethod
     def unknown(cls, rows: int) -> "Outcomes":
@@ -83,6 +84,7 @@ class Outcomes:
             entry=None if self.entry is None else move(self.entry),
             weight=None if self.weight is None else move(self.weight),
             units=self.units and self.units.moved(move),
+            competing=None if self.competing is None else move(self.competing),
         )
 
     @property
@@ -99,6 +101,17 @@ class Outcomes:
     def unweighted(self) -> "Outcomes":
         """The subjects that were seen: with any counts, and without weights of sampling."""
         return replace(self, weight=None) if self.is_weighted else self
+
+    def of_cause(self, cause: int) -> "Outcomes":
+        """With this competing cause as the event, and all else as censoring."""
+        return replace(self, event=np.asarray(self.competing) == cause, competing=None)
+
+    @property
+    def of_any_cause(self) -> "Outcomes":
+        """With every competing cause as an event too, so that only true censoring is left."""
+        return (
+            self if self.competing is None else replace(self, event=self.event | (self.competing > 0), competing=None)
+        )
 
     def subjects(self, chosen: Bools | None = None) -> int:
         """How many were seen in this rank's rows, or in the chosen ones."""

@@ -45,6 +45,7 @@ class Schema:
     ranges: tuple[tuple[float, float], ...] | None = None  # in a model: of each stored column, in its fit's rows
     design: Design | None = None  # if the terms are built from other, stored ones
     many_strata: bool = False  # whether there are too many to list, and so to have a baseline each
+    causes: tuple[str, ...] = ()  # the competing events that the rows' outcomes, and so a model, tell apart
 
     def __post_init__(self) -> None:
         require_few_columns(len(self.columns))

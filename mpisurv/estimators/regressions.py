@@ -85,6 +85,7 @@ class CoxRegression(_Likelihood):
     _: KW_ONLY
     strata: Names = ()
     route: str = "auto"
+    fine_gray: bool = False
     _method = COX
 
 

@@ -56,9 +56,11 @@ class RowScores:
 
     def covariance(self, units: Units) -> Floats:
         """The sandwich."""
+        is_by_subject = self.blocks.outcomes.is_counted and units.cluster is None
         if self.holder.splits_rows:
             units = units.keyed(self._first_row(), len(self.blocks))
-        variance = robust_variance(units.moved(self.holder.held), self.tiles, len(self.sensitivity), self.blocks.comm)
+        tiles = self._of_subjects if is_by_subject else self.tiles
+        variance = robust_variance(units.moved(self.holder.held), tiles, len(self.sensitivity), self.blocks.comm)
         covariance = self.sensitivity.T @ variance @ self.sensitivity
         np.fill_diagonal(covariance, np.maximum(np.diag(covariance), 0))  # a survey's is found by subtraction
         return self.blocks.comm.broadcast(covariance)
@@ -90,6 +92,11 @@ class RowScores:
             move = float(moves[at, column])
             found.append(Influence(name, blocks.schema.columns[column], move * float(errors[column]), move))
         return found
+
+    def _of_subjects(self) -> Iterator[tuple[slice, Floats]]:
+        """A row that counts n times is n units, each with u / n, and their squares add up to that of u / sqrt(n)."""
+        roots = self.holder.held(np.sqrt(self.blocks.outcomes.weights))
+        return ((rows, tile / roots[rows, None]) for rows, tile in self.tiles())
 
     def _whole_rows(self, first_row: int) -> Iterator[tuple[Ints, Floats]]:
         """Some rows' numbers among all ranks', and their u."""

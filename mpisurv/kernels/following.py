@@ -8,7 +8,7 @@ import numpy as np
 
 from mpisurv.arrays import Bools, Floats, Ints
 from mpisurv.kernels.compile import BOOL, FLAGS, FLOAT, INDICES, MATRIX, OUT_MATRICES, OUT_MATRIX, VECTOR, kernel
-from mpisurv.kernels.risk_sets import count_deaths, cumulative_hazards, pack_means
+from mpisurv.kernels.risk_sets import count_deaths, hazard_steps, pack_means, sum_from_earliest
 
 REUSED_STEPS, MOST_STEPS = 4, 10
 NEARLY_THERE = 5e-5  # after a step this short, the next is likely to be the last
@@ -21,7 +21,7 @@ def _score(
 ) -> Floats:
     """If `informed`, it also fills in the information."""
     rows, width = x.shape
-    risk, hazards, no_clock = x @ point, np.empty(rows), np.empty(0)
+    risk, hazards, nothing = x @ point, np.empty(rows), np.empty(0)
     start, shift = 0, -np.inf
     for i in range(rows):
         shift = max(shift, risk[i])
@@ -29,11 +29,13 @@ def _score(
             for earlier in range(start, i + 1):
                 risk[earlier] = np.exp(risk[earlier] - shift)
             start, shift = i + 1, -np.inf
-    records = risk, event, deaths, deaths, fresh, True
-    cumulative_hazards(*records, 0.0, no_clock, 0, True, hazards)
+    records = risk, nothing, event, deaths, deaths, fresh, True
+    hazard_steps(*records, 0.0, nothing, 0, True, hazards)
+    sum_from_earliest(hazards, fresh)
     if informed:
         packed = np.empty((2 * rows, width))
-        filled = pack_means(x, np.zeros(width), risk, *records, no_clock, 0, np.zeros((2, width + 1)), packed)
+        sums = np.zeros((2, width + 1))
+        filled = pack_means(x, np.zeros(width), risk, packed[:0], *records, nothing, 0, sums, packed)
         means = packed[:filled].T @ packed[:filled]
         for i in range(rows):
             for j in range(width):

@@ -7,6 +7,9 @@ starts from `at_risk`, and again from zero at each record that is `fresh`, as th
 Efron's event j, of 0 to d - 1, sees the risk set less g = j / d of the events. With s0 and s1 the risk set's sums of
 risk and of risk x, and e0 and e1 the events', it has the denominator E = s0 - g e0 and the mean m = (s1 - g e1) / E.
 Breslow's has g = 0. Each counts W / d times.
+
+Fine and Gray's risk sets also hold rows that have left. Their part of s0 is `staying`, and of s1 `staying_rows`, at
+each record. Cox's have none, and those arrays are empty.
 """
 
 import numpy as np
@@ -27,7 +30,7 @@ from mpisurv.kernels.compile import (
     kernel,
 )
 
-RECORDS = (FLAGS, VECTOR, VECTOR, FLAGS, BOOL)  # event, deaths, failed, fresh, efron
+RECORDS = (VECTOR, FLAGS, VECTOR, VECTOR, FLAGS, BOOL)  # staying, event, deaths, failed, fresh, efron
 RUN_SPREAD = 1e-3  # how far the denominators of one run of ties may differ; the error is its fourth power / 30
 
 
@@ -84,7 +87,14 @@ def _tie_sums(count: float, share: float, efron: bool) -> tuple[float, float, fl
 
 @kernel(VECTOR, *RECORDS, FLOAT)
 def log_denominators(
-    risk: Floats, event: Bools, deaths: Floats, failed: Floats, fresh: Bools, efron: bool, at_risk: float
+    risk: Floats,
+    staying: Floats,
+    event: Bools,
+    deaths: Floats,
+    failed: Floats,
+    fresh: Bools,
+    efron: bool,
+    at_risk: float,
 ) -> float:
     """The sum over events of log E."""
     total = failing = 0.0
@@ -92,16 +102,18 @@ def log_denominators(
         at_risk = risk[i] if fresh[i] else at_risk + risk[i]
         failing += risk[i] * event[i]
         if deaths[i]:
-            total += failed[i] * np.log(at_risk)
+            s0 = at_risk + staying[i] if len(staying) else at_risk
+            total += failed[i] * np.log(s0)
             if deaths[i] > 1:
-                total -= failed[i] / deaths[i] * _tie_sums(deaths[i], failing / at_risk, efron)[0]
+                total -= failed[i] / deaths[i] * _tie_sums(deaths[i], failing / s0, efron)[0]
             failing = 0.0
     return total
 
 
 @kernel(VECTOR, *RECORDS, FLOAT, VECTOR, INT, BOOL, OUT_VECTOR)
-def cumulative_hazards(
+def hazard_steps(
     risk: Floats,
+    staying: Floats,
     event: Bools,
     deaths: Floats,
     failed: Floats,
@@ -113,9 +125,10 @@ def cumulative_hazards(
     own: bool,
     out: Floats,
 ) -> float:
-    """out = the sum over events of clock^power / E, up to each record's time. Returns the first stratum's whole sum.
+    """Steps whose `sum_from_earliest` is the sum over events of clock^power / E, up to each record's time.
 
     The power is 0, 1 or 2. For a record's `own` hazard, tied events leave out the share g that they escape.
+    Returns the first stratum's whole sum.
     """
     failing = total = 0.0
     in_first = True
@@ -129,10 +142,9 @@ def cumulative_hazards(
         failing += risk[i] * event[i]
         out[i] = 0.0
         if deaths[i]:
-            unit = (
-                (1.0 if power == 0 else clock[i] if power == 1 else clock[i] ** 2) * failed[i] / (deaths[i] * at_risk)
-            )
-            hazard, escaped = _tie_sums(deaths[i], failing / at_risk, efron)[1:3] if deaths[i] > 1 else (1.0, 0.0)
+            s0 = at_risk + staying[i] if len(staying) else at_risk
+            unit = (1.0 if power == 0 else clock[i] if power == 1 else clock[i] ** 2) * failed[i] / (deaths[i] * s0)
+            hazard, escaped = _tie_sums(deaths[i], failing / s0, efron)[1:3] if deaths[i] > 1 else (1.0, 0.0)
             out[i] = unit * (hazard - own * escaped)
             if before_events >= 0:
                 out[before_events] += unit * own * escaped
@@ -141,18 +153,24 @@ def cumulative_hazards(
             failing = 0.0
         if deaths[i] or not event[i]:
             before_events = i
-    for i in range(len(risk) - 2, -1, -1):
-        if not fresh[i + 1]:
-            out[i] += out[i + 1]
     return total
 
 
-@kernel(MATRIX, VECTOR, VECTOR, VECTOR, *RECORDS, VECTOR, INT, OUT_MATRIX, OUT_MATRIX)
+@kernel(VECTOR, VECTOR, MATRIX, INT, OUT_VECTOR)
+def _with_stayers(running: Floats, staying: Floats, staying_rows: Floats, i: int, out: Floats) -> None:
+    for j in range(len(out) - 1):
+        out[j] = running[j] + staying_rows[i, j]
+    out[-1] = running[-1] + staying[i]
+
+
+@kernel(MATRIX, VECTOR, VECTOR, MATRIX, VECTOR, *RECORDS, VECTOR, INT, OUT_MATRIX, OUT_MATRIX)
 def pack_means(
     x: Floats,
     centre: Floats,
     factor: Floats,
+    staying_rows: Floats,
     risk: Floats,
+    staying: Floats,
     event: Bools,
     deaths: Floats,
     failed: Floats,
@@ -170,6 +188,7 @@ def pack_means(
     """
     width, filled = x.shape[1], 0
     running, failing = sums[0], sums[1]
+    whole = np.empty(width + 1) if len(staying) else running
     for i in range(len(x)):
         row, value, tied = x[i], factor[i], efron and event[i] and deaths[i] != 1
         if fresh[i]:
@@ -183,30 +202,34 @@ def pack_means(
             failing[width] += risk[i]
         if not deaths[i]:
             continue
+        if len(staying):
+            _with_stayers(running, staying, staying_rows, i, whole)
         weight = (1.0 if power == 0 else clock[i] if power == 1 else clock[i] ** 2) * failed[i]
         if not tied:
-            a, target = np.sqrt(weight) / running[width], out[filled]
+            a, target = np.sqrt(weight) / whole[width], out[filled]
             for j in range(width):
-                target[j] = a * running[j]
+                target[j] = a * whole[j]
             filled += 1
         else:  # the sum is (a s1 - b e1)(a s1 - b e1)' + (c e1)(c e1)'
-            square, mixed, both = _tie_sums(deaths[i], failing[width] / running[width], efron)[3:]
-            unit = np.sqrt(weight / deaths[i]) / running[width]
+            square, mixed, both = _tie_sums(deaths[i], failing[width] / whole[width], efron)[3:]
+            unit = np.sqrt(weight / deaths[i]) / whole[width]
             a, b = unit * np.sqrt(square), unit * mixed / np.sqrt(square)
             c = unit * np.sqrt(max(both - mixed**2 / square, 0.0))
             for j in range(width):
-                out[filled, j], out[filled + 1, j] = a * running[j] - b * failing[j], c * failing[j]
+                out[filled, j], out[filled + 1, j] = a * whole[j] - b * failing[j], c * failing[j]
             failing[:] = 0.0
             filled += 2
     return filled
 
 
-@kernel(MATRIX, VECTOR, VECTOR, VECTOR, *RECORDS, OUT_MATRIX, OUT_MATRICES)
+@kernel(MATRIX, VECTOR, VECTOR, MATRIX, VECTOR, *RECORDS, OUT_MATRIX, OUT_MATRICES)
 def means_at_events(
     x: Floats,
     centre: Floats,
     factor: Floats,
+    staying_rows: Floats,
     risk: Floats,
+    staying: Floats,
     event: Bools,
     deaths: Floats,
     failed: Floats,
@@ -221,6 +244,7 @@ def means_at_events(
     """
     width = x.shape[1]
     running, failing = sums[0], sums[1]
+    whole = np.empty(width + 1) if len(staying) else running
     for i in range(len(x)):
         row, value = x[i], factor[i]
         if fresh[i]:
@@ -233,12 +257,14 @@ def means_at_events(
                 failing[j] += value * (row[j] - centre[j])
             failing[width] += risk[i]
         if deaths[i]:
-            _, hazard, escaped, square, mixed, both = _tie_sums(deaths[i], failing[width] / running[width], efron)
-            inverse = 1 / running[width]
+            if len(staying):
+                _with_stayers(running, staying, staying_rows, i, whole)
+            _, hazard, escaped, square, mixed, both = _tie_sums(deaths[i], failing[width] / whole[width], efron)
+            inverse = 1 / whole[width]
             unit, share = failed[i] / deaths[i] * inverse, 1 / deaths[i]
             step, own_step, mean = out[0, i], out[1, i], out[2, i]
             for j in range(width):
-                s1, e1 = running[j] * inverse, failing[j] * inverse
+                s1, e1 = whole[j] * inverse, failing[j] * inverse
                 step[j] = unit * (s1 * square - e1 * mixed)
                 own_step[j] = unit * (s1 * (square - mixed) - e1 * (mixed - both))
                 mean[j] = share * (s1 * hazard - e1 * escaped)
@@ -290,8 +316,69 @@ def add_to_slots(x: Floats, centre: Floats, risk: Floats, slots: Ints, sums: Flo
             total[j] += value * (row[j] - centre[j])
 
 
-@kernel(VECTOR, FLAGS, FLOAT, OUT_VECTOR)
-def running_sums(values: Floats, fresh: Bools, total: float, out: Floats) -> None:
-    """Within each stratum, and in the first from `total`."""
+@kernel(OUT_VECTOR, FLAGS, FLOAT)
+def sum_from_latest(values: Floats, fresh: Bools, total: float) -> None:
+    """In place, within each stratum, and in the first from `total`."""
     for i in range(len(values)):
-        total = out[i] = values[i] if fresh[i] else total + values[i]
+        total = values[i] = values[i] if fresh[i] else total + values[i]
+
+
+@kernel(OUT_VECTOR, FLAGS)
+def sum_from_earliest(values: Floats, fresh: Bools) -> None:
+    """In place, within each stratum."""
+    for i in range(len(values) - 2, -1, -1):
+        if not fresh[i + 1]:
+            values[i] += values[i + 1]
+
+
+@kernel(MATRIX, VECTOR, VECTOR, FLAGS, BOOL, OUT_VECTOR, VECTOR, OUT_MATRIX)
+def scan_rows(
+    x: Floats,
+    centre: Floats,
+    factor: Floats,
+    fresh: Bools,
+    from_earliest: bool,
+    total: Floats,
+    multiple: Floats,
+    out: Floats,
+) -> None:
+    """out = multiple x the running `total` of factor (x - centre) within each stratum. Both may be empty."""
+    for step in range(len(x)):
+        i = len(x) - 1 - step if from_earliest else step
+        row, value = x[i], factor[i]
+        if fresh[i] and not from_earliest:
+            total[:] = 0.0
+        if value:
+            for j in range(len(row)):
+                total[j] += value * (row[j] - centre[j])
+        if len(out):
+            target, times = out[i], multiple[i]
+            for j in range(len(row)):
+                target[j] = times * total[j]
+        if fresh[i] and from_earliest:
+            total[:] = 0.0
+
+
+@kernel(VECTOR, *RECORDS, FLOAT, OUT_MATRIX)
+def variance_steps(
+    risk: Floats,
+    staying: Floats,
+    event: Bools,
+    deaths: Floats,
+    failed: Floats,
+    fresh: Bools,
+    efron: bool,
+    at_risk: float,
+    out: Floats,
+) -> None:
+    """At each time's last record, three sums over its events, into `out`: of 1 / E^2, of g / E^2 and of 1 / (W E)."""
+    failing = 0.0
+    for i in range(len(risk)):
+        at_risk = risk[i] if fresh[i] else at_risk + risk[i]
+        failing += risk[i] * event[i]
+        if deaths[i]:
+            s0 = at_risk + staying[i] if len(staying) else at_risk
+            _, hazard, _, square, mixed, _ = _tie_sums(deaths[i], failing / s0, efron)
+            unit = failed[i] / deaths[i] / s0 / s0
+            out[0, i], out[1, i], out[2, i] = unit * square, unit * mixed, hazard / (deaths[i] * s0)
+            failing = 0.0

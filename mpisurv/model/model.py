@@ -13,6 +13,8 @@ from mpisurv.design.schema import INTERCEPT, Schema
 from mpisurv.model.curves import Curve, Predictor, ResidualCurve
 from mpisurv.model.spread import Spread
 
+FINE_GRAY = "fine-gray"  # the method whose own curve is one minus the absolute risk
+
 
 @dataclass(frozen=True)
 class Model:

@@ -30,7 +30,7 @@ def literal_rule(precision, mode):
     for count in range(20, 601):
         blocks = Blocks.from_arrays(DRAWN.x[:count], DRAWN.outcomes[:count])
         slopes = cox(blocks, CoxSettings(), Detail.MODEL).model.slopes
-        route = choose_route(blocks, np.zeros(4), efron=True)
+        route = choose_route(blocks, np.zeros(4), CoxSettings())
         covariance = np.linalg.inv(route.derivatives(route.at(slopes), 0)[1])
         order = np.argsort(-np.abs(slopes) / (1 if mode == "--as-published" else np.sqrt(np.diag(covariance))))
         deviances = []
