@@ -1,5 +1,6 @@
 """A fitted model and its predictions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,6 +78,13 @@ class Model:
         if self.spread and predictor.spread is not None:
             return (np.log(self.spread.ranking_time) - predictor.linear) / predictor.spread
         return predictor.linear if self.curve.ratio == "hazard" else -predictor.linear
+
+    def survival(self, predictor: Predictor, times: Sequence[float] | Floats) -> Floats:
+        """One minus the absolute risk of the event: (rows, times)."""
+        survival = np.empty((len(predictor.linear), len(times)))
+        for at, time in enumerate(times):
+            survival[:, at] = self.curve.survival(predictor, time)
+        return survival
 
     def strata(self, blocks: Blocks) -> Ints | None:
         """The position of each row's stratum among the model's, if its curves differ by stratum."""
