@@ -61,10 +61,15 @@ class Sample:
     survey_strata: int = 0
     implied_cluster: str | None = None  # the identifier, if a subject has several events and no cluster is given
     on_units: tuple[str, ...] = ()  # those of the notes and warnings that hold only for robust errors
+    competing: dict[str, int] = field(default_factory=dict)  # the subjects with each of the schema's causes
 
     @property
     def subjects(self) -> int:
         return self.rows if self.counted is None else self.counted
+
+    @property
+    def censored(self) -> int:
+        return self.subjects - self.events - sum(self.competing.values())
 
 
 @dataclass(frozen=True)
@@ -241,9 +246,14 @@ class Blocks:
     def _recounted(self) -> Self:
         """Collective."""
         outcomes = self.outcomes
-        rows, subjects, events = self.comm.sum([len(outcomes), outcomes.subjects(), outcomes.subjects(outcomes.event)])
-        counted = int(subjects) if outcomes.is_counted else None
-        return replace(self, sample=replace(self.sample, rows=int(rows), events=int(events), counted=counted))
+        counts = [len(outcomes), outcomes.subjects(), outcomes.subjects(outcomes.event)]
+        by_cause = outcomes.subjects_by_cause(self.schema.causes)
+        rows, subjects, events, *others = map(int, self.comm.sum([*counts, *by_cause.values()]))
+        counted = subjects if outcomes.is_counted else None
+        competing = dict(zip(by_cause, others, strict=True))
+        return replace(
+            self, sample=replace(self.sample, rows=rows, events=events, counted=counted, competing=competing)
+        )
 
     def _in_pieces(self, tiles: Iterator[Floats]) -> Iterator[Floats]:
         if self.expansion is None:

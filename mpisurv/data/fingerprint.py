@@ -23,7 +23,7 @@ def fingerprint(blocks: Blocks, labels: Array) -> str:
     units = outcomes.units or Units()
     labelled = (blocks.strata, units.cluster, units.stratum, units.drawn, labels)
     weights = (None, outcomes.weight) if outcomes.is_counted else (outcomes.weight, None)
-    columns = [outcomes.time, outcomes.event, outcomes.entry, *weights, blocks.offset, *labelled]
+    columns = [outcomes.time, outcomes.event, outcomes.entry, *weights, blocks.offset, *labelled, outcomes.competing]
     everyone = slice(0, len(blocks))
     # Salted by its role, so that the same numbers in another role are other data.
     total = sum(

@@ -17,6 +17,7 @@ from mpisurv.arrays import Array, Floats, Ints
 from mpisurv.data.mapping import end_lease, mapped
 from mpisurv.data.recoding import Recoding
 from mpisurv.data.rows import TILE_BYTES, ArrayRows, tile_rows
+from mpisurv.design.causes import distinct
 from mpisurv.design.images import ImageLayout
 from mpisurv.design.schema import FORMAT_VERSIONS, Schema
 from mpisurv.design.terms import Term
@@ -24,6 +25,7 @@ from mpisurv.errors import InputError, listed
 from mpisurv.job.inputs import Stamp
 
 WINDOW_BYTES = 8 * TILE_BYTES
+MOST_CODES = 1000
 VECTORS = {"time": "f8", "event": "u1", "entry": "f8", "id": "S", "row": "i8", "stratum": "i4"}
 # These came with format version 2. Labels are written as their codes, but a survey's strata as text, to name them by.
 LATER_VECTORS = {
@@ -33,6 +35,7 @@ LATER_VECTORS = {
     "survey_stratum": "S",
     "survey_units": "i8",
     "offset": "f8",
+    "cause": "u2",
 }
 VECTORS |= LATER_VECTORS
 LABELS = ("id", "stratum", "cluster", "survey_stratum")
@@ -146,6 +149,18 @@ def read_header(file: h5py.File, name: str) -> Header:
         schema = replace(schema, image=None)
     if schema.columns != columns:
         raise malformed(f"its schema gives the columns {listed(schema.columns)}, but /x has {listed(columns)}")
+    if "cause" in datasets:
+        codes = tuple(_texts(datasets["cause"].attrs.get("labels", ())))
+        if not 0 < len(distinct(codes)) == len(codes) <= MOST_CODES or schema.codes not in ((), codes):
+            raise malformed(
+                f"/cause needs the attribute 'labels', with up to {MOST_CODES:,} different ones, and any schema's codes"
+            )
+        if not schema.codes:
+            schema = schema.with_codes(codes, codes[:1], codes[1:])
+    elif schema.codes and "event" in datasets:
+        raise malformed("its schema has codes, and there is no /cause in a file of format version 2")
+    if "cause" in spare:
+        notes += ("/cause is not used, since the file's format_version is not 2.",)
     may_repeat = bool(conversion.get("repeats"))
     return Header(rows, schema, frozenset(datasets), left_out, notes, site, warnings, may_repeat, spare)
 

@@ -11,8 +11,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from mpisurv.arrays import Bools
+from mpisurv.arrays import Array, Bools
 from mpisurv.data.blocks import Blocks, Part, Sample
+from mpisurv.data.causes import with_causes
 from mpisurv.data.hdf5 import DataFile, Header, StoredRows, read_header
 from mpisurv.data.partition import block_sizes, share_of
 from mpisurv.data.ranges import SITE_ROWS, quartiles, unit_warnings
@@ -29,11 +30,18 @@ from mpisurv.data.stored import (
 )
 from mpisurv.data.strata import by_dataset, by_terms
 from mpisurv.data.subjects import Identified, Repeats, find_repeats
-from mpisurv.data.validation import check_headers, require_same_outcome, with_outcomes
+from mpisurv.data.validation import (
+    check_headers,
+    idle_entry_note,
+    require_same_outcome,
+    surviving_to,
+    time_fault,
+    with_outcomes,
+)
 from mpisurv.design.agreement import disagreement, united
 from mpisurv.design.formula import formula_variables, require_one_choice, used_variables
 from mpisurv.design.names import find_column, find_columns, folded_name, list_items
-from mpisurv.design.options import TableOptions
+from mpisurv.design.options import Given, TableOptions
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.design.schema import Schema
 from mpisurv.errors import InputError, listed
@@ -72,6 +80,7 @@ class DataFiles:
         uses: Collection[str],
         like: Schema | None,
         to_fit: bool = True,
+        given: Given = None,
     ) -> Blocks:
         """The arguments are those of `open_data`. Collective."""
         headers = self._headers
@@ -104,6 +113,10 @@ class DataFiles:
         vectors, stratum_of = drawn_vectors(stored, places, data, kept)
         data = as_drawn(data, weights | vectors, repeats, stratum_of, to_score=bool(like))
         data = data.warned(*census_warnings(headers, places))
+        if outcomes:
+            data = self._with_causes(data, stored, kept, options.censored_value, like)
+        else:
+            data = self._given(data, stored, given, like)
         asked = options.strata if "stratum" in uses else None
         data = self._stratified(data, stored, kept, asked, many=bool(like and like.many_strata))
         if data.schema.image and "image" not in uses:
@@ -194,6 +207,51 @@ class DataFiles:
         if first.warnings is None and schema.options.event and not schema.censored:  # its notes do not say
             data = data.noted(schema.event_note(schema.options.event_value or ["1"]))
         return data.warned(*self._unit_warnings(stored.rows))
+
+    def _with_causes(
+        self, data: Blocks, stored: Stored, kept: Bools | slice, declared: Sequence[str], like: Schema | None
+    ) -> Blocks:
+        """Collective."""
+        sources = [header.schema for header in self._headers]
+        codes = [code for source in sources for code in source.other_codes]
+        positions = self._code_positions(data, stored, kept) if any(source.codes for source in sources) else None
+        return with_causes(data, sources, positions, list(list_items(declared, codes)), like)
+
+    def _code_positions(self, data: Blocks, stored: Stored, kept: Bools | slice) -> Array:
+        """Zero for an event, and in a file that has one code. Collective."""
+        found, is_bad = np.zeros(len(stored.rows), np.uint16), np.zeros(len(stored.rows), bool)
+        for part, span in stored.rows.spans():
+            codes = self._headers[part.block if part.file else 0].schema.codes
+            if codes and isinstance(part.rows, StoredRows):
+                positions = part.rows.vector("cause")
+                is_bad[span] = ~np.isin(positions, range(len(codes)))
+                found[span] = np.where(is_bad[span], 0, positions)
+        remedy = "It counts from 0, which is censoring unless the schema says otherwise."
+        data.refuse(is_bad[kept] & ~data.outcomes.event, "cause", "is no position among its labels", remedy)
+        return found[kept]
+
+    def _given(self, data: Blocks, stored: Stored, given: Given, like: Schema | None) -> Blocks:
+        """For rows without outcomes. Collective."""
+        options = stored.offered.options
+        datasets = frozenset.intersection(*(header.datasets for header in self._headers))
+        own = {options.time or options.end_date or "time": "time", options.entry or "entry": "entry"}
+        places = {name: Place(name) for name in stored.offered.names}
+        places |= {name: Place(name, dataset) for name, dataset in own.items() if dataset in datasets}
+        if given is None:
+            fitted = like and like.options.entry and not self._is_scratch and folded_name(like.options.entry)
+            return data.noted(*(idle_entry_note(name) for name in places if folded_name(name) == fitted))
+        if not isinstance(given, str):
+            return surviving_to(data, given)
+        place = places[find_column(given, places, self._source)]
+        if like and place.dataset and len({like.options.known_unit, options.known_unit} - {None}) > 1:
+            raise InputError(
+                f"The model counts time in {like.options.known_unit}, and {self._source} in {options.known_unit}. "
+                "Give the table as DATA, and it will be read as the model's own was."
+            )
+        times = stored.quantity(place)
+        data.refuse(~np.isfinite(times), place.name, "is missing or infinite", "Correct the file.")
+        data.refuse(times < 0, place.name, *time_fault("negative"))
+        return surviving_to(data, times).with_options(entry=place.name)
 
     def _repeats(self, data: Blocks, stored: Stored, kept: Bools | slice, options: TableOptions) -> Repeats | None:
         """`convert` has looked at the files that it wrote. Collective."""

@@ -18,7 +18,16 @@ TIME_FAULTS = ("negative", "zero", "late")
 WEIGHT_FAULTS = ("negative", "fractional", "enormous")
 LARGEST_COUNT = 1e12  # so that sums of them stay exact
 # The others act when a table is converted.
-ANY_DATA_OPTIONS = ("covariates", "formula", "exclude", "min_time", "strata", "keep_extremes", *ROW_ROLES)
+ANY_DATA_OPTIONS = (
+    "covariates",
+    "formula",
+    "exclude",
+    "min_time",
+    "strata",
+    "keep_extremes",
+    "censored_value",
+    *ROW_ROLES,
+)
 
 
 def impossible_times(
@@ -130,6 +139,16 @@ def with_outcomes(blocks: Blocks, time: Floats, event: Floats, entry: Floats | N
         time = np.maximum(time, min_time)
         blocks = replace(blocks, schema=replace(blocks.schema, options=replace(options, min_time=min_time)))
     return blocks.with_outcomes(Outcomes(time, event == 1, entry))
+
+
+def surviving_to(blocks: Blocks, given: Floats | float) -> Blocks:
+    """Rows without outcomes, with these times as their entries."""
+    entry = np.full(len(blocks), given, float)
+    return replace(blocks, outcomes=replace(blocks.outcomes, entry=entry))
+
+
+def idle_entry_note(name: str) -> str:
+    return f"These rows have {name!r}. For survival from then on, give {option('given', name)}."
 
 
 def raised_note(rows: int, min_time: float, of: str = "") -> str:

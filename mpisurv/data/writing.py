@@ -60,6 +60,8 @@ class RowWriter:
                 if math.prod(dataset.shape):
                     datasets[name] = dataset.id.get_offset(), np.dtype((dataset.dtype.str, shape))
             file["x"].attrs["columns"] = np.array(schema.columns, h5py.string_dtype())
+            if "cause" in shapes:
+                file["cause"].attrs["labels"] = np.array(schema.codes, h5py.string_dtype())
         return cls(path, datasets)
 
     def write(self, start: int, rows: Mapping[str, Array]) -> None:

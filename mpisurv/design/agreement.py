@@ -24,16 +24,16 @@ def disagreement(one: Schema, other: Schema, outcomes: bool = True) -> str | Non
         return "their images differ in shape, grid or preparation"
     first, second = one.options, other.options
     values = [each.event_value or ("1",) for each in (first, second)]
-    if (
-        outcomes
-        and first.event
-        and first.event == second.event
-        and len({frozenset(map(_code, each)) for each in values}) > 1
-    ):
+    if outcomes and first.event and first.event == second.event and event_codes(one) != event_codes(other):
         return f"their --event-value is {','.join(values[0])} and {','.join(values[1])}"
     if outcomes and first.known_unit and second.known_unit and first.known_unit != second.known_unit:
         return f"their times are in {first.known_unit} and {second.known_unit}"
     return None
+
+
+def event_codes(schema: Schema) -> frozenset[str | float]:
+    """The same for all that code the event alike."""
+    return frozenset(map(_code, schema.options.event_value or ("1",)))
 
 
 def united(schemas: Sequence[Schema]) -> Schema:

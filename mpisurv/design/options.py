@@ -24,6 +24,9 @@ ROW_ROLES = {
 }
 LABEL_ROLES = ("cluster", "survey_strata")  # the others are numbers
 
+# The time to which rows that are only to be predicted have survived: the name of a column, or one time for all.
+Given = str | float | None
+
 
 @dataclass(frozen=True)
 class RoleOptions:
@@ -31,8 +34,10 @@ class RoleOptions:
 
     time: str | None = setting(None, "COL", "The time of the event or of censoring. Default: time.")
     event: str | None = setting(None, "COL", "Whether the event was seen. Default: event.")
-    event_value: tuple[str, ...] = setting((), "A,B", "The values that mean the event; others count as censored.")
-    censored_value: tuple[str, ...] = setting((), "A,B", "Those that mean censored; (missing) is the empty cell.")
+    event_value: tuple[str, ...] = setting((), "A,B", "The values that mean the event.")
+    censored_value: tuple[str, ...] = setting(
+        (), "A,B", "Those that mean censored; the rest compete. Empty is (missing)."
+    )
     all_events: bool = setting(False, "", "There is no event column, and nobody is censored.")
     last_seen: str | None = setting(None, "COL", "The time, or end date, of rows whose own is empty.")
     start_date: str | None = setting(None, "COL", "In place of --time: the date at which time starts.")

@@ -1,6 +1,6 @@
 """Follow-up times, how they ended, and how the rows were drawn."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -118,6 +118,12 @@ class Outcomes:
         if self.is_counted:
             return round(self.weights.sum(where=True if chosen is None else chosen))
         return len(self) if chosen is None else int(np.count_nonzero(chosen))
+
+    def subjects_by_cause(self, causes: Sequence[str]) -> dict[str, int]:
+        """In this rank's rows, those with each competing event."""
+        if self.competing is None:
+            return {}
+        return {cause: self.subjects(self.competing == at) for at, cause in enumerate(causes, 1)}
 
     def over(self, spread: Floats) -> "Outcomes":
         return replace(self, time=self.time / spread, entry=None if self.entry is None else self.entry / spread)

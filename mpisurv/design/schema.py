@@ -8,12 +8,13 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, Self
 
+from mpisurv.design.causes import POOLED, besides, plainly_censored
 from mpisurv.design.images import ImageLayout, Preparation
-from mpisurv.design.levels import Stratum, meaning, stratum_label
+from mpisurv.design.levels import Stratum, stratum_label
 from mpisurv.design.options import TableOptions
 from mpisurv.design.terms import Design, Term, require_few_columns
 from mpisurv.errors import InputError, listed
-from mpisurv.wording import using
+from mpisurv.wording import option, using
 
 INTERCEPT = "intercept"
 FORMAT_VERSIONS = (1, 2)  # of data files and model files
@@ -28,11 +29,7 @@ LATER_OPTIONS = (
     "keep_missing",
     "keep_extremes",
 )
-IF_COMPETING = " If one of those is a competing event, such as death from another cause,"
-CAUSE_SPECIFIC = (
-    " the results are cause-specific: "
-    "hazard ratios keep their meaning, but 1 - survival overstates the absolute risk of this event."
-)
+EVENT_NOTE = "The event is "  # how that note starts
 
 
 @dataclass(frozen=True)
@@ -41,11 +38,13 @@ class Schema:
     options: TableOptions = field(default_factory=TableOptions)
     strata: tuple[Stratum, ...] | None = None
     image: ImageLayout | None = None
-    censored: tuple[str, ...] = ()  # the event's codes besides --event-value
+    censored: tuple[str, ...] = ()  # the codes of the event's column that count as censored
     ranges: tuple[tuple[float, float], ...] | None = None  # in a model: of each stored column, in its fit's rows
     design: Design | None = None  # if the terms are built from other, stored ones
     many_strata: bool = False  # whether there are too many to list, and so to have a baseline each
     causes: tuple[str, ...] = ()  # the competing events that the rows' outcomes, and so a model, tell apart
+    codes: tuple[str, ...] = ()  # all besides the event's, unless there is just one and it is censoring
+    causes_unclear: bool = False  # whether none of several codes is plainly censoring, so that all count as censored
 
     def __post_init__(self) -> None:
         require_few_columns(len(self.columns))
@@ -105,24 +104,53 @@ class Schema:
         return [stratum_label(stratum) for stratum in self.strata or ()]
 
     @property
-    def competing(self) -> list[str]:
-        """The codes that may be competing events."""
-        if declared := set(map(meaning, self.options.censored_value)):
-            return [code for code in self.censored if meaning(code) not in declared]
-        return list(self.censored) if len(self.censored) > 1 else []
+    def other_codes(self) -> tuple[str, ...]:
+        """All that are known besides the event's."""
+        return self.codes or self.censored
+
+    def with_codes(self, codes: Sequence[str], censored: Sequence[str] | None, causes: Sequence[str] = ()) -> Self:
+        """`censored` is None if that is unclear."""
+        counted = tuple(codes if censored is None else censored)
+        kept = tuple(codes) if len(codes) > 1 or len(counted) < len(codes) else ()
+        return replace(self, codes=kept, censored=counted, causes=tuple(causes), causes_unclear=censored is None)
+
+    @property
+    def has_lost_causes(self) -> bool:
+        """Whether it is from a file of format version 1, which stored as censored some codes that may compete."""
+        is_several = len(self.censored) > 1 and bool(self.options.event_value)
+        return is_several and not self.codes and not all(map(plainly_censored, self.censored))
+
+    def require_causes(self) -> None:
+        """For anything that is an absolute risk."""
+        if self.causes_unclear:
+            raise InputError(
+                f"Besides the event, column {self.options.event_column!r} holds {listed(self.codes)}, and none plainly "
+                "means censored. An absolute risk depends on which are censored and which compete. Name the "
+                f"censored ones with {option('censored_value')}, and fit any model again with it."
+            )
 
     def event_note(self, events: Sequence[str]) -> str:
-        note = f"The event is {self.options.event_column} = {' or '.join(events)}"
-        note += f"; rows with {listed(self.censored)} count as censored." if self.censored else "."
-        if self.competing:
-            note += " Some of those are competing events, so" if self.options.censored_value else IF_COMPETING
-            note += CAUSE_SPECIFIC
-        return note
+        note = f"{EVENT_NOTE}{self.options.event_column} = {' or '.join(events)}"
+        if self.censored:
+            note += f"; rows with {listed(self.censored)} count as censored"
+        if self.causes:
+            named = besides(self.causes, [POOLED])
+            note += f"; {listed(named)} {'competes' if len(named) == 1 else 'compete'} with the event"
+        if POOLED in self.causes:
+            note += f", as do the rarer codes, which are pooled as {POOLED!r}"
+        if self.causes_unclear:
+            note += f". Some may be competing events, so absolute risks need {option('censored_value')}"
+        if self.has_lost_causes:
+            note += (
+                ". A file of format version 1 does not tell them apart. If one is a competing event, 1 - survival "
+                "overstates the absolute risk: convert the table again, and fit any model again"
+            )
+        return note + "."
 
     @property
     def risk_warnings(self) -> list[str]:
         """For predictions of absolute risk."""
-        return [self.event_note(self.options.event_value)] if self.competing else []
+        return [self.event_note(self.options.event_value)] if self.has_lost_causes else []
 
     @property
     def image_shape(self) -> tuple[int, ...]:
@@ -144,7 +172,7 @@ class Schema:
         options = self.options
         has_later_options = any(getattr(options, name) for name in LATER_OPTIONS) or len(options.event_value) > 1
         is_later = has_later_options or options.row_roles or self.design or self.many_strata or self._has_unclear_strata
-        return 2 if is_later else 1
+        return 2 if is_later or self.codes or self.causes else 1
 
     @property
     def _has_unclear_strata(self) -> bool:
@@ -171,7 +199,8 @@ class Schema:
             **stored["image"] | {"preparation": Preparation(**stored["image"]["preparation"])}
         )
         schema = cls(terms, options, strata or None, image, stored.get("censored", ()), stored.get("ranges"))
-        schema = replace(schema, many_strata=stored.get("many_strata", False))
+        later = ("many_strata", "causes", "codes", "causes_unclear")
+        schema = replace(schema, **{name: stored[name] for name in later if name in stored})
         return schema.designed(Design.from_dict(terms, stored["design"])) if stored.get("design") else schema
 
 

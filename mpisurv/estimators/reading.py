@@ -9,16 +9,18 @@ import numpy as np
 
 from mpisurv.arrays import Array, Floats, Ints
 from mpisurv.data.blocks import Blocks, Part, Sample
+from mpisurv.data.causes import with_causes
 from mpisurv.data.partition import block_sizes
 from mpisurv.data.ranges import out_of_range, with_ranges
 from mpisurv.data.rows import ArrayRows
 from mpisurv.data.sampling import as_drawn, lost_role_notes
 from mpisurv.data.strata import with_many_strata
 from mpisurv.data.subjects import Identified, find_repeats
+from mpisurv.data.validation import surviving_to
 from mpisurv.design.formula import used_variables
 from mpisurv.design.images import ImageLayout
 from mpisurv.design.names import folded_name
-from mpisurv.design.options import ROW_ROLES, TableOptions
+from mpisurv.design.options import ROW_ROLES, Given, TableOptions
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.design.schema import Schema
 from mpisurv.errors import InputError, TooEarly, listed
@@ -88,22 +90,30 @@ def for_fitting(x: Frame, y: Frame, options: TableOptions, comm: Comm, method: M
     return rows.noted(f"Column {identifier!r} identifies the subjects, and is no covariate.") if identifier else rows
 
 
-def for_model(fitted: Schema, x: Frame, y: Frame | None, comm: Comm, drop_missing: bool = False) -> Blocks:
-    """New rows, in a model's terms. Without y, every row stands as censored at zero. Collective."""
+def for_model(
+    fitted: Schema, x: Frame, y: Frame | None, comm: Comm, drop_missing: bool = False, given: Given = None
+) -> Blocks:
+    """New rows, in a model's terms. Collective.
+
+    Without y, every row stands as censored at zero, and its entry is the time to which it is `given` to have survived.
+    """
     fitted = fitted.stored
     if y is not None:
         x, y = _paired(x, y, comm)
         known = set(map(folded_name, [SAMPLE_WEIGHT, *fitted.options.row_roles.values()]))
         outcome = y.without([name for name in y.names if folded_name(name) in known])
         fitted = replace(fitted, options=outcome_roles(outcome, remembered(outcome, fitted.options, comm), comm))
-    given = TableOptions(
+    options = TableOptions(
         drop_missing=drop_missing, decimal=fitted.options.decimal, date_order=fitted.options.date_order
     )
-    given = replace(given, weights=SAMPLE_WEIGHT) if y and SAMPLE_WEIGHT in y.cells else given
+    options = replace(options, weights=SAMPLE_WEIGHT) if y and SAMPLE_WEIGHT in y.cells else options
     names = [name for name in x.names if not (y and name.casefold() in ("event", *map(str.casefold, y.names)))]
-    roles = assign_roles([*names, *(y.names if y else ())], "X", given, outcomes=y is not None, model=fitted)
+    roles = assign_roles(
+        [*names, *(y.names if y else ())], "X", options, outcomes=y is not None, model=fitted, given=given
+    )
     roles = replace(roles, options=replace(roles.options, id=None), suspects=[])
     rows = _read(x, y or Frame("y"), roles, comm, bool(fitted.image))
+    rows = rows if given is None or isinstance(given, str) else surviving_to(rows, given)
     rows = rows.noted(*lost_role_notes(fitted.options, roles.options)) if y else rows
     return rows.warned(*out_of_range(rows, fitted)[1])
 
@@ -180,15 +190,18 @@ def _read(x: Frame, y: Frame, roles: Roles, comm: Comm, with_images: bool) -> Bl
         rows = with_many_strata(rows, roles.options.strata, vectors["stratum"])
     if roles.outcomes:
         rows = rows.with_outcomes(Outcomes(vectors["time"], vectors["event"] == 1, vectors.get("entry")))
+    elif roles.given:
+        rows = surviving_to(rows, vectors["entry"])
     repeats = None
     if roles.subject:
         repeats = find_repeats(roles.subject, lambda: [Identified(vectors["id"], rows.outcomes)], comm)
     if repeats and repeats.overlap:
         raise InputError(repeats.overlap_message())
     codes = {"survey_stratum": vectors["survey_code"]} if plan.census else {}
-    return as_drawn(
+    rows = as_drawn(
         rows, vectors | codes, repeats, lambda row: vectors["survey_stratum"][row].decode(), to_score=bool(roles.model)
     )
+    return with_causes(rows, [schema], vectors.get("cause"), model=roles.model) if roles.outcomes else rows
 
 
 def _matrix(x: Frame, kept: Kept, roles: Roles, plan: Plan) -> Floats:

@@ -105,6 +105,10 @@ def info_report(found: Description, stored_bytes: int, baseline: BaselineTable |
         f"{_size(stored_bytes)} on disk.",
     ]
     options = found.schema.options
+    if competing := found.sample.competing:
+        facts.append(
+            f"Competing events: {'; '.join(f'{count:,} with {cause!r}' for cause, count in competing.items())}."
+        )
     facts += _roles(found.schema)
     if found.strata:
         facts.append(f"Stratified by {listed(options.strata)}: {counted_strata(found.strata)}.")

@@ -26,6 +26,7 @@ def sample_keys(sample: Sample) -> dict[str, Any]:
         "rows": sample.rows,
         **({} if sample.counted is None else {"subjects": sample.counted}),
         "events": sample.events,
+        **({"competing_events": sample.competing} if sample.competing else {}),
         **({} if sample.units is None else {"sampling_units": sample.units}),
         **({"survey_strata": sample.survey_strata} if sample.survey_strata else {}),
         "left_out": sample.left_out,

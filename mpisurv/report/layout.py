@@ -104,9 +104,10 @@ def left_out_rows(left_out: dict[str, int]) -> Block:
 def opening(title: str, sample: Sample) -> Block:
     subjects = "" if sample.counted is None else f" for {counted(sample.counted, 'subject')}"
     sites = f"from {counted(sample.blocks, 'site')}, " if sample.sites else ""
+    competing = f", {sum(sample.competing.values()):,} competing" if sample.competing else ""
     counts = (
-        f"{counted(sample.rows, 'row')}{subjects}, {counted(sample.events, 'event')} "
-        f"({1 - sample.events / sample.subjects:.1%} censored), {sites}on {counted(sample.ranks, 'rank')}."
+        f"{counted(sample.rows, 'row')}{subjects}, {counted(sample.events, 'event')}{competing} "
+        f"({sample.censored / sample.subjects:.1%} censored), {sites}on {counted(sample.ranks, 'rank')}."
     )
     return lines(line(title, "h1"), line(counts), left_out_rows(sample.left_out), *map(paragraph, sample.notes))
 

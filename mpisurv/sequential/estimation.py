@@ -115,7 +115,8 @@ def sequential(blocks: Blocks, rule: Rule, earlier: Sequential | None = None) ->
         remarks.converged,
         covariance=covariance,
     )
-    sample = replace(blocks.sample, rows=taken, events=int(used.event.sum()))
+    competing = used.subjects_by_cause(blocks.schema.causes)
+    sample = replace(blocks.sample, rows=taken, events=int(used.event.sum()), competing=competing)
     title = "Sequential Cox regression" + (
         ", as published" if rule.as_published else "" if rule.select else ", without selection"
     )

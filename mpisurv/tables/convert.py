@@ -21,7 +21,7 @@ from mpisurv.data.writing import RowWriter
 from mpisurv.design.formula import parse
 from mpisurv.design.images import ImageOptions
 from mpisurv.design.names import list_items, names_subjects
-from mpisurv.design.options import ROW_ROLES, TableOptions
+from mpisurv.design.options import ROW_ROLES, Given, TableOptions
 from mpisurv.design.schema import Schema
 from mpisurv.design.terms import Term
 from mpisurv.errors import InputError, writing
@@ -61,7 +61,8 @@ class ReadTable:
         held: dict[str, object] = {"x": True, "row": True, "id": plan.schema.options.id}
         held |= {ROW_ROLES[role]: True for role in roles.options.row_roles}
         held |= {"stratum": plan.schema.is_stratified, "survey_units": plan.census}
-        held |= {"time": roles.outcomes, "event": roles.outcomes, "entry": roles.times[1:]}
+        held |= {"time": roles.outcomes, "event": roles.outcomes, "entry": roles.times[1:] or roles.given}
+        held |= {"cause": plan.schema.codes}
         datasets = frozenset(name for name in held if held[name])
         term = Term(roles.site, (site,)) if roles.site else None
         notes, warnings = tuple(plan.notes), tuple(plan.warnings)
@@ -155,6 +156,7 @@ def read_table(
     log_time: bool = False,
     to_fit: bool = True,
     like: Schema | None = None,
+    given: Given = None,
 ) -> Iterator[ReadTable]:
     """The rows wait in the folder `scratch`, or else the temporary one. Collective."""
     with writing(f"a copy of {paths[0]} in {scratch or gettempdir()}"), TemporaryFile(dir=scratch) as file:
@@ -162,7 +164,8 @@ def read_table(
             files = Files(paths, options, _expected_names(options, like), comm)
             if not to_fit and options.covariates is None:
                 options = replace(options, id=options.id or next(filter(names_subjects, files.names), None))
-            roles = replace(assign_roles(files.names, files.source, options, site, outcomes, like), log_time=log_time)
+            roles = assign_roles(files.names, files.source, options, site, outcomes, like, given)
+            roles = replace(roles, log_time=log_time)
             pictures = Pictures(images, roles.options.id, like.image if like else None) if images else None
             reader = Reader.of(roles, files.names, pictures.subjects if pictures else None)
             files.optional = reader.watched

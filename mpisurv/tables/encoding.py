@@ -51,6 +51,8 @@ def vectors(kept: Kept, roles: Roles, plan: Plan) -> dict[str, Array]:
         found["event"] = kept.columns[roles.event].codes(plan.events or {})
     elif roles.outcomes:
         found.setdefault("event", np.ones(len(kept.rows), bool))
+    if roles.event and plan.schema.codes:
+        found["cause"] = kept.columns[roles.event].codes(plan.codes)
     if plan.schema.strata:
         found["stratum"] = kept.columns[STRATA].codes(plan.strata)
     if plan.census:

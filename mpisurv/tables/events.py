@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
+from mpisurv.design.causes import besides, distinct, plainly_censored, require_apart, require_no_slip
 from mpisurv.design.levels import MISSING_LEVEL, in_order, meaning
 from mpisurv.design.names import list_items, words_of
 from mpisurv.design.options import TableOptions
@@ -14,7 +15,7 @@ from mpisurv.tables.survey import ANY_COLUMN, LAST_SEEN, MAX_LEVELS, WHOLE_ROW, 
 from mpisurv.wording import option, using
 
 CODINGS = (("0", "1"), ("no", "yes"), ("n", "y"), ("f", "t"))  # (censored, event)
-SAYS_CENSORED = re.compile(r"(is)?(cnsr\w*|cens|censor|censored|censoring|alive|living|survived?|survivor)\d*")
+CENSORING_WORD = re.compile(r"(is)?(cnsr\w*|cens|censor|censored|censoring|alive|living|survived?|survivor)\d*")
 NEARLY_ALL = 0.8
 MANY_TIMES = 0.3  # a time that is missing by outcome is in another column, so fewer show that
 
@@ -23,7 +24,7 @@ MANY_TIMES = 0.3  # a time that is missing by outcome is in another column, so f
 class Coding:
     options: TableOptions  # with their lists split into values
     events: list[str]  # labels
-    others: list[str]
+    others: list[str]  # one label for each code
     warnings: list[str]
 
 
@@ -38,8 +39,7 @@ def event_coding(name: str, survey: Survey, roles: Roles) -> Coding:
         raise InputError(f"Column {roles.times[0]!r} holds only 0 and 1, and {name!r} does not. Are they swapped?")
     if len(labels) > MAX_LEVELS:
         raise InputError(f"Column {name!r} has more than {MAX_LEVELS:,} values. Is it the right {option('event')}?")
-    if both := [value for value in chosen if meaning(value) in map(meaning, censored)]:
-        raise InputError(f"{listed(both)} cannot be both an {option('event_value')} and a {option('censored_value')}.")
+    require_apart(chosen, censored)
     warnings = [
         *_unmatched("event_value", chosen, name, survey, roles),
         *_unmatched("censored_value", censored, name, survey, roles),
@@ -55,7 +55,12 @@ def event_coding(name: str, survey: Survey, roles: Roles) -> Coding:
             )
     means_event = set(map(meaning, chosen or [_usual_event(name, labels, roles)]))
     events = in_order(label for label in {*labels, *survey.event_labels} if meaning(label) in means_event)
-    others = list({meaning(label): label for label in labels if label not in events}.values())
+    others = distinct(besides(labels, events))
+    if chosen and not (others and all(map(plainly_censored, others))) and len(survey.event_labels) <= MAX_LEVELS:
+        # The code for censored may be only in rows that are left out.
+        others = distinct([*others, *besides(sorted(survey.event_labels), events)])
+    if not (roles.model and censored == roles.model.options.censored_value):
+        require_no_slip(censored, distinct(besides(sorted(survey.event_labels), events)), name)
     if undated := sum(survey.outcomes[LAST_SEEN, label] for label in events):
         warnings.append(
             f"With no {roles.times[0]!r}, {counted(undated, 'event')} took the time of {roles.last_seen!r}, which may "
@@ -69,11 +74,10 @@ def _usual_event(name: str, labels: list[str], roles: Roles) -> str:
     usual = next((event for censored, event in CODINGS if codes <= {meaning(censored), meaning(event)}), None)
     if usual is None:
         raise InputError(
-            f"Column {name!r} holds {listed(labels)}. Say which means the event with {option('event_value')}; "
-            "the others will count as censored."
+            f"Column {name!r} holds {listed(labels)}. Say which means the event with {option('event_value')}."
         )
     is_fitted = roles.model and roles.model.options.event_column.casefold() == name.casefold()
-    if any(map(SAYS_CENSORED.fullmatch, words_of(name))) and not is_fitted:
+    if any(map(CENSORING_WORD.fullmatch, words_of(name))) and not is_fitted:
         raise InputError(
             f"By its name, column {name!r} may mark the censored rows, and not the events. "
             f"Say which of {listed(labels)} means the event with {option('event_value')}."
@@ -148,7 +152,9 @@ def _empty_for_the_living(name: str, survey: Survey, roles: Roles) -> InputError
     options, counts = roles.options, survey.labels.get(name, Counter())
     empty = survey.outcomes[name, MISSING_LEVEL] - survey.outcomes[roles.times[0], MISSING_LEVEL]
     rows = sum(count for (what, _), count in survey.outcomes.items() if what == WHOLE_ROW)
-    usual = [label for label in counts if any(map(SAYS_CENSORED.fullmatch, words_of(label)))]
+    usual = [
+        label for label in counts if plainly_censored(label) or any(map(CENSORING_WORD.fullmatch, words_of(label)))
+    ]
     censored = set(map(meaning, [*usual, *(code for code, _ in CODINGS)]))
     has_censored = empty <= 2 * sum(counts[label] for label in counts if meaning(label) in censored)
     events = list_items(options.event_value or [code for _, code in CODINGS], counts)

@@ -35,7 +35,7 @@ def line_faults(survey: Survey) -> Iterator[InputError]:
 
 def cell_faults(survey: Survey, reader: Reader, numeric: Collection[str]) -> Iterator[InputError]:
     roles = reader.roles
-    quantities = {*roles.times, roles.last_seen, *numeric, *roles.amounts.values()}
+    quantities = {*roles.times, roles.given, roles.last_seen, *numeric, *roles.amounts.values()}
     for name in reader.names:
         is_date = roles.read_as.get(name) == "date" or bool(reader.where and name in reader.where.dates)
         doubt = _date_doubt() if is_date else _mark_doubt()
@@ -48,7 +48,7 @@ def cell_faults(survey: Survey, reader: Reader, numeric: Collection[str]) -> Ite
             yield from survey.fault(name, "word", "is not a number", _about_numbers(may_be_labels))
         else:
             yield from survey.fault(name, "error", "holds a spreadsheet's error", "Correct those cells, or empty them.")
-        if name in roles.times:
+        if name in (*roles.times, roles.given):
             yield from survey.fault(name, "named", "is no time", "Are the time and the event swapped?")
             for amiss in TIME_FAULTS:
                 yield from survey.fault(name, amiss, *time_fault(amiss, roles.start))

@@ -9,7 +9,7 @@ import h5py
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.loading import DataFiles, require_file
 from mpisurv.design.images import ImageOptions
-from mpisurv.design.options import TableOptions
+from mpisurv.design.options import Given, TableOptions
 from mpisurv.design.schema import Schema
 from mpisurv.errors import InputError, listed
 from mpisurv.job import progress
@@ -30,6 +30,7 @@ def open_data(
     uses: Collection[str] = (),
     images: ImageOptions | None = None,
     like: Schema | None = None,
+    given: Given = None,
 ) -> Iterator[Blocks]:
     """This rank's share of one table, one HDF5 file, or several site files. Collective.
 
@@ -38,6 +39,7 @@ def open_data(
     cannot be one, or a subject who is at risk twice at once.
     `uses` says which of "stratum" and "image" the caller can use, and `images` where a table's are.
     `like` is the schema of a model that will read the data, in its own terms.
+    Rows without outcomes may be `given` the time to which they have survived, which becomes their entry.
     """
     if like:
         like = like.stored
@@ -52,13 +54,22 @@ def open_data(
                 from mpisurv.tables.convert import read_table  # HDF5 data need not wait for Arrow's import
 
                 with read_table(
-                    paths, options, comm, None, images, outcomes=outcomes, log_time=log_time, to_fit=to_fit, like=like
+                    paths,
+                    options,
+                    comm,
+                    None,
+                    images,
+                    outcomes=outcomes,
+                    log_time=log_time,
+                    to_fit=to_fit,
+                    like=like,
+                    given=given,
                 ) as table:
                     converted = stack.enter_context(table.as_own_file(blocks))
                 options = TableOptions(**table.roles.options.row_roles)  # type: ignore[arg-type]
             elif images:
                 raise InputError("--images goes with a table. HDF5 files hold their own.")
-            data = DataFiles(paths, comm, stack, converted).load(options, blocks, outcomes, uses, like, to_fit)
+            data = DataFiles(paths, comm, stack, converted).load(options, blocks, outcomes, uses, like, to_fit, given)
         yield data
 
 

@@ -178,6 +178,9 @@ class Reader:
         if roles.times:
             noting.note_times(survey, roles, columns, vectors, is_kept)
             vectors["time"] = np.maximum(vectors["time"], roles.options.min_time or 0)
+        if roles.given:
+            quoted = None if roles.start else columns[roles.given]
+            survey.sight(roles.given, "negative", is_kept & (vectors["entry"] < 0), quoted)
         for role, name in roles.amounts.items():
             for amiss, rows in impossible_weights(vectors[ROW_ROLES[role]], role).items() if role != "offset" else ():
                 survey.sight(name, f"{amiss} weight", rows & is_kept, columns[name])
@@ -256,7 +259,8 @@ class Reader:
     def _times(self, columns: dict[str, Column]) -> dict[str, Array]:
         """NaN where a cell is missing, or is no time."""
         roles = self.roles
-        times = [np.array(columns[name].numbers(), float) for name in roles.times]
+        named = {"entry": roles.given} if roles.given else dict(zip(("time", "entry"), roles.times, strict=False))
+        times = [np.array(columns[name].numbers(), float) for name in named.values()]
         if roles.last_seen:
             times[0] = np.where(
                 columns[roles.times[0]].holds(Kind.MISSING), columns[roles.last_seen].numbers(), times[0]
@@ -264,7 +268,7 @@ class Reader:
         if roles.start:
             seconds = 86400 * DAYS_IN[roles.options.time_unit or "days"]
             times = [(each - columns[roles.start].numbers()) / seconds for each in times]
-        return dict(zip(("time", "entry"), (np.where(np.isfinite(each), each, np.nan) for each in times), strict=False))
+        return dict(zip(named, (np.where(np.isfinite(each), each, np.nan) for each in times), strict=True))
 
     def _meets(self, batch: Batch, rows: Bools, survey: Survey) -> Bools:
         """Which rows meet --where. It reads its columns for itself, since it may want both their text and numbers."""

@@ -5,11 +5,20 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
+from mpisurv.design.causes import among
 from mpisurv.design.features import Factor
 from mpisurv.design.formula import formula_variables, parse, require_one_choice
-from mpisurv.design.levels import MISSING_LEVEL
+from mpisurv.design.levels import MISSING_LEVEL, meaning
 from mpisurv.design.names import find_column, folded_name, list_items, names_subjects
-from mpisurv.design.options import LABEL_ROLES, ROW_ROLES, RoleOptions, TableOptions, inherited_roles, lacking_offset
+from mpisurv.design.options import (
+    LABEL_ROLES,
+    ROW_ROLES,
+    Given,
+    RoleOptions,
+    TableOptions,
+    inherited_roles,
+    lacking_offset,
+)
 from mpisurv.design.schema import Schema
 from mpisurv.design.terms import require_few_columns
 from mpisurv.errors import InputError, refuse_all
@@ -33,6 +42,8 @@ class Roles:
     subject: str | None = None  # the identifier, or a column with no role that is named like one
     suspects: list[str] = field(default_factory=list)  # unchosen columns, named like a time of entry or a frequency
     many_strata: bool = False  # whether there are too many to list
+    given: str | None = None  # without outcomes: the time, or date, to which each row has survived
+    idle_entry: str | None = None  # without outcomes: the model's column of entry, if it is here and nothing is given
 
     @property
     def times(self) -> list[str]:
@@ -42,7 +53,7 @@ class Roles:
 
     @property
     def start(self) -> str | None:
-        return self.options.start_date if self.outcomes else None
+        return self.options.start_date if self.outcomes or self.given else None
 
     @property
     def event(self) -> str | None:
@@ -91,6 +102,7 @@ class Roles:
             found.setdefault(name, "label" if name in self.categorical else "quantity")
         for name in self.amounts.values():
             found.setdefault(name, "quantity")
+        found.setdefault(self.given, "date" if self.start else "quantity")
         return {name: reading for name, reading in found.items() if name}
 
     @cached_property
@@ -101,7 +113,7 @@ class Roles:
     def required(self) -> list[str]:
         """Those in which a missing cell matters."""
         optional = {*(self.covariates if self.options.keep_missing else self.options.missing_level)}
-        optional -= {*self.times, self.site, *self.amounts.values(), *self.keyed}
+        optional -= {*self.times, self.given, self.site, *self.amounts.values(), *self.keyed}
         in_use = dict.fromkeys([*self.read_as, *self.keyed])
         return [name for name in in_use if name not in optional and name != self.last_seen]
 
@@ -113,19 +125,21 @@ def assign_roles(
     site: str | None = None,
     outcomes: bool = True,
     model: Schema | None = None,
+    given: Given = None,
 ) -> Roles:
     """With a `model`, the table is read as the model's own was."""
     names = dict.fromkeys(names)  # for quick look-ups in a wide table
-    faults = []
+    faults: list[InputError] = []
 
     def find_list(texts: Iterable[str]) -> tuple[str, ...]:
-        return tuple(find(name) or "" for name in list_items(texts, names))
+        return tuple(find(name) or "" for name in dict.fromkeys(list_items(texts, names)))
 
     def find(name: str | None, role: str = "", hint: str = "") -> str | None:
         try:
             return find_column(name, names, source) if name else None
         except InputError as error:
-            faults.append(InputError(f"{error} Name the right one with {option(role)}{hint}.") if role else error)
+            if role or not any(str(fault).startswith(str(error)) for fault in faults):  # it may be in several lists
+                faults.append(InputError(f"{error} Name the right one with {option(role)}{hint}.") if role else error)
             return None
 
     require_one_choice(options.formula, options.covariates)
@@ -141,6 +155,9 @@ def assign_roles(
         found["time"] = None if options.end_date else find(options.time_column, "time", by_dates)
         has_no_event = options.last_seen and not options.event and "event" not in map(folded_name, names)
         found["event"] = None if options.all_events or has_no_event else find(options.event_column, "event", uncensored)
+    if isinstance(given, str):
+        found["entry"] = find(given, "given")
+        found["start_date"] = options.start_date and _start_of_given(options.start_date, given, names, source)
     lists = {role: find_list(getattr(options, role)) for role in ("exclude", "categorical", "missing_level", "strata")}
     if found.get("time") == "_t" and "_t0" in names and "_t0" not in lists["exclude"]:  # as Stata's stset makes them
         found["entry"] = found["entry"] or "_t0"
@@ -156,6 +173,11 @@ def assign_roles(
     covariates = [name for name in (names if chosen is None else chosen) if name not in unused]
     roles = Roles(source, options, list(chosen or ()) if model else covariates, site, outcomes, model=model)
     roles = replace(roles, many_strata=bool(model and model.many_strata and outcomes))
+    if isinstance(given, str):
+        roles = replace(roles, given=options.entry)
+    elif given is None and not outcomes and options.entry:
+        entries = (name for name in names if folded_name(name) == folded_name(options.entry or ""))
+        roles = replace(roles, idle_entry=next(entries, None))
     roles = _with_formula(roles, names) if options.formula and not model else roles
     roles = _with_default_covariates(roles) if roles.options.covariates is None else roles
     _require_one_role_each(roles)
@@ -163,6 +185,13 @@ def assign_roles(
     missing_level = tuple(name for name in options.missing_level if name in roles.covariates)
     roles = replace(roles, options=replace(roles.options, missing_level=missing_level))
     return _with_suspects(roles, names) if outcomes else roles
+
+
+def _start_of_given(start: str, given: str, names: Collection[str], source: str) -> str:
+    try:
+        return find_column(start, names, source)
+    except InputError as error:
+        raise InputError(f"The model counts time from {start!r}, so {given!r} is a date too. {error}") from error
 
 
 def _with_formula(roles: Roles, names: Collection[str]) -> Roles:
@@ -238,7 +267,7 @@ def _require_one_role_each(roles: Roles) -> None:
         if name in (end, roles.event, roles.last_seen, roles.start):
             raise InputError(f"Column {name!r} is part of the outcome, so it cannot be the {option(role)} too.")
     predictors = {*roles.covariates, *options.strata}
-    dates = [roles.start, *roles.times] if roles.start else []
+    dates = [roles.start, *roles.times, roles.given] if roles.start else []
     if leaked := {end, roles.event, roles.last_seen, *dates} & predictors:
         raise InputError(
             f"Column {leaked.pop()!r} is part of the outcome, so it cannot be a covariate or a stratum too."
@@ -255,8 +284,12 @@ def _as_for(model: Schema, given: TableOptions, names: Collection[str], outcomes
         fitted = replace(fitted, time=None, start_date=None, end_date=None, last_seen=None, time_unit=fitted.known_unit)
     if given.all_events or given.event not in (None, fitted.event):
         fitted = replace(fitted, event=None, event_value=(), censored_value=())
-    if given.event_value or given.censored_value:
-        fitted = replace(fitted, event_value=(), censored_value=())
+    if given.event_value and set(map(meaning, list_items(given.event_value, ()))) != set(
+        map(meaning, fitted.event_value)
+    ):
+        fitted = replace(fitted, censored_value=())
+    if among(fitted.event_value, list_items(given.censored_value, ())):
+        fitted = replace(fitted, event_value=())
     if given.all_events:
         fitted = replace(fitted, last_seen=None)
     if given.event or given.event_value or "event" in spare:

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from mpisurv.data.census import Census
-from mpisurv.data.validation import raised_note
+from mpisurv.data.validation import idle_entry_note, raised_note
 from mpisurv.design.agreement import level_positions
+from mpisurv.design.causes import besides, censoring, named_causes
 from mpisurv.design.levels import MISSING_LEVEL, in_order, meaning, merged, merged_strata, with_baseline
 from mpisurv.design.schema import Schema
 from mpisurv.design.terms import Term
@@ -37,6 +38,7 @@ class Plan:
     levels: dict[str, dict[str, int]] = field(default_factory=dict)  # by categorical covariate
     strata: dict[str, int] = field(default_factory=dict)
     events: dict[str, int] | None = None
+    codes: dict[str, int] = field(default_factory=dict)  # of the rows with no event, if the schema has `codes`
     rows: dict[str, int] = field(default_factory=dict)  # by site, in order; without sites, under ""
     left_out: dict[str, dict[str, int]] = field(default_factory=dict)  # by site, and then by reason
     notes: list[str] = field(default_factory=list)
@@ -222,10 +224,12 @@ def _settle_time(survey: Survey, reader: Reader, plan: Plan) -> None:
             f"{option('time_unit')} goes with {option('start_date')} and {option('end_date')}, or with durations."
         )
     unit = options.time_unit or "days"
-    if roles.start:
+    if roles.start and roles.outcomes:
         plan.notes.append(f"Time is in {unit} from {roles.start} to {options.end_date}.")
     if roles.last_seen:
         plan.notes.append(f"Where {roles.times[0]} is empty, the follow-up ends at {roles.last_seen}.")
+    if roles.idle_entry:
+        plan.notes.append(idle_entry_note(roles.idle_entry))
     if options.entry == "_t0" and roles.outcomes:
         plan.notes.append("Rows enter at _t0, as in Stata.")
     if durations:
@@ -243,6 +247,19 @@ def _code_events(survey: Survey, reader: Reader, plan: Plan) -> None:
     if name and survey.labels.get(name):
         coding = event_coding(name, survey, replace(reader.roles, options=plan.schema.options))
         plan.events = dict.fromkeys(coding.events, 1)
-        plan.schema = replace(plan.schema, options=coding.options, censored=tuple(coding.others))
+        plan.schema = replace(plan.schema, options=coding.options)
+        _code_causes(coding.others, survey.labels[name], plan)
         plan.notes.append(plan.schema.event_note(coding.options.event_value or coding.events[:1] or ["1"]))
         plan.warnings += coding.warnings
+
+
+def _code_causes(codes: list[str], counts: Counter[str], plan: Plan) -> None:
+    """As this table alone shows them. Other sites, or a model, have their say when the rows are loaded."""
+    position = {meaning(code): at for at, code in enumerate(codes)}
+    plan.codes = {label: position[meaning(label)] for label in counts if meaning(label) in position}
+    censored = censoring(codes, plan.schema.options.censored_value)
+    rows = dict.fromkeys([] if censored is None else besides(codes, censored), 0)
+    for label, at in plan.codes.items():
+        if codes[at] in rows:
+            rows[codes[at]] += counts[label]
+    plan.schema = plan.schema.with_codes(codes, censored, named_causes(rows))

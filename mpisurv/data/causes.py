@@ -1,0 +1,188 @@
+"""From each row's code to its competing cause. The meaning of a code comes from all the sites, and from any model."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mpisurv.arrays import Array
+from mpisurv.data.blocks import Blocks
+from mpisurv.design.agreement import event_codes
+from mpisurv.design.causes import (
+    POOLED,
+    Known,
+    among,
+    besides,
+    censoring,
+    distinct,
+    named_causes,
+    require_apart,
+    require_no_slip,
+)
+from mpisurv.design.levels import meaning
+from mpisurv.design.schema import EVENT_NOTE, Schema
+from mpisurv.errors import InputError, listed
+from mpisurv.wording import command, option
+
+
+def with_causes(
+    blocks: Blocks,
+    sources: Sequence[Schema],
+    positions: Array | None,
+    declared: Sequence[str] = (),
+    model: Schema | None = None,
+) -> Blocks:
+    """The blocks with their competing events, and a note on them. Collective.
+
+    `sources` are the schemas of the files, or of the frame. `positions` are those of the rows' codes among their own
+    source's `codes`, if any source has them. `declared` is a --censored-value that is given only now.
+    """
+    if declared or (model and model.causes) or any(each.codes or each.options.event_value for each in sources):
+        blocks = _coded(_declaring(blocks, sources, declared), sources, positions, declared, model)
+        blocks = _with_event_note(blocks, sources)
+    return _beside_model(blocks, model) if model else blocks
+
+
+def _declaring(blocks: Blocks, sources: Sequence[Schema], declared: Sequence[str]) -> Blocks:
+    if not declared:
+        return blocks
+    options = blocks.schema.options
+    codes = distinct(code for source in sources for code in source.other_codes or ["0"])
+    require_apart(options.event_value or besides(["1"], codes), declared)
+    require_no_slip(declared, codes, options.event_column)
+    if unmatched := besides(declared, codes):
+        blocks = blocks.warned(
+            f"{option('censored_value')} {listed(unmatched)} matches no row. The codes are {listed(codes)}."
+        )
+    return blocks.with_options(censored_value=tuple(declared))
+
+
+def _coded(
+    blocks: Blocks, sources: Sequence[Schema], positions: Array | None, declared: Sequence[str], model: Schema | None
+) -> Blocks:
+    """Collective."""
+    schema = blocks.schema
+    model = model if model and event_codes(model) == event_codes(schema) else None  # or else its codes are others
+    codes = distinct(code for each in (*([model] if model else []), *sources) for code in each.other_codes)
+    rivals = _competing_codes(sources, declared, model)
+    merged = [at for at, source in enumerate(sources) if len(source.censored) > 1 and not source.codes]
+    if any(rivals is None or rivals[at] for at in merged):
+        if declared:
+            raise InputError(
+                f"A file of format version 1 does not tell {listed(codes)} apart, so {option('censored_value')} "
+                f"cannot choose among them. Run {command('convert')} on its table again."
+            )
+        return replace(blocks, schema=replace(schema, censored=tuple(codes), codes=(), causes=()))
+    if rivals is None:
+        return replace(blocks, schema=schema.with_codes(codes, None))
+
+    competing = distinct(code for each in rivals for code in each)
+    censored = [besides(source.other_codes, each) for source, each in zip(sources, rivals, strict=True)]
+    censored += [besides(model.censored, competing)] if model and not model.has_lost_causes else []
+    schema = schema.with_codes(codes, distinct(code for each in censored for code in each))
+    fitted = besides(model.causes, schema.censored) if model else []
+    if not (competing or fitted):
+        return replace(blocks, schema=schema)
+
+    rival = _rival_of_rows(blocks, sources, positions, rivals, competing)
+    subjects = blocks.comm.sum(np.bincount(rival, blocks.outcomes.unweighted.weight, 1 + len(competing)))
+    causes = named_causes(dict(zip(competing, subjects[1:], strict=True)), fitted)
+    blocks = replace(blocks, schema=replace(schema, causes=causes))
+    if not causes:
+        return blocks
+    place = {meaning(cause): at for at, cause in enumerate(causes, 1)}
+    cause_of = np.array([0, *(place.get(meaning(code), place.get(POOLED, 0)) for code in competing)], np.uint8)
+    return blocks.with_outcomes(replace(blocks.outcomes, competing=cause_of[rival]))
+
+
+def _competing_codes(
+    sources: Sequence[Schema], declared: Sequence[str], model: Schema | None
+) -> list[list[str]] | None:
+    """Those of each source, or None if that is unclear. Sources that code the event alike share their other codes."""
+    found: list[list[str]] = [[] for _ in sources]
+    for events in dict.fromkeys(map(event_codes, sources)):
+        alike = {at: source for at, source in enumerate(sources) if event_codes(source) == events}
+        peers = list(alike.values())
+        fitted = model if model and event_codes(model) == events else None
+        codes = distinct(code for each in (*peers, *([fitted] if fitted else [])) for code in each.other_codes)
+        by_rule = censoring(codes, declared, _known(peers, fitted))
+        verdicts: dict[str | float, bool] = {}
+        for at, source in alike.items():
+            own = source.options.censored_value
+            is_inherited = fitted and own == fitted.options.censored_value
+            censored = among(codes, own) if own and not (declared or is_inherited) else by_rule
+            if censored is None:
+                return None
+            found[at] = besides(source.other_codes, censored)
+            for code in source.other_codes:
+                if verdicts.setdefault(meaning(code), code in found[at]) != (code in found[at]):
+                    raise InputError(
+                        f"The sites disagree on whether {code!r} means censored. "
+                        f"Name the codes that do, for all of them, with {option('censored_value')}."
+                    )
+    return found
+
+
+def _known(sources: Sequence[Schema], model: Schema | None) -> Known:
+    """A source's lone code was taken for censoring only for want of another, unless it stands beside a plain event."""
+    known = {
+        meaning(code): True
+        for source in sources
+        if not source.causes_unclear
+        and (source.codes or source.options.censored_value or not source.options.event_value)
+        for code in (*source.censored, *source.options.censored_value)
+    }
+    if model and not (model.causes_unclear or model.has_lost_causes):
+        known |= {meaning(code): code in model.censored for code in model.other_codes}
+    return known
+
+
+def _rival_of_rows(
+    blocks: Blocks,
+    sources: Sequence[Schema],
+    positions: Array | None,
+    rivals: Sequence[Sequence[str]],
+    competing: Sequence[str],
+) -> Array:
+    """From 1, the position of each row's code among the `competing` ones; or else 0."""
+    place = {meaning(code): at for at, code in enumerate(competing, 1)}
+    rival = np.zeros(len(blocks), np.uint16)
+    for part, span in blocks.spans():
+        site = part.block if part.file else 0
+        places = [place[meaning(code)] if code in rivals[site] else 0 for code in sources[site].other_codes]
+        rival[span] = np.array(places or [0], np.uint16)[0 if positions is None else positions[span]]
+    rival[blocks.outcomes.event] = 0
+    return rival
+
+
+def _with_event_note(blocks: Blocks, sources: Sequence[Schema]) -> Blocks:
+    """In place of those that each source made from its own codes alone."""
+    events = distinct(code for source in sources for code in source.options.event_value)
+    if not (events or blocks.schema.codes):
+        return blocks
+    note = blocks.schema.event_note(events or ["1"])
+    notes = [note if each.startswith(EVENT_NOTE) else each for each in blocks.sample.notes]
+    return replace(blocks, sample=replace(blocks.sample, notes=tuple(dict.fromkeys([*notes, note]))))
+
+
+def _beside_model(blocks: Blocks, model: Schema) -> Blocks:
+    """With a warning wherever the rows' causes are not the model's."""
+    schema = blocks.schema
+    present = [cause for cause, subjects in blocks.sample.competing.items() if subjects]
+    if model.causes and not present:
+        return blocks.warned(
+            f"The model allows for competing events ({listed(model.causes)}), and these rows show none. If any are "
+            "coded as censored, the scores and the calibration are of another risk than the model's."
+        )
+    if present and not model.causes:
+        return blocks.warned(
+            f"These rows have competing events ({listed(present)}), and the model was fitted with none. "
+            "Its risks make no allowance for them, and are scored against the absolute risk."
+        )
+    unseen = besides(schema.codes, model.other_codes) if event_codes(model) == event_codes(schema) else []
+    if competing := besides(unseen, schema.censored):
+        blocks = blocks.warned(
+            f"The model never saw the code {listed(competing)}, which is taken for a competing event. "
+            f"If it means censored, name all the codes that do with {option('censored_value')}."
+        )
+    return blocks
