@@ -42,8 +42,9 @@ def incidence_variance(outcomes: Outcomes, of_cause: Bools, sets: RiskSets) -> F
     With L the influence on -log S, that on F is K + (1 - F) L, where K gains S(u-) x the influence on d_k / Y,
     less (1 - F(u)) x the gain in L. With one cause K is zero, and this is the Kaplan-Meier curve's.
     """
-    share = sets.survival()[0] / sets.at_risk  # S(u-) / Y
-    rise = share * sets.times.ending(outcomes.weights * of_cause)[sets.is_step]
+    share, rise = sets.incidence(outcomes.weights * of_cause)
+    if outcomes.units is None and outcomes.entry is None and not outcomes.is_weighted:
+        return _multinomial_variance(sets, share, rise)
     spared = 1 - sets.times.sum_through(rise)
     own, drift = _log_survival_influence(sets)
     cause_own = of_cause * sets.at_events(share) - sets.at_events(rise / sets.at_risk + spared * own)
@@ -52,10 +53,28 @@ def incidence_variance(outcomes: Outcomes, of_cause: Bools, sets: RiskSets) -> F
     return np.maximum(v[0, 0] + 2 * spared * v[0, 1] + spared**2 * v[1, 1], 0)
 
 
+def _multinomial_variance(sets: RiskSets, share: Floats, rise: Floats) -> Floats:
+    """The same for independent subjects who all start at zero, whose gains at different steps are then uncorrelated.
+
+    With g Greenwood's term and c = S(u-) d_k / Y^2, the variance of F(t) is the sum over the steps u <= t of
+
+        c (S(u-) - rise) - 2 c (F(t) - F(u)) + g (F(t) - F(u))^2
+    """
+    through = sets.times.sum_through
+    risk, g, c = through(rise), sets.greenwood, rise / sets.at_risk
+    variance = through(c * (share * sets.at_risk - rise) + risk * (2 * c + g * risk))
+    variance += risk * (risk * through(g) - 2 * through(c + g * risk))
+    return np.maximum(variance, 0)
+
+
 def _log_survival_influence(sets: RiskSets) -> tuple[Floats, Floats]:
     """A step adds log Y - log (Y - d) to -log S. So own = 1 / Y, and drift = d / (Y (Y - d))."""
-    own = 1 / sets.at_risk
-    return own, own * sets.failing / np.where(sets.surviving > 0, sets.surviving, np.inf)
+    return 1 / sets.at_risk, sets.greenwood
+
+
+def unit_weights(outcomes: Outcomes) -> Floats:
+    """What multiplies a row's influence before it is squared: sqrt(n), if it stands for n independent subjects."""
+    return np.sqrt(outcomes.weights) if outcomes.is_counted and outcomes.units is None else outcomes.weights
 
 
 @dataclass(frozen=True)
@@ -75,13 +94,14 @@ def _covariance(outcomes: Outcomes, sets: RiskSets, own: Sequence[Floats], drift
     exit_step, entry_step = np.split(times.journey.back(times.sum_through(sets.is_step)), [rows])
     exit_step -= outcomes.event
     units = (outcomes.units or Units()).keyed(int(comm.before(rows, "sum")), rows)
+    weights = unit_weights(outcomes)
     rounds = ROUNDS if comm.any(rows > FEW_ROWS) else 1
 
     covariance = np.zeros((len(own), len(own), len(sets.failing)))
     for totals, turn in product(units.totals, range(rounds)):
         assert totals.keys is not None
         due = np.flatnonzero(totals.keys % rounds == turn)
-        weight = outcomes.weights[due] * (1 if totals.factor is None else totals.factor[due])
+        weight = weights[due] * (1 if totals.factor is None else totals.factor[due])
         gains = [weight * outcomes.event[due] * each[due] for each in own]
         some = _Rows(totals.keys[due], weight, 0 if outcomes.entry is None else entry_step[due], exit_step[due], gains)
         covariance += totals.sign * _squares(some, sets, drift)

@@ -28,6 +28,9 @@ class RiskSets:
     def of(cls, outcomes: Outcomes, times: Timeline) -> Self:
         """`times` is the timeline of the unweighted outcomes."""
         comm, weights, is_step = times.journey.comm, outcomes.weights, times.events > 0
+        if not outcomes.is_weighted:  # whole numbers, whose sums are exact
+            failing = times.events[is_step].astype(float)
+            return cls(times, is_step, failing, times.at_risk()[is_step] - failing)
         rounded = coarse(weights, grid_for(comm.broadcast(float(comm.sum(weights.sum())))))
         surviving = np.zeros(np.count_nonzero(is_step))
         for part in (rounded, weights - rounded):
@@ -40,17 +43,37 @@ class RiskSets:
     def at_risk(self) -> Floats:
         return self.failing + self.surviving
 
+    @property
+    def greenwood(self) -> Floats:
+        """d / (Y (Y - d)) at each step, or zero if no row survives it."""
+        return 1 / self.at_risk * self.failing / np.where(self.surviving > 0, self.surviving, np.inf)
+
     def survival(self) -> tuple[Floats, Floats]:
         """Just before each step, and at it."""
         factors = self.surviving / self.at_risk
         before = self.times.product_before(factors)
         return before, before * factors
 
+    def incidence(self, weights: Floats) -> tuple[Floats, Floats]:
+        """S(u-) / Y at each step, and the rise there in a cause's Aalen-Johansen curve, which is that times d_k.
+
+        `weights` are those of the local rows that fail of the cause, and zero for the others.
+        """
+        share = self.survival()[0] / self.at_risk
+        return share, share * self.times.ending(weights)[self.is_step]
+
+    def while_at_risk(self, values: Floats) -> Floats:
+        """From a value at each step, the sum over those at which each local row is at risk."""
+        return self.times.while_at_risk(self._spread(values))
+
     def at_events(self, values: Floats) -> Floats:
         """From a value at each step, that at each local row's time, or zero if that is no step."""
+        return self.times.at_rows(self._spread(values))
+
+    def _spread(self, values: Floats) -> Floats:
         at_times = np.zeros(len(self.is_step))
         at_times[self.is_step] = values
-        return self.times.at_rows(at_times)
+        return at_times
 
     def at_all_times(self, values: Floats, start: float) -> Floats:
         """From a value at each step, that of the latest step at each time."""

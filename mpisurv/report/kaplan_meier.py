@@ -75,7 +75,11 @@ def kaplan_meier_report(result: SurvivalCurves) -> Report:
 
 
 def _write(shown: Shown, path: Path) -> None:
-    write_csv(path, ({"group": [group.label] * len(curve.time), **vars(curve)} for group, curve in shown))
+    write_csv(path, ({"group": [group.label] * len(curve.time), **_columns(curve)} for group, curve in shown))
+
+
+def _columns(curve: KaplanMeierCurve) -> dict[str, Any]:
+    return {name: column for name, column in vars(curve).items() if isinstance(column, np.ndarray)}
 
 
 def _column_name(result: SurvivalCurves) -> str:
@@ -129,7 +133,7 @@ def _keys(result: SurvivalCurves, group: Group, shown: KaplanMeierCurve) -> dict
         "median": curve.median(curve.survival),
         "median_interval": [curve.median(curve.lower), curve.median(curve.upper)],
         "at": [dict(zip(at, values, strict=True)) for values in zip(*at.values(), strict=True)],
-        "curve": vars(shown),
+        "curve": _columns(shown),
     }
 
 

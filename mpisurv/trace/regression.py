@@ -158,7 +158,8 @@ def _remark(
         remarks.assumptions.append(
             "Censoring depends on nothing else, and follow-up is long enough to see every event time."
         )
-        if (left := sketch(blocks.outcomes.logged(), blocks.comm)[1][-1]) > 0.05:
+        cause_specific = replace(blocks.outcomes, competing=None)  # as the weights are
+        if (left := sketch(cause_specific.logged(), blocks.comm)[1][-1]) > 0.05:
             remarks.warnings.append(
                 f"{left:.0%} of subjects are still event-free when follow-up ends, so Kaplan-Meier weights describe "
                 f"only those with early events. Use the default, {option('censoring', 'buckley-james')}."

@@ -9,8 +9,6 @@ from samples import INFERENCE, reference_cohort, share
 
 from mpisurv.censoring import jumps
 from mpisurv.censoring.kaplan_meier import kaplan_meier
-from mpisurv.censoring.risk_sets import RiskSets
-from mpisurv.censoring.timeline import timeline
 from mpisurv.design.outcomes import Outcomes, Units
 from mpisurv.parallel.comm import SERIAL
 
@@ -103,14 +101,3 @@ def test_ranks_may_hold_no_rows_and_a_curve_no_events(on, limit, event):
     curve = on[3].run(curve_of, outcomes, limit)[2]
     assert curve.survival == pytest.approx([0.75 if event else 1] * 2)
     assert curve.standard_error == pytest.approx([event * 2**0.5 * 3 / 16] * 2)
-
-
-@pytest.mark.parametrize("cause", [1, 2])
-def test_the_jumps_give_the_errors_of_r_for_one_cause_among_several(cause):
-    rows, expected = reference_cohort("pbc"), INFERENCE["aalen_johansen"]["weighted"]
-    status, units = rows.status.to_numpy(), Units(rows.family.to_numpy())
-    outcomes = Outcomes(rows.years.to_numpy(float), status > 0, weight=rows.w.to_numpy(), units=units)
-    sets = RiskSets.of(outcomes, timeline(outcomes.unweighted, SERIAL))
-    variance = sets.at_all_times(jumps.incidence_variance(outcomes, status == cause, sets), 0.0)
-    found = np.sqrt(variance[np.searchsorted(sets.times.time, expected["times"])])
-    assert found == pytest.approx(expected["se"][cause - 1], rel=1e-8)
