@@ -11,10 +11,11 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from mpisurv.averaging.methods import RECIPES, AveragingSettings
+from mpisurv.design.options import ROW_ROLES
 from mpisurv.design.settings import Confidence, Settings, typed_as
 from mpisurv.errors import InputError, listed, require_among
 from mpisurv.settings import AftSettings, CoxSettings, Rule, TraceSettings
-from mpisurv.wording import command, flag_name, option
+from mpisurv.wording import command, flag_name, offered, option
 
 if TYPE_CHECKING:
     from mpisurv.data.blocks import Blocks
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 USUAL_RIVALS = ("bj", "bj:splines", "cox", "aft", "aft:lognormal", "full", "rc-smma")
 NUMBERS = {int: r"\d+", float: r"\d+\.?\d*"}  # as they are written in a method's name
+CAUSE_SPECIFIC = "The coefficients are cause-specific: to them, a competing event is censoring."
 
 
 @dataclass(frozen=True)
@@ -157,7 +159,7 @@ class Fitter:
     def prepared(self, blocks: "Blocks") -> "Blocks":
         """The rows in the terms of the model, unless the method must refuse them. Collective."""
         if lacking := self.lacks(blocks):
-            raise self._refusal(lacking)
+            raise self._refusal(lacking, blocks)
         if blocks.sample.implied_cluster and not self.uses(CLUSTERS):
             blocks = function("data.sampling:unclustered")(blocks)
         blocks = blocks.with_options(formula=(self.formula,)) if self.formula else blocks
@@ -166,6 +168,8 @@ class Fitter:
     def fit(self, blocks: "Blocks", **extra: Any) -> Any:
         """All that the method's report needs. Collective."""
         blocks = self.prepared(blocks)
+        if blocks.schema.causes and self.uses(FORMULAS) and not getattr(self.settings, "fine_gray", False):
+            blocks = blocks.noted(CAUSE_SPECIFIC)
         return function(self.method.fit)(blocks.warned(*self._judge_extremes(blocks)), self.settings, **extra)
 
     def model(self, blocks: "Blocks") -> tuple["Model", list[str]]:
@@ -182,7 +186,7 @@ class Fitter:
         fit = function(self.method.model)
         return function("model.extremes:judge_extremes")(prepared, lambda rows: fit(rows, self.settings.plain)[0])
 
-    def _refusal(self, lacking: Capability) -> InputError:
+    def _refusal(self, lacking: Capability, blocks: "Blocks") -> InputError:
         refuser = (
             option("method", self.settings.method) if lacking in self.method.only_if else command(self.method.name)
         )
@@ -192,9 +196,11 @@ class Fitter:
             if lacking in each.supports
         )
         held = "them" if lacking.noun.endswith(("s", "strata")) else "it"
-        return InputError(
-            f"{refuser} cannot use {lacking.noun}, and these data have {held}. These can: {', '.join(able)}."
-        )
+        message = f"{refuser} cannot use {lacking.noun}, and these data have {held}. These can: {', '.join(able)}."
+        for role, column in blocks.schema.options.row_roles.items():
+            if ROW_ROLES[role] == lacking.name and offered("exclude"):
+                message += f" If an HDF5 file stores {held}, {option('exclude', column)} sets {held} aside."
+        return InputError(message)
 
 
 def function(name: str) -> Callable[..., Any]:

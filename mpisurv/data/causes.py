@@ -90,6 +90,8 @@ def _coded(
     blocks = replace(blocks, schema=replace(schema, causes=causes))
     if not causes:
         return blocks
+    if competing and not all(source.other_codes or source.options.event for source in sources):
+        blocks = blocks.warned("Some sites have no /cause, so all of their rows with no event count as censored.")
     place = {meaning(cause): at for at, cause in enumerate(causes, 1)}
     cause_of = np.array([0, *(place.get(meaning(code), place.get(POOLED, 0)) for code in competing)], np.uint8)
     return blocks.with_outcomes(replace(blocks.outcomes, competing=cause_of[rival]))
@@ -124,7 +126,7 @@ def _competing_codes(
 
 
 def _known(sources: Sequence[Schema], model: Schema | None) -> Known:
-    """A source's lone code was taken for censoring only for want of another, unless it stands beside a plain event."""
+    """A site's lone code beside an --event-value is not known: it was taken for censoring for want of another."""
     known = {
         meaning(code): True
         for source in sources

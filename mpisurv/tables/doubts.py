@@ -29,7 +29,7 @@ def doubts(spool: Spool, roles: Roles, plan: Plan, to_fit: bool, comm: Comm) -> 
             found = {key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}
             numbers = {name: found[name] for name in (*unchosen, *roles.suspects) if name not in plan.levels}
             levels = {name: found[name] for name in unchosen if name in plan.levels}
-            glimpse = suspects.Glimpse(rows, found[0], found[1] == 1, numbers, levels)
+            glimpse = suspects.Glimpse(rows, found[0], found[1] == 1, found[2], numbers, levels)
             refuse_all(roles.source, list(suspects.false_covariates(glimpse, unchosen)))
             warnings += suspects.role_warnings(glimpse, roles.suspects, roles.open_entry)
     return comm.broadcast(warnings)
@@ -41,10 +41,11 @@ def repeats(spool: Spool, roles: Roles, plan: Plan, comm: Comm) -> Repeats | Non
 
 
 def _windows(spool: Spool, roles: Roles, plan: Plan, names: list[str], comm: Comm) -> Iterator[dict[str | int, Array]]:
-    """The columns by name, and under 0 and 1 the time and the event. Collective, before the first."""
+    """The columns by name, and under 0, 1 and 2 the time, the event and censoring. Collective, before the first."""
     window = min(WINDOW_ROWS, 2 + GLIMPSED_CELLS // WINDOWS // (1 + len(names)))
     period = max(window, sum(plan.rows.values()) // WINDOWS)
     first = int(comm.before(sum(spool.sizes), "sum"))
+    is_censoring = np.array([code in plan.schema.censored for code in plan.schema.codes] or [True])
     for batch, size in enumerate(spool.sizes):
         chosen = np.arange(first, first + size) % period < window
         first += size
@@ -52,6 +53,7 @@ def _windows(spool: Spool, roles: Roles, plan: Plan, names: list[str], comm: Com
             kept = spool[batch][chosen]
             vectors = encoding.vectors(kept, roles, plan)
             piece: dict[str | int, Array] = {0: vectors["time"], 1: vectors["event"]}
+            piece[2] = (vectors["event"] == 0) & is_censoring[vectors.get("cause", 0)]
             for name in (*names, *roles.suspects):
                 column = kept.columns[name]
                 piece[name] = column.codes(plan.levels[name], -1) if name in plan.levels else column.numbers()

@@ -72,6 +72,9 @@ def apply_rules(survey: Survey, reader: Reader) -> Plan:
         with _noting(faults):
             rule(survey, reader, plan)
     lopsided = dict(lopsided_losses(survey, roles, plan.events)) if not survey.stopped else {}
+    if plan.events and plan.schema.causes and not survey.stopped:  # what only the dead have, whatever they died of
+        ended = besides(survey.event_labels, plan.schema.censored)
+        lopsided = dict(lopsided_losses(survey, roles, ended)) | lopsided
     faults += lopsided.values()
     faults += [] if options.drop_missing else missing_cells(survey, roles, numeric, lopsided)
     if survey.stopped or not plan.rows:  # what more rows might cure is then beside the point

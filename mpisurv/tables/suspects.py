@@ -28,6 +28,7 @@ class Glimpse:
     rows: int  # in the whole table
     time: Floats
     event: Bools
+    censored: Bools  # so with no competing event either
     numbers: Mapping[str, Floats]  # of the numeric columns
     levels: Mapping[str, Ints]  # of the categorical ones
 
@@ -50,13 +51,12 @@ def false_covariates(glimpse: Glimpse, names: list[str]) -> Iterator[InputError]
     leave_out = f". Leave it out with {option('exclude')}"
     for name in names if len(glimpse.time) >= FEWEST_ROWS else ():
         values = glimpse.numbers.get(name)
-        if _is_identifier(name, glimpse.levels[name] if values is None else values) or _counts_rows(
-            values, glimpse.rows
-        ):
+        cells = glimpse.levels[name] if values is None else values
+        if _is_identifier(name, cells) or _counts_rows(values, glimpse.rows):
             sign = f"numbers the rows, or the subjects. Give it as {option('id')}"
         elif values is not None and _restates_time(values, glimpse.time, time_ranks):
             sign = "restates the follow-up time, so it is no predictor" + leave_out
-        elif _restates_event(glimpse.levels[name] if values is None else values, glimpse.event):
+        elif _restates_event(cells, glimpse.event) or _restates_event(cells, ~glimpse.censored):
             sign = "tells which rows are events, as a cause of death does, so it is no predictor" + leave_out
         else:
             continue

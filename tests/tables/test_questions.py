@@ -106,7 +106,11 @@ def test_heart_deaths_in_nhanes(serial):
     assert "--censored-value" in serial.refusal(*command)
     found, frame = serial.json(*command, "--censored-value", "(missing)"), pd.read_csv(NHANES)
     assert (found["rows"], found["events"]) == (len(frame), (frame["ucod_leading"] == 1).sum())
-    assert "competing events" in found["notes"][0]
+    assert found["competing_events"] == {
+        f"{code:g}": (frame["ucod_leading"] == code).sum()
+        for code in range(2, 11)
+        if code in set(frame["ucod_leading"])
+    }
 
 
 def test_lists_of_codes(serial, tmp_path):

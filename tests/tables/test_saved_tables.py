@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from samples import B, numbers, read_table, write_table
 
-from mpisurv import CoxRegression, FitWarning, load
 from mpisurv.design.images import ImageOptions
 from mpisurv.design.options import TableOptions
 from mpisurv.errors import InputError
@@ -283,29 +282,6 @@ def test_a_model_remembers_its_dates_and_levels(on, serial, tmp_path):
     timed = write_table(tmp_path / "w.csv", **B, g=g)
     by_dates, by_time = (serial.json("score", model, *data, "--at", 6) for data in ([dated], [timed, "--time", "time"]))
     assert by_dates["concordance"] == by_time["concordance"]
-
-
-def test_choosing_among_several_event_codes_warns_of_absolute_risk(read):
-    several, two = (read(f"time,event\n1,0\n2,{code}\n3,2\n", event_value=("2",))["header"].notes[0] for code in (1, 0))
-    assert "'0', '1' count as censored" in several
-    assert "overstates the absolute risk" in several
-    assert "absolute risk" not in two
-
-
-def test_the_warning_of_absolute_risk_reaches_json_and_predictions(serial, tmp_path):
-    table = write_table(
-        tmp_path / "t.csv", **B | {"event": [2 * event or row % 2 for row, event in enumerate(B["event"])]}
-    )
-    [note] = serial.json("convert", table, tmp_path / "t.h5", "--event-value", 2)["notes"]
-    assert "overstates the absolute risk" in note
-    fitted = CoxRegression(event_value=2).fit(
-        {"x": B["x"]}, {"time": B["time"], "event": numbers(read_table(table)["event"])}
-    )
-    fitted.save(tmp_path / "m.h5")
-    assert serial.json("predict", tmp_path / "m.h5", table, "-o", tmp_path / "p.csv")["warnings"] == [note]
-    serial.json("aft", tmp_path / "t.h5", "-o", tmp_path / "aft")
-    with pytest.warns(FitWarning, match="overstates the absolute risk"):
-        load(tmp_path / "aft").predict_survival({"x": [1]}, 5)
 
 
 def test_too_many_levels_are_refused_before_the_rest_is_read(read, monkeypatch):

@@ -91,6 +91,30 @@ def test_they_agree_on_how_the_rows_were_drawn(on, tmp_path, seed):
         assert (found["rows"], found["left_out"]) == (expected["rows"], expected["left_out"])
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_they_agree_on_the_causes(on, tmp_path, seed):
+    frame, _ = generated(seed)
+    codes, censored = [
+        ([0, 1, 2, 3], {}),
+        ([None, "Heart", "Cancer, lung", "Stroke"], {"censored_value": "(missing)"}),
+    ][seed]
+    status = np.random.default_rng(seed).integers(0, 4, len(frame))
+    frame = frame[["begun", "s", "time"]].assign(event=[codes[at] for at in status])
+    roles = {"event_value": codes[1], **censored}
+    model = mpisurv.CoxRegression(fine_gray=True, **roles).fit(frame[["begun"]], frame[["time", "event"]])
+    expected = model.summary().document
+    assert expected["competing_events"] == {str(codes[at]): np.count_nonzero(status == at) for at in (2, 3)}
+    options = ["--covariates", "begun", *(f"--{role.replace('_', '-')}={code}" for role, code in roles.items())]
+    tables = save(frame, tmp_path, seed)
+    on[3].json("convert", tables[0], tmp_path / "t.h5", *options, "--shuffle", 1)
+    on[1].json("convert", tables[1], tmp_path / "sites", *options, "--site", "s")
+    for ranks, data in zip((3, 1, 1, 3), (*tables, tmp_path / "t.h5", tmp_path / "sites"), strict=True):
+        found = on[ranks].json("cox", data, *options, "--fine-gray")
+        assert found["coefficients"] == pytest.approx(expected["coefficients"], abs=1e-9)
+        assert found["competing_events"] == expected["competing_events"]
+        assert set(found["notes"]) >= set(expected["notes"])
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_a_row_predicts_alone_as_in_a_batch(serial, tmp_path, seed):
     frame, strata = generated(seed)
