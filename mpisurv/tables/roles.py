@@ -132,7 +132,7 @@ def assign_roles(
     faults: list[InputError] = []
 
     def find_list(texts: Iterable[str]) -> tuple[str, ...]:
-        return tuple(find(name) or "" for name in dict.fromkeys(list_items(texts, names)))
+        return tuple(find(name) or "" for name in list_items(texts, names))
 
     def find(name: str | None, role: str = "", hint: str = "") -> str | None:
         try:
