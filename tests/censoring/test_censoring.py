@@ -88,8 +88,8 @@ def test_the_partitioned_route_spreads_the_times_evenly(on):
 @pytest.mark.parametrize(
     ("key", "arguments"),
     [
-        ("km_pbc", (PBC, *PBC_OUTCOME, "--at", "400,1000,3000")),
-        ("km_pbc_by_sex", (PBC, *PBC_OUTCOME, "--at", "400,1000,3000", "--by", "sex")),
+        ("km_pbc", (PBC, *PBC_OUTCOME, "--censored-value", "0,1", "--at", "400,1000,3000")),
+        ("km_pbc_by_sex", (PBC, *PBC_OUTCOME, "--censored-value", "0,1", "--at", "400,1000,3000", "--by", "sex")),
         ("km_flchain", (FLCHAIN, *FLCHAIN_OUTCOME, "--at", "0,1000,5000")),
     ],
 )

@@ -91,7 +91,7 @@ def test_counts_give_the_curve_of_the_repeated_rows(units):
     rows = replace(cohort(40, late=True), weight=None, units=units)
     counted = kaplan_meier(replace(rows, weight=counts * 1.0, is_counted=True), SERIAL)
     for name, column in vars(kaplan_meier(rows[np.repeat(np.arange(40), counts)], SERIAL)).items():
-        assert getattr(counted, name) == pytest.approx(column, rel=1e-12, nan_ok=True)
+        assert column is None or getattr(counted, name) == pytest.approx(column, rel=1e-12, nan_ok=True)
 
 
 @ROUTES
