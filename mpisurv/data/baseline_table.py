@@ -73,6 +73,7 @@ class BaselineTable:
     rows: Ints  # with counts, the subjects
     events: Ints
     event_shares: Floats
+    competing: Levels | None  # the subjects with each competing event, and their shares of all
     time_at_risk: Floats
     follow_up: Numbers  # from any entry to the event or censoring
     covariates: dict[str, Numbers | Levels]
@@ -146,6 +147,9 @@ def baseline_table(blocks: Blocks, by: str | None) -> BaselineTable:
         del followed
         ended = [(part.seen(part.values), part.total(part.values), part.total()) for part in split(outcomes.event)]
         events, event_weight, weight = comm.sum(ended).T
+        competing = (
+            None if outcomes.competing is None else _causes(split(outcomes.competing), blocks.schema.causes, comm)
+        )
 
         names = [name for name in blocks.schema.names if not groups or name != groups.name]
         covariates = {
@@ -158,6 +162,7 @@ def baseline_table(blocks: Blocks, by: str | None) -> BaselineTable:
         rows=rows,
         events=events.astype(np.int64),
         event_shares=event_weight / weight,
+        competing=competing,
         time_at_risk=time_at_risk,
         follow_up=follow_up,
         covariates=covariates,
@@ -222,6 +227,11 @@ def _levels(parts: Sequence[_Cells], levels: Sequence[str], comm: Comm) -> Level
     shown = [at for at, level in enumerate(levels) if level != MISSING_LEVEL]
     shares = _ratio(weights[shown], weights[shown].sum(axis=0))
     return Levels([levels[at] for at in shown], counts[shown], shares, counts[-1])
+
+
+def _causes(parts: Sequence[_Cells], causes: Sequence[str], comm: Comm) -> Levels:
+    found = _levels(parts, ["none"] * (1 + len(causes)), comm)
+    return Levels(list(causes), found.counts[1:], found.shares[1:], found.missing)
 
 
 def _counted(local: ArrayLike, comm: Comm) -> Ints:

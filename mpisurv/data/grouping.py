@@ -42,7 +42,7 @@ def grouping(blocks: Blocks, by: str) -> Grouping:
         [(term, values)] = term_values(blocks, [name])
         return _by_value(blocks, name, values, term.levels)
     if name == options.event_column:
-        return _by_value(blocks, name, blocks.outcomes.event.astype(float), ("censored", "event"))
+        return _by_ending(blocks, name)
     return _by_stratum(blocks, name)
 
 
@@ -80,6 +80,15 @@ def _by_value(blocks: Blocks, name: str, values: Floats, levels: tuple[str, ...]
     if len(known) < len(present):
         labels.append(MISSING_LEVEL)
     return Grouping(name, labels, np.searchsorted(present, values))
+
+
+def _by_ending(blocks: Blocks, name: str) -> Grouping:
+    outcomes = blocks.outcomes
+    values = outcomes.event.astype(float)
+    if outcomes.competing is not None:
+        values = np.where(outcomes.competing > 0, outcomes.competing + 1.0, values)
+    levels = ("censored", "event", *(f"competing: {cause}" for cause in blocks.schema.causes))
+    return _by_value(blocks, name, values, levels)
 
 
 def _by_stratum(blocks: Blocks, name: str) -> Grouping:

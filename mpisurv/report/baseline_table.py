@@ -18,7 +18,7 @@ INDENT = "  "
 LEAST_ABREAST = 3  # all rows and two groups stay together, however wide
 READING = (
     "A skewed column has its median and quartiles, and any other its mean and SD. A level's share is of the cells "
-    "that are not missing. Follow-up runs to the event or to censoring."
+    "that are not missing. Follow-up runs to any event or to censoring."
 )
 WEIGHTED = " The counts and the time at risk are of the rows seen. Percentages, means, SDs and quartiles are weighted."
 DIFFERENCES = " SMD is the weighted standardised difference between the groups, or its mean over their pairs."
@@ -62,6 +62,9 @@ def _rows(found: BaselineTable, differences: Mapping[str, float]) -> Iterator[li
     blank = [""] if differences else []
     yield ["Subjects" if found.is_counted else "Rows", *(f"{rows:,}" for rows in found.rows), *blank]
     yield ["Events", *_counts(found.events, found.event_shares), *blank]
+    if causes := found.competing:
+        for cause, counts, shares in zip(causes.names, causes.counts, causes.shares, strict=True):
+            yield [f"Competing: {cause}", *_counts(counts, shares), *blank]
     yield ["Time at risk", *map(number, found.time_at_risk), *blank]
     yield ["Follow-up, median (Q1; Q3)", *_medians(found.follow_up), *blank]
     for name, column in found.covariates.items():
@@ -126,6 +129,7 @@ def _group_keys(found: BaselineTable, at: int) -> dict[str, Any]:
         "rows": found.rows[at],
         "events": found.events[at],
         **({"event_share": found.event_shares[at]} if found.is_weighted else {}),
+        **({"competing_events": _column_keys(found.competing, at)["levels"]} if found.competing else {}),
         "time_at_risk": found.time_at_risk[at],
         "follow_up": _column_keys(found.follow_up, at),
         "covariates": {name: _column_keys(column, at) for name, column in found.covariates.items()},
@@ -150,6 +154,8 @@ def _csv_lines(group: dict[str, Any], time_column: str, differences: Mapping[str
         "count": group["events"],
         "share": group.get("event_share", group["events"] / group["rows"]),
     }
+    for cause, counted in group.get("competing_events", {}).items():
+        yield {"kind": "competing", "level": cause, **counted}
     yield {"kind": "follow_up", "variable": time_column, **group["follow_up"], "total": group["time_at_risk"]}
     for name, column in group["covariates"].items():
         kind = "categorical" if "levels" in column else "numeric"

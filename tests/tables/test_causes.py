@@ -180,6 +180,13 @@ def test_reports_and_model_files(serial, tmp_path):
     text = serial.cli("info", PBC, *PBC_OUTCOME, "--covariates", "age").out
     assert "418 rows, 161 events, 25 competing (55.5% censored)" in text
     assert "Competing events: 25 with '1'." in text
+    found = serial.json("info", PBC, *PBC_OUTCOME, "--covariates", "age", "--by", "status")
+    assert {each["group"]: each["rows"] for each in found["groups"]} == {
+        "censored": 232,
+        "event": 161,
+        "competing: 1": 25,
+    }
+    assert found["overall"]["competing_events"] == {"1": {"count": 25, "share": pytest.approx(25 / 418)}}
     frame = pd.read_csv(PBC)
     x, y = frame[["age"]], frame[["time", "status"]]
     fitted = CoxRegression(event="status", event_value=2).fit(x, y.to_records(index=False))
