@@ -25,7 +25,6 @@ from mpisurv.kernels import error_laws
 from mpisurv.kernels.tiles import add_weighted_rows, multiply
 from mpisurv.numerics.moments import weighted_products
 
-LAWS = {"weibull": error_laws.EXTREME_VALUE, "lognormal": error_laws.NORMAL, "loglogistic": error_laws.LOGISTIC}
 SLOPES, PRECISION, CONSTANT = slice(0, -2), -2, -1  # the places of the multipliers of x, of log time and of 1
 
 

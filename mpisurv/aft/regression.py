@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from mpisurv.aft.likelihood import CONSTANT, LAWS, PRECISION, SLOPES, Evaluation, Likelihood
+from mpisurv.aft.likelihood import CONSTANT, PRECISION, SLOPES, Evaluation, Likelihood
 from mpisurv.aft.residuals import row_residuals
 from mpisurv.arrays import Floats
 from mpisurv.averaging.candidates import require_few_subsets
@@ -18,10 +18,12 @@ from mpisurv.data.validation import require_positive_times
 from mpisurv.design.schema import Schema
 from mpisurv.inference.scores import InPlace, RowScores
 from mpisurv.job import progress
+from mpisurv.kernels.error_laws import LAWS
 from mpisurv.metrics.apparent import fitted_concordance
+from mpisurv.model.curve_errors import ParametricErrors
 from mpisurv.model.curves import ParametricCurve
 from mpisurv.model.fit import Detail, Fit, Remarks
-from mpisurv.model.likelihood_fits import Inference, design_effect, not_converged, warm_start_sample
+from mpisurv.model.likelihood_fits import Inference, design_effect, keeps_bands, not_converged, warm_start_sample
 from mpisurv.model.model import Model, named
 from mpisurv.numerics.chi_square import ChiSquare
 from mpisurv.numerics.newton import Maximum, maximise
@@ -58,7 +60,7 @@ def aft(blocks: Blocks, settings: AftSettings, detail: Detail = Detail.SUMMARY) 
     found = Inference()
     largest = average = None
     if best.converged:
-        found = _inference(likelihood, best, _to_user_units(centre, scale[:-1]) @ derivative, detail, remarks)
+        found = _inference(likelihood, best, derivative / np.r_[1, scale[:-1], 1][:, None], detail, remarks)
     else:
         _explain(best, schema, remarks)
     if settings.averaging and best.converged:
@@ -82,6 +84,8 @@ def aft(blocks: Blocks, settings: AftSettings, detail: Detail = Detail.SUMMARY) 
         schema, "aft", target, centre, *in_units(estimate[:-1]), curve, blocks.longest_time(), remarks.converged
     )
     model = replace(model, covariance=found.covariance, largest=largest)
+    if keeps_bands(blocks, detail, settings.average):
+        model = replace(model, bands=found.bands)
     title = f"{name} AFT regression{', model-averaged' if settings.average else ''}"
     kaplan_meier = sketch(logged if blocks.offset is None else blocks.outcomes.logged(), comm)
     concordance = fitted_concordance(model, blocks, remarks) if detail >= Detail.SUMMARY else None
@@ -95,7 +99,7 @@ def aft_model(blocks: Blocks, settings: AftSettings) -> tuple[Model, list[str]]:
 def _inference(
     likelihood: Likelihood, best: Maximum[Evaluation], derivative: Floats, detail: Detail, remarks: Remarks
 ) -> Inference:
-    """The `derivative` is that of [intercept, slopes, log sigma], in the user's units. Collective."""
+    """The `derivative` is that of [level, slopes, log sigma], in the user's units. Collective."""
     blocks, units = likelihood.blocks, likelihood.logged.units
     sensitivity = blocks.comm.broadcast(np.linalg.solve(best.information, derivative.T))
     scores = RowScores(blocks, InPlace(), partial(likelihood.row_scores, best.point), sensitivity)
@@ -106,6 +110,13 @@ def _inference(
             robust = scores.covariance(units)
             found.design_effect = design_effect(covariance[1:-1, 1:-1], robust[1:-1, 1:-1])
             covariance = robust
+    found.bands = ParametricErrors(covariance[0], covariance[-1], bool(units))
+
+    # The intercept is level - centre @ slopes.
+    to_intercept = np.eye(len(covariance))
+    to_intercept[1:-1, 0] = -likelihood.origin[:-1]
+    covariance = to_intercept.T @ covariance @ to_intercept
+    scores = replace(scores, sensitivity=sensitivity @ to_intercept)
     found.covariance = covariance[:-1, :-1]
     errors = np.sqrt(np.diag(covariance))
     remarks.details["log_likelihood"] = best.last.log_likelihood * blocks.sample.mean_weight
@@ -144,13 +155,6 @@ def _natural(point: Floats, time_scale: float) -> tuple[Floats, Floats]:
     derivative[np.arange(size - 1), order] = -sigma
     derivative[:, PRECISION] = np.append(sigma * point[order], -1.0) / point[PRECISION]
     return np.append(-sigma * point[order], np.log(sigma)), derivative
-
-
-def _to_user_units(centre: Floats, scale: Floats) -> Floats:
-    """The matrix that takes those to [intercept, slopes, log sigma]. The intercept is level - centre @ slopes."""
-    matrix = np.diag(np.r_[1, 1 / scale, 1])
-    matrix[0, 1:-1] = -centre / scale
-    return matrix
 
 
 def _explain(best: Maximum[Evaluation], schema: Schema, remarks: Remarks) -> None:

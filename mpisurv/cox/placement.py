@@ -46,8 +46,13 @@ class Placement:
 
     def by_row(self, values: Floats) -> Floats:
         """From values for each record, their sums for each row."""
+        of_exits, of_entries = self.at_ends(values)
+        return np.add(of_exits, of_entries, out=of_exits)
+
+    def at_ends(self, values: Floats) -> tuple[Floats, Floats | float]:
+        """Those of each row's exit, and of its entry. A row with no such record has zero."""
         of_exits, *of_entries = (leg.shipment.bring_back(values[leg.places]) for leg in self.legs)
-        return sum(of_entries, of_exits)
+        return of_exits, of_entries[0] if of_entries else 0.0
 
     def covariates(self, blocks: Blocks) -> Array:
         """x for each record, in float32 where that loses nothing."""

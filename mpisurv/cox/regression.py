@@ -9,6 +9,7 @@ from mpisurv.arrays import Floats
 from mpisurv.averaging.candidates import require_few_subsets
 from mpisurv.averaging.likelihoods import average_likelihood
 from mpisurv.censoring.kaplan_meier import sketch
+from mpisurv.cox.curve_errors import hazard_errors
 from mpisurv.cox.likelihood import Scaled, baseline, is_imprecise, maximum, proportionality_tests, uninformed
 from mpisurv.cox.residuals import Residuals
 from mpisurv.cox.risk_sets import RiskSets
@@ -25,7 +26,7 @@ from mpisurv.job import progress
 from mpisurv.metrics.apparent import fitted_concordance
 from mpisurv.model.curves import HazardCurve
 from mpisurv.model.fit import Detail, Fit, Remarks
-from mpisurv.model.likelihood_fits import Inference, design_effect, not_converged, warm_start_sample
+from mpisurv.model.likelihood_fits import Inference, design_effect, keeps_bands, not_converged, warm_start_sample
 from mpisurv.model.model import FINE_GRAY, Model
 from mpisurv.numerics.chi_square import ChiSquare
 from mpisurv.numerics.newton import Maximum, approach
@@ -61,11 +62,12 @@ def cox(blocks: Blocks, settings: CoxSettings, detail: Detail = Detail.SUMMARY) 
     remarks.assumptions += FINE_GRAY_ASSUMPTIONS if settings.fine_gray else assumptions(blocks)
     remarks.warnings += _about_matching(blocks, route.sets)
 
-    found = Inference()
+    found, inverse = Inference(), None
     if best.converged:
+        inverse = comm.broadcast(np.linalg.inv(best.information) / np.outer(scale, scale))
         remarks.details["log_likelihood"] = _as_weighted(best.last.log_likelihood, blocks)
         remarks.details["null_log_likelihood"] = _as_weighted(null, blocks)
-        found = _inference(blocks, best, null, detail, remarks)
+        found = _inference(blocks, best, inverse, null, detail, remarks)
     else:
         _explain(best, blocks, remarks)
     slopes = comm.broadcast(best.point / scale)
@@ -81,10 +83,14 @@ def cox(blocks: Blocks, settings: CoxSettings, detail: Detail = Detail.SUMMARY) 
         level = float(centre @ slopes)
         curve = HazardCurve.none(level)
         if not schema.many_strata:
-            curve = baseline(route.sets, route.at(slopes), level, len(schema.strata or ()))
+            point = route.at(slopes)
+            curve = baseline(route.sets, point, level, len(schema.strata or ()))
+            if inverse is not None and keeps_bands(blocks, detail, settings.average):
+                found.bands = hazard_errors(Residuals(blocks, route, point, slopes, inverse), curve)
+            del point
         method, target = (FINE_GRAY, FINE_GRAY_TARGET) if settings.fine_gray else ("cox", TARGET)
         model = Model(schema, method, target, centre, level, slopes, curve, blocks.longest_time(), remarks.converged)
-        model = replace(model, covariance=found.covariance, largest=largest)
+        model = replace(model, covariance=found.covariance, largest=largest, bands=found.bands)
         del route  # which may hold the rows
         kaplan_meier = sketch(blocks.outcomes.logged(), comm)
     name = "Fine-Gray" if settings.fine_gray else "Cox"
@@ -183,11 +189,12 @@ def _start(blocks: Blocks, route: Route, centre: Floats, scale: Floats, null: fl
     return zero if start is None else start
 
 
-def _inference(blocks: Blocks, best: Maximum[Scaled], null: float, detail: Detail, remarks: Remarks) -> Inference:
+def _inference(
+    blocks: Blocks, best: Maximum[Scaled], inverse: Floats, null: float, detail: Detail, remarks: Remarks
+) -> Inference:
     """Collective."""
     comm, schema, units = blocks.comm, blocks.schema, blocks.outcomes.units
     route, scale = best.last.route, best.last.scale
-    inverse = comm.broadcast(np.linalg.inv(best.information) / np.outer(scale, scale))
     found = Inference(inverse)
 
     drifting = schema.names  # where there is no test to say which

@@ -15,7 +15,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from mpisurv.arrays import Array, Bools, Floats
-from mpisurv.cox.risk_sets import RiskSets
+from mpisurv.cox.risk_sets import Covariates, RiskSets
 from mpisurv.inference.scores import Holder
 from mpisurv.kernels.tiles import sum_where
 from mpisurv.numerics.moments import weighted_products
@@ -41,6 +41,12 @@ class Route(Holder, Protocol):
         """Far cheaper than `derivatives`."""
 
     def derivatives(self, point: "Point", power: int) -> tuple[Floats, Floats]: ...
+
+    def covariates(self, point: "Point") -> Covariates:
+        """Of the records."""
+
+    def at_ends(self, values: Floats) -> tuple[Floats, Floats | float]:
+        """From a value for each record, that at the exit of each of this rank's own rows, and at any late entry."""
 
     def terms(self, point: "Point") -> Iterator["Terms"]:
         """Collective before the first, which is valid only until the next is asked for."""

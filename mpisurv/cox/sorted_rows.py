@@ -81,6 +81,12 @@ class SortedRows:
     def by_row(self, values: Floats) -> Floats:
         return self.placement.by_row(values)
 
+    def at_ends(self, values: Floats) -> tuple[Floats, Floats | float]:
+        return self.placement.at_ends(values)
+
+    def covariates(self, point: Point) -> Covariates:
+        return Covariates(self.x, self.centre, point.risk)
+
     def at(self, slopes: Floats) -> Point:
         sets = self.sets
         risk = np.zeros(len(self.x))
@@ -116,12 +122,12 @@ class SortedRows:
             information += gram(x, centre, expected[rows])
             if self.late_entry:
                 information -= gram(x, centre, -expected[rows])
-        information -= sets.mean_products(Covariates(self.x, centre, point.risk), point.risk, power)
+        information -= sets.mean_products(self.covariates(point), point.risk, power)
         return sets.comm.sum(score), sets.comm.sum(information)
 
     def terms(self, point: Point) -> Iterator[Terms]:
         risk, expected = point.risk, self.expected(point)
-        for rows, hazards, means, pulls in self.sets.own_means(Covariates(self.x, self.centre, risk), risk):
+        for rows, hazards, means, pulls in self.sets.own_means(self.covariates(point), risk):
             x = self.x[rows].astype(np.float64, copy=False)
             score_terms(x, self.centre, self._observed(rows), expected[rows], risk[rows], hazards, means)
             if pulls is not None:

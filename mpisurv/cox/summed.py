@@ -136,13 +136,20 @@ class SummedByTime(InPlace):
         means = self.sets.mean_products(self._pooled(sums), point.record_risk, power)
         return comm.sum(score), comm.sum(products) - means
 
-    def terms(self, point: Point) -> Iterator[Terms]:
+    def at_ends(self, values: Floats) -> tuple[Floats, Floats | float]:
+        return values[self.exits], 0.0 if self.entries is None else values[self.entries]
+
+    def covariates(self, point: Point) -> Covariates:
         sums = np.zeros((len(self.sets.time), len(self.centre)))
         for rows, x in self.blocks.tiles():
             self._add_to_records(rows, x, point, sums)
-        hazards, means, pulls = np.empty((3, *sums.shape))
+        return self._pooled(sums)
+
+    def terms(self, point: Point) -> Iterator[Terms]:
+        covariates = self.covariates(point)
+        hazards, means, pulls = np.empty((3, *covariates.x.shape))
         has_pulls = False
-        for tile in self.sets.own_means(self._pooled(sums), point.record_risk):
+        for tile in self.sets.own_means(covariates, point.record_risk):
             hazards[tile.rows], means[tile.rows] = tile.hazards, tile.means
             if tile.pulls is not None:
                 pulls[tile.rows], has_pulls = tile.pulls, True

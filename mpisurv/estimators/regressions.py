@@ -66,7 +66,7 @@ class _Likelihood(Averaging):
 
     def _fit(self, rows: Blocks) -> Fit:
         is_small = rows.sample.rows * rows.schema.width <= DIAGNOSED_CELLS
-        detail = Detail.RESIDUALS if self.residuals else Detail.DIAGNOSTICS if is_small else Detail.SUMMARY
+        detail = Detail.RESIDUALS if self.residuals else Detail.DIAGNOSTICS if is_small else Detail.BANDS
         fit: Fit = self._fitter().fit(rows, detail=detail)
         self._residuals = fit.residuals
         return replace(fit, residuals=None)

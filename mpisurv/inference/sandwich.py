@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,25 +30,48 @@ def robust_variance(units: Units, influences: Influences, width: int, comm: Comm
 
 def totals_by_key(keys: Ints, influences: Influences, width: int, comm: Comm) -> Iterator[tuple[Ints, Floats]]:
     """Some keys and their whole totals, and then more. Each is given on one rank. Collective throughout."""
+    for due, whole, _, sums in _rounds(keys, influences, width, comm):
+        yield due[:whole], sums[:whole]
+        by_key = RangePartition(due[whole:], comm)
+        owned, slots = distinct_keys(by_key.keys)
+        yield owned, _joined(by_key, slots, sums[whole:-1])
+
+
+def own_totals(keys: Ints, influences: Influences, width: int, comm: Comm) -> Iterator[tuple[Ints, Floats]]:
+    """In each round, totals[places] is the whole total of each row's key, or else zero. Collective throughout."""
+    for due, whole, places, sums in _rounds(keys, influences, width, comm):
+        by_key = RangePartition(due[whole:], comm)
+        _, slots = distinct_keys(by_key.keys)
+        sums[whole:-1] = by_key.bring_back(_joined(by_key, slots, sums[whole:-1])[slots])
+        sums[-1] = 0
+        yield places, sums
+
+
+class _Round(NamedTuple):
+    """This rank's sums for some of its keys: first those that no other has, then the shared ones, and last a spare."""
+
+    keys: Ints
+    whole: int  # how many come first
+    places: Ints  # of each row among the sums
+    sums: Floats
+
+
+def _rounds(keys: Ints, influences: Influences, width: int, comm: Comm) -> Iterator[_Round]:
     keys, slots = distinct_keys(keys)
     room = max(HELD_BYTES, HELD_BYTES_PER_ROW * len(slots))
-    rounds = math.ceil(comm.max(8 * width * len(keys) / room))
+    rounds = math.ceil(comm.max(8 * max(width, 1) * len(keys) / room))
+    buffer = np.empty((np.bincount(keys % max(rounds, 1)).max(initial=0) + 1, width))
     for turn in range(rounds):
-        is_due = keys % rounds == turn
-        due = keys[is_due]
-        is_shared = _is_shared(due, comm)
-        # Totals that are whole here come first, then those that are shared, and last a spare row for the rest.
-        order = np.argsort(is_shared, kind="stable")
-        places = np.full(len(keys), len(due))
-        places[np.flatnonzero(is_due)[order]] = np.arange(len(due))
-        sums = np.zeros((len(due) + 1, width))
+        due = np.flatnonzero(keys % rounds == turn)
+        is_shared = _is_shared(keys[due], comm)
+        due = due[np.argsort(is_shared, kind="stable")]
+        of_keys = np.full(len(keys), len(due))
+        of_keys[due] = np.arange(len(due))
+        places, sums = of_keys[slots], buffer[: len(due) + 1]
+        sums[:] = 0
         for rows, tile in influences():
-            add_rows_at(tile, places[slots[rows]], sums)
-
-        whole = np.count_nonzero(~is_shared)
-        yield due[~is_shared], sums[:whole]
-        yield _joined(due[is_shared], sums[whole:-1], comm)
-        del sums
+            add_rows_at(tile, places[rows], sums)
+        yield _Round(keys[due], int(np.count_nonzero(~is_shared)), places, sums)
 
 
 def _squares(totals: Totals, influences: Influences, width: int, comm: Comm) -> Floats:
@@ -72,10 +96,8 @@ def _is_shared(keys: Ints, comm: Comm) -> Bools:
     return by_key.bring_back(np.bincount(slots)[slots] > 1)
 
 
-def _joined(keys: Ints, sums: Floats, comm: Comm) -> tuple[Ints, Floats]:
-    """On the rank that owns each key."""
-    by_key = RangePartition(keys, comm)
-    owned, slots = distinct_keys(by_key.keys)
-    joined = np.zeros((len(owned), sums.shape[1]))
+def _joined(by_key: RangePartition, slots: Ints, sums: Floats) -> Floats:
+    """Added up on the rank that owns each key, where it has that slot."""
+    joined = np.zeros((slots.max(initial=-1) + 1, sums.shape[1]))
     add_rows_at(by_key.send(sums), slots, joined)
-    return owned, joined
+    return joined

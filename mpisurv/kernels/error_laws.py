@@ -6,6 +6,7 @@ from mpisurv.arrays import Bools, Floats
 from mpisurv.kernels.compile import FLAGS, INT, OUT_VECTOR, VECTOR, kernel
 
 EXTREME_VALUE, NORMAL, LOGISTIC = range(3)
+LAWS = {"weibull": EXTREME_VALUE, "lognormal": NORMAL, "loglogistic": LOGISTIC}
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 
 

@@ -359,10 +359,9 @@ def scan_rows(
             total[:] = 0.0
 
 
-@kernel(VECTOR, *RECORDS, FLOAT, OUT_MATRIX)
+@kernel(VECTOR, *RECORDS[1:], FLOAT, OUT_MATRIX)
 def variance_steps(
     risk: Floats,
-    staying: Floats,
     event: Bools,
     deaths: Floats,
     failed: Floats,
@@ -377,8 +376,7 @@ def variance_steps(
         at_risk = risk[i] if fresh[i] else at_risk + risk[i]
         failing += risk[i] * event[i]
         if deaths[i]:
-            s0 = at_risk + staying[i] if len(staying) else at_risk
-            _, hazard, _, square, mixed, _ = _tie_sums(deaths[i], failing / s0, efron)
-            unit = failed[i] / deaths[i] / s0 / s0
-            out[0, i], out[1, i], out[2, i] = unit * square, unit * mixed, hazard / (deaths[i] * s0)
+            _, hazard, _, square, mixed, _ = _tie_sums(deaths[i], failing / at_risk, efron)
+            unit = failed[i] / deaths[i] / at_risk / at_risk
+            out[0, i], out[1, i], out[2, i] = unit * square, unit * mixed, hazard / (deaths[i] * at_risk)
             failing = 0.0

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import expit, ndtr
@@ -98,6 +98,18 @@ class HazardCurve:
             reached = np.searchsorted(self.log_hazard[steps], LOG_LOG_2 + self.reference - predictor.linear[rows])
             median[rows] = np.append(self.time[steps], np.nan)[reached]
         return median
+
+    def steps_before(self, strata: Ints | None, times: Floats, side: Any = "left") -> Ints:
+        """How many steps lie in earlier strata, or before each row's time in its own; from the "right", or at it."""
+        counts = np.empty(len(times), np.int64)
+        for rows, steps in self._by_stratum(strata):
+            counts[rows] = (steps.start or 0) + np.searchsorted(self.time[steps], times[rows], side)
+        return counts
+
+    def steps_reached(self, strata: Ints | None, times: Floats) -> Ints:
+        """The last step of each row's stratum up to its time, or -1."""
+        last = self.steps_before(strata, times, "right") - 1
+        return last if strata is None else np.where(self.stratum[last] == strata, last, -1)
 
     def _by_stratum(self, strata: Ints | None) -> Iterator[tuple[Ints | slice, slice]]:
         """Each stratum's rows, and its steps."""

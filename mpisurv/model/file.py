@@ -13,6 +13,7 @@ from mpisurv.design.schema import FORMAT_VERSIONS, Schema
 from mpisurv.errors import InputChanged, InputError
 from mpisurv.job import provenance
 from mpisurv.job.inputs import Stamp
+from mpisurv.model.curve_errors import HazardErrors, ParametricErrors
 from mpisurv.model.curves import HazardCurve, ParametricCurve, ResidualCurve
 from mpisurv.model.model import Model
 from mpisurv.model.spread import Spread
@@ -33,6 +34,10 @@ MODEL_FIELDS = (
     "largest",
 )
 SPREAD_FIELDS = ("centre", "scale", "linear", "squared", "offset", "ranking_time")
+BANDS: dict[str, tuple[type, tuple[str, ...]]] = {
+    "hazard": (HazardErrors, ("variance", "knots", "means", "links")),
+    "parametric": (ParametricErrors, ("level", "log_scale", "is_robust")),
+}
 CURVES: dict[str, tuple[type, tuple[str, ...]]] = {
     "residual": (ResidualCurve, ("stretch", "residuals", "surviving", "whole_times")),
     "parametric": (ParametricCurve, ("distribution", "scale")),
@@ -54,6 +59,8 @@ def model_bytes(model: Model) -> bytes:
         kind, names = next((kind, names) for kind, (curve, names) in CURVES.items() if isinstance(model.curve, curve))
         file.create_group("curve").attrs["kind"] = kind
         _store(file["curve"], model.curve, names)
+        if model.bands:
+            _store(file.create_group("bands"), model.bands, BANDS[kind][1])
         if model.spread:
             _store(file.create_group("spread"), model.spread, SPREAD_FIELDS)
     return content.getvalue()
@@ -97,6 +104,9 @@ def _load(path: Path) -> Model:
 def _read(file: h5py.File) -> Model:
     curve, names = CURVES[file["curve"].attrs["kind"]]
     fields = _fetch(file, MODEL_FIELDS)
+    if "bands" in file:
+        bands, stored = BANDS[file["curve"].attrs["kind"]]
+        fields["bands"] = bands(**_fetch(file["bands"], stored))
     if "spread" in file:
         fields["spread"] = Spread(**_fetch(file["spread"], SPREAD_FIELDS))
     return Model(Schema.from_json(file.attrs["schema"]), curve=curve(**_fetch(file["curve"], names)), **fields)

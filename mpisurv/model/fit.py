@@ -21,6 +21,7 @@ class Detail(IntEnum):
 
     MODEL = auto()  # what predictions need
     SUMMARY = auto()  # the tests and the concordance
+    BANDS = auto()  # the errors of the curve
     DIAGNOSTICS = auto()  # the influential rows, and Schoenfeld's residuals over time
     RESIDUALS = auto()  # of every row
 

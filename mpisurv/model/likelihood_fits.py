@@ -11,7 +11,8 @@ from mpisurv.data.blocks import Blocks
 from mpisurv.data.identifiability import leave_out
 from mpisurv.design.schema import Schema
 from mpisurv.errors import counted, listed
-from mpisurv.model.fit import Fit, Remarks
+from mpisurv.model.curve_errors import CurveErrors
+from mpisurv.model.fit import Detail, Fit, Remarks
 from mpisurv.model.residuals import Drifts, Influence
 from mpisurv.numerics.chi_square import ChiSquare
 from mpisurv.numerics.newton import Maximum
@@ -25,6 +26,7 @@ class Inference:
 
     covariance: Floats | None = None
     design_effect: float = 1.0
+    bands: CurveErrors | None = None
     likelihood_ratio: ChiSquare | None = None
     proportional_hazards: dict[str, ChiSquare] | None = None
     influential: list[Influence] | None = None
@@ -48,6 +50,12 @@ def warm_start_sample(blocks: Blocks) -> Blocks | None:
     event_rows = blocks.comm.count(np.count_nonzero(blocks.outcomes.event))
     stride = event_rows // (START_EVENTS + START_EVENTS_PER_COLUMN * len(blocks.schema.columns))
     return blocks.select(blocks.every(stride)) if stride >= 5 else None
+
+
+def keeps_bands(blocks: Blocks, detail: Detail, is_averaged: bool) -> bool:
+    """Whether the curve's errors are wanted, and are those of what the model will predict."""
+    schema = blocks.schema
+    return detail >= Detail.BANDS and not (is_averaged or schema.causes or schema.options.survey_strata)
 
 
 def design_effect(model_covariance: Floats, covariance: Floats) -> float:

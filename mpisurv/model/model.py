@@ -11,6 +11,7 @@ from mpisurv.data.blocks import Blocks
 from mpisurv.data.expressions import require_defined
 from mpisurv.design.agreement import stratum_positions
 from mpisurv.design.schema import INTERCEPT, Schema
+from mpisurv.model.curve_errors import CurveErrors
 from mpisurv.model.curves import Curve, Predictor, ResidualCurve
 from mpisurv.model.spread import Spread
 
@@ -34,6 +35,7 @@ class Model:
     covariance: Floats | None = None  # of the `estimates`; NaN where there is none
     largest: Floats | None = None  # of an average: the coefficients of its largest model
     spread: Spread | None = None  # of log time, if that depends on the covariates
+    bands: CurveErrors | None = None
 
     @property
     def format_version(self) -> int:
