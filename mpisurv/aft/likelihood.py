@@ -81,9 +81,9 @@ class Likelihood:
                 score += ends.sign * self._by_columns(some, ends.log_time, each.slope)
                 information += ends.sign * weighted_products(some, ends.log_time, each.curvature, self.origin)[0]
 
-        totals = self.blocks.comm.sum(np.r_[value, score, information.ravel()])
-        value, score, information = totals[0], totals[1 : 1 + size], totals[1 + size :].reshape(size, size)
-        events, log_times = self._of_events
+        totals = self.blocks.comm.sum(np.r_[value, self._of_events, score, information.ravel()])
+        (value, events, log_times), score, information = np.split(totals, [3, 3 + size])
+        information = information.reshape(size, size)
         precision = point[PRECISION] / self.scale[-1]
         value += events * np.log(precision) - log_times
         score[PRECISION] += events / precision
@@ -137,10 +137,10 @@ class Likelihood:
 
     @cached_property
     def _of_events(self) -> Floats:
-        """The sums of w and of w log t, which makes the value that of a density of time, not log time. Collective."""
+        """This rank's sums of w and of w log t, which makes the value that of a density of time, not log time."""
         failed = self.blocks.outcomes.weights * self.logged.event
         log_times = failed @ self.logged.time + (0 if self.blocks.offset is None else failed @ self.blocks.offset)
-        return self.blocks.comm.sum([failed.sum(), log_times])
+        return np.array([failed.sum(), log_times])
 
     @property
     def _units(self) -> Floats:

@@ -180,7 +180,7 @@ def read_table(
             repeated = repeats(spool, roles, plan, comm)
             plan.census = encoding.census(spool, roles, comm)
         if repeated:
-            if repeated.overlap and to_fit:
+            if repeated.overlap and to_fit and not pictures:  # images take one row each, and say so
                 raise InputError(repeated.overlap_message())
             plan.schema = replace(plan.schema, options=replace(plan.schema.options, id=repeated.column))
         if roles.options.covariates is None:
