@@ -109,6 +109,7 @@ def _inference(
         with progress.stage("robust errors"):
             robust = scores.covariance(units)
             found.design_effect = design_effect(covariance[1:-1, 1:-1], robust[1:-1, 1:-1])
+            remarks.warnings += scores.doubts(units, robust, covariance, first=1)
             covariance = robust
     found.bands = ParametricErrors(covariance[0], covariance[-1], bool(units))
 

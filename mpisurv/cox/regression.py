@@ -213,6 +213,7 @@ def _inference(
         with progress.stage("robust errors"):
             found.covariance = covariance = residuals.scores.covariance(units)
             found.design_effect = design_effect(inverse, covariance)
+            remarks.warnings += residuals.scores.doubts(units, covariance, inverse)
     with progress.stage("residuals"):
         if detail >= Detail.DIAGNOSTICS and len(scale):
             found.influential = residuals.scores.most_influential(np.sqrt(np.diag(covariance)))

@@ -13,13 +13,13 @@ from mpisurv.numerics.sorting import distinct_keys
 from mpisurv.parallel.comm import Comm
 from mpisurv.parallel.ranges import RangePartition
 
-Influences = Callable[[], Iterable[tuple[slice, Floats]]]  # one pass: where each tile lies, and its (rows, k) values
+Pass = Callable[[], Iterable[tuple[slice, Floats]]]  # one pass: where each tile lies, and its (rows, k) values
 
 # The most that a rank holds of the units' totals. If they need more, they are taken in rounds of one pass each.
 HELD_BYTES, HELD_BYTES_PER_ROW = 128 << 20, 32
 
 
-def robust_variance(units: Units, influences: Influences, width: int, comm: Comm) -> Floats:
+def robust_variance(units: Units, influences: Pass, width: int, comm: Comm) -> Floats:
     """(k, k), from each row's k influences, which include its weight. Collective, as `influences` may be.
 
     With z a unit's total, it is the sum of z z', with a survey's correction.
@@ -28,7 +28,7 @@ def robust_variance(units: Units, influences: Influences, width: int, comm: Comm
     return comm.broadcast(comm.sum(sum(squares, np.zeros((width, width)))))
 
 
-def totals_by_key(keys: Ints, influences: Influences, width: int, comm: Comm) -> Iterator[tuple[Ints, Floats]]:
+def totals_by_key(keys: Ints, influences: Pass, width: int, comm: Comm) -> Iterator[tuple[Ints, Floats]]:
     """Some keys and their whole totals, and then more. Each is given on one rank. Collective throughout."""
     for due, whole, _, sums in _rounds(keys, influences, width, comm):
         yield due[:whole], sums[:whole]
@@ -37,7 +37,7 @@ def totals_by_key(keys: Ints, influences: Influences, width: int, comm: Comm) ->
         yield owned, _joined(by_key, slots, sums[whole:-1])
 
 
-def own_totals(keys: Ints, influences: Influences, width: int, comm: Comm) -> Iterator[tuple[Ints, Floats]]:
+def own_totals(keys: Ints, influences: Pass, width: int, comm: Comm) -> Iterator[tuple[Ints, Floats]]:
     """In each round, totals[places] is the whole total of each row's key, or else zero. Collective throughout."""
     for due, whole, places, sums in _rounds(keys, influences, width, comm):
         by_key = RangePartition(due[whole:], comm)
@@ -56,7 +56,7 @@ class _Round(NamedTuple):
     sums: Floats
 
 
-def _rounds(keys: Ints, influences: Influences, width: int, comm: Comm) -> Iterator[_Round]:
+def _rounds(keys: Ints, influences: Pass, width: int, comm: Comm) -> Iterator[_Round]:
     keys, slots = distinct_keys(keys)
     room = max(HELD_BYTES, HELD_BYTES_PER_ROW * len(slots))
     rounds = math.ceil(comm.max(8 * max(width, 1) * len(keys) / room))
@@ -74,7 +74,7 @@ def _rounds(keys: Ints, influences: Influences, width: int, comm: Comm) -> Itera
         yield _Round(keys[due], int(np.count_nonzero(~is_shared)), places, sums)
 
 
-def _squares(totals: Totals, influences: Influences, width: int, comm: Comm) -> Floats:
+def _squares(totals: Totals, influences: Pass, width: int, comm: Comm) -> Floats:
     """This rank's share."""
 
     def scaled() -> Iterator[tuple[slice, Floats]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import compress
 from typing import Protocol
 
 import numpy as np
@@ -9,10 +10,12 @@ import numpy as np
 from mpisurv.arrays import Array, Floats, Ints
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.outcomes import Units
-from mpisurv.inference.sandwich import Influences, robust_variance, totals_by_key
+from mpisurv.errors import listed
+from mpisurv.inference.sandwich import Pass, robust_variance, totals_by_key
 from mpisurv.model.residuals import Influence
 
 MOST_INFLUENTIAL = 5
+COLLAPSED = 0.5  # a ratio of standard errors
 
 
 class Holder(Protocol):
@@ -51,7 +54,7 @@ class RowScores:
 
     blocks: Blocks
     holder: Holder
-    tiles: Influences  # of u, (pieces, k)
+    tiles: Pass  # of u, (pieces, k)
     sensitivity: Floats  # (k, k): the inverse of the information, and then any change of parameters
 
     def covariance(self, units: Units) -> Floats:
@@ -64,6 +67,23 @@ class RowScores:
         covariance = self.sensitivity.T @ variance @ self.sensitivity
         np.fill_diagonal(covariance, np.maximum(np.diag(covariance), 0))  # a survey's is found by subtraction
         return self.blocks.comm.broadcast(covariance)
+
+    def doubts(self, units: Units, robust: Floats, modelled: Floats, first: int = 0) -> list[str]:
+        """A warning of slopes whose clustered errors have collapsed. The slopes are the estimates from `first` on.
+
+        If one cluster carries a covariate, the fit makes that cluster's total zero, and so hides its variance.
+        """
+        columns = self.blocks.schema.columns
+        slopes = slice(first, first + len(columns))
+        is_small = np.diag(robust)[slopes] < COLLAPSED**2 * np.diag(modelled)[slopes]
+        if units.cluster is None or not is_small.any():
+            return []
+        is_small &= np.diag(robust)[slopes] < COLLAPSED**2 * np.diag(self.covariance(Units()))[slopes]
+        warning = (
+            f"The robust error of {listed(compress(columns, is_small))} is under half of that without clusters. "
+            "If only a few clusters carry that covariate, its interval is far too narrow, and no fit can give one."
+        )
+        return [warning] if is_small.any() else []
 
     def dfbeta(self, pieces: int) -> Floats:
         """(rows, k), from so many `pieces`."""

@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,8 +62,11 @@ class Output:
         patterns = ("summary.json", "report.html", *RESULT_FILES[kind].split(), *common)
         return cls(path, force, patterns, kind != "study", figure_format, common)
 
-    def check(self, inputs: Sequence[Path] = ()) -> None:
-        """Refuse now, before the work starts, whatever would stop the writing."""
+    def check(self, inputs: Sequence[Path] = (), written: Collection[str] = ()) -> None:
+        """Refuse now, before the work starts, whatever would stop the writing.
+
+        A file with a common name is in the way only once it is known to be `written`.
+        """
         with writing(self.path):
             if self.path.exists() and not (self.path.is_dir() if self.patterns else self.path.is_file()):
                 kind = "folder" if self.patterns else "file"
@@ -71,7 +74,7 @@ class Output:
             for earlier in self._earlier():
                 if any(source.exists() and earlier.samefile(source) for source in inputs):
                     raise InputError(f"{earlier} is an input of this command. Choose another output.")
-                if not self.force:
+                if not self.force and (earlier.name not in self.common or earlier.name in written):
                     raise InputError(f"{earlier} already exists. Choose another output, or give {option('force')}.")
             tempfile.TemporaryFile(dir=self._nearest_folder()).close()
 
@@ -83,12 +86,12 @@ class Output:
             if self.patterns:
                 draft.mkdir()
             yield draft
-            self.check()  # another job may have finished in the meantime
+            written = {path.name for path in draft.iterdir()} if self.patterns else set()
+            self.check(written=written)  # another job may have finished in the meantime
             self.path.parent.mkdir(parents=True, exist_ok=True)
             if not self.path.is_dir():
                 draft.replace(self.path)
                 return
-            written = {path.name for path in draft.iterdir()}
             stale = [path for path in self._removable() if path.name not in written]
             for name in sorted(written, key=lambda name: name == "summary.json"):  # last, as the mark of a whole result
                 (draft / name).replace(self.path / name)

@@ -216,6 +216,15 @@ def test_few_clusters_get_a_warning_and_no_pretended_test(serial, tmp_path):
     assert not serial.json("cox", weighted_pbc(tmp_path / "d.h5", "years", cluster=PBC.family))["warnings"]
 
 
+@pytest.mark.parametrize("command", ["cox", "aft"])
+def test_a_covariate_of_one_cluster_gets_a_warning(serial, tmp_path, command):
+    x, time, event = simulated(1600, [0.5, 0])
+    cluster = np.arange(1600) // 20
+    x[:, 1] = cluster == 7
+    [warning] = serial.json(command, write_hdf5(tmp_path / "d.h5", x, time, event, cluster=cluster))["warnings"][-1:]
+    assert "The robust error of 'x2' is under half" in warning
+
+
 def test_residuals_need_a_folder_and_leave_a_users_own_file_alone(serial, tmp_path):
     path, folder = weighted_pbc(tmp_path / "d.h5", "years"), tmp_path / "fit"
     assert "--residuals needs -o" in serial.refusal("cox", path, "--residuals")
@@ -223,6 +232,10 @@ def test_residuals_need_a_folder_and_leave_a_users_own_file_alone(serial, tmp_pa
     serial.json("cox", path, "-o", folder, "--force")
     assert not (folder / "residuals.csv").exists()
     (folder / "residuals.csv").write_text("mine")
+    (other := tmp_path / "other").mkdir()
+    (other / "residuals.csv").write_text("mine")
+    assert "residuals.csv already exists" in serial.refusal("cox", path, "--residuals", "-o", other)
+    serial.json("cox", path, "-o", other)
     serial.json("cox", path, "-o", folder, "--force")
     assert (folder / "residuals.csv").read_text() == "mine"
 
