@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 from mpisurv.averaging.methods import RECIPES, AveragingSettings
 from mpisurv.design.options import ROW_ROLES
-from mpisurv.design.settings import Confidence, Settings, typed_as
+from mpisurv.design.settings import Settings, typed_as
 from mpisurv.errors import InputError, listed, require_among
-from mpisurv.settings import AftSettings, CoxSettings, Rule, TraceSettings
+from mpisurv.settings import AftSettings, CoxSettings, KmSettings, Rule, TraceSettings
 from mpisurv.wording import command, flag_name, offered, option
 
 if TYPE_CHECKING:
@@ -79,9 +79,9 @@ class Method:
 METHODS = (
     KM := Method(
         "km",
-        "Estimate the Kaplan-Meier curve, with its confidence band.",
-        Confidence,
-        fit="model.kaplan_meier:survival_curves",
+        "Estimate the Kaplan-Meier curve or, with competing events, each one's absolute risk.",
+        KmSettings,
+        fit="km.groups:survival_curves",
         report="report.kaplan_meier:kaplan_meier_report",
         supports=(ENTRY, STRATA, *SAMPLING),
     ),

@@ -18,6 +18,13 @@ MOST_DECOMPOSED = 10_000
 
 
 @dataclass(frozen=True, kw_only=True)
+class KmSettings(Confidence):
+    mean_to: float | None = setting(
+        None, "T", "Give each group's mean survival up to this time, and their differences.", within=POSITIVE
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class LikelihoodSettings(Weighing):
     """Of a fit by maximum likelihood, which may be averaged in the ways that need no rows."""
 

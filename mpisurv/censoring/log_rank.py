@@ -47,7 +47,7 @@ def stratified_log_rank(outcomes: Outcomes, strata: Ints, membership: Ints, grou
     of its stratum, and leaves it at its time, so one running sum of whole numbers serves them all.
     """
     strata, count = numbered(strata, comm)
-    place, group, change, failed = _changes(outcomes, strata, membership, groups, comm)
+    place, group, change, failed = changes_at_risk(outcomes, strata, membership, groups, comm)
     places, slots = distinct_keys(place)
     events = np.bincount(slots, failed, len(places))
     order = np.argsort(slots, kind="stable")
@@ -70,7 +70,7 @@ def stratified_log_rank(outcomes: Outcomes, strata: Ints, membership: Ints, grou
     return LogRank(expected, _test(excess, shared.sum(axis=1), shared), count)
 
 
-def _changes(
+def changes_at_risk(
     outcomes: Outcomes, strata: Ints, membership: Ints, groups: int, comm: Comm
 ) -> tuple[Ints, Ints, Floats, Floats]:
     """For this rank's stretch of the line: a place, a group, the change in its number just after, and its events."""
@@ -94,6 +94,11 @@ def _spread(events: Array, at_risk: Floats) -> Floats:
 
 def _test(excess: Floats, own: Floats, shared: Floats) -> ChiSquare:
     """Of the observed less the expected events, whose covariance is diag(own) - shared."""
-    values, vectors = np.linalg.eigh(np.diag(own) - shared)
-    free = values > 1e-10 * own.sum()
+    return equality_test(excess, np.diag(own) - shared, own.sum())
+
+
+def equality_test(excess: Floats, covariance: Floats, scale: float) -> ChiSquare:
+    """That each group's excess of events is zero. A variance that is next to nothing beside `scale` gives no df."""
+    values, vectors = np.linalg.eigh(covariance)
+    free = values > 1e-10 * scale
     return ChiSquare(float(np.sum((excess @ vectors[:, free]) ** 2 / values[free])), int(free.sum()))

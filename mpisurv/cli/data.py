@@ -85,7 +85,7 @@ def km(
     output: Folder = None,
     force: Force = False,
 ) -> None:
-    from mpisurv.model.kaplan_meier import require_groups_for_strata
+    from mpisurv.km.groups import require_groups_for_strata
     from mpisurv.tables.loading import is_table, open_data
 
     folder, shown = job.result_folder("Kaplan-Meier estimate", output, force, data), list(times(at).values())

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpisurv.arrays import Floats, Ints
-from mpisurv.censoring.kaplan_meier import KaplanMeierCurve
+from mpisurv.censoring.kaplan_meier import Incidence, KaplanMeierCurve
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.grouping import combinations
 from mpisurv.errors import InputError, listed
@@ -15,9 +15,10 @@ from mpisurv.estimators import reading
 from mpisurv.estimators.base import Estimator, Names, as_times, as_tuple, warn_of_risk
 from mpisurv.estimators.frames import Frame
 from mpisurv.estimators.wording import PREDICTING
+from mpisurv.km.groups import SurvivalCurves, group_label, require_groups_for_strata
+from mpisurv.km.means import Mean
 from mpisurv.methods import KM
 from mpisurv.metrics.scores import Judge
-from mpisurv.model.kaplan_meier import SurvivalCurves, group_label, require_groups_for_strata
 from mpisurv.numerics.chi_square import ChiSquare
 from mpisurv.parallel.comm import SERIAL
 from mpisurv.wording import worded_by
@@ -27,7 +28,8 @@ from mpisurv.wording import worded_by
 class KaplanMeier(Estimator):
     """The Kaplan-Meier curve, or one for each value of `by`, or each combination of several columns' values.
 
-    `strata` stratify the log-rank test. `predict` gives a time: higher is later.
+    With competing events it is Aalen and Johansen's, and survival is one minus the absolute risk of the event.
+    `strata` stratify the tests. `mean_to` asks for restricted means. `predict` gives a time: higher is later.
     """
 
     by: Names | None = None
@@ -35,6 +37,7 @@ class KaplanMeier(Estimator):
     strata: Names = ()
     at: ArrayLike = ()
     level: float = 0.95
+    mean_to: float | None = None
     _method = KM
 
     def fit(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> Self:
@@ -42,7 +45,7 @@ class KaplanMeier(Estimator):
         return super().fit(None, X, sample_weight) if y is None else super().fit(X, y, sample_weight)
 
     def predict(self, X: Any = None) -> Floats:
-        """The mean survival time of each row's group, restricted to the time for which all curves are known."""
+        """The mean survival time of each row's group, up to `mean_to`, or else for as long as all curves are known."""
         return self._restricted_means()[self._groups_of(X)]
 
     def predict_risk(self, X: Any = None) -> Floats:
@@ -61,6 +64,17 @@ class KaplanMeier(Estimator):
         wanted, groups = as_times(times), self._groups_of(X)
         warn_of_risk(self._schema)
         return np.array([curve.read(curve.survival, wanted) for curve in self.curves_.values()])[groups]
+
+    def predict_incidence(self, X: Any = None, times: ArrayLike | None = None) -> dict[str, Floats]:
+        """The absolute risk of each cause, as rows x times. The event comes first."""
+        if times is None:
+            raise InputError("Give the times, as in predict_incidence(times=[365, 730]).")
+        wanted, groups = as_times(times), self._groups_of(X)
+        warn_of_risk(self._schema)
+        risks = np.array(
+            [[curve.read(each.risk, wanted, 0.0) for each in curve.incidence] for curve in self.curves_.values()]
+        )
+        return {cause: risks[groups, index] for index, cause in enumerate(self._result.causes)}
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Harrell's concordance of `predict`. With `comm`, every rank calls it, and it covers all their rows."""
@@ -83,8 +97,33 @@ class KaplanMeier(Estimator):
         return {name: curve.median(curve.survival) for name, curve in self.curves_.items()}
 
     @property
+    def incidence_(self) -> dict[str, dict[str, Incidence]]:
+        """By group and then by cause, at the times of the group's curve."""
+        return {
+            name: dict(zip(self._result.causes, curve.incidence, strict=True)) for name, curve in self.curves_.items()
+        }
+
+    @property
+    def restricted_means_(self) -> dict[str, Mean] | None:
+        """By group, if there is a `mean_to`."""
+        names, found = list(self.curves_), self._result.means
+        return found and dict(zip(names, found.means, strict=True))
+
+    @property
+    def restricted_mean_differences_(self) -> dict[str, Mean] | None:
+        """Each later group's, less the first's."""
+        names, found = list(self.curves_), self._result.means
+        return found and dict(zip(names[1:], found.differences, strict=True))
+
+    @property
+    def gray_(self) -> ChiSquare | None:
+        """Gray's test of equal risks of the event, if events compete, with no late entry, weights or clusters."""
+        self._require_fitted()
+        return next(iter(self._result.gray), None)
+
+    @property
     def log_rank_(self) -> ChiSquare | None:
-        """The test of equal survival, when there are several groups, and neither weights nor clusters."""
+        """The test of equal hazards of the event, when there are several groups, and neither weights nor clusters."""
         self._require_fitted()
         return self._result.log_rank and self._result.log_rank.test
 
@@ -103,11 +142,12 @@ class KaplanMeier(Estimator):
 
     def _restricted_means(self) -> Floats:
         curves = self.curves_.values()
-        end = min((curve.time[-1] for curve in curves if curve.survival[-1] > 0), default=np.inf)
-        widths = (np.diff(np.minimum(curve.time, end), prepend=0) for curve in curves)
-        return np.array(
-            [width @ np.append(1, curve.survival[:-1]) for width, curve in zip(widths, curves, strict=True)]
-        )
+        if self._result.means:
+            return self._result.means.areas
+        longest = max(curve.time[-1] for curve in curves)
+        end = min((curve.time[-1] for curve in curves if not curve.is_complete), default=longest)
+        widths = (np.diff(np.minimum(curve.time, end), prepend=0, append=end) for curve in curves)
+        return np.array([width @ np.append(1, curve.survival) for width, curve in zip(widths, curves, strict=True)])
 
     def _groups_of(self, X: Any) -> Ints:
         self._require_fitted()

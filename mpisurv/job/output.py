@@ -19,14 +19,17 @@ FIGURE_FORMATS = ("png", "svg", "pdf")
 FIGURE_RECORD = "figure_files"  # in summary.json: the digest of each figure's file, by name
 FILE_RECORD = "files"  # and the names of the other files
 # Users give these names to files of their own. So one is removed only if the earlier run says that it wrote it.
-COMMON_NAMES = {"fit": ("effects.csv", "residuals.csv", "schoenfeld.csv")}
+COMMON_NAMES = {
+    "fit": ("effects.csv", "residuals.csv", "schoenfeld.csv"),
+    "Kaplan-Meier estimate": ("cumulative_incidence.csv",),
+}
 
 # What --force replaces in each kind of result folder. The first file marks the kind. A .png stands for any format.
 RESULT_FILES = {
     "fit": "model.h5 coefficients.csv coefficients.png weights.png kaplan_meier.png baseline_hazard.csv "
     "baseline_hazard.png precision.csv precision.png theta.csv theta.nii.gz cross_validation.csv "
     "cross_validation.png heat_map.png heat_map_overlay.png effects.png interactions.png schoenfeld.png",
-    "Kaplan-Meier estimate": "kaplan_meier.csv kaplan_meier.png",
+    "Kaplan-Meier estimate": "kaplan_meier.csv kaplan_meier.png cumulative_incidence.png",
     "description": "baseline_table.csv",
     "scoring": "scores.csv calibration.csv calibration.png",
     "comparison": "comparison.csv comparison.png calibration.csv calibration.png",

@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from mpisurv.km.ticks import Ticks
 from mpisurv.model.curves import HazardCurve
 from mpisurv.model.fit import Average, Fit
 from mpisurv.model.model import Model
+from mpisurv.report.curve_axes import TimeAxis, span_survival
 from mpisurv.report.figures import Drawing, figure, label_rows, rows_height
 
 MOST_ROWS, MOST_STRATA = 40, 8
@@ -51,13 +53,22 @@ def draw_baseline(model: Model, curve: HazardCurve) -> Drawing:
 
 def draw_kaplan_meier(fit: Fit) -> Drawing:
     time, survival = fit.kaplan_meier
-    caption = "The share still free of the event, with no model and no covariates."
-    sample = fit.sample
+    sample, schema = fit.sample, fit.model.schema
+    name, upright, what = "Kaplan-Meier", "Survival", "The share still free of the event"
+    if schema.causes:
+        name, upright, what = "Aalen-Johansen", "1 - absolute risk", "One minus the absolute risk of the event"
+    elif schema.causes_unclear or schema.has_lost_causes:
+        upright, what = "Cause-specific survival", "Survival if every other outcome is censoring"
     everyone = f"{sample.rows:,} rows" if sample.counted is None else f"{sample.counted:,} subjects"
-    weighted = ", weighted" if fit.model.schema.options.weights else ""
-    with figure(f"Kaplan-Meier survival of all {everyone}{weighted}", caption) as (drawing, axes):
+    weighted = ", weighted" if schema.options.weights else ""
+    caption = f"{what}, with no model and no covariates."
+    first = time[0] if time[0] < time[-1] * 0.99 and schema.options.entry else 0.0  # as on the scale of age
+    axis = TimeAxis.suiting([(time, 1 - survival)], Ticks.within(first, time[-1])).sparser(0, 400)
+    with figure(f"{name} survival of all {everyone}{weighted}", caption) as (drawing, axes):
         axes.step(np.append(0, time), np.append(1, survival), where="post")
-        axes.set(xlabel=fit.model.schema.options.time_column, ylabel="Survival", ylim=(0, 1.02), xlim=(0, None))
+        span_survival(axes, survival[-1], upright)
+        axis.apply(axes)
+        axes.set_xlabel(axis.title(schema.options.time_column))
     return drawing
 
 

@@ -7,6 +7,7 @@ import pytest
 from samples import INFERENCE, reference_cohort, share
 
 from mpisurv.censoring import kaplan_meier as curves
+from mpisurv.censoring.gray import gray
 from mpisurv.design.outcomes import Outcomes, Units
 from mpisurv.parallel.comm import SERIAL
 
@@ -68,6 +69,34 @@ def test_by_hand_with_ranks_that_hold_no_rows(on):
     assert curve.upper == pytest.approx([1, 1 - 0.5 * np.exp(-1.959964 * 2 * 8**-0.5)])
     assert list(curve.lower) == [1, 0]
     assert (curve.median(curve.survival), curve.read(curve.survival, np.array(9.0))) == (2, 0.5)
+
+
+def gray_of(comm, outcomes, group, strata=None):
+    mine = outcomes.moved(lambda column: share(comm, column)[0])
+    labels, membership = np.unique(group, return_inverse=True)
+    tests = gray(mine, int(outcomes.competing.max()), *share(comm, strata, membership), len(labels), comm)
+    return [test.statistic for test in tests]
+
+
+def test_grays_test_is_that_of_cuminc(one_or_three):
+    """The last two are cuminc(years, status, edema, strata), with the strata sex, and then set."""
+    years = outcomes_of(PBC.years, PBC.status)
+    cases = [
+        (EXPECTED["gray_pbc"], outcomes_of(PBC.time, PBC.status), PBC.sex),
+        (EXPECTED["gray_flchain"], outcomes_of(FLCHAIN.years, FLCHAIN.cause), FLCHAIN["flc.grp"]),
+        ([1.297638089807, 162.677566457541], years, PBC.edema, (PBC.sex == "m") * 1),
+        ([3.164878516388, 41.875416811569], years, PBC.edema, PBC.set),
+    ]
+    for expected, *arguments in cases:
+        assert one_or_three.run(gray_of, *arguments)[-1] == pytest.approx(expected, rel=1e-9)
+
+
+def test_grays_test_takes_counts_as_repeated_rows(on):
+    rows, counts = outcomes_of([1, 1, 1, 1, 2, 2], [1, 2, 0, 1, 1, 2]), np.array([3, 2, 1, 2, 4, 3])
+    group, repeats = np.array([0, 0, 1, 1, 1, 0]), np.repeat(np.arange(6), counts)
+    found = on[3].run(gray_of, replace(rows, weight=counts * 1.0, is_counted=True), group)[0]
+    assert found == pytest.approx(gray_of(SERIAL, rows[repeats], group[repeats]))
+    assert min(found) > 0
 
 
 def test_a_thinned_curve_follows_every_cause_and_so_does_the_sketch(on):

@@ -1,4 +1,4 @@
-"""Kaplan-Meier estimates for a data set, whole or by group."""
+"""Kaplan-Meier or Aalen-Johansen estimates for a data set, whole or by group."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,10 +15,13 @@ from mpisurv.data.sampling import FEW_UNITS
 from mpisurv.design.names import folded_name
 from mpisurv.design.options import TableOptions
 from mpisurv.design.outcomes import Outcomes
-from mpisurv.design.settings import Confidence
 from mpisurv.errors import InputError, counted, listed
 from mpisurv.job import progress
+from mpisurv.km.means import RestrictedMeans, restricted_means
+from mpisurv.km.ticks import Ticks
+from mpisurv.numerics.chi_square import ChiSquare
 from mpisurv.parallel.comm import Comm
+from mpisurv.settings import KmSettings
 from mpisurv.wording import command, option, using
 
 SHOWN_STEP = 1e-3  # finer than a figure's pixel
@@ -31,6 +34,7 @@ class Group:
     rows: int  # with counts, the subjects
     curve: KaplanMeierCurve
     at_risk: Ints  # at the times that the summary shows
+    at_ticks: Ints  # the same at all the ticks that a figure may have
     clusters: int | None  # None if the rows are not clustered
 
     @property
@@ -49,6 +53,23 @@ class SurvivalCurves:
     warnings: list[str]
     log_rank: LogRank | None
     withheld: str  # why several groups have no test
+    ticks: Ticks
+    causes: tuple[str, ...]  # the event, and then any that compete
+    gray: list[ChiSquare]  # for each of those
+    gray_withheld: str
+    means: RestrictedMeans | None
+
+    @property
+    def competes(self) -> bool:
+        return len(self.causes) > 1
+
+    @property
+    def estimator(self) -> str:
+        return "Aalen-Johansen" if self.competes else "Kaplan-Meier"
+
+    def cause_name(self, cause: int) -> str:
+        """A code means little without its column."""
+        return f"{self.options.event_column} = {self.causes[cause]}"
 
     def shown_curves(self) -> list[KaplanMeierCurve]:
         """Each group's, for files and figures. If they are long together, the longer ones are thinned."""
@@ -61,23 +82,44 @@ class SurvivalCurves:
 
 
 def survival_curves(
-    blocks: Blocks, settings: Confidence, by: Sequence[str] = (), at: Sequence[float] = ()
+    blocks: Blocks, settings: KmSettings, by: Sequence[str] = (), at: Sequence[float] = ()
 ) -> SurvivalCurves:
-    """Any strata are for the test alone. Collective."""
-    times = np.array(at, float) if at else _round_times(blocks.longest_time())
-    values, membership = combinations(blocks, by) if by else ([{}], None)
+    """Any strata are for the tests alone. Collective."""
+    schema, comm, entry = blocks.schema, blocks.comm, blocks.outcomes.entry
+    schema.require_causes()
+    longest = blocks.longest_time()
+    ticks = Ticks.within(0.0 if entry is None else comm.extent(entry)[0], longest)
+    times = np.array(at, float) if at else Ticks.within(0.0, longest).even[int(longest > 0) :]
+    values, membership = combinations(blocks, by) if by else ([{}], np.broadcast_to(0, len(blocks)))
     groups = []
     with progress.stage("curves"):
         for index, own in enumerate(values):
-            outcomes = blocks.outcomes if membership is None else blocks.outcomes[membership == index]
-            groups.append(_group(own, outcomes, settings.level, times, blocks.comm))
+            outcomes = blocks.outcomes[membership == index] if by else blocks.outcomes
+            groups.append(_group(own, outcomes, len(schema.causes), settings.level, times, ticks, comm))
             progress.advance(index + 1, len(values))
-        withheld = _why_no_test(blocks) if len(groups) > 1 else ""
-        is_tested = len(groups) > 1 and not withheld
-        test = _test(blocks, membership, len(groups)) if membership is not None and is_tested else None
-    warnings = [*_early_ends(groups), *_few_clusters(groups, blocks.sample)]
+        means = _means(blocks, membership, groups, settings)
+        has_rivals = len(groups) > 1
+        withheld = _why_no_test(blocks) if has_rivals else ""
+        test = _test(blocks, membership, len(groups)) if has_rivals and not withheld else None
+        wants_gray = has_rivals and bool(schema.causes)
+        gray_withheld = _why_no_gray(blocks) if wants_gray else ""
+        gray = _gray(blocks, membership, len(groups)) if wants_gray and not gray_withheld else []
+    event = " or ".join(schema.options.event_value) or "event"
     return SurvivalCurves(
-        blocks.sample, blocks.schema.options, tuple(by), settings.level, times, groups, warnings, test, withheld
+        sample=blocks.sample,
+        options=schema.options,
+        by=tuple(by),
+        level=settings.level,
+        at=times,
+        groups=groups,
+        warnings=[*_early_ends(groups), *_few_clusters(groups, blocks.sample)],
+        log_rank=test,
+        withheld=withheld,
+        ticks=ticks,
+        causes=(event, *schema.causes),
+        gray=gray,
+        gray_withheld=gray_withheld,
+        means=means,
     )
 
 
@@ -100,16 +142,55 @@ def require_groups_for_strata(by: Sequence[str], strata: Sequence[str]) -> None:
         )
 
 
-def _group(values: dict[str, str], outcomes: Outcomes, level: float, times: Floats, comm: Comm) -> Group:
+def _group(
+    values: dict[str, str], outcomes: Outcomes, causes: int, level: float, times: Floats, ticks: Ticks, comm: Comm
+) -> Group:
     """Collective."""
-    curve = kaplan_meier(outcomes, comm, level, list(times))
-    at_risk = comm.sum([_at_risk(outcomes, time) for time in times]).astype(np.int64)
+    curve = kaplan_meier(outcomes, comm, level, list(times), causes=causes)
+    at_risk = comm.sum([_at_risk(outcomes, time) for time in (*times, *ticks.all)]).astype(np.int64)
     keys = outcomes.units.cluster if outcomes.units else None
     clusters = None if keys is None else numbered(keys, comm)[1]
     if clusters == 1:  # whose influences add up to zero
-        unknown = np.full(len(curve.time), np.nan)
-        curve = replace(curve, standard_error=unknown, lower=unknown, upper=unknown)
-    return Group(values, comm.count(outcomes.subjects()), curve, at_risk, clusters)
+        curve = curve.without_errors()
+    return Group(values, comm.count(outcomes.subjects()), curve, at_risk[: len(times)], at_risk[len(times) :], clusters)
+
+
+def _means(blocks: Blocks, membership: Ints, groups: Sequence[Group], settings: KmSettings) -> RestrictedMeans | None:
+    """Collective."""
+    if settings.mean_to is None:
+        return None
+    shortest = min(groups, key=lambda group: group.curve.time[-1])
+    if settings.mean_to > (limit := float(shortest.curve.time[-1])):
+        whose = f"the follow-up of {shortest.label!r}" if shortest.values else "follow-up"
+        raise InputError(
+            f"{option('mean_to')} is {settings.mean_to:.15g}, but {whose} ends at {str(limit).removesuffix('.0')}, "
+            "and a curve is not known past its end. Give that time or an earlier one."
+        )
+    means = restricted_means(blocks.outcomes, membership, len(groups), settings.mean_to, settings.level, blocks.comm)
+    unknown = np.where([group.clusters == 1 for group in groups], np.nan, 0)
+    return replace(means, covariance=means.covariance + np.add.outer(unknown, unknown))
+
+
+def _gray(blocks: Blocks, membership: Ints, groups: int) -> list[ChiSquare]:
+    """Collective."""
+    from mpisurv.censoring.gray import gray  # its kernel is loaded only where events compete
+
+    strata = None if blocks.strata is None else blocks.strata.astype(np.int64, copy=False)
+    from_zero = replace(blocks.outcomes, entry=None)
+    return gray(from_zero, len(blocks.schema.causes), strata, membership, groups, blocks.comm)
+
+
+def _why_no_gray(blocks: Blocks) -> str:
+    """Collective."""
+    entry = blocks.outcomes.entry
+    if entry is not None and blocks.comm.any(np.any(entry > 0)):
+        return "Gray's test is left out, since it does not allow for late entry."
+    if blocks.outcomes.units is None:
+        return ""
+    return (
+        "Gray's test is withheld, since it assumes independent rows of equal weight. To compare the risks, "
+        f"use the Wald test of the groups in {command('cox')} with {option('fine_gray', True)}."
+    )
 
 
 def _test(blocks: Blocks, membership: Ints, groups: int) -> LogRank:
@@ -133,11 +214,13 @@ def _why_no_test(blocks: Blocks) -> str:
 def _early_ends(groups: Sequence[Group]) -> Iterator[str]:
     for group in groups:
         curve = group.curve
-        ended = np.count_nonzero(curve.survival)
-        if ended < len(curve.time) - 1 and np.append(1, curve.survival)[ended] > 0.05:
+        free = curve.survival if curve.event_free is None else curve.event_free
+        ended = np.count_nonzero(free)
+        if ended < len(curve.time) - 1 and np.append(1, free)[ended] > 0.05:
+            kind = "event-free curve" if curve.competing else "curve"
             named = f" of {group.label!r}" if group.values else ""
             yield (
-                f"The curve{named} falls to zero at {curve.time[ended]:g}, before other "
+                f"The {kind}{named} falls to zero at {curve.time[ended]:g}, before other "
                 f"rows enter, because so few were at risk. Leave out the rows that end that early{using('where')}."
             )
 
@@ -158,12 +241,3 @@ def _few_clusters(groups: Sequence[Group], sample: Sample) -> Iterator[str]:
 def _at_risk(outcomes: Outcomes, time: float) -> int:
     not_entered = 0 if outcomes.entry is None else outcomes.subjects(outcomes.entry >= max(time, 1e-300))
     return outcomes.subjects(outcomes.time >= time) - not_entered
-
-
-def _round_times(longest: float) -> Floats:
-    """Up to eight evenly spaced round numbers within follow-up."""
-    if longest == 0:
-        return np.zeros(1)
-    decade = 10 ** np.floor(np.log10(longest / 9))
-    step = next(decade * multiple for multiple in (1, 2, 5, 10) if longest / (decade * multiple) < 9)
-    return np.array([float(f"{step * count:.3g}") for count in range(1, int(longest / step + 1e-9) + 1)])
