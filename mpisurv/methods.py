@@ -165,20 +165,37 @@ class Fitter:
         blocks = blocks.with_options(formula=(self.formula,)) if self.formula else blocks
         return function("data.designing:designed")(blocks, self.settings.bends)
 
-    def fit(self, blocks: "Blocks", **extra: Any) -> Any:
-        """All that the method's report needs. Collective."""
+    def fit(self, blocks: "Blocks", predicts: bool = True, **extra: Any) -> Any:
+        """All that the method's report needs. A model that `predicts` gets its competitors too. Collective."""
         blocks = self.prepared(blocks)
         if blocks.schema.causes and self.uses(FORMULAS) and not getattr(self.settings, "fine_gray", False):
             blocks = blocks.noted(CAUSE_SPECIFIC)
-        return function(self.method.fit)(blocks.warned(*self._judge_extremes(blocks)), self.settings, **extra)
+        result = function(self.method.fit)(blocks.warned(*self._judge_extremes(blocks)), self.settings, **extra)
+        if not predicts or self.method is KM:
+            return result
+        fit = getattr(result, "fit", result)  # which some methods' results hold among other things
+        fit = replace(fit, model=self._completed(fit.model, blocks.first(fit.sample.rows)))
+        return replace(result, fit=fit) if hasattr(result, "fit") else fit
 
     def model(self, blocks: "Blocks") -> tuple["Model", list[str]]:
         """The model and its warnings, for when only predictions matter. Wild values are kept. Collective."""
-        return function(self.method.model)(self.prepared(blocks), self.settings)
+        blocks = self.prepared(blocks)
+        model, warnings = function(self.method.model)(blocks, self.settings)
+        model = self._completed(model, blocks)
+        return model, [*warnings, *(each.note for each in model.competitors if each.note)]
 
     def screen(self, blocks: "Blocks") -> list[str]:
         """Refuse the wild values that `fit` would, and warn of others. With none, nothing is fitted. Collective."""
         return self._judge_extremes(self.prepared(blocks)) if self.uses(EXTREMES) and not self.lacks(blocks) else []
+
+    def _completed(self, model: "Model", prepared: "Blocks") -> "Model":
+        """With what only predictions need. Collective."""
+        outcomes = prepared.outcomes
+        if outcomes.entry is not None:
+            model = replace(model, first_entry=prepared.comm.extent(outcomes.entry)[0])
+        if outcomes.competing is None:
+            return model
+        return function("competitors:with_competitors")(model, prepared, self.settings)
 
     def _judge_extremes(self, prepared: "Blocks") -> list[str]:
         if prepared.schema.options.keep_extremes or not self.uses(EXTREMES):

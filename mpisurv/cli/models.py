@@ -1,7 +1,9 @@
 """Commands that fit a model or use one."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,7 +15,7 @@ from mpisurv.cli.job import Job, command
 from mpisurv.cli.options import BlockCount, Data, Folder, Force, ModelPath, times
 from mpisurv.design.images import ImageOptions, Preparation
 from mpisurv.design.names import folded_name, list_items
-from mpisurv.design.options import TableOptions
+from mpisurv.design.options import Given, TableOptions
 from mpisurv.errors import InputError, listed
 from mpisurv.job.output import Output
 from mpisurv.methods import RESIDUALS, Method, function
@@ -59,13 +61,14 @@ def fitting(method: Method) -> Callable[..., int | None]:
             data, table, job.comm, blocks=blocks, log_time=method.log_time, uses=uses, images=images
         ) as rows:
             rows = with_ranges(rows) if output else rows  # only a saved model predicts
+            fit = partial(fitter.fit, rows, predicts=bool(output))
             if method.identity:
                 with job.resumable(output, lambda: function(method.identity)(rows, fitter.settings)) as checkpoint:
-                    result = fitter.fit(rows, checkpoint=checkpoint)
+                    result = fit(checkpoint=checkpoint)
             elif output and RESIDUALS in method.supports:
-                result = fitter.fit(rows, detail=Detail.RESIDUALS if residuals else Detail.DIAGNOSTICS)
+                result = fit(detail=Detail.RESIDUALS if residuals else Detail.DIAGNOSTICS)
             else:
-                result = fitter.fit(rows)
+                result = fit()
         if residuals and result.residuals and folder:
             return _deliver_with_residuals(job, result, folder)
         return job.deliver(lambda: function(method.report)(result), folder)
@@ -80,38 +83,55 @@ def predict(
     model: ModelPath,
     data: Data,
     output: Annotated[Path, Option("--output", "-o", metavar="OUT.csv", help="The file to write.")],
-    at: Annotated[list[str] | None, Option(metavar="T,...", help="Also give survival at these times.")] = None,
+    at: Annotated[list[str] | None, Option(metavar="T,...", help="Also give survival and risk at these times.")] = None,
+    given: Annotated[
+        str | None, Option(metavar="T|COL", help="For rows with no event up to this time, or that in this column.")
+    ] = None,
+    mean_to: Annotated[float | None, Option(metavar="T", help="Also give the mean time, restricted to this.")] = None,
     force: Force = False,
 ) -> None:
-    """Predict for each row: the linear predictor, the median time, and survival at chosen times."""
+    """Predict for each row: the linear predictor, the median time, and survival and risk at chosen times."""
     from mpisurv.data.ranges import out_of_range
     from mpisurv.job import progress
     from mpisurv.model.file import model_path
-    from mpisurv.model.predictions import predictions
+    from mpisurv.model.predictions import Question, doubts, predictions, predictor_of
     from mpisurv.report.formats import write_csv
     from mpisurv.report.predictions import prediction_report
     from mpisurv.tables.loading import input_files, open_data
 
-    labelled = times(at)
+    since = _time_or_column(given)
+    question = Question(times(at), since is not None, mean_to)
     target = job.reserve(Output(output, force), [model_path(model), *(input_files(data) if job.comm.is_root else ())])
     fitted = usable_model(job, model, table)
-    if labelled and not fitted.has_curves:
-        raise InputError(
-            "This model has too many strata to keep a baseline for each, so it gives only the linear predictor. "
-            "Leave out --at."
-        )
+    if question:
+        question.require_answer(fitted)
     with (
-        open_data(data, table, job.comm, outcomes=False, like=fitted.schema, images=pictures) as rows,
+        open_data(data, table, job.comm, outcomes=False, like=fitted.schema, images=pictures, given=since) as rows,
         progress.stage("predicting"),
     ):
         far, warnings = out_of_range(rows, fitted.schema)
-        columns = predictions(fitted, rows, labelled, far)
+        predictor = predictor_of(fitted, rows)
+        warnings += doubts(fitted, rows, predictor)
+        columns = predictions(fitted, rows, predictor, question, far)
         if job.comm.is_root:
             with target.staged() as draft:
                 write_csv(draft, columns)
         else:
             list(columns)  # sends this rank's rows; yields none
-    job.deliver(lambda: prediction_report(fitted, rows.warned(*warnings).sample, output, labelled, bool(table.entry)))
+    job.deliver(lambda: prediction_report(fitted, rows.warned(*warnings).sample, output, question))
+
+
+def _time_or_column(given: str | None) -> Given:
+    """What reads as a number is one, even if a column has that name."""
+    if given is None:
+        return None
+    try:
+        time = float(given)
+    except ValueError:
+        return given
+    if not 0 <= time < math.inf:
+        raise InputError("The time of --given must be finite, and not negative.")
+    return time
 
 
 def usable_model(job: Job, path: Path, table: TableOptions) -> "Model":

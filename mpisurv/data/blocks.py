@@ -194,6 +194,12 @@ class Blocks:
         schema = replace(self.schema, strata=tuple(compress(self.schema.strata, present)))
         return replace(selected, schema=schema, strata=(np.cumsum(present) - 1)[strata])
 
+    def first(self, rows: int) -> Self:
+        """The first so many of all ranks' rows. Collective."""
+        if rows >= self.sample.rows:
+            return self
+        return self.select(np.arange(len(self)) + self.comm.before(len(self), "sum") < rows)
+
     def gathered(self) -> "Blocks":
         """All ranks' covariates and outcomes, on each, as the data of one process. Collective."""
         gather = self.comm.concatenate

@@ -15,7 +15,7 @@ from mpisurv.estimators.sequential import SequentialCox
 from mpisurv.estimators.wording import PYTHON
 from mpisurv.model.curves import ParametricCurve
 from mpisurv.model.file import load_model
-from mpisurv.model.model import Model
+from mpisurv.model.model import FINE_GRAY, Model
 from mpisurv.wording import worded_by
 
 
@@ -44,9 +44,11 @@ def load(path: str | PathLike[str], comm: Any = None) -> Regressor:
 
 
 def _of_its_class(model: Model, **shared: Any) -> Regressor:
-    if model.method in ("cox", "sequential"):
-        kind = CoxRegression if model.method == "cox" else SequentialCox
-        return kind(strata=model.schema.options.strata if model.schema.is_stratified else (), **shared)
+    strata = model.schema.options.strata if model.schema.is_stratified else ()
+    if model.method in ("cox", FINE_GRAY):
+        return CoxRegression(strata=strata, fine_gray=model.method == FINE_GRAY, **shared)
+    if model.method == "sequential":
+        return SequentialCox(strata=strata, **shared)
     if isinstance(model.curve, ParametricCurve):
         return AFTRegression(model.curve.distribution, **shared)
     return TraceRegression(**shared) if model.method == "trace" else ModelAveraging(model.method, **shared)

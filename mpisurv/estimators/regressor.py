@@ -1,25 +1,31 @@
 """What every regression shares: its coefficients, its predictions and their scores."""
 
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mpisurv.arrays import Floats
-from mpisurv.design.schema import INTERCEPT, MAX_STRATA
+from mpisurv.data.blocks import Blocks
+from mpisurv.data.validation import surviving_to
+from mpisurv.design.schema import INTERCEPT
 from mpisurv.errors import InputError
 from mpisurv.estimators import reading
-from mpisurv.estimators.base import Estimator, FitWarning, as_times, showable, warn_of_risk
+from mpisurv.estimators.base import Estimator, FitWarning, as_times, showable
 from mpisurv.estimators.frames import Frame
 from mpisurv.estimators.wording import PREDICTING
 from mpisurv.metrics import scoring
+from mpisurv.model.bands import why_no_band
 from mpisurv.model.curves import Predictor
 from mpisurv.model.file import FILE_NAME, save_model
 from mpisurv.model.fit import Average, Fit
-from mpisurv.model.model import Model
+from mpisurv.model.model import FINE_GRAY, Model
+from mpisurv.model.predictions import Question, band, doubts, predictor_of
 from mpisurv.parallel.comm import SERIAL
 from mpisurv.report import layout
 from mpisurv.report.data import baselines
@@ -32,6 +38,7 @@ from mpisurv.wording import worded_by
 if TYPE_CHECKING:
     from mpisurv.report.figures import Figure  # type: ignore[attr-defined]
 
+Since = ArrayLike | str | None  # a time, one for each row, or the name of a column of X
 MOST_CURVES = 4 * len(COLOURS)
 
 
@@ -46,20 +53,48 @@ class Regressor(Estimator):
         return self._predictor(X).linear
 
     def predict_risk(self, X: Any) -> Floats:
-        """For every model, higher for the rows that are predicted to fail sooner."""
+        """A ranking, and no probability: for every model, higher for the rows that are predicted to fail sooner."""
         return self._model.risk(self._predictor(X))
 
-    def predict_median(self, X: Any) -> Floats:
-        """The median time. NaN for a row whose curve never falls to one half."""
-        self._require_curves()
-        warn_of_risk(self._model.schema)
-        return self._model.curve.median(self._predictor(X))
+    def predict_survival(self, X: Any, times: ArrayLike, given: Since = None) -> Floats:
+        """One minus the absolute risk of the event by each time: rows x times.
 
-    def predict_survival(self, X: Any, times: ArrayLike) -> Floats:
-        """The probability of surviving past each time: rows x times."""
-        self._require_curves()
-        warn_of_risk(self._model.schema)
-        return self._survival(self._predictor(X), as_times(times))
+        `given` is the time up to which the rows have had no event: a number, one for each row, or a column of X.
+        Times still count from zero. A row whose given time is past the end of its curve gets NaN.
+        """
+        times = as_times(times)
+        return self._model.survival(self._asked(X, given)[1], times)
+
+    def predict_survival_interval(self, X: Any, times: ArrayLike, given: Since = None) -> tuple[Floats, Floats]:
+        """The lower and upper 95% limits of `predict_survival`, for Cox and parametric models."""
+        times = as_times(times)
+        if why := why_no_band(self._usable(), given is not None):
+            raise InputError(why)
+        rows, predictor = self._asked(X, given)
+        return band(self._model, self._model.in_terms(rows).tiles() if rows else (), predictor, times)
+
+    def predict_incidence(self, X: Any, times: ArrayLike, given: Since = None) -> Floats:
+        """The absolute risk of the event, and then of each of `causes_`: rows x (1 + causes) x times.
+
+        One minus their sum is the chance of no event of any kind.
+        """
+        times = as_times(times)
+        if self._model.method == FINE_GRAY:
+            raise InputError(
+                "A Fine-Gray model knows only the event's own risk, which is one minus `predict_survival`. "
+                "For every cause's, fit again without `fine_gray=True`."
+            )
+        return self._model.risks(self._asked(X, given)[1], times)
+
+    def predict_median(self, X: Any, given: Since = None) -> Floats:
+        """The time at which survival falls to one half, or NaN if it never does."""
+        return self._model.median(self._asked(X, given)[1])
+
+    def predict_restricted_mean(self, X: Any, mean_to: float, given: Since = None) -> Floats:
+        """The area under survival, from zero to `mean_to`. Take any `given` time from it for the time that remains."""
+        if not isinstance(mean_to, Real):
+            raise InputError(f"`mean_to` must be a positive number, not {mean_to!r}.")
+        return self._model.restricted_mean(self._asked(X, given, float(mean_to))[1], float(mean_to))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Harrell's concordance, within any strata. With `comm`, every rank calls it, and it covers all their rows."""
@@ -74,10 +109,8 @@ class Regressor(Estimator):
 
     def plot_survival(self, X: Any, labels: Any = None) -> "Figure":
         """The predicted curve of each row, up to the end of follow-up. `labels` name the rows in the legend."""
-        self._require_curves()
-        warn_of_risk(self._model.schema)
-        predictor = self._predictor(X)
-        rows = len(predictor.linear)
+        predictor = self._asked(X)[1]
+        rows = len(predictor)
         if not 0 < rows <= MOST_CURVES:
             raise InputError(f"A figure takes from 1 to {MOST_CURVES} rows, and X has {rows:,}.")
         index = Frame.of(X, "X").index
@@ -87,10 +120,11 @@ class Regressor(Estimator):
         if len(names) != rows:
             raise InputError(f"X has {rows} rows, and there are {len(names)} labels.")
         times = np.linspace(0, self._model.follow_up, 600)
+        quantity = "1 - absolute risk of the event" if self._model.schema.causes else "Survival"
         with figure("Predicted survival") as (drawing, axes):
-            for at, curve in enumerate(self._survival(predictor, times)):
+            for at, curve in enumerate(self._model.survival(predictor, times)):
                 axes.plot(times, curve, linestyle=("-", "--", ":", "-.")[at // len(COLOURS)])
-            axes.set(xlabel=self._model.schema.options.time_column, ylabel="Survival", xlim=(0, None), ylim=(0, 1.02))
+            axes.set(xlabel=self._model.schema.options.time_column, ylabel=quantity, xlim=(0, None), ylim=(0, 1.02))
             axes.legend(
                 axes.lines, list(map(str, names)), loc="upper left", bbox_to_anchor=(1, 1), ncols=1 + len(names) // 18
             )
@@ -120,6 +154,11 @@ class Regressor(Estimator):
         return None if self.standard_errors_ is None else self._model.slope_estimates()[1].copy()
 
     @property
+    def causes_(self) -> list[str]:
+        """The codes of the competing events."""
+        return list(self._model.schema.causes)
+
+    @property
     def converged_(self) -> bool:
         return self._model.converged
 
@@ -144,30 +183,32 @@ class Regressor(Estimator):
             raise InputError(f"The fit did not converge, so it cannot predict.{why}")
         return self._model
 
-    def _require_curves(self) -> None:
-        if not self._model.has_curves:
-            raise InputError(
-                f"With more than {MAX_STRATA:,} strata, the model holds no baseline hazards, and so no curves or "
-                "medians. Use `predict` or `predict_risk`."
-            )
-
     def _predictor(self, X: Any) -> Predictor:
-        """This process works alone."""
+        rows, predictor = self._new_rows(X)
+        _warn(rows.sample.warnings if rows else ())
+        return predictor
+
+    def _asked(self, X: Any, given: Since = None, mean_to: float | None = None) -> tuple[Blocks | None, Predictor]:
+        """For a question about the curves, unless the model must refuse it."""
+        model = self._usable()
+        with worded_by(PREDICTING):
+            Question(is_conditional=given is not None, mean_to=mean_to).require_answer(model)
+            rows, predictor = self._new_rows(X, given)
+            about_rows = [*rows.sample.warnings, *doubts(model, rows, predictor)] if rows else []
+        _warn([*model.schema.risk_warnings, *about_rows])
+        return rows, predictor
+
+    def _new_rows(self, X: Any, given: Since = None) -> tuple[Blocks | None, Predictor]:
+        """No rows, if X is empty. This process works alone."""
         model, x = self._usable(), Frame.of(X, "X")
         if not x.rows:
-            return Predictor(np.empty(0))
+            return None, Predictor(np.empty(0), competing=np.empty((0, len(model.competitors))))
+        column = given if isinstance(given, str) else None
         with worded_by(PREDICTING):
-            rows = reading.for_model(model.schema, self._as_fitted(x), None, SERIAL)
-            found = model.predictor(rows)
-        for warning in rows.sample.warnings:
-            warnings.warn(warning, FitWarning, stacklevel=3)
-        return found
-
-    def _survival(self, predictor: Predictor, times: Floats) -> Floats:
-        survival, curve = np.empty((len(predictor.linear), len(times))), self._model.curve
-        for at, time in enumerate(times):
-            survival[:, at] = curve.survival(predictor, time)
-        return survival
+            rows = reading.for_model(model.schema, self._as_fitted(x), None, SERIAL, given=column)
+            if given is not None and column is None:
+                rows = surviving_to(rows, _given_times(given, x))
+            return rows, predictor_of(model, rows)
 
     def _scores(self, X: Any, y: Any, times: ArrayLike, horizon: float, sample_weight: Any) -> scoring.Scores:
         model = self._usable()
@@ -212,6 +253,25 @@ class Averaging(Regressor):
     @property
     def _average(self) -> Average | None:
         return self._whole.average if self._whole else None
+
+
+def _given_times(given: ArrayLike, x: Frame) -> Floats:
+    times = np.asarray(given)
+    is_sound = times.dtype.kind in "fiu" and ((times >= 0) & (times < np.inf)).all()
+    if not is_sound or times.shape not in ((), (x.rows,)):
+        raise InputError(
+            f"`given` takes the name of a column of X, or a time, or one for each of the {x.rows:,} rows: "
+            "finite, not negative, and in the unit of y."
+        )
+    if times.ndim:
+        x.require_aligned(Frame.of(given, "`given`"))
+    return times.astype(float)
+
+
+def _warn(found: Iterable[str]) -> None:
+    """From a helper of the method that the user called."""
+    for warning in found:
+        warnings.warn(warning, FitWarning, stacklevel=4)
 
 
 def _shown(draw: Any) -> "Figure":

@@ -20,7 +20,7 @@ FIGURE_RECORD = "figure_files"  # in summary.json: the digest of each figure's f
 FILE_RECORD = "files"  # and the names of the other files
 # Users give these names to files of their own. So one is removed only if the earlier run says that it wrote it.
 COMMON_NAMES = {
-    "fit": ("effects.csv", "residuals.csv", "schoenfeld.csv"),
+    "fit": ("effects.csv", "residuals.csv", "schoenfeld.csv", "competing_events.csv"),
     "Kaplan-Meier estimate": ("cumulative_incidence.csv",),
 }
 

@@ -1,15 +1,20 @@
-"""From a linear predictor to a survival curve. Each kind says which way its predictor runs."""
+"""From a linear predictor to a survival curve. Each kind says which way its predictor runs.
+
+Each also gives its cumulative hazard, -log S: as `hazard`, at some times for all rows (rows, times); as `behind`, at
+each row's given time; and through `reaching`, the time at which each row's reaches a height, or NaN if it never does.
+"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import expit, ndtr
+from scipy.special import expit, log_ndtr, ndtr, ndtri_exp
 
 from mpisurv.arrays import Bools, Floats, Ints
 
 LOG_LOG_2 = np.log(np.log(2))
+LARGEST_LOG = 700.0  # whose exponential is finite
 
 
 @dataclass(frozen=True)
@@ -19,11 +24,18 @@ class Predictor:
     linear: Floats
     strata: Ints | None = None  # positions among the model's
     spread: Floats | None = None  # of log time, if that depends on the covariates
+    competing: Floats | None = None  # (rows, competing causes): their linear predictors
+    given: Floats | None = None  # the time that each row is known to have passed with no event
 
-    def __getitem__(self, rows: slice | Bools) -> "Predictor":
-        strata = None if self.strata is None else self.strata[rows]
-        spread = None if self.spread is None else self.spread[rows]
-        return Predictor(self.linear[rows], strata, spread)
+    def __len__(self) -> int:
+        return len(self.linear)
+
+    def __getitem__(self, rows: slice | Bools | Ints | tuple[slice, None]) -> "Predictor":
+        return Predictor(**{name: column[rows] for name, column in vars(self).items() if column is not None})
+
+    @property
+    def since(self) -> Floats:
+        return np.zeros(len(self)) if self.given is None else self.given
 
 
 @dataclass(frozen=True)
@@ -36,10 +48,22 @@ class ResidualCurve:
     surviving: Floats  # from 1, and level after the last residual
     whole_times: bool = False  # if so, a time of 3 stands for 2.5 to 3.5, and outlasting it is outlasting 3.5
 
-    def survival(self, predictor: Predictor, time: float) -> Floats:
-        time = np.floor(time) + 0.5 if self.whole_times and time >= 1 else time
-        residuals = _log(time) - self.stretch * predictor.linear
-        return np.interp(residuals / _spread(predictor), self.residuals, self.surviving)
+    def residual(self, predictor: Predictor, time: float | Floats) -> Floats:
+        time = np.where(time >= 1, np.floor(time) + 0.5, time) if self.whole_times else time
+        return (_log(time) - self.stretch * predictor.linear) / _spread(predictor)
+
+    def survival(self, predictor: Predictor, time: float | Floats) -> Floats:
+        return np.interp(self.residual(predictor, time), self.residuals, self.surviving)
+
+    def hazard(self, predictor: Predictor, times: Floats) -> Floats:
+        return -_log(self.survival(predictor[:, None], times))
+
+    def behind(self, predictor: Predictor) -> Floats:
+        return -_log(self.survival(predictor, predictor.since))
+
+    def reaching(self, predictor: Predictor, hazard: Floats) -> Floats:
+        residuals = np.interp(-np.exp(-hazard), -self.surviving, self.residuals, right=np.nan)
+        return _exp(residuals * _spread(predictor) + self.stretch * predictor.linear)
 
     def median(self, predictor: Predictor) -> Floats:
         """NaN if the curve never reaches one half. Where it rests at one half, the middle of that stretch."""
@@ -68,6 +92,27 @@ class ParametricCurve:
     def median(self, predictor: Predictor) -> Floats:
         return _exp(predictor.linear + self.scale * LOG_LOG_2 * (self.distribution == "weibull"))
 
+    def hazard(self, predictor: Predictor, times: Floats) -> Floats:
+        return self._hazard(predictor.linear[:, None], times)
+
+    def behind(self, predictor: Predictor) -> Floats:
+        return self._hazard(predictor.linear, predictor.since)
+
+    def reaching(self, predictor: Predictor, hazard: Floats) -> Floats:
+        if self.distribution == "weibull":
+            z = _log(hazard)
+        elif self.distribution == "lognormal":
+            z = -ndtri_exp(-hazard)
+        else:
+            z = hazard + _log(-np.expm1(-hazard))
+        return _exp(predictor.linear + self.scale * z)
+
+    def _hazard(self, linear: Floats, times: Floats) -> Floats:
+        z = _log(times) / self.scale - linear / self.scale
+        if self.distribution == "weibull":
+            return _exp(z)
+        return -log_ndtr(-z) if self.distribution == "lognormal" else np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z)))
+
 
 @dataclass(frozen=True)
 class HazardCurve:
@@ -93,11 +138,39 @@ class HazardCurve:
 
     def median(self, predictor: Predictor) -> Floats:
         """NaN for a row whose curve is still above one half at the last event."""
-        median = np.empty(len(predictor.linear))
+        return self.reaching(predictor, np.full(len(predictor), np.log(2)))
+
+    def hazard(self, predictor: Predictor, times: Floats) -> Floats:
+        if predictor.strata is None:  # the product of a row's last height, and the share of it that each time has
+            last = self.log_hazard[-1] if len(self.time) else 0.0
+            heights = _exp(np.minimum(predictor.linear - self.reference + last, LARGEST_LOG))
+            return np.outer(heights, np.exp(self._log_heights(times) - last))
+        hazard = np.empty((len(predictor), len(times)))
+        for stratum, rows in grouped(predictor.strata):
+            hazard[rows] = self.of_stratum(stratum).hazard(Predictor(predictor.linear[rows]), times)
+        return hazard
+
+    def behind(self, predictor: Predictor) -> Floats:
+        if predictor.given is None or not len(self.time):
+            return np.zeros(len(predictor))
+        steps = self.steps_reached(predictor.strata, predictor.given)
+        return _exp(np.where(steps < 0, -np.inf, self.log_hazard[steps]) + predictor.linear - self.reference)
+
+    def reaching(self, predictor: Predictor, hazard: Floats) -> Floats:
+        heights = _log(hazard) + self.reference - predictor.linear
+        times = np.empty(len(predictor))
         for rows, steps in self._by_stratum(predictor.strata):
-            reached = np.searchsorted(self.log_hazard[steps], LOG_LOG_2 + self.reference - predictor.linear[rows])
-            median[rows] = np.append(self.time[steps], np.nan)[reached]
-        return median
+            times[rows] = np.append(self.time[steps], np.nan)[np.searchsorted(self.log_hazard[steps], heights[rows])]
+        return times
+
+    def of_stratum(self, stratum: int) -> "HazardCurve":
+        steps = slice(*np.searchsorted(self.stratum, [stratum, stratum + 1]))
+        return replace(self, stratum=self.stratum[steps], time=self.time[steps], log_hazard=self.log_hazard[steps])
+
+    def _log_heights(self, times: Floats) -> Floats:
+        """For a single stratum."""
+        steps = np.searchsorted(self.time, times, side="right") - 1
+        return np.where(steps < 0, -np.inf, self.log_hazard[steps]) if len(self.time) else np.full(len(times), -np.inf)
 
     def steps_before(self, strata: Ints | None, times: Floats, side: Any = "left") -> Ints:
         """How many steps lie in earlier strata, or before each row's time in its own; from the "right", or at it."""
@@ -116,21 +189,28 @@ class HazardCurve:
         if strata is None:
             yield slice(None), slice(None)
             return
-        order = np.argsort(strata)
-        present, starts = np.unique(strata[order], return_index=True)
-        for stratum, rows in zip(present, np.split(order, starts[1:]), strict=False):
+        for stratum, rows in grouped(strata):
             yield rows, slice(*np.searchsorted(self.stratum, [stratum, stratum + 1]))
 
 
 Curve = ResidualCurve | ParametricCurve | HazardCurve
 
 
+def grouped(strata: Ints) -> Iterator[tuple[int, Ints]]:
+    """Each stratum that is present, and its rows."""
+    order = np.argsort(strata)
+    present, starts = np.unique(strata[order], return_index=True)
+    return zip(present.tolist(), np.split(order, starts[1:]), strict=False)
+
+
 def _spread(predictor: Predictor) -> Floats | float:
     return 1.0 if predictor.spread is None else predictor.spread
 
 
-def _log(time: float) -> float:
-    return float(np.log(time)) if time > 0 else -np.inf
+def _log(values: float | Floats) -> Floats:
+    """Minus infinity at zero, and below."""
+    with np.errstate(divide="ignore"):
+        return np.log(np.maximum(values, 0.0))
 
 
 def _exp(values: Floats) -> Floats:

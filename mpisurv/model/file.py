@@ -14,8 +14,8 @@ from mpisurv.errors import InputChanged, InputError
 from mpisurv.job import provenance
 from mpisurv.job.inputs import Stamp
 from mpisurv.model.curve_errors import HazardErrors, ParametricErrors
-from mpisurv.model.curves import HazardCurve, ParametricCurve, ResidualCurve
-from mpisurv.model.model import Model
+from mpisurv.model.curves import Curve, HazardCurve, ParametricCurve, ResidualCurve
+from mpisurv.model.model import Competitor, Model
 from mpisurv.model.spread import Spread
 from mpisurv.wording import offered
 
@@ -32,7 +32,9 @@ MODEL_FIELDS = (
     "theta",
     "covariance",
     "largest",
+    "first_entry",
 )
+COMPETITOR_FIELDS = ("cause", "events", "centre", "level", "slopes", "note")
 SPREAD_FIELDS = ("centre", "scale", "linear", "squared", "offset", "ranking_time")
 BANDS: dict[str, tuple[type, tuple[str, ...]]] = {
     "hazard": (HazardErrors, ("variance", "knots", "means", "links")),
@@ -56,13 +58,15 @@ def model_bytes(model: Model) -> bytes:
         file.attrs.update(model_format_version=model.format_version, written_by=f"mpisurv {__version__}")
         file.attrs["schema"] = model.schema.to_json()
         _store(file, model, MODEL_FIELDS)
-        kind, names = next((kind, names) for kind, (curve, names) in CURVES.items() if isinstance(model.curve, curve))
-        file.create_group("curve").attrs["kind"] = kind
-        _store(file["curve"], model.curve, names)
+        kind = _store_curve(file, model.curve)
         if model.bands:
             _store(file.create_group("bands"), model.bands, BANDS[kind][1])
         if model.spread:
             _store(file.create_group("spread"), model.spread, SPREAD_FIELDS)
+        for number, competitor in enumerate(model.competitors, 1):
+            group = file.create_group(f"competitors/{number}")
+            _store(group, competitor, COMPETITOR_FIELDS)
+            _store_curve(group, competitor.curve)
     return content.getvalue()
 
 
@@ -102,14 +106,29 @@ def _load(path: Path) -> Model:
 
 
 def _read(file: h5py.File) -> Model:
-    curve, names = CURVES[file["curve"].attrs["kind"]]
     fields = _fetch(file, MODEL_FIELDS)
     if "bands" in file:
         bands, stored = BANDS[file["curve"].attrs["kind"]]
         fields["bands"] = bands(**_fetch(file["bands"], stored))
     if "spread" in file:
         fields["spread"] = Spread(**_fetch(file["spread"], SPREAD_FIELDS))
-    return Model(Schema.from_json(file.attrs["schema"]), curve=curve(**_fetch(file["curve"], names)), **fields)
+    schema = Schema.from_json(file.attrs["schema"])
+    groups = [file[f"competitors/{at + 1}"] for at in range(len(schema.causes) if "competitors" in file else 0)]
+    competitors = tuple(Competitor(**_fetch(each, COMPETITOR_FIELDS), curve=_read_curve(each)) for each in groups)
+    return Model(schema, curve=_read_curve(file), competitors=competitors, **fields)
+
+
+def _store_curve(parent: h5py.Group, curve: Curve) -> str:
+    """Returns its kind."""
+    kind, names = next((kind, names) for kind, (made_by, names) in CURVES.items() if isinstance(curve, made_by))
+    parent.create_group("curve").attrs["kind"] = kind
+    _store(parent["curve"], curve, names)
+    return kind
+
+
+def _read_curve(parent: h5py.Group) -> Curve:
+    made_by, names = CURVES[parent["curve"].attrs["kind"]]
+    return made_by(**_fetch(parent["curve"], names))
 
 
 def _store(group: h5py.Group, source: object, names: tuple[str, ...]) -> None:

@@ -2,20 +2,37 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from mpisurv.arrays import Floats, Ints
+from mpisurv.arrays import Bools, Floats, Ints
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.expressions import require_defined
 from mpisurv.design.agreement import stratum_positions
 from mpisurv.design.schema import INTERCEPT, Schema
+from mpisurv.kernels.absolute_risk import CERTAIN
+from mpisurv.model.absolute_risk import Causes
+from mpisurv.model.areas import area_left
 from mpisurv.model.curve_errors import CurveErrors
 from mpisurv.model.curves import Curve, Predictor, ResidualCurve
 from mpisurv.model.spread import Spread
 
 FINE_GRAY = "fine-gray"  # the method whose own curve is one minus the absolute risk
+
+
+@dataclass(frozen=True)
+class Competitor:
+    """The model of one competing cause, in the columns of the event's own. It has no offset, spread or images."""
+
+    cause: str
+    events: int
+    centre: Floats
+    level: float
+    slopes: Floats
+    curve: Curve
+    note: str = ""  # if it is simpler than the event's model
 
 
 @dataclass(frozen=True)
@@ -36,6 +53,8 @@ class Model:
     largest: Floats | None = None  # of an average: the coefficients of its largest model
     spread: Spread | None = None  # of log time, if that depends on the covariates
     bands: CurveErrors | None = None
+    competitors: tuple[Competitor, ...] = ()  # one for each of the schema's causes
+    first_entry: float = 0.0  # before which the fit saw no row
 
     @property
     def format_version(self) -> int:
@@ -47,6 +66,11 @@ class Model:
     def has_curves(self) -> bool:
         """With too many strata for a baseline each, it gives only the linear predictor."""
         return not (self.schema.many_strata and self.curve.ratio == "hazard")
+
+    @property
+    def ratio(self) -> str:
+        """What the exponential of a coefficient multiplies."""
+        return "subdistribution hazard" if self.method == FINE_GRAY else self.curve.ratio
 
     @property
     def coefficients(self) -> dict[str, float]:
@@ -81,12 +105,60 @@ class Model:
             return (np.log(self.spread.ranking_time) - predictor.linear) / predictor.spread
         return predictor.linear if self.curve.ratio == "hazard" else -predictor.linear
 
+    # What follows is conditional on any times that the predictor is `given`, and NaN for rows that are `past_the_end`.
+
     def survival(self, predictor: Predictor, times: Sequence[float] | Floats) -> Floats:
         """One minus the absolute risk of the event: (rows, times)."""
-        survival = np.empty((len(predictor.linear), len(times)))
-        for at, time in enumerate(times):
-            survival[:, at] = self.curve.survival(predictor, time)
-        return survival
+        times = np.asarray(times, float)
+        if self.competitors:
+            survival = 1 - self._causes.risks(predictor, times, 1)[0]
+        elif predictor.given is not None:
+            with np.errstate(invalid="ignore"):
+                ahead = self.curve.hazard(predictor, times) - self.curve.behind(predictor)[:, None]
+            survival = np.where(times > predictor.given[:, None], np.exp(-np.maximum(ahead, 0)), 1)
+        else:
+            survival = np.empty((len(predictor), len(times)))
+            for at, time in enumerate(times):
+                survival[:, at] = self.curve.survival(predictor, time)
+        return self._known(survival, predictor)
+
+    def risks(self, predictor: Predictor, times: Sequence[float] | Floats) -> Floats:
+        """Of the event, and then of each competitor: (rows, causes, times)."""
+        if not self.competitors:
+            return 1 - self.survival(predictor, times)[:, None]
+        risks = self._causes.risks(predictor, np.asarray(times, float), 1 + len(self.competitors))
+        return self._known(risks.transpose(1, 0, 2), predictor)
+
+    def median(self, predictor: Predictor) -> Floats:
+        """The time at which the absolute risk reaches one half. NaN if it never does."""
+        if self.competitors:
+            median = self._causes.median(predictor)
+        elif predictor.given is not None:
+            median = self.curve.reaching(predictor, self.curve.behind(predictor) + np.log(2))
+        else:
+            return self.curve.median(predictor)
+        return self._known(np.maximum(median, predictor.since), predictor)
+
+    def restricted_mean(self, predictor: Predictor, end: float) -> Floats:
+        """The area under `survival`, from zero to the `end`."""
+        if self.competitors:
+            left = self._causes.area_left(predictor, end)
+        else:
+            left = area_left(self.curve, predictor, end)
+        passed = np.minimum(predictor.since, end)
+        return self._known((passed + left).clip(passed, end), predictor)
+
+    def past_the_end(self, predictor: Predictor) -> Bools:
+        """The rows whose curves have nothing to say after their given times, as they fall no further."""
+        if predictor.given is None:
+            return np.zeros(len(predictor), bool)
+        last = self.curve.hazard(predictor, np.array([self._causes.end if self.competitors else np.inf]))[:, 0]
+        return (predictor.given > 0) & (self.curve.behind(predictor) >= np.minimum(last * (1 - 1e-12), CERTAIN))
+
+    def _known(self, values: Floats, predictor: Predictor) -> Floats:
+        if predictor.given is not None:
+            values[self.past_the_end(predictor)] = np.nan
+        return values
 
     def strata(self, blocks: Blocks) -> Ints | None:
         """The position of each row's stratum among the model's, if its curves differ by stratum."""
@@ -96,13 +168,13 @@ class Model:
 
     def predictor(self, blocks: Blocks) -> Predictor:
         """For this rank's rows, as `linear_predictor` takes them. Collective."""
-        blocks = self._in_terms(blocks)
+        blocks = self.in_terms(blocks)
         spread = self.spread.of_rows(blocks) if self.spread else None
-        return Predictor(self.linear_predictor(blocks), self.strata(blocks), spread)
+        return Predictor(self.linear_predictor(blocks), self.strata(blocks), spread, self._competing(blocks))
 
     def linear_predictor(self, blocks: Blocks) -> Floats:
         """For this rank's rows, whose terms are the model's, or those that they are built from. Collective."""
-        blocks = self._in_terms(blocks)
+        blocks = self.in_terms(blocks)
         fitted_values = passes.linear_predictor(blocks, self.centre, self.slopes)
         if blocks.comm.any(not np.isfinite(fitted_values).all()):
             passes.refuse_bad_cells(blocks)
@@ -113,8 +185,22 @@ class Model:
                 fitted_values[rows] += np.einsum("ij,j", tile, self.theta.ravel())
         return fitted_values + self.level
 
-    def _in_terms(self, blocks: Blocks) -> Blocks:
-        """Collective."""
+    def _competing(self, blocks: Blocks) -> Floats | None:
+        if not self.competitors:
+            return None
+        linear = np.empty((len(self.competitors), len(blocks)))
+        for rows, x in blocks.stored_tiles():
+            for competitor, own in zip(self.competitors, linear, strict=True):
+                blocks.products.multiply(x, competitor.centre, competitor.slopes, own[rows])
+                own[rows] += competitor.level
+        return linear.T
+
+    @cached_property
+    def _causes(self) -> Causes:
+        return Causes([self.curve, *(competitor.curve for competitor in self.competitors)], self.follow_up)
+
+    def in_terms(self, blocks: Blocks) -> Blocks:
+        """The rows in the columns of the design. Collective."""
         if self.schema.design is None or blocks.schema.design:
             return blocks
         require_defined(blocks, self.schema.design.features)

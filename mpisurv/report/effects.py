@@ -129,7 +129,7 @@ def _held(effect: Effect) -> str:
 
 
 def _ratio_against(model: Model, effect: Effect) -> str:
-    return f"{model.curve.ratio.title()} ratio vs {effect.of.reference_label}"
+    return f"{model.ratio.capitalize()} ratio vs {effect.of.reference_label}"
 
 
 def _about_bands(model: Model) -> str:

@@ -1,5 +1,6 @@
 """The report on a fitted regression."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -11,11 +12,11 @@ from scipy.special import ndtr
 from mpisurv.design.features import Bend, Spline
 from mpisurv.design.schema import INTERCEPT
 from mpisurv.design.terms import Design
-from mpisurv.model.curves import HazardCurve
+from mpisurv.model.curves import HazardCurve, ParametricCurve
 from mpisurv.model.effects import effects
 from mpisurv.model.file import save_model
 from mpisurv.model.fit import Z95, Average, Fit
-from mpisurv.model.model import Model
+from mpisurv.model.model import FINE_GRAY, Competitor, Model, named
 from mpisurv.model.term_tests import linearity_tests, overall_test, term_tests
 from mpisurv.numerics.chi_square import ChiSquare
 from mpisurv.report import fit_figures, forest
@@ -50,12 +51,16 @@ MOST_IN_JSON = 500  # columns, past which the covariance is in the model file al
 WITHHELD = {
     "cox": "The likelihood-ratio test and the tests of proportional hazards are withheld, since they assume",
     "aft": "The likelihood-ratio test is withheld, since it assumes",
+    FINE_GRAY: "The likelihood-ratio test and the tests of proportionality are withheld, since they assume",
 }
 READINGS = {
     "time": "A time ratio multiplies the time to the event for each unit of a covariate, or against its baseline "
     "level: below 1 is sooner.",
     "hazard": "A hazard ratio multiplies the rate of the event for each unit of a covariate, or against its baseline "
     "level: above 1 is sooner.",
+    "subdistribution hazard": "A subdistribution hazard ratio multiplies -log(1 - the absolute risk of the event) for "
+    "each unit of a covariate, or against its baseline level: above 1, more have had the event by any time. It is no "
+    "ratio of rates among the event-free, since a covariate also raises it by preventing competing events.",
 }
 
 
@@ -75,6 +80,8 @@ def fit_report(fit: Fit, outcome: Block = NOTHING) -> Report:
         files["baseline_hazard.csv"] = partial(_write_baseline, fit.model, curve)
         figures["baseline_hazard.png"] = partial(fit_figures.draw_baseline, fit.model, curve)
     model = fit.model
+    if model.competitors:
+        files["competing_events.csv"] = lambda path: write_csv(path, _competitor_columns(model))
     if drifts := fit.drifts:
         files["schoenfeld.csv"] = lambda path: write_csv(path, drift_columns(drifts))
         figures["schoenfeld.png"] = partial(draw_drifts, model, drifts)
@@ -84,7 +91,7 @@ def fit_report(fit: Fit, outcome: Block = NOTHING) -> Report:
         figures["effects.png"] = partial(draw_effects, model, curves)
     if interactions := [effect for effect in shown if effect.modifier is not None]:
         figures["interactions.png"] = partial(draw_interactions, model, interactions)
-    reading = f"{READINGS[model.curve.ratio]} The linear predictor estimates {model.target}."
+    reading = f"{READINGS[model.ratio]} The linear predictor estimates {model.target}."
     if offset := model.schema.options.offset:
         reading += f" It includes the offset {offset!r}."
     if fit.average and model.errors:
@@ -104,6 +111,7 @@ def fit_report(fit: Fit, outcome: Block = NOTHING) -> Report:
         _likelihood(fit),
         influence_block(fit.influential),
         spread_block(fit),
+        _competitors(model),
         _weights(fit.average) if fit.average else NOTHING,
         bullets("Assumed", fit.remarks.assumptions),
         warning_list(warnings),
@@ -139,6 +147,8 @@ def _document(fit: Fit, tests: Tests) -> dict[str, Any]:
         "wald": wald.to_dict() if (wald := _wald_test(fit)) else None,
         "influential_rows": fit.influential and list(map(asdict, fit.influential)),
     }
+    if competitors := fit.model.competitors:
+        document["competing_models"] = {each.cause: _competitor_keys(each, fit.model) for each in competitors}
     for key, by_name in {**tests, "proportional_hazards": fit.proportional_hazards or {}}.items():
         document[key] = {name: test.to_dict() for name, test in by_name.items()} or None
     if design := fit.model.schema.design:
@@ -164,7 +174,7 @@ def _coefficient_columns(fit: Fit) -> dict[str, Any]:
     names, values = list(fit.model.coefficients), np.array(list(fit.model.coefficients.values()))
     slopes = np.where(np.array(names, object) == INTERCEPT, np.nan, values)
     with np.errstate(over="ignore"):
-        columns = {"term": names, "coefficient": values, f"{fit.model.curve.ratio}_ratio": np.exp(slopes)}
+        columns = {"term": names, "coefficient": values, f"{fit.model.ratio.replace(' ', '_')}_ratio": np.exp(slopes)}
         if fit.standard_errors:
             errors = np.array(list(fit.standard_errors.values()))
             columns |= {"lower": np.exp(slopes - Z95 * errors), "upper": np.exp(slopes + Z95 * errors)}
@@ -185,11 +195,11 @@ def _coefficient_table(fit: Fit) -> Block:
     def interval(name: str, value: float, error: float) -> str:
         return ratios(name, value - Z95 * error, value + Z95 * error)
 
-    coefficients, kind = fit.model.coefficients, fit.model.curve.ratio
+    coefficients, kind = fit.model.coefficients, fit.model.ratio
     columns = {
         "Term": list(coefficients),
         "Coefficient": [number(value) for value in coefficients.values()],
-        f"{kind.title()} ratio": [ratios(*each) for each in coefficients.items()],
+        f"{kind.capitalize()} ratio": [ratios(*each) for each in coefficients.items()],
     }
     if errors := fit.standard_errors:
         columns["95% interval"] = [interval(name, value, errors[name]) for name, value in coefficients.items()]
@@ -274,6 +284,38 @@ def _likelihood(fit: Fit) -> Block:
         sentences.append(f"Harrell's concordance is {fit.concordance:.3f} in {rows} rows, which flatter their own fit.")
     proportional = "Tests of proportional hazards (a small p: the hazard ratio changes with time)"
     return sections(paragraph(" ".join(sentences)), _test_table(proportional, fit.proportional_hazards or {}))
+
+
+def _competitors(model: Model) -> Block:
+    if not model.competitors:
+        return NOTHING
+    sentences = ["For absolute risks, the model also holds a fit of each competing event: see competing_events.csv."]
+    sentences += [each.note for each in model.competitors if each.note]
+    if model.schema.options.offset:
+        sentences.append("The offset belongs to the event's model alone.")
+    return paragraph(" ".join(sentences))
+
+
+def _competitor_keys(competitor: Competitor, model: Model) -> dict[str, Any]:
+    curve = competitor.curve
+    coefficients = named(model.schema, competitor.centre, competitor.level, competitor.slopes)
+    keys: dict[str, Any] = {"events": competitor.events, "coefficients": coefficients, "note": competitor.note or None}
+    if isinstance(curve, ParametricCurve):
+        return {"method": "aft", **keys, "scale": curve.scale}
+    del coefficients[INTERCEPT]
+    return {"method": "cox", **keys}
+
+
+def _competitor_columns(model: Model) -> Iterator[dict[str, Any]]:
+    for competitor in model.competitors:
+        keys = _competitor_keys(competitor, model)
+        terms = len(keys["coefficients"])
+        yield {
+            "cause": [competitor.cause] * terms,
+            "method": [keys["method"]] * terms,
+            "term": list(keys["coefficients"]),
+            "coefficient": list(keys["coefficients"].values()),
+        }
 
 
 def _weights(average: Average) -> Block:

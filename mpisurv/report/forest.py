@@ -74,7 +74,7 @@ class Series:
 
 def draw_coefficients(fit: Fit) -> Drawing:
     schema = fit.model.schema
-    kind = fit.model.curve.ratio
+    kind = fit.model.ratio
     terms = [term for term in schema.terms if not term.is_basis]
     columns = [column for term in terms for column in term.columns]
     shown = _strongest(fit, columns)
@@ -85,14 +85,14 @@ def draw_coefficients(fit: Fit) -> Drawing:
     series = _series(fit)
     unbounded = fit.remarks.details.get("unbounded", ())
 
-    title = f"{kind.title()} ratios"
+    title = f"{kind.capitalize()} ratios"
     if len(shown) < len(columns):
         title += f": the {len(shown)} strongest of {len(columns):,}"
     has_curves = len(terms) < len(schema.terms)
     caption = _caption(fit, len(columns), has_curves)
     height = (1.7 if fit.average else 1.4) + ROW_HEIGHT * (edges[-1] + len(set("".join(marks.values()))))
     with figure(titled(fit.model, title), caption, height) as (drawing, axes):
-        reading = f"{kind.title()} ratio ({'below' if kind == 'time' else 'above'} 1: the event comes sooner)"
+        reading = f"{kind.capitalize()} ratio ({'below' if kind == 'time' else 'above'} 1: the event comes sooner)"
         footnotes = [
             f"{mark} {note}" for mark, note in FOOTNOTES.items() if any(mark in each for each in marks.values())
         ]
@@ -171,10 +171,10 @@ def _wrapped(name: str) -> str:
 
 
 def _series(fit: Fit) -> list[Series]:
-    kind = fit.model.curve.ratio
+    kind = fit.model.ratio
     coefficients = fit.model.coefficients
     if not fit.average:
-        return [Series(f"{kind.title()} ratio", coefficients, fit.standard_errors, BLUE, "s")]
+        return [Series(f"{kind.capitalize()} ratio", coefficients, fit.standard_errors, BLUE, "s")]
     return [
         Series(f"Averaged\n{kind} ratio", coefficients, None, BLUE, "s", shift=-0.16),
         Series("Largest model", fit.model.estimates, fit.model.errors, GREY, "o", shift=0.2),

@@ -1,35 +1,20 @@
 """The note that goes with a file of predictions."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 from mpisurv.data.blocks import Sample
-from mpisurv.errors import counted
+from mpisurv.errors import InputError, counted, listed
+from mpisurv.model.bands import why_no_band
 from mpisurv.model.model import Model
+from mpisurv.model.predictions import Question
 from mpisurv.report.layout import left_out_rows, line, lines, paragraph, warning_list
 from mpisurv.report.numbers import number
 from mpisurv.report.report import Report
 
 
-def prediction_report(model: Model, sample: Sample, output: Path, at: Mapping[str, float], entry_given: bool) -> Report:
-    follow_up = f"the longest follow-up, {number(model.follow_up)}"
-    notes = [f"linear_predictor estimates {model.target}."]
-    if offset := model.schema.options.offset:
-        notes[0] += f" It includes the offset {offset!r}."
-    if model.has_curves:
-        notes.append("median_time is empty where the curve never falls to one half.")
-        notes.append(f"median_extrapolated is 1 where it lies past {follow_up}.")
-    else:
-        notes.append("There are no times or risks, since the model has too many strata to keep their baselines.")
-    if model.spread:
-        notes.append("spread is that of log time, over a typical row's. Curves may cross, so rank rows by survival.")
-    if model.schema.options.entry or entry_given:
-        notes.append(
-            "Predictions run from time zero. Given entry at E, survival to T is survival_at_T / survival_at_E."
-        )
-    late = [label for label, time in at.items() if time > model.follow_up]
-    warnings = [f"Survival at {', '.join(late)} is an extrapolation past {follow_up}."] if late else []
-    warnings += [*model.schema.risk_warnings, *sample.warnings]
+def prediction_report(model: Model, sample: Sample, output: Path, question: Question) -> Report:
+    notes = [*_notes(model, question), *sample.notes]
+    warnings = [*_warnings(model, question), *sample.warnings]
     wrote = line(f"Wrote predictions for {counted(sample.rows, 'row')} to {output}.")
     blocks = (lines(wrote, left_out_rows(sample.left_out), *map(paragraph, notes)), warning_list(warnings))
     document = {
@@ -37,6 +22,58 @@ def prediction_report(model: Model, sample: Sample, output: Path, at: Mapping[st
         "output": str(output),
         "rows": sample.rows,
         "left_out": sample.left_out,
+        "notes": notes,
         "ranks": sample.ranks,
     }
     return Report(blocks, document, warnings)
+
+
+def _notes(model: Model, question: Question) -> list[str]:
+    notes = [f"linear_predictor estimates {model.target}."]
+    if offset := model.schema.options.offset:
+        notes[0] += f" It includes the offset {offset!r}."
+    if not model.has_curves:
+        return [*notes, "There are no times or risks, since the model has too many strata to keep their baselines."]
+    if model.schema.causes:
+        notes.append(
+            f"Risks are absolute: they allow for {listed(model.schema.causes)}, which can come first. Survival is "
+            "one minus the risk of the event, and so includes those who have a competing one."
+        )
+        notes += [competitor.note for competitor in model.competitors if competitor.note]
+    if model.competitors and question.at:
+        notes.append("event_free_at_T is the chance of no event of any kind.")
+    notes.append("median_time is empty where the curve never falls to one half.")
+    notes.append(f"median_extrapolated is 1 where it lies past {_follow_up(model)}.")
+    if model.spread:
+        notes.append("spread is that of log time, over a typical row's. Curves may cross, so rank rows by survival.")
+    if question.at:
+        band = "Survival's _lower and _upper are the limits of a 95% interval at each time."
+        notes.append(why_no_band(model, question.is_conditional) or band)
+    if question.mean_to:
+        notes.append(
+            f"restricted_mean is the area under survival up to {question.mean_to:.15g}. mean_extrapolated is 1 where "
+            "that lies past the follow-up, or past the last fall of the row's curve."
+        )
+    if question.is_conditional:
+        remaining = "remaining_median and remaining_mean count" if question.mean_to else "remaining_median counts"
+        notes.append(
+            "All are for a row that has had no event up to its given time. "
+            f"Times still count from zero, but {remaining} from the given time."
+        )
+    elif model.schema.options.entry:
+        notes.append("Predictions run from time zero, whatever a row's time of entry.")
+    return notes
+
+
+def _warnings(model: Model, question: Question) -> list[str]:
+    late = [label for label, time in question.at.items() if time > model.follow_up]
+    warnings = [f"Survival at {', '.join(late)} is an extrapolation past {_follow_up(model)}."] if late else []
+    try:
+        model.schema.require_causes()
+    except InputError as why:
+        warnings.append(f"median_time is empty. {why}")
+    return [*warnings, *model.schema.risk_warnings]
+
+
+def _follow_up(model: Model) -> str:
+    return f"the longest follow-up, {number(model.follow_up)}"
