@@ -29,7 +29,7 @@ MOST_ATTEMPTS = 3  # with some of the columns
 
 
 def with_competitors(model: Model, blocks: Blocks, settings: Settings) -> Model:
-    """`blocks` and `settings` are those of the model's own fit, but for any rows past a sequential one's. Collective."""
+    """`blocks` and `settings` are the rows and settings of the model's own fit. Collective."""
     if blocks.outcomes.competing is None or model.method == FINE_GRAY or not (model.converged and model.has_curves):
         return model
     if not isinstance(settings, CoxSettings | AftSettings):
@@ -80,7 +80,9 @@ def _competitor(cause: str, rows: Blocks, settings: CoxSettings | AftSettings) -
             fit = _attempt(_with_columns(rows, kept), replace(settings, candidates=None))  # any list names whole terms
             if fit and fit.model.converged:
                 lost = listed(name for at, name in enumerate(names) if at not in kept)
-                return made(fit.model, kept, f"{subject} has too few cases to tell the effect of {lost}, taken as none.")
+                return made(
+                    fit.model, kept, f"{subject} has too few cases to tell the effect of {lost}, taken as none."
+                )
 
     bare = _with_columns(replace(rows, outcomes=replace(rows.outcomes, units=None)), [])
     note = f"{subject} {why}, so its model has no covariates." if names else ""

@@ -17,6 +17,7 @@ EXACT_STEPS = 2000  # of all causes together; more are merged into runs
 EXACT_BESIDE_SMOOTH = 128  # beside a curve that has no steps, and is slower to read
 RUN_RATIO = 1.05  # by which a run may multiply any cause's cumulative hazard
 NEGLIGIBLE = 1e-3  # as a share of its last height. Below that, the runs are of equal height.
+EVEN_CUTS = 60  # more, evenly in height: rows that are given a late time meet the last runs with all their survival
 SMOOTH_NODES = np.linspace(0, 1, 257) ** 3  # as shares of the follow-up
 FAR_NODES = np.exp(np.cumsum(3 / 256 * 1.03 ** np.arange(128)))  # past it, to some ten million times as far
 PIECE_CELLS = 150_000  # causes x rows x nodes, held at once
@@ -125,9 +126,9 @@ class Causes:
 
 
 def _kept_alone(curve: HazardCurve) -> Floats:
-    """The times of the steps at which the cumulative hazard passes a power of the RUN_RATIO."""
+    """The times of the steps at which the cumulative hazard passes one of some 200 heights."""
     heights = np.exp(curve.log_hazard - curve.log_hazard[-1:])
-    powers = np.floor(np.log1p(heights / NEGLIGIBLE) / np.log(RUN_RATIO))
+    powers = np.floor(np.log1p(heights / NEGLIGIBLE) / np.log(RUN_RATIO) + EVEN_CUTS * heights)
     return curve.time[np.diff(powers, prepend=0) > 0]
 
 

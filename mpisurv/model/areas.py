@@ -99,7 +99,7 @@ def _under_smooth(curve: ResidualCurve, predictor: Predictor, start: Floats, sto
 
     G(z) = the mean of exp(b (Z - z)) over Z <= z
 
-    S is straight between nodes. So if it falls by f over a further d, G becomes G exp(-b d) + f (1 - exp(-b d)) / (b d).
+    S is straight between nodes. If it falls by f over a further d, G becomes G exp(-b d) + f (1 - exp(-b d)) / (b d).
     """
     nodes, surviving = curve.residuals, curve.surviving
     gaps, falls = np.diff(nodes, prepend=nodes[0]), -np.diff(surviving, prepend=1)

@@ -141,10 +141,7 @@ class Model:
 
     def restricted_mean(self, predictor: Predictor, end: float) -> Floats:
         """The area under `survival`, from zero to the `end`."""
-        if self.competitors:
-            left = self._causes.area_left(predictor, end)
-        else:
-            left = area_left(self.curve, predictor, end)
+        left = self._causes.area_left(predictor, end) if self.competitors else area_left(self.curve, predictor, end)
         passed = np.minimum(predictor.since, end)
         return self._known((passed + left).clip(passed, end), predictor)
 
