@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -96,9 +95,9 @@ def _competitor(cause: str, rows: Blocks, settings: CoxSettings | AftSettings) -
 
 def _attempt(rows: Blocks, settings: CoxSettings | AftSettings) -> Fit | None:
     """None if the fit is refused, on any rank. Collective."""
-    fit: Callable[..., Fit] = partial(cox if isinstance(settings, CoxSettings) else aft, rows, settings)
+    fit: Callable[..., Fit] = cox if isinstance(settings, CoxSettings) else aft
     with suppress(InputError), rows.comm.together():
-        return fit(Detail.MODEL)
+        return fit(rows, settings, Detail.MODEL)
     return None
 
 

@@ -35,6 +35,7 @@ def test_a_fit_under_mpiexec_leaves_whole_results(pbc, tmp_path):
         "report.html",
         "coefficients.csv",
         "coefficients.png",
+        "competing_events.csv",
         "weights.png",
         "kaplan_meier.png",
     }
@@ -175,7 +176,7 @@ def test_predictions_follow_the_coefficients_in_input_order(ranks, pbc, tmp_path
     assert (predicted["id"], numbers(predicted["linear_predictor"])) == (table["id"], pytest.approx(expected))
     assert set(predicted["survival_at_0"]) == {"1.0"}
     median = numbers(predicted["median_time"])
-    assert np.array_equal(median > 1000, numbers(predicted["survival_at_1000"]) > 0.5)
+    assert np.array_equal(~(median <= 1000), numbers(predicted["survival_at_1000"]) > 0.5)
     assert np.array_equal(median > 4556, numbers(predicted["median_extrapolated"]))
     assert "9000 is an extrapolation" in found["warnings"][0]
 

@@ -41,11 +41,12 @@ TABLE = pd.read_csv(PBC)
 STAGED = TABLE.dropna(subset="stage")
 X, Y = STAGED[["age", "bili", "albumin", "edema", "stage"]], STAGED[["time", "status"]]
 DEATH = {"event": "status", "event_value": 2}
+NONE_COMPETING = {**DEATH, "censored_value": [0, 1]}
 B_Y = {"time": B["time"], "event": B["event"]}
 
 
 def test_cox_is_rs():
-    model, expected = CoxRegression(categorical="stage", **DEATH).fit(X, Y), R["cox_pbc"]
+    model, expected = CoxRegression(categorical="stage", **NONE_COMPETING).fit(X, Y), R["cox_pbc"]
     assert model.coef_names_[-4:] == ["edema", "stage[2]", "stage[3]", "stage[4]"]
     assert model.coef_ == pytest.approx(expected["coefficients"])
     assert model.standard_errors_ == pytest.approx(expected["standard_errors"])
@@ -55,7 +56,7 @@ def test_cox_is_rs():
 
 def test_strata_and_late_entry_are_rs():
     x = STAGED[["sex", "age", "bili", "edema", "albumin"]]
-    model = CoxRegression(strata=["edema", "sex"], **DEATH).fit(x, Y)
+    model = CoxRegression(strata=["edema", "sex"], **NONE_COMPETING).fit(x, Y)
     assert model.coef_ == pytest.approx(R["cox_pbc_strata"]["coefficients"])
     assert model.predict_survival(x[:4], 1000)[:, 0] == pytest.approx(R["cox_pbc_strata"]["survival"])
     report = model.evaluate(x, Y, 1000).document

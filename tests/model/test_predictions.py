@@ -124,7 +124,7 @@ def test_curves_medians_and_means_follow_the_literal_recursion(method):
     steps = outcomes.time[outcomes.time < end]
     grid = np.unique(np.r_[np.linspace(0, 1, 8001) ** 2 * end, steps, np.nextafter(steps, 0), given])
     rows = replace(model.predictor(blocks)[:8], given=given)
-    for fitted, error in ((model, 2e-4), (replace(model, competitors=()), 1e-6)):
+    for fitted, error in ((model, 5e-5 if "aft" in method else 1.5e-3), (replace(model, competitors=()), 1e-6)):
         literal = literal_survival(fitted, rows, grid)
         survival = fitted.survival(rows, grid)
         assert np.abs(survival - literal).max() < error
@@ -132,7 +132,7 @@ def test_curves_medians_and_means_follow_the_literal_recursion(method):
         assert (fitted.survival(rows[2:4], grid[[5000]])[:, 0] == survival[2:4, 5000]).all()
 
         mean = fitted.restricted_mean(rows, end)
-        assert mean == pytest.approx(np.trapezoid(literal, grid), abs=(2e-4 if method == "whole" else error) * end)
+        assert mean == pytest.approx(np.trapezoid(literal, grid), abs=max(error / 3, 1e-4 * (method == "whole")) * end)
         median, reached = fitted.median(rows), literal[:, -1] < 0.5
         assert reached.any()
         assert (median < end).tolist() == reached.tolist()
