@@ -5,7 +5,7 @@ on the PATH, with the packages survival and cmprsk. A peer that is absent, fails
 reason. Its seconds are those of its fit alone, and mpisurv's include reading the file. All run on one core.
 
 The difference is the largest gap in any one kind of answer (slopes, errors, risks or Gray's statistics), as a share of
-the largest of that kind. The run fails if it passes the tolerance.
+the largest of that kind. The run fails if it passes the peer's tolerance.
 """
 
 import shutil
@@ -33,7 +33,8 @@ from harness import (
 
 FINE_GRAY = "cox --fine-gray"
 TITLES = {"crr": "cmprsk::crr", "finegray": "finegray and coxph", "survfit": "survfit", "cuminc": "cmprsk::cuminc"}
-PEER_COLUMNS, TOLERANCE, TARGET = 5, 1e-4, 3
+TOLERANCES = {"crr": 1e-3, "finegray": 1e-6, "survfit": 1e-6, "cuminc": 1e-6}  # crr stops early
+PEER_COLUMNS, TARGET = 5, 3
 
 
 def cohort(path: Path, rows: int, columns: int) -> Path:
@@ -107,8 +108,8 @@ def beside_r(folder: Path, options: Any, results: Results) -> Iterator[str]:
                 continue
             gap = difference(answers(own.summary), found.summary["answers"])
             note = f"Version {found.summary['version']}"
-            if not gap <= TOLERANCE:
-                note += f". DISAGREES, past {TOLERANCE:g}"
+            if not gap <= TOLERANCES[peer]:
+                note += f". DISAGREES, past {TOLERANCES[peer]:g}"
                 yield TITLES[peer]
             cells = found.seconds, found.seconds / own.seconds, found.peak, gap, note
             results.add(f"`{work}`", rows, TITLES[peer], *cells)

@@ -147,7 +147,8 @@ def _group(
 ) -> Group:
     """Collective."""
     curve = kaplan_meier(outcomes, comm, level, list(times), causes=causes)
-    at_risk = comm.sum([_at_risk(outcomes, time) for time in (*times, *ticks.all)]).astype(np.int64)
+    distinct, slots = np.unique(np.append(times, ticks.all), return_inverse=True)
+    at_risk = comm.sum([_at_risk(outcomes, time) for time in distinct]).astype(np.int64)[slots]
     keys = outcomes.units.cluster if outcomes.units else None
     clusters = None if keys is None else numbered(keys, comm)[1]
     if clusters == 1:  # whose influences add up to zero
@@ -239,5 +240,7 @@ def _few_clusters(groups: Sequence[Group], sample: Sample) -> Iterator[str]:
 
 
 def _at_risk(outcomes: Outcomes, time: float) -> int:
-    not_entered = 0 if outcomes.entry is None else outcomes.subjects(outcomes.entry >= max(time, 1e-300))
-    return outcomes.subjects(outcomes.time >= time) - not_entered
+    present = outcomes.time >= time
+    if outcomes.entry is not None:
+        present &= outcomes.entry < max(time, 1e-300)
+    return round(outcomes.weights @ present) if outcomes.is_counted else int(np.count_nonzero(present))

@@ -66,7 +66,7 @@ def span_survival(axes: Any, lowest: float, name: str = "Survival") -> None:
     if not HIGH < lowest < 1:
         axes.set(ylim=(0, 1.02), ylabel=name)
         return
-    step = 10 ** np.floor(np.log10(1 - lowest)) / 2
+    step = 10 ** np.floor(np.log10((1 - lowest) / 4))
     floor = np.floor(lowest / step - 0.1) * step
     axes.set(ylim=(floor, 1 + 0.02 * (1 - floor)), ylabel=f"{name} (axis from {floor:.12g})")
     axes.ticklabel_format(axis="y", useOffset=False)
