@@ -243,4 +243,4 @@ def _at_risk(outcomes: Outcomes, time: float) -> int:
     present = outcomes.time >= time
     if outcomes.entry is not None:
         present &= outcomes.entry < max(time, 1e-300)
-    return round(outcomes.weights @ present) if outcomes.is_counted else int(np.count_nonzero(present))
+    return round(float(outcomes.weights @ present)) if outcomes.is_counted else int(np.count_nonzero(present))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from samples import FLCHAIN, FLCHAIN_OUTCOME, INFERENCE, PBC, PBC_OUTCOME, numbers, read_table, reference_cohort, share
 
-from mpisurv import KaplanMeier
+import mpisurv
 from mpisurv.censoring.kaplan_meier import kaplan_meier
 from mpisurv.design.outcomes import Outcomes, Units
 from mpisurv.errors import InputError
@@ -42,7 +42,9 @@ def test_the_command_gives_each_cause_with_its_test(serial, tmp_path):
 
 def test_the_class_gives_risks_and_says_why_there_is_no_test():
     y = ROWS[["time", "status"]]
-    fitted = KaplanMeier("edema", strata="set", mean_to=1000, **DEATH).fit(ROWS, y.assign(time=ROWS.years * 365))
+    fitted = mpisurv.KaplanMeier("edema", strata="set", mean_to=1000, **DEATH).fit(
+        ROWS, y.assign(time=ROWS.years * 365)
+    )
     assert fitted.gray_.statistic == pytest.approx(41.875416811569)
     new = {"edema": [1, 0]}
     risks = fitted.predict_incidence(new, [0, 2000])
@@ -51,11 +53,11 @@ def test_the_class_gives_risks_and_says_why_there_is_no_test():
     assert -np.diff(fitted.predict(new)) == pytest.approx(fitted.restricted_mean_differences_["1"].estimate)
 
     for reason, options in {"late entry": {"entry": "years"}, "equal weight": {"weights": "w"}}.items():
-        fitted = KaplanMeier("sex", **DEATH, **options).fit(ROWS, ROWS[["time", "status", *options.values()]])
+        fitted = mpisurv.KaplanMeier("sex", **DEATH, **options).fit(ROWS, ROWS[["time", "status", *options.values()]])
         assert fitted.gray_ is None
         assert reason in fitted.summary().document["gray_withheld"]
     with pytest.raises(InputError, match="Name the censored ones with `censored_value`"):
-        KaplanMeier(**DEATH).fit(y.replace({"status": {0: 3}}))
+        mpisurv.KaplanMeier(**DEATH).fit(y.replace({"status": {0: 3}}))
 
 
 def test_restricted_means_are_those_of_survfit(one_or_three):
@@ -99,7 +101,7 @@ def test_errors_of_means_follow_clusters_that_span_the_groups(on):
 
 def test_figures_count_those_at_risk_under_each_tick():
     rows = ROWS.assign(entry=ROWS.time // 3, many=10_000)
-    fitted = KaplanMeier("sex", entry="entry", counts="many", **DEATH)
+    fitted = mpisurv.KaplanMeier("sex", entry="entry", counts="many", **DEATH)
     chart, table = fitted.fit(rows, rows[["time", "status", "entry", "many"]]).plot().axes
     cells = {text.get_position(): text.get_text() for text in table.texts if text.get_transform() is table.transData}
     assert cells == {
@@ -110,7 +112,7 @@ def test_figures_count_those_at_risk_under_each_tick():
     assert chart.get_title("right") == "Cause-specific log-rank test: p < 0.0001"
 
     death, transplant, _ = (
-        KaplanMeier("sex", **DEATH).fit(ROWS, ROWS[["time", "status"]]).plot("cumulative_incidence").axes
+        mpisurv.KaplanMeier("sex", **DEATH).fit(ROWS, ROWS[["time", "status"]]).plot("cumulative_incidence").axes
     )
     assert (death.get_title("right"), transplant.get_title("left")) == ("Gray's test: p = 0.11", "status = 1")
     assert transplant.get_ylim()[1] < 0.3
