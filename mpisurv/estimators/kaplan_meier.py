@@ -65,8 +65,8 @@ class KaplanMeier(Estimator):
         warn_of_risk(self._schema)
         return np.array([curve.read(curve.survival, wanted) for curve in self.curves_.values()])[groups]
 
-    def predict_incidence(self, X: Any = None, times: ArrayLike | None = None) -> dict[str, Floats]:
-        """The absolute risk of each cause, as rows x times. The event comes first."""
+    def predict_incidence(self, X: Any = None, times: ArrayLike | None = None) -> Floats:
+        """The absolute risk of the event, and then of each of `causes_`: rows x (1 + causes) x times."""
         if times is None:
             raise InputError("Give the times, as in predict_incidence(times=[365, 730]).")
         wanted, groups = as_times(times), self._groups_of(X)
@@ -74,7 +74,7 @@ class KaplanMeier(Estimator):
         risks = np.array(
             [[curve.read(each.risk, wanted, 0.0) for each in curve.incidence] for curve in self.curves_.values()]
         )
-        return {cause: risks[groups, index] for index, cause in enumerate(self._result.causes)}
+        return risks[groups]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Harrell's concordance of `predict`. With `comm`, every rank calls it, and it covers all their rows."""
@@ -95,6 +95,12 @@ class KaplanMeier(Estimator):
     @property
     def medians_(self) -> dict[str, float]:
         return {name: curve.median(curve.survival) for name, curve in self.curves_.items()}
+
+    @property
+    def causes_(self) -> list[str]:
+        """The competing events."""
+        self._require_fitted()
+        return list(self._result.causes[1:])
 
     @property
     def incidence_(self) -> dict[str, dict[str, Incidence]]:

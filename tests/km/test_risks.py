@@ -48,8 +48,8 @@ def test_the_class_gives_risks_and_says_why_there_is_no_test():
     assert fitted.gray_.statistic == pytest.approx(41.875416811569)
     new = {"edema": [1, 0]}
     risks = fitted.predict_incidence(new, [0, 2000])
-    assert (list(risks), risks["1"][0, 1]) == (["2", "1"], 0)
-    assert risks["2"] == pytest.approx(1 - fitted.predict_survival(new, [0, 2000]))
+    assert (fitted.causes_, risks[0, 1, 1]) == (["1"], 0)
+    assert risks[:, 0] == pytest.approx(1 - fitted.predict_survival(new, [0, 2000]))
     assert -np.diff(fitted.predict(new)) == pytest.approx(fitted.restricted_mean_differences_["1"].estimate)
 
     for reason, options in {"late entry": {"entry": "years"}, "equal weight": {"weights": "w"}}.items():
