@@ -19,16 +19,21 @@ from mpisurv.errors import InputError, counted, listed
 from mpisurv.job import progress
 from mpisurv.model.curves import HazardCurve
 from mpisurv.model.fit import Detail, Fit
-from mpisurv.model.model import FINE_GRAY, Competitor, Model
+from mpisurv.model.model import FINE_GRAY, Competitor, Model, typical_time
 from mpisurv.numerics.quadratic import first_dependent
 from mpisurv.settings import AftSettings, CoxSettings
 
 FEWEST_EVENTS = 3  # for each column; with fewer, the slopes would add more noise than they explain
 MOST_ATTEMPTS = 3  # with some of the columns
 
+Fitted = dict[str, list[Competitor]]  # to one set of rows, by their settings and terms
 
-def with_competitors(model: Model, blocks: Blocks, settings: Settings) -> Model:
-    """`blocks` and `settings` are the rows and settings of the model's own fit. Collective."""
+
+def with_competitors(model: Model, blocks: Blocks, settings: Settings, fitted: Fitted | None = None) -> Model:
+    """`blocks` and `settings` are the rows and settings of the model's own fit. Collective.
+
+    Rivals on the same rows often need the same competitors, which are then taken from those already `fitted`.
+    """
     if blocks.outcomes.competing is None or model.method == FINE_GRAY or not (model.converged and model.has_curves):
         return model
     if not isinstance(settings, CoxSettings | AftSettings):
@@ -38,14 +43,16 @@ def with_competitors(model: Model, blocks: Blocks, settings: Settings) -> Model:
         rows = replace(rows, strata=None, schema=replace(rows.schema, strata=None, many_strata=False))
     if not settings.average:  # only its penalty would use the robust errors
         rows = replace(rows, outcomes=replace(rows.outcomes, units=None))
+    fitted = {} if fitted is None else fitted
+    key = f"{settings} {rows.outcomes.units is None} {rows.schema.to_json()}"
     with progress.stage("competing events"):
-        found = [
+        found = fitted[key] = fitted.get(key) or [
             _competitor(cause, rows.with_outcomes(rows.outcomes.of_cause(code)), settings)
             for code, cause in enumerate(blocks.schema.causes, 1)
         ]
     if rows.schema.strata and rows.schema.strata != model.schema.strata:
         found = [_restratified(each, np.array(stratum_positions(rows.schema, model.schema))) for each in found]
-    return replace(model, competitors=blocks.comm.broadcast(tuple(found)))
+    return replace(model, competitors=blocks.comm.broadcast(tuple(found)), ranking_time=typical_time(blocks))
 
 
 def _competitor(cause: str, rows: Blocks, settings: CoxSettings | AftSettings) -> Competitor:

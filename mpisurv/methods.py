@@ -5,8 +5,10 @@ kernels but its own.
 """
 
 import re
+import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +20,9 @@ from mpisurv.settings import AftSettings, CoxSettings, KmSettings, Rule, TraceSe
 from mpisurv.wording import command, flag_name, offered, option
 
 if TYPE_CHECKING:
+    from mpisurv.competitors import Fitted
     from mpisurv.data.blocks import Blocks
+    from mpisurv.metrics.comparison import Trainer
     from mpisurv.model.model import Model
 
 USUAL_RIVALS = ("bj", "bj:splines", "cox", "aft", "aft:lognormal", "full", "rc-smma")
@@ -177,25 +181,25 @@ class Fitter:
         fit = replace(fit, model=self._completed(fit.model, blocks.first(fit.sample.rows)))
         return replace(result, fit=fit) if hasattr(result, "fit") else fit
 
-    def model(self, blocks: "Blocks") -> tuple["Model", list[str]]:
+    def model(self, blocks: "Blocks", competitors: "Fitted | None" = None) -> tuple["Model", list[str]]:
         """The model and its warnings, for when only predictions matter. Wild values are kept. Collective."""
         blocks = self.prepared(blocks)
         model, warnings = function(self.method.model)(blocks, self.settings)
-        model = self._completed(model, blocks)
+        model = self._completed(model, blocks, competitors)
         return model, [*warnings, *(each.note for each in model.competitors if each.note)]
 
     def screen(self, blocks: "Blocks") -> list[str]:
         """Refuse the wild values that `fit` would, and warn of others. With none, nothing is fitted. Collective."""
         return self._judge_extremes(self.prepared(blocks)) if self.uses(EXTREMES) and not self.lacks(blocks) else []
 
-    def _completed(self, model: "Model", prepared: "Blocks") -> "Model":
+    def _completed(self, model: "Model", prepared: "Blocks", competitors: "Fitted | None" = None) -> "Model":
         """With what only predictions need. Collective."""
         outcomes = prepared.outcomes
         if outcomes.entry is not None:
             model = replace(model, first_entry=prepared.comm.extent(outcomes.entry)[0])
         if outcomes.competing is None:
             return model
-        return function("competitors:with_competitors")(model, prepared, self.settings)
+        return function("competitors:with_competitors")(model, prepared, self.settings, competitors)
 
     def _judge_extremes(self, prepared: "Blocks") -> list[str]:
         if prepared.schema.options.keep_extremes or not self.uses(EXTREMES):
@@ -254,7 +258,21 @@ def rivals(asked: Mapping[str, Fitter], blocks: "Blocks") -> Mapping[str, Fitter
     usual = {name: named(name) for name in (*USUAL_RIVALS, *(["trace"] if blocks.schema.image else []))}
     if blocks.schema.many_strata and len(set(blocks.comm.extent(blocks.outcomes.time))) == 1:  # cases and controls
         usual = {name: fitter for name, fitter in usual.items() if not fitter.method.log_time}
+    if blocks.schema.causes and blocks.outcomes.entry is None and not blocks.schema.many_strata:
+        usual["cox:fine-gray"] = COX(fine_gray=True)
     return asked or {name: fitter for name, fitter in usual.items() if not fitter.lacks(blocks)}
+
+
+def trainers(fitters: Mapping[str, Fitter]) -> dict[str, "Trainer"]:
+    """Each one's `model`. They share the competitors that are fitted to a set of rows, for as long as that lives."""
+    shared: dict[int, Fitted] = {}
+
+    def train(fitter: Fitter, rows: "Blocks") -> tuple["Model", list[str]]:
+        if id(rows) not in shared:
+            weakref.finalize(rows, shared.pop, id(rows))
+        return fitter.model(rows, shared.setdefault(id(rows), {}))
+
+    return {name: partial(train, fitter) for name, fitter in fitters.items()}
 
 
 def _meaning(word: str, method: Method, name: str) -> tuple[str, Any]:

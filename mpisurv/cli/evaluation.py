@@ -10,7 +10,7 @@ from mpisurv.cli.models import usable_model
 from mpisurv.cli.options import BlockCount, Data, Folder, Force, ModelPath, Seed, split, times
 from mpisurv.design.images import ImageOptions
 from mpisurv.design.options import TableOptions
-from mpisurv.methods import BLOCKS, CAPABILITIES, STRATA, named, rivals
+from mpisurv.methods import BLOCKS, CAPABILITIES, STRATA, named, rivals, trainers
 
 MAX_TIMES = 20
 At = Annotated[list[str] | None, Option(metavar="T,...", help="Times for the Brier score, AUC and calibration.")]
@@ -23,7 +23,9 @@ def score(
     model: ModelPath,
     data: Data,
     at: At = None,
-    horizon: Annotated[float | None, Option(metavar="H", help="Uno's concordance counts the events up to H.")] = None,
+    horizon: Annotated[
+        float | None, Option(metavar="H", help="Uno's concordance and the integrated Brier score run up to H.")
+    ] = None,
     output: Folder = None,
     force: Force = False,
 ) -> None:
@@ -69,17 +71,16 @@ def compare(
         held = (
             site_folds(rows)
             if rows.sample.sites and folds is None
-            else seeded_folds(rows, 5 if folds is None else folds, seed)
+            else seeded_folds(rows, 5 if folds is None else folds, seed, by_cause=True)
         )
         chosen = rivals(fitters, rows)
         if any(fitter.method.log_time for fitter in chosen.values()):
             rows = comparison.with_positive_times(rows)
         # In all the rows, since a value that is wild only in some folds is not.
         rows = rows.warned(*dict.fromkeys(warning for fitter in chosen.values() for warning in fitter.screen(rows)))
-        trainers = {name: fitter.model for name, fitter in chosen.items()}
         stratified = any(fitter.uses(STRATA) for fitter in chosen.values())
         by_block = any(fitter.uses(BLOCKS) for fitter in chosen.values())  # only then do the ranks matter
         options = {"methods": list(chosen), "blocks": rows.sample.blocks if by_block else None}
         with job.resumable(output, lambda: held.identity(rows) | options) as checkpoint:
-            result = comparison.compare(rows, trainers, held, labelled, bool(fitters), checkpoint, stratified)
+            result = comparison.compare(rows, trainers(chosen), held, labelled, bool(fitters), checkpoint, stratified)
     return job.deliver(lambda: comparison_report(result), folder)

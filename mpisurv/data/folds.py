@@ -1,6 +1,8 @@
 """Which rows are held out together. The same on any number of ranks."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from mpisurv.data.bonds import Bond, bonds, joined
 from mpisurv.data.fingerprint import fingerprint
 from mpisurv.data.repeated import repeated
 from mpisurv.design.keys import mixed
+from mpisurv.design.outcomes import Outcomes
 from mpisurv.errors import InputError
 from mpisurv.job import progress
 from mpisurv.parallel.comm import Comm
@@ -75,13 +78,17 @@ class Folds:
             }
 
 
-def seeded_folds(blocks: Blocks, count: int, seed: int) -> Folds:
-    """Each fold gets its share of the events. Subjects, clusters and matched sets stay whole. Collective."""
+def seeded_folds(blocks: Blocks, count: int, seed: int, by_cause: bool = False) -> Folds:
+    """Each fold gets its share of the events. Subjects, clusters and matched sets stay whole. Collective.
+
+    With `by_cause` it gets its share of any competing events too. A cause-specific fit must not depend on those.
+    """
     if not 2 <= count <= min(MAX_FOLDS, blocks.sample.events):
         raise InputError(
             f"{option('folds')} must be from 2 to {MAX_FOLDS}, and no more than the events, {blocks.sample.events:,}."
         )
-    comm, event, names = blocks.comm, blocks.outcomes.event, [f"fold {index + 1}" for index in range(count)]
+    names = [f"fold {index + 1}" for index in range(count)]
+    causes = len(blocks.schema.causes) if by_cause else 0
     if found := bonds(blocks, seed):
         bond, notes, warnings = joined(found, blocks.sample.rows // count)
         groups = bond.groups
@@ -91,13 +98,13 @@ def seeded_folds(blocks: Blocks, count: int, seed: int) -> Folds:
                 f"so {option('folds')} must be no more than that."
             )
         if groups.count < blocks.sample.rows or (blocks.outcomes.is_counted and not bond.is_of_subjects):
-            membership = groups.at_rows(_dealt(bond, blocks, count, seed))
+            membership = groups.at_rows(_dealt(bond, blocks, count, seed, causes))
             if blocks.outcomes.is_counted and bond.is_of_subjects:
                 notes.append("Identifiers repeat, so all the subjects that a row counts are held out together.")
             description = f"{count} folds of whole {bond.wholes} (seed {seed})"
             return Folds(description, names, membership, count, warnings, notes)
     # Each run of `count` rows is dealt round the folds, from a random start.
-    hand, turn = np.divmod(_turns(event, comm), count)
+    hand, turn = np.divmod(_turns(_endings(blocks.outcomes, causes), len(blocks), blocks.comm), count)
     membership = (turn + _drawn(hand, seed, count)) % count
     scatter = seed if blocks.outcomes.is_counted and not blocks.outcomes.units else None
     return Folds(f"{count} folds (seed {seed})", names, membership, count, scatter=scatter)
@@ -124,12 +131,13 @@ def site_folds(blocks: Blocks) -> Folds:
     return Folds(description, [names[block] for block in sorted(names)], membership, rounds, warnings)
 
 
-def _dealt(bond: Bond, blocks: Blocks, count: int, seed: int) -> Ints:
+def _dealt(bond: Bond, blocks: Blocks, count: int, seed: int, causes: int) -> Ints:
     """The fold of each group that this rank owns. Collective."""
     comm, groups, seen = blocks.comm, bond.groups, blocks.outcomes.unweighted
     events = groups.totals(seen.weights * seen.event)
     if bond.is_of_subjects or groups.count > FEW_GROUPS:  # round the folds, in the order of their random keys
-        return _turns(events > 0, comm) % count
+        kinds = (groups.totals(seen.weights * ended) > 0 for ended in _endings(seen, causes))
+        return _turns(kinds, len(events), comm) % count
     first = int(comm.before(len(events), "sum"))
     folds = _packed(comm.concatenate(events), comm.concatenate(groups.totals(seen.weights)), count, seed)
     return folds[first : first + len(events)]
@@ -150,13 +158,23 @@ def _packed(events: Floats, sizes: Floats, count: int, seed: int) -> Ints:
     return folds
 
 
-def _turns(failed: Bools, comm: Comm) -> Ints:
-    """Numbers from 0 over all ranks, first for those that failed and then for the rest."""
-    turns, dealt = np.empty(len(failed), np.int64), 0
-    for kind in (failed, ~failed):
-        count = np.count_nonzero(kind)
-        turns[kind] = dealt + int(comm.before(count, "sum")) + np.arange(count)
+def _endings(outcomes: Outcomes, causes: int) -> Iterator[Bools]:
+    """The rows with the event, and then those of each of so many competing causes."""
+    yield outcomes.event
+    for cause in range(1, causes + 1):
+        yield outcomes.of_cause(cause).event
+
+
+def _turns(kinds: Iterable[Bools], size: int, comm: Comm) -> Ints:
+    """Numbers from 0 over all ranks, for those of each kind in turn, and then for the rest. Collective."""
+    turns, dealt = np.empty(size, np.int64), 0
+    waiting = np.ones(size, bool)
+    for kind in chain(kinds, [waiting]):
+        chosen = kind & waiting
+        count = np.count_nonzero(chosen)
+        turns[chosen] = dealt + int(comm.before(count, "sum")) + np.arange(count)
         dealt += comm.count(count)
+        waiting &= ~chosen
     return turns
 
 

@@ -1,5 +1,9 @@
 """The concordance in a fit's summary. It has no interval, and so costs a tenth of the one that `score` gives."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from mpisurv.arrays import Bools
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.schema import MAX_STRATA
@@ -7,14 +11,17 @@ from mpisurv.job import progress
 from mpisurv.metrics.pairs import NO_PAIRS, count_pairs
 from mpisurv.model.curves import Predictor
 from mpisurv.model.fit import Remarks
-from mpisurv.model.model import Model
+from mpisurv.model.model import FINE_GRAY, Model
 from mpisurv.parallel.ranges import union
 
 MOST_ROWS = 2_000_000  # of more, a sample this large settles three decimals
 
 
 def fitted_concordance(model: Model, blocks: Blocks, remarks: Remarks) -> float | None:
-    """Harrell's, with any weights and within any strata, in the rows that the model was fitted to. Collective."""
+    """Harrell's, with any weights and within any strata, in the rows that the model was fitted to. Collective.
+
+    It takes competing events as the fit does: as censored or, for Fine and Gray, as at risk for ever.
+    """
     if not (model.converged and len(model.slopes)):
         return None
     with progress.stage("concordance"):
@@ -22,7 +29,10 @@ def fitted_concordance(model: Model, blocks: Blocks, remarks: Remarks) -> float 
             blocks = blocks.select(_sample(blocks, -(-blocks.sample.rows // MOST_ROWS)))
             remarks.details["concordance_rows"] = blocks.sample.rows
         risk = model.risk(Predictor(model.linear_predictor(blocks)))
-        lower, tied, total = blocks.comm.sum(count_pairs(blocks.outcomes, risk, blocks.comm, blocks.strata))
+        outcomes = blocks.outcomes
+        if model.method == FINE_GRAY and outcomes.competing is not None:
+            outcomes = replace(outcomes, time=np.where(outcomes.competing > 0, np.inf, outcomes.time))
+        lower, tied, total = blocks.comm.sum(count_pairs(outcomes, risk, blocks.comm, blocks.strata))
     return float((lower + tied / 2) / total) if total > NO_PAIRS else None
 
 

@@ -1,4 +1,7 @@
-"""Predicted against observed survival, in groups of like predictions."""
+"""Predicted against observed survival, in groups of like predictions.
+
+Where events compete, both are one minus the absolute risk, and the observed one is Aalen and Johansen's.
+"""
 
 from dataclasses import dataclass
 

@@ -17,14 +17,16 @@ from mpisurv.errors import InputError, counted
 from mpisurv.job import progress
 from mpisurv.job.checkpoint import NO_CHECKPOINT, Checkpoint, Codec
 from mpisurv.metrics.calibration import CalibrationGroup, calibration
+from mpisurv.metrics.competing import CONCORDANCES, absolute_note, cause_specific, unclear_note
 from mpisurv.metrics.estimate import Estimate, Influenced
 from mpisurv.metrics.held_out import HeldOut, in_unseen_strata
+from mpisurv.metrics.integrated import INTEGRATED
 from mpisurv.metrics.kept_rows import kept_if_small
 from mpisurv.metrics.scores import require_follow_up
-from mpisurv.metrics.scoring import with_sets_as_units, without_curves
+from mpisurv.metrics.scoring import Basis, with_sets_as_units, without_curves
 from mpisurv.model.file import model_bytes, model_from_bytes
 from mpisurv.model.fit import Z95
-from mpisurv.model.model import Model
+from mpisurv.model.model import Model, typical_time
 from mpisurv.numerics.sorting import sort_in_place
 from mpisurv.parallel.comm import Comm
 from mpisurv.wording import option
@@ -36,10 +38,16 @@ WITHIN_SETS = (
     "With so many strata, Cox's model keeps no baselines, so there is no Brier score, AUC or calibration. "
     "For all methods alike, the concordances compare rows within a stratum. Only Cox's fit uses the strata."
 )
+BY_OWN_HAZARD = "Having no absolute risks in such a stratum, that fit ranks its rows by the event's own hazard."
 FITTED = Codec[tuple[Model, list[str]]](
     lambda fitted: json.dumps(fitted[1]).encode() + b"\n" + model_bytes(fitted[0]),
     lambda content: (model_from_bytes(content.partition(b"\n")[2]), json.loads(content.partition(b"\n")[0])),
 )
+
+
+def is_error(score: str) -> bool:
+    """A mean over rows, of which less is better. The other scores are shares of pairs."""
+    return score.startswith("brier") or score == INTEGRATED
 
 
 @dataclass(frozen=True)
@@ -57,7 +65,7 @@ class Standing:
         gap = self.differences[score]
         if not abs(gap.value) > max(CLEAR * gap.standard_error, 1e-12):
             return ""
-        return "better" if (gap.value > 0) != score.startswith("brier") else "worse"
+        return "better" if (gap.value > 0) != is_error(score) else "worse"
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,7 @@ class Comparison:
     folds: list[str]
     fold_events: list[int]
     standings: dict[str, Standing]  # the first is the reference
+    basis: Basis
     warnings: list[str]
     notes: list[str]  # on the folds, and on what was left out of which score
 
@@ -113,9 +122,14 @@ class _Pool:
             mean = Influenced(mean.value, mean.influence + worth * np.repeat(shifts, self.lengths))
         return mean.estimate(self.comm, self.outcomes)
 
+    def mean_errors(self, by_fold: Floats) -> Floats:
+        """Of (folds, scores), with the folds weighted as for a Brier score. Collective."""
+        sizes = self.fold_totals(self._worth("brier"))
+        return sizes @ by_fold / sizes.sum()
+
     def _worth(self, score: str) -> Array:
         """What each row adds to its fold's weight in the mean. A score made of pairs is worth as much as its events."""
-        worth = self.timed if score.startswith("brier") else self.outcomes.event
+        worth = self.timed if is_error(score) else self.outcomes.event
         if score.startswith("auc"):
             worth = worth & self.timed
         return worth if self.outcomes.weight is None else worth * self.outcomes.weight
@@ -143,27 +157,37 @@ def compare(
     if stratified and blocks.schema.many_strata:
         if at:
             raise without_curves()
-        notes = [WITHIN_SETS]
+        notes = [WITHIN_SETS, CONCORDANCES] if blocks.schema.causes else [WITHIN_SETS]
+        scored = cause_specific(scored)
+    elif blocks.schema.causes_unclear and not at:
+        notes = [unclear_note()]
     else:
+        blocks.schema.require_causes()
         if stratified:
             timed, notes = _timed_rows(blocks, folds)
         at = _times(blocks, folds, timed, at)
+    ranking_time = None if scored.outcomes.competing is None else typical_time(blocks)
+    if ranking_time is not None:
+        notes.insert(0, absolute_note(ranking_time))
 
     records = {name: _Record({label: np.full(len(blocks), np.nan) for label in at}) for name in fitters}
     failures = []
+    nulls: dict[int, list[float]] = {}
     for index in range(folds.rounds):
         left_out = folds.round_name(index)
         held = folds.membership % folds.rounds == index
         training = blocks.select(~held)
-        tests = _tests(scored, folds, index, timed)
+        tests = _tests(scored, folds, index, timed, at)
+        nulls |= {fold: test.null_scores() for fold, (_, test) in tests.items()}
         for name, record in list(records.items()):
             try:
                 with progress.stage(name), progress.stage(f"without {left_out}"), comm.together():
                     model, warnings = checkpoint.unit(
                         f"{name} {index}", partial(fitters[name], training), FITTED, comm.is_root
                     )
+                    model = replace(model, ranking_time=ranking_time)  # the same in every fold
                     for fold, (rows, test) in tests.items():
-                        record.scores[fold], survival = test.scored(model, at)
+                        record.scores[fold], survival = test.scored(model)
                         for label in at:
                             record.survival[label][rows] = survival[label]
             except InputError as error:
@@ -180,6 +204,9 @@ def compare(
         reference = next(iter(records.values()))
         pool = _Pool.of(scored, folds, timed)
         standings = {name: _standing(scored, record, reference, pool, at) for name, record in records.items()}
+        null = pool.mean_errors(np.array([nulls[fold] for fold in sorted(nulls)])).tolist()
+    end = max(at.values(), default=0) or None
+    basis = Basis(dict(zip(at, null, strict=False)), end and null[-1], end, ranking_time, ranking_time is not None)
     warnings = [
         f"{name} did not converge in every fold, so its scores mean little."
         for name in records
@@ -187,7 +214,7 @@ def compare(
     ]
     warnings += failures + folds.warnings + [warning for record in records.values() for warning in record.warnings]
     events = list(map(round, pool.fold_totals(pool.outcomes.unweighted.weights * pool.outcomes.event)))
-    return Comparison(sample, folds.description, folds.names, events, standings, warnings, folds.notes + notes)
+    return Comparison(sample, folds.description, folds.names, events, standings, basis, warnings, folds.notes + notes)
 
 
 def with_positive_times(blocks: Blocks) -> Blocks:
@@ -213,16 +240,19 @@ def _timed_rows(blocks: Blocks, folds: Folds) -> tuple[Bools, list[str]]:
     count = blocks.comm.count(blocks.outcomes.subjects(unseen))
     if not count:
         return everyone, []
+    by_own = [BY_OWN_HAZARD] if blocks.schema.causes else []
     if count == blocks.sample.subjects:
         return everyone, [
             "Each stratum is held out whole, so a stratified Cox fit has no baseline for it, and no Brier score or "
             "calibration. Its AUC, and any difference from it, is over the folds that are a single stratum. "
-            "The concordances use every row."
+            "The concordances use every row.",
+            *by_own,
         ]
     left_out = counted(count, "subject" if blocks.outcomes.is_counted else "row")
     return ~unseen, [
         f"For all methods alike, the Brier score, AUC and calibration leave out {left_out} whose "
-        "stratum is held out whole, since a stratified Cox fit has no baseline for it. The concordances use every row."
+        "stratum is held out whole, since a stratified Cox fit has no baseline for it. The concordances use every row.",
+        *by_own,
     ]
 
 
@@ -237,7 +267,9 @@ def _times(blocks: Blocks, folds: Folds, timed: Bools, at: Mapping[str, float]) 
     return at
 
 
-def _tests(blocks: Blocks, folds: Folds, index: int, timed: Bools) -> dict[int, tuple[Ints, HeldOut]]:
+def _tests(
+    blocks: Blocks, folds: Folds, index: int, timed: Bools, at: Mapping[str, float]
+) -> dict[int, tuple[Ints, HeldOut]]:
     """Each fold of a round, and where its timed rows lie among this rank's. Collective."""
     held = folds.membership % folds.rounds == index
     rows = np.flatnonzero(held)
@@ -248,7 +280,7 @@ def _tests(blocks: Blocks, folds: Folds, index: int, timed: Bools) -> dict[int, 
         chosen = folds.membership[rows] == fold
         own = rows[chosen]
         test = group if len(members) == 1 else _selected(group, chosen)
-        tests[fold] = own[timed[own]], HeldOut.of(test, timed[own])
+        tests[fold] = own[timed[own]], HeldOut.of(test, timed[own], at)
     return tests
 
 
@@ -292,9 +324,5 @@ def _standing(blocks: Blocks, record: _Record, reference: _Record, pool: _Pool, 
 
 def _common_time(blocks: Blocks, reached: float) -> dict[str, float]:
     """The mean time of the events, rounded, or less if some fold is not followed that long."""
-    outcomes, comm = blocks.outcomes, blocks.comm
-    weights = outcomes.weights[outcomes.event]
-    total, events = comm.sum([outcomes.time[outcomes.event] @ weights, weights.sum()])
-    typical = float(total / (events or 1))
-    chosen = comm.broadcast(float(f"{min(typical, 0.9 * reached):.2g}"))
+    chosen = typical_time(blocks, 0.9 * reached)
     return {f"{chosen:.12g}": chosen}

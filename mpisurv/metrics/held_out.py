@@ -10,9 +10,9 @@ from mpisurv.arrays import Bools, Floats, Ints
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.folds import Folds
 from mpisurv.metrics.estimate import Influenced
+from mpisurv.metrics.integrated import INTEGRATED, Integral
 from mpisurv.metrics.scores import Judge
 from mpisurv.metrics.scoring import judge_curves
-from mpisurv.model.curves import Predictor
 from mpisurv.model.model import Model
 
 
@@ -25,41 +25,55 @@ class HeldOut:
     timed: Bools
     timed_blocks: Blocks
     timed_judge: Judge
+    at: Mapping[str, float]
+    integral: Integral | None  # up to the last of those times
 
     @classmethod
-    def of(cls, blocks: Blocks, timed: Bools) -> Self:
+    def of(cls, blocks: Blocks, timed: Bools, at: Mapping[str, float]) -> Self:
         """Collective."""
-        judge = Judge.of(blocks.outcomes, blocks.comm)
-        if not blocks.comm.any(not timed.all()):
-            return cls(blocks, judge, timed, blocks, judge)
-        timed_blocks = blocks.select(timed)
-        return cls(blocks, judge, timed, timed_blocks, Judge.of(timed_blocks.outcomes, blocks.comm))
+        judge = timed_judge = Judge.of(blocks.outcomes, blocks.comm)
+        timed_blocks = blocks
+        if blocks.comm.any(not timed.all()):
+            timed_blocks = blocks.select(timed)
+            timed_judge = Judge.of(timed_blocks.outcomes, blocks.comm)
+        end = max(at.values(), default=0)
+        return cls(blocks, judge, timed, timed_blocks, timed_judge, at, Integral.of(timed_judge, end) if end else None)
 
-    def scored(self, model: Model, at: Mapping[str, float]) -> tuple[dict[str, Influenced], dict[str, Floats]]:
+    def null_scores(self) -> list[float]:
+        """The Brier score of the fold's own observed curve at each time, and then any integral. Collective."""
+        nulls = [self.timed_judge.null_brier(time) for time in self.at.values()]
+        return [*nulls, self.integral.null_brier] if self.integral else nulls
+
+    def scored(self, model: Model) -> tuple[dict[str, Influenced], dict[str, Floats]]:
         """The scores, and the timed rows' survival at each time. What the model cannot give is NaN. Collective.
 
         Every score has an influence for each of the fold's rows.
         """
         predictor = model.predictor(replace(self.blocks, strata=None))
-        scores = self.judge.concordance(model.risk(predictor), strata=self.blocks.strata).scores
-        at_times, survival = self._at_times(model, predictor[self.timed], at)
+        is_stratified = model.schema.strata is not None and model.curve.ratio == "hazard"
+        # An absolute risk needs a baseline. Without one, a stratum's rows are ranked by the event's own hazard.
+        risk = model.risk(replace(predictor, competing=None) if is_stratified else predictor)
+        if self.timed_blocks.sample.rows and _has_curves(model, self.timed_blocks):
+            predictor = replace(predictor[self.timed], strata=model.strata(self.timed_blocks))
+            if is_stratified and model.competitors:
+                risk[self.timed] = model.risk(predictor)
+            at_times, survival = judge_curves(model, predictor, self.timed_judge, self.at, self.integral)
+        else:
+            at_times, survival = self._without_curves(risk[self.timed])
+        scores = self.judge.concordance(risk, strata=self.blocks.strata).scores
         return scores | {name: each.among(self.timed) for name, each in at_times.items()}, survival
 
-    def _at_times(
-        self, model: Model, predictor: Predictor, at: Mapping[str, float]
-    ) -> tuple[dict[str, Influenced], dict[str, Floats]]:
-        if self.timed_blocks.sample.rows and _has_curves(model, self.timed_blocks):
-            return judge_curves(model, replace(predictor, strata=model.strata(self.timed_blocks)), self.timed_judge, at)
-
-        # Rows that share one baseline are ranked by their predictors, whatever that baseline is.
+    def _without_curves(self, risk: Floats) -> tuple[dict[str, Influenced], dict[str, Floats]]:
+        """Rows that share one baseline are ranked by their predictors, whatever that baseline is."""
         one_stratum = len(self.timed_blocks.schema.strata or ()) == 1
-        risk = model.risk(predictor)
         nothing = Influenced.nothing(len(risk))
         scores = {}
-        for label, time in at.items():
+        for label, time in self.at.items():
             scores[f"brier_at_{label}"] = nothing
             scores[f"auc_at_{label}"] = self.timed_judge.auc(risk, time) if one_stratum else nothing
-        return scores, {label: np.full(len(risk), np.nan) for label in at}
+        if self.integral:
+            scores[INTEGRATED] = nothing
+        return scores, {label: np.full(len(risk), np.nan) for label in self.at}
 
 
 def in_unseen_strata(blocks: Blocks, strata: Ints, folds: Folds) -> Bools:

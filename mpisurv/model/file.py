@@ -33,6 +33,7 @@ MODEL_FIELDS = (
     "covariance",
     "largest",
     "first_entry",
+    "ranking_time",
 )
 COMPETITOR_FIELDS = ("cause", "events", "centre", "level", "slopes", "note")
 SPREAD_FIELDS = ("centre", "scale", "linear", "squared", "offset", "ranking_time")

@@ -1,10 +1,11 @@
 """A fitted model and its predictions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.special import logit
 
 from mpisurv.arrays import Bools, Floats, Ints
 from mpisurv.data import passes
@@ -20,6 +21,8 @@ from mpisurv.model.curves import Curve, Predictor, ResidualCurve
 from mpisurv.model.spread import Spread
 
 FINE_GRAY = "fine-gray"  # the method whose own curve is one minus the absolute risk
+RISK_DIGITS = 12  # further ones hold rounding errors, which must not order rows of equal absolute risk
+FAR_ODDS = 30.0  # well past the log odds of any such risk
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,7 @@ class Model:
     bands: CurveErrors | None = None
     competitors: tuple[Competitor, ...] = ()  # one for each of the schema's causes
     first_entry: float = 0.0  # before which the fit saw no row
+    ranking_time: float | None = None  # with competitors, curves cross, so rows are ranked by their absolute risk then
 
     @property
     def format_version(self) -> int:
@@ -101,6 +105,11 @@ class Model:
 
     def risk(self, predictor: Predictor) -> Floats:
         """Higher for those predicted to fail sooner. A predictor of time runs the other way."""
+        if self.ranking_time is not None and predictor.competing is not None:
+            # Its log odds. Where it is 0, as before a stratum's first event, or 1, the event's own hazard decides.
+            odds = logit(self._causes.risks(predictor, np.array([self.ranking_time]), 1)[0, :, 0].round(RISK_DIGITS))
+            own = self.risk(replace(predictor, competing=None))
+            return np.where(np.isinf(odds), np.copysign(FAR_ODDS, odds) + np.arctan(own), odds)
         if self.spread and predictor.spread is not None:
             return (np.log(self.spread.ranking_time) - predictor.linear) / predictor.spread
         return predictor.linear if self.curve.ratio == "hazard" else -predictor.linear
@@ -202,6 +211,14 @@ class Model:
             return blocks
         require_defined(blocks, self.schema.design.features)
         return blocks.expanded(self.schema.design)
+
+
+def typical_time(blocks: Blocks, at_most: float = np.inf) -> float:
+    """The mean time of the events, to two figures. Collective."""
+    outcomes, comm = blocks.outcomes, blocks.comm
+    weights = outcomes.weights[outcomes.event]
+    total, events = comm.sum([outcomes.time[outcomes.event] @ weights, weights.sum()])
+    return comm.broadcast(float(f"{min(total / (events or 1), at_most):.2g}"))
 
 
 def named(schema: Schema, centre: Floats, level: float, slopes: Floats) -> dict[str, float]:

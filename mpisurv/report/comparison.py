@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from mpisurv.metrics.comparison import CLEAR, Comparison
+from mpisurv.metrics.comparison import CLEAR, Comparison, is_error
 from mpisurv.model.fit import Z95
 from mpisurv.report.figures import Drawing, Figures, label_rows, panel_grid, rows_height
 from mpisurv.report.formats import records, sample_keys, write_csv
@@ -50,7 +50,7 @@ def comparison_report(result: Comparison) -> Report:
         opening(f"Held-out comparison, leaving out {result.held_out}", result.sample),
         signpost("Scores"),
         table(["Method", *map(score_title, names)], scores),
-        paragraph(f"{reading(names)} {_best(result)}"),
+        paragraph(f"{reading(result.basis)} {_best(result)}"),
         *map(paragraph, result.notes),
         lines(heading(f"Differences from {reference}"), differences) if gaps else NOTHING,
         paragraph(CAVEAT) if gaps else NOTHING,
@@ -78,6 +78,7 @@ def comparison_report(result: Comparison) -> Report:
             }
             for method, each in standings.items()
         },
+        **asdict(result.basis),
     }
     rows = [
         {
@@ -98,7 +99,7 @@ def comparison_report(result: Comparison) -> Report:
     }
     if calibration:
         files["calibration.csv"] = partial(write_calibration, calibration)
-        figures["calibration.png"] = partial(draw_calibration, calibration)
+        figures["calibration.png"] = partial(draw_calibration, calibration, result.basis.events_compete)
     return Report(blocks, document, warnings, files, figures)
 
 
@@ -139,5 +140,5 @@ def _draw(result: Comparison, labels: dict[str, str]) -> Drawing:
                 axes,
                 [f"{labels[method]}  {fixed(each.scores[name].value)}" for method, each in result.standings.items()],
             )
-            axes.set_xlabel(f"{score_title(name)} ({'left' if name.startswith('brier') else 'right'} is better)")
+            axes.set_xlabel(f"{score_title(name)} ({'left' if is_error(name) else 'right'} is better)")
     return drawing

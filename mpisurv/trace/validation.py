@@ -104,7 +104,7 @@ def verdict(blocks: Blocks, folds: Folds, fits: list[FoldFits], chosen: int, tun
     own = comm.broadcast(np.argmin(losses.sum(axis=0) - losses, axis=1)) if tuned else [chosen] * count
     gehan, concordance = [], []
     for fold, (fit, index) in enumerate(zip(fits, own, strict=True)):
-        outcomes = blocks.outcomes[folds.membership == fold]
+        outcomes = replace(blocks.outcomes, competing=None)[folds.membership == fold]  # as the fit takes them
         judge, pair = Judge.of(outcomes, comm), fit.predictions[[index, 0]]
         gehan.append([gehan_loss(outcomes.logged().minus(fitted), comm) for fitted in pair])
         concordance.append([judge.concordance(-fitted).harrell for fitted in pair])
