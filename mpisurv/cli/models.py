@@ -111,7 +111,7 @@ def predict(
     ):
         far, warnings = out_of_range(rows, fitted.schema)
         predictor = predictor_of(fitted, rows)
-        warnings += doubts(fitted, rows, predictor)
+        warnings += doubts(fitted, rows, predictor, question)
         columns = predictions(fitted, rows, predictor, question, far)
         if job.comm.is_root:
             with target.staged() as draft:

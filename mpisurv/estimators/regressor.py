@@ -191,10 +191,11 @@ class Regressor(Estimator):
     def _asked(self, X: Any, given: Since = None, mean_to: float | None = None) -> tuple[Blocks | None, Predictor]:
         """For a question about the curves, unless the model must refuse it."""
         model = self._usable()
+        question = Question(is_conditional=given is not None, mean_to=mean_to)
         with worded_by(PREDICTING):
-            Question(is_conditional=given is not None, mean_to=mean_to).require_answer(model)
+            question.require_answer(model)
             rows, predictor = self._new_rows(X, given)
-            about_rows = [*rows.sample.warnings, *doubts(model, rows, predictor)] if rows else []
+            about_rows = [*rows.sample.warnings, *doubts(model, rows, predictor, question)] if rows else []
         _warn([*model.schema.risk_warnings, *about_rows])
         return rows, predictor
 

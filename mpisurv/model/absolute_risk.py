@@ -117,7 +117,10 @@ class Causes:
         return self._hazards(predictor, nodes), np.array(behind)
 
     def _hazards(self, predictor: Predictor, times: Floats) -> Floats:
-        return np.array([curve.hazard(own, times) for curve, own in self._each(predictor)])
+        hazards = np.empty((len(self.curves), len(predictor), len(times)))
+        for out, (curve, own) in zip(hazards, self._each(predictor), strict=True):
+            curve.hazard(own, times, out)
+        return hazards
 
     def _each(self, predictor: Predictor) -> Iterator[tuple[Curve, Predictor]]:
         assert predictor.competing is not None

@@ -38,9 +38,10 @@ def survival_band(
     if why_no_band(model, given is not None):
         return None
     centred = x - model.centre
-    since = np.zeros(len(x)) if given is None else given
+    is_stepped = isinstance(model.curve, HazardCurve)
+    since = np.full(len(x), -1.0 if is_stepped else 0.0) if given is None else given  # a step may be at zero
     limits = np.empty((2, len(x), len(times)))
-    by_time = _hazard_limits if isinstance(model.curve, HazardCurve) else _parametric_limits
+    by_time = _hazard_limits if is_stepped else _parametric_limits
     with np.errstate(all="ignore"):  # a curve that has not begun to fall is put right below
         for at, (hazard, lower, upper) in enumerate(by_time(model, centred, predictor, times, since)):
             limits[:, :, at] = np.where((times[at] > since) & (hazard != 0), [lower, upper], 1)

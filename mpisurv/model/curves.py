@@ -1,7 +1,7 @@
 """From a linear predictor to a survival curve. Each kind says which way its predictor runs.
 
-Each also gives its cumulative hazard, -log S: as `hazard`, at some times for all rows (rows, times); as `behind`, at
-each row's given time; and through `reaching`, the time at which each row's reaches a height, or NaN if it never does.
+Each also gives its cumulative hazard, -log S: as `hazard`, at some times for all rows (rows, times); and as
+`behind`, at each row's given time. `reaching` is its inverse, which is NaN for a height that it never reaches.
 """
 
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from scipy.special import expit, log_ndtr, ndtr, ndtri_exp
 from mpisurv.arrays import Bools, Floats, Ints
 
 LOG_LOG_2 = np.log(np.log(2))
-LARGEST_LOG = 700.0  # whose exponential is finite
+SAFE_LOG = 300.0  # the product of two such exponentials is still finite, and not zero
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,10 @@ class ResidualCurve:
     def survival(self, predictor: Predictor, time: float | Floats) -> Floats:
         return np.interp(self.residual(predictor, time), self.residuals, self.surviving)
 
-    def hazard(self, predictor: Predictor, times: Floats) -> Floats:
-        return -_log(self.survival(predictor[:, None], times))
+    def hazard(self, predictor: Predictor, times: Floats, out: Floats | None = None) -> Floats:
+        surviving = self.survival(predictor[:, None], times)
+        with np.errstate(divide="ignore"):
+            return np.negative(np.log(surviving, out=surviving), out=out)
 
     def behind(self, predictor: Predictor) -> Floats:
         return -_log(self.survival(predictor, predictor.since))
@@ -92,8 +94,10 @@ class ParametricCurve:
     def median(self, predictor: Predictor) -> Floats:
         return _exp(predictor.linear + self.scale * LOG_LOG_2 * (self.distribution == "weibull"))
 
-    def hazard(self, predictor: Predictor, times: Floats) -> Floats:
-        return self._hazard(predictor.linear[:, None], times)
+    def hazard(self, predictor: Predictor, times: Floats, out: Floats | None = None) -> Floats:
+        if self.distribution == "weibull":
+            return _exp_of_sums(-predictor.linear / self.scale, _log(times) / self.scale, out)
+        return np.positive(self._hazard(predictor.linear[:, None], times), out=out)
 
     def behind(self, predictor: Predictor) -> Floats:
         return self._hazard(predictor.linear, predictor.since)
@@ -140,12 +144,10 @@ class HazardCurve:
         """NaN for a row whose curve is still above one half at the last event."""
         return self.reaching(predictor, np.full(len(predictor), np.log(2)))
 
-    def hazard(self, predictor: Predictor, times: Floats) -> Floats:
-        if predictor.strata is None:  # the product of a row's last height, and the share of it that each time has
-            last = self.log_hazard[-1] if len(self.time) else 0.0
-            heights = _exp(np.minimum(predictor.linear - self.reference + last, LARGEST_LOG))
-            return np.outer(heights, np.exp(self._log_heights(times) - last))
-        hazard = np.empty((len(predictor), len(times)))
+    def hazard(self, predictor: Predictor, times: Floats, out: Floats | None = None) -> Floats:
+        if predictor.strata is None:
+            return _exp_of_sums(predictor.linear - self.reference, self._log_heights(times), out)
+        hazard = np.empty((len(predictor), len(times))) if out is None else out
         for stratum, rows in grouped(predictor.strata):
             hazard[rows] = self.of_stratum(stratum).hazard(Predictor(predictor.linear[rows]), times)
         return hazard
@@ -201,6 +203,15 @@ def grouped(strata: Ints) -> Iterator[tuple[int, Ints]]:
     order = np.argsort(strata)
     present, starts = np.unique(strata[order], return_index=True)
     return zip(present.tolist(), np.split(order, starts[1:]), strict=False)
+
+
+def _exp_of_sums(of_rows: Floats, of_times: Floats, out: Floats | None) -> Floats:
+    """(rows, times). As a product of exponentials where that is safe, since it is several times as fast."""
+    sizes = np.abs(np.append(of_rows, of_times[np.isfinite(of_times)]))
+    if sizes.max(initial=0) < SAFE_LOG:
+        return np.einsum("i,j->ij", np.exp(of_rows), np.exp(of_times), out=out)
+    with np.errstate(over="ignore"):
+        return np.exp(np.add.outer(of_rows, of_times), out=out)
 
 
 def _spread(predictor: Predictor) -> Floats | float:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import logit
@@ -13,13 +14,14 @@ from mpisurv.data.blocks import Blocks
 from mpisurv.data.expressions import require_defined
 from mpisurv.design.agreement import stratum_positions
 from mpisurv.design.schema import INTERCEPT, Schema
-from mpisurv.kernels.absolute_risk import CERTAIN
-from mpisurv.model.absolute_risk import Causes
-from mpisurv.model.areas import area_left
 from mpisurv.model.curve_errors import CurveErrors
 from mpisurv.model.curves import Curve, Predictor, ResidualCurve
 from mpisurv.model.spread import Spread
 
+if TYPE_CHECKING:
+    from mpisurv.model.absolute_risk import Causes
+
+HOPELESS = 1e15  # a cumulative hazard beside which rounding hides any more
 FINE_GRAY = "fine-gray"  # the method whose own curve is one minus the absolute risk
 RISK_DIGITS = 12  # further ones hold rounding errors, which must not order rows of equal absolute risk
 FAR_ODDS = 30.0  # well past the log odds of any such risk
@@ -150,6 +152,8 @@ class Model:
 
     def restricted_mean(self, predictor: Predictor, end: float) -> Floats:
         """The area under `survival`, from zero to the `end`."""
+        from mpisurv.model.areas import area_left  # as for `_causes`
+
         left = self._causes.area_left(predictor, end) if self.competitors else area_left(self.curve, predictor, end)
         passed = np.minimum(predictor.since, end)
         return self._known((passed + left).clip(passed, end), predictor)
@@ -159,7 +163,7 @@ class Model:
         if predictor.given is None:
             return np.zeros(len(predictor), bool)
         last = self.curve.hazard(predictor, np.array([self._causes.end if self.competitors else np.inf]))[:, 0]
-        return (predictor.given > 0) & (self.curve.behind(predictor) >= np.minimum(last * (1 - 1e-12), CERTAIN))
+        return (predictor.given > 0) & (self.curve.behind(predictor) >= np.minimum(last * (1 - 1e-12), HOPELESS))
 
     def _known(self, values: Floats, predictor: Predictor) -> Floats:
         if predictor.given is not None:
@@ -202,7 +206,9 @@ class Model:
         return linear.T
 
     @cached_property
-    def _causes(self) -> Causes:
+    def _causes(self) -> "Causes":
+        from mpisurv.model.absolute_risk import Causes  # other models need not wait for its kernels
+
         return Causes([self.curve, *(competitor.curve for competitor in self.competitors)], self.follow_up)
 
     def in_terms(self, blocks: Blocks) -> Blocks:

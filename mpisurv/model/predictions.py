@@ -17,7 +17,7 @@ from mpisurv.model.model import FINE_GRAY, Model
 from mpisurv.wording import option
 
 PAST_THE_END = "past the end of its curve"
-BATCHES_AHEAD = 16  # that a rank works out before its turn to send, where they are slow
+BATCHES_AHEAD = 32  # that a rank works out before its turn to send, where they are slow
 UNSEEN = 0.01  # of the follow-up; an earlier first entry leaves too little unseen to mention
 
 Tile = tuple[slice, Floats]
@@ -62,7 +62,7 @@ def predictor_of(model: Model, blocks: Blocks) -> Predictor:
     return replace(model.predictor(blocks), given=blocks.outcomes.entry)
 
 
-def doubts(model: Model, blocks: Blocks, predictor: Predictor) -> list[str]:
+def doubts(model: Model, blocks: Blocks, predictor: Predictor, question: Question) -> list[str]:
     """About where these rows' curves start. Collective."""
     found = []
     count, first = blocks.find(model.past_the_end(predictor))
@@ -70,6 +70,11 @@ def doubts(model: Model, blocks: Blocks, predictor: Predictor) -> list[str]:
         found.append(
             f"In {counted(count, 'row')}, first {first}, the given time is {PAST_THE_END}: the fit saw no event so "
             "late for such a row. Those predictions are empty."
+        )
+    if question.mean_to and (count := blocks.find(predictor.since >= question.mean_to)[0]):
+        found.append(
+            f"In {counted(count, 'row')}, the given time is already past that of {option('mean_to')}, so the "
+            "restricted mean leaves no time remaining."
         )
     if model.first_entry > UNSEEN * model.follow_up:
         count, _ = blocks.find(predictor.since < model.first_entry)
@@ -124,7 +129,7 @@ def predictions(
         return found | _durations(model, rows, question, median) if question else found
 
     batches: Iterator[dict[str, Array]] = (columns(slice(at, at + step)) for at in range(0, len(blocks), step))
-    if model.competitors or question.mean_to:
+    if (model.competitors or question.mean_to) and not blocks.comm.is_root:
         batches = chain(list(islice(batches, BATCHES_AHEAD)), batches)
     return in_row_order(lambda _: next(batches), len(blocks), width, blocks.comm)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from samples import INFERENCE, PBC, PBC_OUTCOME, reference_cohort, share, write_table
+from samples import INFERENCE, PBC, PBC_OUTCOME, ROOT, reference_cohort, share, write_table
 
 import mpisurv
 from mpisurv.data.blocks import Blocks
@@ -16,6 +16,7 @@ from mpisurv.design.terms import Term
 from mpisurv.errors import InputError
 from mpisurv.methods import SEQUENTIAL, named
 from mpisurv.model.file import model_bytes, model_from_bytes
+from mpisurv.model.predictions import Question, predictions
 
 COHORT = reference_cohort("pbc")
 THREE = ["age", "logbili", "albumin"]
@@ -92,12 +93,17 @@ def test_restricted_means_and_conditional_curves_are_those_of_r(serial, tmp_path
         np.array(expected["given"]["lower"]), rel=1e-5
     )
 
+    from_zero = mpisurv.CoxRegression().fit(COHORT[THREE], {"time": COHORT.years - 1, "event": COHORT.death})
+    lower, _ = from_zero.predict_survival_interval(new, [2, 4, 9])
+    assert lower == pytest.approx(np.array(expected["lower"]), rel=1e-5)
+
     model.save(tmp_path / "model.h5")
     pd.concat([new, new[:1].assign(open_for=12)]).to_csv(tmp_path / "new.csv", index=False)
     asked = ("predict", tmp_path / "model.h5", tmp_path / "new.csv", "-o", tmp_path / "out.csv", "--force")
     note = serial.json(*asked, "--at", "1,5", "--given", "open_for", "--mean-to", 10)
     assert "In 1 row, first row 3, the given time is past the end" in note["warnings"][0]
     found = pd.read_csv(tmp_path / "out.csv")
+    assert "In 1 row, the given time is already past" in note["warnings"][1]
     assert found.survival_at_1[:2].tolist() == [1, 1]
     assert found.survival_at_5_upper[:2].tolist() == pytest.approx(np.array(expected["given"]["upper"])[:, 1], rel=1e-5)
     assert found.remaining_median[1] == pytest.approx(4 - 2.9)  # its hazard passes log 2 between 3 and 5
@@ -228,3 +234,28 @@ def test_python_gives_every_cause_and_refuses_what_a_model_cannot_know(serial, t
     assert "--censored-value" in serial.refusal(*asked, "--at", 365)
     assert serial.json(*asked)["warnings"][0].startswith("median_time is empty")
     assert pd.read_csv(tmp_path / "out.csv").median_time.isna().all()
+
+
+def test_a_stored_model_of_format_2_predicts_as_it_did(serial, tmp_path):
+    stored = ROOT / "tests/stored"
+    asked = ("--where", "id <= 12", "--at", 2000, "--given", 365, "--mean-to", 3652, "-o", tmp_path / "out.csv")
+    serial.json("predict", stored / "model-2.h5", PBC, *asked)
+    expected = pd.read_csv(stored / "predictions-2.csv")
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out.csv")[expected.columns], expected, rtol=1e-10)
+
+
+def test_bands_are_right_wherever_batches_cut_the_tiles(monkeypatch):
+    monkeypatch.setattr("mpisurv.data.rows.tile_rows", lambda _: 50)
+    for module in ("data.batches", "model.predictions"):
+        monkeypatch.setattr(f"mpisurv.{module}.BATCH_CELLS", 9 * 70)
+    with warnings.catch_warnings(action="ignore"):
+        fitted = mpisurv.AFTRegression(formula="ns(age, df = 2) + logbili", event="death")
+        fitted.fit(COHORT[THREE], COHORT[["time", "death"]])
+    model = fitted._model
+    rows = Blocks.from_arrays(
+        COHORT[model.schema.stored.names].to_numpy(), Outcomes.unknown(418), schema=model.schema.stored
+    )
+    batches = list(predictions(model, rows, model.predictor(rows), Question({"1": 1000}), np.zeros(418, bool)))
+    assert len(batches) == 6
+    lower = np.concatenate([batch["survival_at_1_lower"] for batch in batches])
+    assert lower == pytest.approx(fitted.predict_survival_interval(COHORT, 1000)[0][:, 0], rel=1e-12)
