@@ -13,6 +13,7 @@ import numpy as np
 from mpisurv.arrays import Floats, Ints
 from mpisurv.censoring.timeline import timeline
 from mpisurv.design.outcomes import Outcomes
+from mpisurv.kernels.brier import sum_errors
 from mpisurv.metrics.estimate import Influenced
 from mpisurv.metrics.scores import Judge
 
@@ -20,7 +21,7 @@ INTEGRATED = "integrated_brier"
 CELLS = 32
 GAUSS = 0.5 + np.array([-0.5, 0.5]) / np.sqrt(3)  # within a cell. Irrational, so never on a jump at a whole time.
 ROUNDING = 1e-9
-BATCH = 4096  # rows whose curves are held at once
+BATCH = 16_384  # rows whose curves are held at once
 
 Curves = Callable[[Ints, Floats], Floats]  # the predicted survival of some local rows: (rows, times)
 
@@ -65,37 +66,22 @@ class Integral:
             score at a node = B = Σ_rows W E        influence of a row = Σ_nodes share W (E - B)
         """
         outcomes, mass = self.judge.outcomes, self.judge.mass
-        influence, at_nodes = np.empty(len(outcomes)), np.zeros(len(self.nodes))
+        exits = np.searchsorted(self.nodes, outcomes.time)
+        entries = np.zeros_like(exits) if outcomes.entry is None else np.searchsorted(self.nodes, outcomes.entry)
+        influence, by_node = np.empty(len(outcomes)), np.zeros(len(self.nodes))
         for start in range(0, len(outcomes), BATCH):
             rows = order[start : start + BATCH]
-            terms = self._terms(outcomes[rows], mass[rows], curves(rows, self.nodes))
-            influence[rows] = terms @ self.shares
-            at_nodes += terms.sum(axis=0)
-        parts = self.shares * self.judge.comm.sum(at_nodes)
-        influence -= self._weighted(parts)
+            survival, by_row = np.ascontiguousarray(curves(rows, self.nodes)), np.empty(len(rows))
+            own = entries[rows], exits[rows], outcomes.event[rows], outcomes.weights[rows], mass[rows]
+            sum_errors(survival, *own, self.followed, self.shares, by_row, by_node)
+            influence[rows] = by_row
+
+        parts = self.shares * self.judge.comm.sum(by_node)
+        before = np.append(0, np.cumsum(parts * self.followed))
+        onwards = np.append(np.cumsum(parts[::-1])[::-1], 0)
+        influence -= outcomes.weights * (before[exits] - before[entries])
+        influence -= mass * onwards[exits]
         return Influenced(float(parts.sum()), influence)
-
-    def _terms(self, outcomes: Outcomes, mass: Floats, survival: Floats) -> Floats:
-        """W E, for some rows."""
-        has_ended = outcomes.time[:, None] <= self.nodes
-        terms = survival - ~(has_ended & outcomes.event[:, None])
-        terms *= terms
-        while_followed = self.followed if outcomes.weight is None else np.outer(outcomes.weight, self.followed)
-        terms *= np.where(has_ended, mass[:, None], while_followed)
-        if outcomes.entry is not None:
-            terms *= outcomes.entry[:, None] <= self.nodes
-        return terms
-
-    def _weighted(self, values: Floats) -> Floats:
-        """W @ values, by running sums."""
-        outcomes = self.judge.outcomes
-        before = np.append(0, np.cumsum(values * self.followed))
-        onwards = np.append(np.cumsum(values[::-1])[::-1], 0)
-        exits = np.searchsorted(self.nodes, outcomes.time)
-        while_followed = before[exits]
-        if outcomes.entry is not None:
-            while_followed -= before[np.searchsorted(self.nodes, outcomes.entry)]
-        return outcomes.weights * while_followed + self.judge.mass * onwards[exits]
 
 
 def _edges(judge: Judge, end: float) -> Floats:
