@@ -201,6 +201,9 @@ def offset(trial, honoured):
     shifted = data | {"offset": 0.5 * data["x"][:, 0]}
     if honoured:
         assert trial.estimate(shifted) == pytest.approx(trial.estimate(data) - 0.5, abs=0.02)
+    elif trial.words[0] == "km":
+        assert trial.estimate(shifted) == trial.estimate(data)
+        assert trial.says(shifted, "no bearing on a curve")
     else:
         assert trial.refuses(shifted, OFFSET)
 

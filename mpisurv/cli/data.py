@@ -85,6 +85,7 @@ def km(
     output: Folder = None,
     force: Force = False,
 ) -> None:
+    from mpisurv.data.sampling import without_offset
     from mpisurv.km.groups import require_groups_for_strata
     from mpisurv.tables.loading import is_table, open_data
 
@@ -97,6 +98,7 @@ def km(
     with open_data(data, table, job.comm, uses=("stratum",) if table.strata else ()) as blocks:
         strata = blocks.schema.options.strata if table.strata else ()
         require_groups_for_strata(list(list_items(columns, [*blocks.schema.names, *strata])), strata)
+        blocks = blocks if table.offset else without_offset(blocks)
         curves = KM(**settings).fit(blocks, by=blocks.schema.names if columns else (), at=shown)
     job.deliver(lambda: function(KM.report)(curves), folder)
 

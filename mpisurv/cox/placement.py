@@ -14,9 +14,10 @@ from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.censoring.timeline import timeline
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.outcomes import Outcomes
+from mpisurv.numerics.keyed import Keyed
 from mpisurv.numerics.sorting import distinct_keys, sort_in_place
 from mpisurv.parallel.comm import Comm
-from mpisurv.parallel.ranges import RangePartition, Shipment, splitters
+from mpisurv.parallel.ranges import Shipment, splitters
 
 MIDDLE = 2**62 - 1  # of the integers that the bits of a time can spell, which sort as it does
 
@@ -118,14 +119,12 @@ def _event_span(outcomes: Outcomes, strata: Ints | None, comm: Comm) -> tuple[Fl
     if strata is None:
         return comm.extent(event_times)
     keys, slots = distinct_keys(strata.astype(np.int64))
-    by_key = RangePartition(keys, comm)
-    owned, owned_slots = distinct_keys(by_key.keys)
+    by_stratum = Keyed(keys, comm)
 
     def greatest(values: Floats) -> Floats:
-        here, anywhere = np.full(len(keys), -np.inf), np.full(len(owned), -np.inf)
+        here = np.full(len(keys), -np.inf)
         np.maximum.at(here, slots[outcomes.event], values)
-        np.maximum.at(anywhere, owned_slots, by_key.send(here))
-        return by_key.bring_back(anywhere[owned_slots])[slots]
+        return by_stratum.greatest(here)[slots]
 
     return -greatest(-event_times), greatest(event_times)
 

@@ -19,6 +19,7 @@ from mpisurv.cox.summed import SummedByTime
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.identifiability import check_the_event, leave_out, require_events_at_every_level, require_independent
+from mpisurv.data.sampling import clustered_by_sets
 from mpisurv.design.outcomes import Units
 from mpisurv.design.schema import MAX_STRATA, Schema
 from mpisurv.errors import InputError, counted, listed
@@ -172,7 +173,7 @@ def _for_fine_gray(blocks: Blocks) -> Blocks:
     if blocks.outcomes.units:
         return blocks
     sample = replace(blocks.sample, units=blocks.sample.subjects)
-    return replace(blocks, sample=sample, outcomes=replace(blocks.outcomes, units=Units()))
+    return clustered_by_sets(replace(blocks, sample=sample, outcomes=replace(blocks.outcomes, units=Units())))
 
 
 def _start(blocks: Blocks, route: Route, centre: Floats, scale: Floats, null: float, settings: CoxSettings) -> Floats:

@@ -21,6 +21,8 @@ from mpisurv.job import progress
 from mpisurv.kernels import tiles as kernels
 from mpisurv.parallel.comm import SERIAL, Comm
 
+FEWEST_SETS, SET_SIZE = 50, 20  # so many strata, of no more subjects on average, are matched sets
+
 
 class Products(Protocol):
     """Of a tile's columns with a vector, given the stored tile."""
@@ -59,7 +61,7 @@ class Sample:
     mean_weight: float = 1.0  # as they were given. Those of the outcomes have been divided by it.
     units: int | None = None  # the clusters, or else the rows, if the errors are robust
     survey_strata: int = 0
-    implied_cluster: str | None = None  # the identifier, if a subject has several events and no cluster is given
+    implied_cluster: str | None = None  # the identifier or the matched sets, if they stand in for a cluster
     on_units: tuple[str, ...] = ()  # those of the notes and warnings that hold only for robust errors
     competing: dict[str, int] = field(default_factory=dict)  # the subjects with each of the schema's causes
 
@@ -112,6 +114,13 @@ class Blocks:
 
     def __len__(self) -> int:
         return len(self.outcomes)
+
+    @property
+    def is_matched(self) -> bool:
+        """Whether the strata are matched sets: so many and so small that each is one draw, and no population."""
+        count = len(self.schema.strata or ())
+        is_fine = count >= FEWEST_SETS and self.sample.subjects <= SET_SIZE * count
+        return self.strata is not None and (self.schema.many_strata or is_fine)
 
     def noted(self, *notes: str) -> Self:
         return replace(self, sample=replace(self.sample, notes=(*self.sample.notes, *notes)))

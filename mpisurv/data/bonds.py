@@ -30,13 +30,13 @@ def bonds(blocks: Blocks, seed: int) -> list[Bond]:
     comm, units, ids = blocks.comm, blocks.outcomes.units, blocks.ids()
     salt = int(np.random.SeedSequence(seed).generate_state(1)[0])
     found = []
-    if blocks.schema.many_strata and blocks.strata is not None:
+    if blocks.is_matched and blocks.strata is not None:
         found.append(Bond("strata", "strata", Keyed(nested(blocks.strata, salt), comm)))
     if units and units.cluster is not None:
         found.append(Bond("clusters", "clusters", Keyed(nested(units.cluster, salt), comm)))
     if ids is not None:
         first = int(comm.before(len(blocks), "sum"))
-        found.append(Bond("identifiers", "subjects", Keyed(_subject_keys(ids, first, seed), comm)))
+        found.append(Bond("identifiers", "subjects", Keyed(_seeded_keys_across_sites(ids, first, seed), comm)))
     return found
 
 
@@ -77,7 +77,7 @@ def _linked(some: Keyed, others: Keyed) -> Keyed | None:
     return None
 
 
-def _subject_keys(ids: Array, first_row: int, seed: int) -> Ints:
+def _seeded_keys_across_sites(ids: Array, first_row: int, seed: int) -> Ints:
     """A row with no identifier is its own subject."""
     texts = (f"{seed} id {name}" if name != "" else f"{seed} row {first_row + row}" for row, name in enumerate(ids))
     return np.frombuffer(b"".join(hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts), "<i8")

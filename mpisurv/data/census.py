@@ -8,9 +8,9 @@ import numpy as np
 from mpisurv.arrays import Floats, Ints
 from mpisurv.data.labels import NO_LABEL
 from mpisurv.design.keys import nested
+from mpisurv.numerics.keyed import Keyed
 from mpisurv.numerics.sorting import distinct_keys
 from mpisurv.parallel.comm import Comm
-from mpisurv.parallel.ranges import RangePartition
 
 
 @dataclass(frozen=True)
@@ -28,21 +28,15 @@ class Census:
         codes, slots = distinct_keys(strata)
         if clusters is None:
             sizes = np.bincount(slots).astype(float)
-        else:  # each unit is counted by the rank that owns its key
+        else:  # each unit is counted by one of the ranks that have it
             units, first = np.unique(nested(clusters[known], strata), return_index=True)
-            by_unit = RangePartition(units, comm)
-            is_first = np.zeros(len(by_unit.keys))
-            is_first[np.unique(by_unit.keys, return_index=True)[1]] = 1
-            sizes = np.bincount(slots[first], by_unit.bring_back(is_first)).astype(float)
+            sizes = np.bincount(slots[first], Keyed(units, comm).is_first())
         earlier = np.zeros(len(codes))
         if least is not None:
             np.maximum.at(earlier, slots, least[known])
 
-        by_stratum = RangePartition(codes, comm)
-        _, places = distinct_keys(by_stratum.keys)
-        totals = np.bincount(places, by_stratum.send(sizes)).astype(float)
-        np.maximum.at(totals, places, by_stratum.send(earlier))
-        return cls(codes, by_stratum.bring_back(totals[places]))
+        by_stratum = Keyed(codes, comm)
+        return cls(codes, np.maximum(by_stratum.at_rows(by_stratum.totals(sizes)), by_stratum.greatest(earlier)))
 
     def sizes_of(self, strata: Ints) -> Floats:
         return self.sizes[np.searchsorted(self.strata, strata)]

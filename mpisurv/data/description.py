@@ -12,8 +12,8 @@ from mpisurv.design.outcomes import Outcomes
 from mpisurv.design.schema import Schema
 from mpisurv.job import progress
 from mpisurv.kernels.tiles import all_finite
+from mpisurv.numerics.keyed import Keyed
 from mpisurv.numerics.sorting import distinct_keys
-from mpisurv.parallel.ranges import RangePartition
 
 
 @dataclass(frozen=True)
@@ -90,5 +90,4 @@ def _count_strata(blocks: Blocks) -> int:
     """Collective."""
     if blocks.strata is None or not blocks.schema.many_strata:
         return len(blocks.schema.strata or ())
-    keys = RangePartition(distinct_keys(blocks.strata)[0], blocks.comm).keys
-    return blocks.comm.count(len(distinct_keys(keys)[0]))
+    return Keyed(distinct_keys(blocks.strata)[0], blocks.comm).count

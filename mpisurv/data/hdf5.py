@@ -54,6 +54,7 @@ class Header:
     warnings: tuple[str, ...] | None = None  # None if its rows were not checked as it was written
     may_repeat: bool = False  # whether a subject's rows may depend on each other, for all that check
     spare: frozenset[str] = frozenset()  # datasets that its version gives no meaning, though an option may
+    cased: frozenset[str] = frozenset()  # the columns whose codes were made with regard to letter case
 
 
 @contextmanager
@@ -139,6 +140,7 @@ def read_header(file: h5py.File, name: str) -> Header:
             schema = Schema.from_json(_texts(file.attrs["schema"])[0])
         conversion = json.loads(file.attrs.get("conversion", "{}"))
         left_out, notes = dict(conversion.get("left_out", {})), tuple(conversion.get("notes", ()))
+        cased = frozenset(conversion.get("cased", ()))
         warnings = tuple(conversion["warnings"]) if "warnings" in conversion else None
         site = Term(conversion["site"]["column"], (conversion["site"]["value"],)) if "site" in conversion else None
     except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -162,7 +164,7 @@ def read_header(file: h5py.File, name: str) -> Header:
     if "cause" in spare:
         notes += ("/cause is not used, since the file's format_version is not 2.",)
     may_repeat = bool(conversion.get("repeats"))
-    return Header(rows, schema, frozenset(datasets), left_out, notes, site, warnings, may_repeat, spare)
+    return Header(rows, schema, frozenset(datasets), left_out, notes, site, warnings, may_repeat, spare, cased)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """Labels as whole numbers, for columns that may have millions: clusters, a survey's strata, and matched sets.
 
 A label has the same code however it is stored, so files need no list of them. A whole number is its own code, and any
-other label's is a hash of it. Labels that `design/levels.py` takes for one level get one code.
+other label's is a hash of it. Labels that `design/levels.py` takes for one level get one code, except that in a
+`cased` column, which is one of codes such as k0aB, letter case tells them apart.
 """
 
 import string
@@ -13,7 +14,7 @@ import numpy as np
 
 from mpisurv.arrays import Array, Ints
 from mpisurv.design.keys import label_keys, nested
-from mpisurv.design.levels import MISSING, TRUTH
+from mpisurv.design.levels import CODE, MISSING, TRUTH
 from mpisurv.errors import InputError
 
 NO_LABEL = np.iinfo(np.int64).min  # the code of a missing one
@@ -22,14 +23,16 @@ STEP = 65_536  # texts at a time, since each is padded to the longest
 WHOLE_BELOW = 9.2e18  # so that it fits in a code
 WHOLE = r"^(0|-?([1-9]\d{0,17}|[1-8]\d{18}|9[01]\d{17}))$"
 GENOTYPE = f"^([a-z]|({'|'.join(2 * letter for letter in string.ascii_lowercase)})+)$"  # as Arrow can match it
-ENDING = r"^(-?\d+)\.0$|\.$| 00:00:00$"  # which makes no other label
+ENDING = r"^(-?\d+)[.,]0$|\.$| 00:00:00$"  # which makes no other label
+# A number with leading zeros is a label of its own. Its code is past the whole ones, and still shows it.
+PADDED, PADDED_FROM, WIDTHS = r"^0\d{1,14}$", int(WHOLE_BELOW), 16
 UNUSUAL = f"(?i:{GENOTYPE}|^({'|'.join(TRUTH)})$)|^({MISSING})$|{ENDING}"
 
 
-def label_codes(name: str, labels: Any) -> Ints:
+def label_codes(name: str, labels: Any, cased: bool = False) -> Ints:
     """Of a NumPy array of numbers, bytes or text, or of Arrow's text."""
     if not (isinstance(labels, np.ndarray) and labels.dtype.kind in "biuf"):
-        pieces = (_text_codes(name, labels[start : start + STEP]) for start in range(0, len(labels), STEP))
+        pieces = (_text_codes(name, labels[start : start + STEP], cased) for start in range(0, len(labels), STEP))
         return np.concatenate([np.empty(0, np.int64), *pieces])
     if labels.dtype.kind != "f":
         return labels.astype(np.int64)
@@ -40,6 +43,28 @@ def label_codes(name: str, labels: Any) -> Ints:
     others = is_known & ~is_whole
     codes[others] = label_codes(name, labels[others].astype("S"))
     return codes
+
+
+def words_in(name: str, labels: Any) -> Array:
+    """The distinct ones that are no whole numbers, as bytes. A long column may give some of them more than once."""
+    found = [np.empty(0, "S1")]
+    if not (isinstance(labels, np.ndarray) and labels.dtype.kind in "biuf"):
+        import pyarrow.compute as pc
+
+        for start in range(0, len(labels), STEP):
+            text = pc.utf8_trim_whitespace(pc.unique(_as_arrow(labels[start : start + STEP])))
+            found.append(padded(name, text.filter(pc.match_substring_regex(text, r"[^-\d.,]"))))
+    return np.concatenate(found)
+
+
+def has_code(words: Array) -> bool:
+    """Whether any shows that its column is `cased`."""
+    if not len(words):
+        return False
+    import pyarrow.compute as pc
+
+    pieces = (_as_arrow(words[start : start + STEP]) for start in range(0, len(words), STEP))
+    return any(flags(pc.match_substring_regex(text, CODE)).any() for text in pieces)
 
 
 def crossed_codes(columns: Sequence[Ints]) -> Ints:
@@ -72,7 +97,7 @@ def flags(bits: Any) -> Array:
     return (known & values).view(bool)
 
 
-def _text_codes(name: str, labels: Any) -> Ints:
+def _text_codes(name: str, labels: Any, cased: bool) -> Ints:
     import pyarrow.compute as pc  # data with no text need not wait for this
 
     text = pc.utf8_trim_whitespace(_as_arrow(labels))
@@ -82,21 +107,25 @@ def _text_codes(name: str, labels: Any) -> Ints:
 
     is_word = pc.invert(is_whole)
     words = text.filter(is_word)
-    word_codes = label_keys(padded(name, pc.ascii_lower(words)))
+    word_codes = label_keys(padded(name, words if cased else pc.ascii_lower(words)))
+    if flags(is_padded := pc.match_substring_regex(words, PADDED)).any():
+        digits = words.filter(is_padded)
+        widths = _whole_numbers(pc.binary_length(digits))
+        word_codes[flags(is_padded)] = PADDED_FROM + WIDTHS * _whole_numbers(digits) + widths
     is_unusual = pc.or_(pc.match_substring_regex(words, UNUSUAL), pc.invert(pc.string_is_ascii(words)))
     if flags(is_unusual).any():  # most need no more than lower case
-        word_codes[flags(is_unusual)] = _folded_codes(name, words.filter(is_unusual))
+        word_codes[flags(is_unusual)] = _folded_codes(name, words.filter(is_unusual), cased)
     codes[flags(is_word)] = word_codes
     return codes
 
 
-def _folded_codes(name: str, given: Any) -> Ints:
+def _folded_codes(name: str, given: Any, cased: bool) -> Ints:
     """As `as_label`, `folded` and `merged` do for a few labels."""
     import pyarrow.compute as pc
 
     text = pc.replace_substring_regex(pc.utf8_normalize(given, "NFKC"), ENDING, r"\1")
     lower = pc.utf8_lower(text)
-    text = pc.if_else(pc.match_substring_regex(lower, GENOTYPE), text, lower)
+    text = text if cased else pc.if_else(pc.match_substring_regex(lower, GENOTYPE), text, lower)
 
     cells = padded(name, text)
     codes = label_keys(cells)

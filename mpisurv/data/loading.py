@@ -21,11 +21,11 @@ from mpisurv.data.recoding import Recoding
 from mpisurv.data.sampling import as_drawn, lost_role_notes
 from mpisurv.data.stored import (
     Place,
+    RoleFinder,
     Stored,
     census_warnings,
     drawn_vectors,
     own_places,
-    places_of_roles,
     weighed_rows,
 )
 from mpisurv.data.strata import by_dataset, by_terms
@@ -94,7 +94,8 @@ class DataFiles:
             options = replace(options, strata=like.options.strata if like.is_stratified else ())
         if like and outcomes:
             require_same_outcome(like.options, offered.options, options, self._source)
-        places = places_of_roles(headers, offered, options, like, outcomes, self._source)
+        roles = RoleFinder(headers, offered, self._source)
+        places = roles.for_model(options, like.options, outcomes) if like else roles.for_fit(options, outcomes)
         with_role = [place.name for place in (*places.values(), entry) if place and place.dataset is None]
         schema = self._as_for(like, offered, options, outcomes) if like else self._chosen(options, offered, with_role)
         stored = Stored(headers, offered, self._shared_out(schema, blocks), partial(self._shared_out, blocks=blocks))
@@ -103,14 +104,15 @@ class DataFiles:
         if outcomes:
             data = self._with_outcomes(data, stored, kept, entry, options.min_time)
             data = data.noted(*lost_role_notes(like.options, data.schema.options)) if like else data
-            repeats = None if "cluster" in places else self._repeats(data, stored, kept, options)
+            repeats = None if "cluster" in places else self._repeats(data, stored, kept, options, like, places)
         if repeats and repeats.overlap:
             message = repeats.overlap_message(is_stored=not self._is_scratch)
             if to_fit:
                 raise InputError(message)
             data = data.warned(message)
             repeats = None
-        vectors, stratum_of = drawn_vectors(stored, places, data, kept)
+        vectors, stratum_of, notes = drawn_vectors(stored, places, data, kept)
+        data = data.noted(*(note for note in notes if note not in data.sample.notes))
         data = as_drawn(data, weights | vectors, repeats, stratum_of, to_score=bool(like))
         data = data.warned(*census_warnings(headers, places))
         if outcomes:
@@ -143,9 +145,9 @@ class DataFiles:
             # Its columns were looked for when it was converted, and those that it removes are gone.
             wanted = used_variables(formula, offered.names, wanted, excluded)
         keep_extremes = options.keep_extremes or offered.options.keep_extremes
-        return replace(
-            offered.keeping(wanted), options=replace(offered.options, formula=formula, keep_extremes=keep_extremes)
-        )
+        exclude = (*offered.options.exclude, *(name for name in self._identifier if name in excluded))  # for `score`
+        chosen = replace(offered.options, formula=formula, keep_extremes=keep_extremes, exclude=exclude)
+        return replace(offered.keeping(wanted), options=chosen)
 
     def _as_for(self, model: Schema, offered: Schema, options: TableOptions, outcomes: bool) -> Schema:
         if options.event_value:  # which the file has too, so it is meant
@@ -253,18 +255,31 @@ class DataFiles:
         data.refuse(times < 0, place.name, *time_fault("negative"))
         return surviving_to(data, times).with_options(entry=place.name)
 
-    def _repeats(self, data: Blocks, stored: Stored, kept: Bools | slice, options: TableOptions) -> Repeats | None:
-        """`convert` has looked at the files that it wrote. Collective."""
-        excluded = set(map(folded_name, list_items(options.exclude, self._identifier)))
+    def _repeats(
+        self,
+        data: Blocks,
+        stored: Stored,
+        kept: Bools | slice,
+        options: TableOptions,
+        like: Schema | None,
+        roles: Collection[str],
+    ) -> Repeats | None:
+        """Collective."""
+        headers = self._headers
+        lists = (*options.exclude, *stored.offered.options.exclude, *(like.options.exclude if like else ()))
+        excluded = set(map(folded_name, list_items(lists, self._identifier)))
         names = [name for name in self._identifier if folded_name(name) not in excluded]
-        if not names or all(header.warnings is not None and not header.may_repeat for header in self._headers):
+        # `convert` has looked at the files that it wrote, but mere stretches of follow-up matter only to robust errors.
+        is_cleared = all(header.warnings is not None and not header.may_repeat for header in headers)
+        stretches_matter = data.outcomes.entry is not None and ("weights" in roles or "survey_strata" in roles)
+        if not names or (is_cleared and not stretches_matter):
             return None
 
         def pieces() -> Iterator[Identified]:
             for ids, (part, span) in zip(stored.pieces("id", kept), data.spans(), strict=True):
                 yield Identified(ids, data.outcomes[span], part.block if part.file else 0)
 
-        return find_repeats(names[0], pieces, self._comm)
+        return find_repeats(names[0], pieces, self._comm, of_one_table=all(header.site for header in headers))
 
     def _unit_warnings(self, data: Blocks) -> list[str]:
         """The rank that holds a site's first rows looks at them. Collective."""

@@ -1,6 +1,6 @@
 """How the rows were drawn: their weights or counts, their clusters, and a survey's strata."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,14 +8,16 @@ import numpy as np
 from mpisurv.arrays import Array, Floats, Ints
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.census import Census
+from mpisurv.data.spellings import require_one_padding
 from mpisurv.data.subjects import Repeats
 from mpisurv.design.keys import label_keys, nested
 from mpisurv.design.options import TableOptions
 from mpisurv.design.outcomes import Units
 from mpisurv.errors import InputError, counted, listed
+from mpisurv.numerics.keyed import Keyed
 from mpisurv.numerics.sorting import distinct_keys
 from mpisurv.parallel.comm import Comm
-from mpisurv.parallel.ranges import RangePartition, union
+from mpisurv.parallel.ranges import union
 from mpisurv.wording import offered, option, using
 
 FEW_UNITS = 50  # with fewer, 95% intervals cover under about 92%
@@ -30,21 +32,23 @@ def as_drawn(
 ) -> Blocks:
     """With what these vectors say of the rows. They are named as datasets, and hold labels as codes. Collective.
 
-    The subjects of any `repeats` are the clusters. `stratum_of` names a row's survey stratum.
+    The subjects of any `repeats` are the clusters, if they have several events or the errors are robust anyway.
+    `stratum_of` names a row's survey stratum.
     Rows `to_score` may be any few, so they do without a design that they are too few for.
     """
     blocks = replace(blocks, offset=np.asarray(vectors["offset"], float)) if "offset" in vectors else blocks
     if (weight := vectors.get("weight", vectors.get("count"))) is not None:
         blocks = with_weights(blocks, np.asarray(weight, float))
     cluster, stratum, drawn = map(vectors.get, ("cluster", "survey_stratum", "survey_units"))
-    if repeats and stratum is not None:
-        raise InputError(
-            f"Rows with the same {repeats.column!r}, such as {repeats.example!r}, are of one subject, so they are not "
-            f"the survey's sampling units. Name those, or else the subjects, with {option('cluster')}."
-        )
-    if repeats:
+    for column, codes in ((blocks.schema.options.cluster, cluster), (blocks.schema.options.survey_strata, stratum)):
+        if column and codes is not None:
+            require_one_padding(column, codes, blocks.comm)
+    reasons: list[str] = []
+    if repeats and (repeats.several_events or blocks.outcomes.is_weighted or stratum is not None):
         blocks = replace(blocks, sample=replace(blocks.sample, implied_cluster=repeats.column))
-        cluster = repeats.keys
+        cluster, reasons = repeats.clusters()
+        if stratum is not None:
+            drawn = _subjects_drawn(repeats, cluster, stratum, drawn, blocks.comm)
     if to_score and stratum is not None and drawn is not None and blocks.comm.any((drawn < 2).any()):
         column = blocks.schema.options.survey_strata
         warning = f"A stratum of {column!r} has a lone sampling unit here, so the scores' errors ignore the strata."
@@ -53,25 +57,52 @@ def as_drawn(
         stratum = drawn = None
     if to_score and cluster is not None and stratum is None and union(cluster, blocks.comm, 1) is not None:
         warning = "These rows are all of one cluster, so the scores' errors take them as independent."
+        blocks = replace(blocks, sample=replace(blocks.sample, implied_cluster=None))
         blocks = blocks.with_options(cluster=None).warned(warning)
+        reasons = []
         cluster = None
     if drawn is not None:
         _require_two_units_each(blocks, drawn, stratum_of)
-    return with_units(blocks, cluster, stratum, drawn)
+    return with_units(blocks, cluster, stratum, drawn, reasons)
+
+
+def clustered_by_sets(blocks: Blocks) -> Blocks:
+    """With any matched sets as the clusters, if the errors are robust and no design is given. Collective.
+
+    The terms of a set's rows in the score are not independent, since each row is judged against the others.
+    """
+    units, sets, comm = blocks.outcomes.units, blocks.strata, blocks.comm
+    if not units or sets is None or not blocks.is_matched or units.stratum is not None:
+        return blocks
+    if units.cluster is not None:
+        if not blocks.sample.implied_cluster:
+            return blocks
+        subjects = Keyed(units.cluster, comm)
+        if subjects.span(sets) and comm.any((subjects.totals(blocks.outcomes.event) > 1).any()):
+            return blocks  # the sets would part a subject's events
+    column = ", ".join(blocks.schema.options.strata)
+    rows = _without_units(blocks)
+    rows = replace(rows, sample=replace(rows.sample, implied_cluster=column))
+    return with_units(rows, sets, reasons=[f"The strata of {column!r} are matched sets, so each is a cluster."])
 
 
 def unclustered(blocks: Blocks) -> Blocks:
     """Without an implied cluster, for a method that has no robust errors."""
-    sample = blocks.sample
     if not blocks.outcomes.units:
         return blocks
-    notes = tuple(note for note in sample.notes if note not in sample.on_units)
-    warnings = tuple(warning for warning in sample.warnings if warning not in sample.on_units)
-    plain = replace(sample, notes=notes, warnings=warnings, units=None, on_units=())
-    return replace(blocks, sample=plain, outcomes=replace(blocks.outcomes, units=None)).warned(
-        f"Some values of {sample.implied_cluster!r} have several events. This method has no robust errors, and takes "
+    column = blocks.sample.implied_cluster
+    return _without_units(blocks).warned(
+        f"Some values of {column!r} have several events. This method has no robust errors, and takes "
         "those events as independent, so any standard errors of its own may be too small."
     )
+
+
+def without_offset(blocks: Blocks) -> Blocks:
+    """For curves, which have no linear predictor."""
+    if blocks.offset is None:
+        return blocks
+    note = f"The file's offset, {blocks.schema.options.offset!r}, has no bearing on a curve, and is not used here."
+    return replace(blocks, offset=None).with_options(offset=None).noted(note)
 
 
 def lost_role_notes(fitted: TableOptions, found: TableOptions) -> list[str]:
@@ -101,11 +132,16 @@ def with_weights(blocks: Blocks, weight: Floats) -> Blocks:
 
 
 def with_units(
-    blocks: Blocks, cluster: Array | None = None, stratum: Array | None = None, drawn: Floats | None = None
+    blocks: Blocks,
+    cluster: Array | None = None,
+    stratum: Array | None = None,
+    drawn: Floats | None = None,
+    reasons: Sequence[str] = (),
 ) -> Blocks:
     """With robust errors, if weights or these labels of each row call for them. Collective.
 
     `drawn` is the number of units in each row's survey stratum, if it is more than these rows show.
+    `reasons` are notes on clusters that nobody asked for.
     """
     if cluster is None and stratum is None and not blocks.outcomes.is_weighted:
         return blocks
@@ -126,7 +162,27 @@ def with_units(
         raise InputError(f"Robust errors need two clusters or more, and there is one. {remedy}")
     sample = replace(blocks.sample, units=count, survey_strata=strata)
     rows = replace(blocks, sample=sample, outcomes=replace(blocks.outcomes, units=units))
-    return _told(rows, effective)
+    return _told(rows, effective, reasons)
+
+
+def _without_units(blocks: Blocks) -> Blocks:
+    """And without what was said of them."""
+    sample = blocks.sample
+    notes = tuple(note for note in sample.notes if note not in sample.on_units)
+    warnings = tuple(warning for warning in sample.warnings if warning not in sample.on_units)
+    plain = replace(sample, notes=notes, warnings=warnings, units=None, on_units=())
+    return replace(blocks, sample=plain, outcomes=replace(blocks.outcomes, units=None))
+
+
+def _subjects_drawn(repeats: Repeats, subjects: Ints, strata: Ints, rows_drawn: Floats | None, comm: Comm) -> Floats:
+    """In each row's survey stratum. The census was of rows, so it tells this only if they are all here. Collective."""
+    lacks_rows = comm.any(np.any(Census.of(strata, None, comm).sizes_of(strata) != rows_drawn))
+    if lacks_rows or Keyed(subjects, comm).span(strata):
+        raise InputError(
+            f"Rows with the same {repeats.column!r}, such as {repeats.example!r}, are of one subject, so they are not "
+            f"the survey's sampling units. Name those, or else the subjects, with {option('cluster')}."
+        )
+    return Census.of(strata, subjects, comm).sizes_of(strata)
 
 
 def _require_two_units_each(blocks: Blocks, drawn: Floats, stratum_of: Callable[[int], str]) -> None:
@@ -134,7 +190,8 @@ def _require_two_units_each(blocks: Blocks, drawn: Floats, stratum_of: Callable[
     lone = np.flatnonzero(drawn < 2)
     options = blocks.schema.options
     if names := [name for name in blocks.comm.collect(stratum_of(lone[0]) if len(lone) else None) if name is not None]:
-        unit = f"one value of {options.cluster!r}" if options.cluster else "one row"
+        cluster = options.cluster or blocks.sample.implied_cluster
+        unit = f"one value of {cluster!r}" if cluster else "one row"
         raise InputError(
             f"The stratum {names[0]!r} of {options.survey_strata!r} has a lone sampling unit ({unit}), which gives no "
             "variance. Merge each such stratum with a like one. If the data are part of a survey, give all its rows, "
@@ -150,13 +207,12 @@ def _unit_counts(clusters: Ints | None, weights: Array, comm: Comm) -> tuple[int
     """How many there are, and how many of equal weight would tell as much (Kish). Collective."""
     if clusters is not None:
         keys, slots = distinct_keys(clusters)
-        by_key = RangePartition(keys, comm)
-        weights = np.bincount(distinct_keys(by_key.keys)[1], by_key.send(np.bincount(slots, weights).astype(float)))
+        weights = Keyed(keys, comm).totals(np.bincount(slots, weights))
     count, total, squares = comm.broadcast(comm.sum([len(weights), weights.sum(), np.square(weights).sum()]))
     return int(count), total**2 / squares
 
 
-def _told(blocks: Blocks, effective: float) -> Blocks:
+def _told(blocks: Blocks, effective: float, reasons: Sequence[str]) -> Blocks:
     sample, options = blocks.sample, blocks.schema.options
     cluster = options.cluster or sample.implied_cluster
     units = counted(sample.units or 0, "cluster" if cluster else "row")
@@ -164,9 +220,7 @@ def _told(blocks: Blocks, effective: float) -> Blocks:
     if sample.survey_strata:
         units += f", within {sample.survey_strata:,} {'stratum' if sample.survey_strata == 1 else 'strata'}"
         units += f" of {options.survey_strata!r}"
-    notes = [f"Standard errors are robust, from {units}."]
-    if sample.implied_cluster:
-        notes.insert(0, f"Some values of {cluster!r} have several events, so the rows are clustered by it.")
+    notes = [*reasons, f"Standard errors are robust, from {units}."]
     warnings = []
     worth = min(effective, (sample.units or 0) - sample.survey_strata)
     if worth < FEW_UNITS:

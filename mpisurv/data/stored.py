@@ -11,9 +11,10 @@ from mpisurv.data.blocks import Blocks
 from mpisurv.data.census import Census
 from mpisurv.data.hdf5 import Header, StoredRows
 from mpisurv.data.labels import NO_LABEL, crossed_codes, label_codes
+from mpisurv.data.spellings import spelled_codes
 from mpisurv.data.term_values import term_values
 from mpisurv.data.validation import impossible_weights, missing_remedy, weight_fault, weightless
-from mpisurv.design.levels import Stratum
+from mpisurv.design.levels import Stratum, are_codes
 from mpisurv.design.names import find_column, folded_name, list_items
 from mpisurv.design.options import LABEL_ROLES, ROW_ROLES, TableOptions, inherited_roles, lacking_offset
 from mpisurv.design.schema import Schema
@@ -30,6 +31,7 @@ class Place(NamedTuple):
 class Labels(NamedTuple):
     codes: Ints
     text: Callable[[int], str]  # of a row
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -67,10 +69,21 @@ class Stored:
             )
         pieces = self.pieces(place.dataset)
         if place.dataset == "stratum":
-            codes = list(map(stratum_codes, pieces, self.listed_strata))
+            codes, notes = self.stratum_codes(pieces)
         else:
-            codes = [label_codes(place.name, piece) for piece in pieces]
-        return Labels(np.concatenate([np.empty(0, np.int64), *codes]), lambda row: _label_at(pieces, row))
+            coded = [header for header in self.headers if header.warnings is not None and place.dataset == "cluster"]
+            codes, notes = spelled_codes(place.name, pieces, self.rows.comm, _is_cased(place.name, coded))
+        return Labels(codes, lambda row: _label_at(pieces, row), notes)
+
+    def stratum_codes(self, pieces: Sequence[Array]) -> tuple[Ints, list[str]]:
+        """From each part's values of /stratum, which are positions if its file lists strata; and notes. Collective."""
+        coded = [header for header in self.headers if header.warnings is not None and header.schema.many_strata]
+        names = self.offered.options.strata or ("stratum",)
+        columns = zip(*(stratum for header in self.headers for stratum in header.schema.strata or ()), strict=False)
+        known = [are_codes(set(labels)) for labels in columns] + [False] * len(names)
+        cased = [_is_cased(name, coded, is_known) for name, is_known in zip(names, known, strict=False)]
+        values = [_listed_codes(piece, listed, cased) for piece, listed in zip(pieces, self.listed_strata, strict=True)]
+        return spelled_codes(", ".join(names), values, self.rows.comm, any(cased))
 
     def quantity(self, place: Place) -> Floats:
         """Collective."""
@@ -94,11 +107,23 @@ def term_codes(term: Term, values: Floats) -> Ints:
     return np.append(np.arange(len(term.levels)), NO_LABEL)[positions]
 
 
-def stratum_codes(values: Array, listed: Sequence[Stratum] | None) -> Ints:
-    """From /stratum, which holds positions if its file has `listed` strata."""
+def _is_cased(name: str, coded: Sequence[Header], known: bool = False) -> bool:
+    """Whether letter case matters in a column. The files that hold its codes, and not its labels, must agree."""
+    found = {folded_name(name) in map(folded_name, header.cased) for header in coded} | ({True} if known else set())
+    if len(found) > 1:
+        raise InputError(
+            f"Letter case tells the labels of {name!r} apart at some sites, and not at others. "
+            f"Convert them together, with {option('site')}."
+        )
+    return True in found
+
+
+def _listed_codes(values: Array, listed: Sequence[Stratum] | None, cased: Sequence[bool]) -> Array:
+    """In place of positions among any `listed` strata."""
     if not listed or values.dtype.kind in "OS":
-        return label_codes("stratum", values)
-    codes = crossed_codes([label_codes("stratum", np.array(levels)) for levels in zip(*listed, strict=False)])
+        return values
+    columns = zip(zip(*listed, strict=False), cased, strict=False)
+    codes = crossed_codes([label_codes("stratum", np.array(levels), is_cased) for levels, is_cased in columns])
     is_position = (values >= 0) & (values < len(listed))
     return np.append(codes, NO_LABEL)[np.where(is_position, values, len(listed)).astype(np.int64)]
 
@@ -112,31 +137,53 @@ def own_places(header: Header) -> dict[str, Place]:
     }
 
 
-def places_of_roles(
-    headers: Sequence[Header], offered: Schema, given: TableOptions, like: Schema | None, outcomes: bool, source: str
-) -> dict[str, Place]:
-    """By role: those that are given, or else the file's own, or else those of the model that it is read `like`."""
-    choices = {role: _choices(role, headers, offered) for role in ROW_ROLES}
+class RoleFinder:
+    """Finds the place of each role's column. Without `outcomes`, only the offset has any use."""
 
-    def find(role: str, name: str) -> Place:
-        return choices[role][find_column(name, choices[role], source)]
+    def __init__(self, headers: Sequence[Header], offered: Schema, source: str) -> None:
+        self._stored, self._source = own_places(headers[0]), source
+        self._choices = {role: _choices(role, headers, offered) for role in ROW_ROLES}
 
-    named = {role: find(role, name) for role, name in given.row_roles.items()}
-    excluded = set(map(folded_name, list_items(given.exclude, choices["cluster"])))
-    own = {role: place for role, place in own_places(headers[0]).items() if folded_name(place.name) not in excluded}
-    if outcomes and {"weights", "counts"} <= own.keys():
-        raise InputError(f"{source} has both /weight and /count. Leave one out, as by {option('exclude', 'count')}.")
-    if own.get("counts", 0) == named.get("weights") or own.get("weights", 0) == named.get("counts"):
-        own = {role: place for role, place in own.items() if role not in ("weights", "counts")}  # it has the other role
-    places = own | named
-    if like:
-        offset = _offset_place(like.options.offset, named.get("offset"), own.get("offset"), choices["offset"], source)
-        places = {role: place for role, place in places.items() if role != "offset"}
-        chosen = replace(given, **{role: places[role].name for role in places if outcomes})  # type: ignore[arg-type]
-        inherited = inherited_roles(like.options, chosen, choices.__getitem__)
-        places |= {role: find(role, name) for role, name in inherited.items() if role not in (*places, "offset")}
-        places |= {"offset": offset} if offset else {}
-    return {role: place for role, place in places.items() if outcomes or role == "offset"}
+    def for_fit(self, given: TableOptions, outcomes: bool) -> dict[str, Place]:
+        """Those that are given, or else the file's own."""
+        named, own = self._found(given.row_roles), self._own(given)
+        if not outcomes:
+            return {role: place for role, place in (own | named).items() if role == "offset"}
+        if {"weights", "counts"} <= own.keys():
+            raise InputError(
+                f"{self._source} has both /weight and /count. Leave one out, as by {option('exclude', 'count')}."
+            )
+        for role, other in (("weights", "counts"), ("counts", "weights")):
+            if role in named and own.get(other) == named[role]:
+                del own[other]
+        return own | named
+
+    def for_model(self, given: TableOptions, fitted: TableOptions, outcomes: bool) -> dict[str, Place]:
+        """Those of a fit, or else the model's. There is an offset just if the model has one."""
+        places = {role: place for role, place in self.for_fit(given, outcomes).items() if role != "offset"}
+        chosen = replace(given, **{role: place.name for role, place in places.items()})  # type: ignore[arg-type]
+        inherited = inherited_roles(fitted, chosen, self._choices.__getitem__)
+        if outcomes:
+            places |= self._found({role: name for role, name in inherited.items() if role not in (*places, "offset")})
+        return places | ({"offset": self._offset(given, fitted.offset)} if fitted.offset else {})
+
+    def _offset(self, given: TableOptions, fitted: str) -> Place:
+        """One that was converted under another name than the model's serves only if it is given."""
+        if given.offset or folded_name(fitted) in map(folded_name, self._choices["offset"]):
+            return self._find("offset", given.offset or fitted)
+        if (own := self._own(given).get("offset")) and own.name == own.dataset:
+            return own
+        raise lacking_offset(fitted, self._source)
+
+    def _own(self, given: TableOptions) -> dict[str, Place]:
+        excluded = set(map(folded_name, list_items(given.exclude, self._choices["cluster"])))
+        return {role: place for role, place in self._stored.items() if folded_name(place.name) not in excluded}
+
+    def _found(self, names: Mapping[str, str]) -> dict[str, Place]:
+        return {role: self._find(role, name) for role, name in names.items()}
+
+    def _find(self, role: str, name: str) -> Place:
+        return self._choices[role][find_column(name, self._choices[role], self._source)]
 
 
 def _choices(role: str, headers: Sequence[Header], offered: Schema) -> dict[str, Place]:
@@ -150,19 +197,6 @@ def _choices(role: str, headers: Sequence[Header], offered: Schema) -> dict[str,
     places = [place for place in places if place.dataset in in_all]
     places += [*map(Place, offered.names), *([own[role]] if role in own else [])]
     return {place.name: place for place in places}
-
-
-def _offset_place(
-    fitted: str | None, named: Place | None, own: Place | None, choices: dict[str, Place], source: str
-) -> Place | None:
-    """For a model's new rows. An offset that was converted under another name serves only if it is `named`."""
-    if named or not fitted:
-        return named
-    if folded_name(fitted) in map(folded_name, choices):
-        return choices[find_column(fitted, choices, source)]
-    if own and own.name == own.dataset:
-        return own
-    raise lacking_offset(fitted, source)
 
 
 def weighed_rows(stored: Stored, places: Mapping[str, Place]) -> tuple[Blocks, Bools | slice, dict[str, Array]]:
@@ -189,21 +223,22 @@ def weighed_rows(stored: Stored, places: Mapping[str, Place]) -> tuple[Blocks, B
 
 def drawn_vectors(
     stored: Stored, places: Mapping[str, Place], rows: Blocks, kept: Bools | slice
-) -> tuple[dict[str, Array], Callable[[int], str]]:
-    """The other vectors of the `kept` rows, by dataset; and what a row's survey stratum is called. Collective."""
+) -> tuple[dict[str, Array], Callable[[int], str], list[str]]:
+    """The other vectors of the `kept` rows, by dataset; the name of a row's survey stratum; and notes. Collective."""
     vectors: dict[str, Array] = {}
     if "offset" in places:
         vectors["offset"] = stored.quantity(places["offset"])[kept]
         remedy = missing_remedy("offset", can_drop=False)
         rows.refuse(~np.isfinite(vectors["offset"]), places["offset"].name, "is missing or infinite", remedy)
     labels = {role: stored.labels(places[role]) for role in LABEL_ROLES if role in places}
-    for role, (codes, _) in labels.items():
+    notes = [note for each in labels.values() for note in each.notes]
+    for role, (codes, *_) in labels.items():
         vectors[ROW_ROLES[role]] = codes[kept]
         rows.refuse(codes[kept] == NO_LABEL, places[role].name, "is missing", missing_remedy(role, can_drop=False))
     if "survey_strata" not in labels:
-        return vectors, str
+        return vectors, str, notes
 
-    strata, text = labels["survey_strata"]
+    strata, text, _ = labels["survey_strata"]
     clusters = labels["cluster"].codes if "cluster" in labels else None
     counts = np.zeros(len(strata))
     if _has_census(stored.headers, places):
@@ -211,7 +246,7 @@ def drawn_vectors(
         is_whole = counts[kept] % 1 == 0
         rows.refuse(~(is_whole & (counts[kept] > 0)), "survey_units", "is no count of units", "Correct the file.")
     vectors["survey_units"] = Census.of(strata, clusters, rows.comm, np.nan_to_num(counts)).sizes_of(strata[kept])
-    return vectors, lambda row: text(int(np.arange(len(strata))[kept][row]))
+    return vectors, lambda row: text(int(np.arange(len(strata))[kept][row])), notes
 
 
 def _has_census(headers: Sequence[Header], places: Mapping[str, Place]) -> bool:

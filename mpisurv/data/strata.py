@@ -9,7 +9,8 @@ import numpy as np
 from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.labels import NO_LABEL, crossed_codes
-from mpisurv.data.stored import Stored, stratum_codes, term_codes
+from mpisurv.data.spellings import require_one_padding
+from mpisurv.data.stored import Stored, term_codes
 from mpisurv.data.term_values import term_values
 from mpisurv.design.keys import label_keys
 from mpisurv.design.levels import MISSING_LEVEL, Stratum, merged_strata
@@ -42,22 +43,21 @@ def by_terms(blocks: Blocks, stored: Stored, kept: Bools | slice, names: Sequenc
 def by_dataset(blocks: Blocks, stored: Stored, kept: Bools | slice, names: Sequence[str], many: bool) -> Blocks:
     """The same, with the strata of /stratum."""
     comm = blocks.comm
-
-    def codes_of(values: Sequence[Array]) -> Ints:
-        return np.concatenate([np.empty(0, np.int64), *map(stratum_codes, values, stored.listed_strata)])
-
     if not (many or stored.offered.many_strata):
         distinct = [np.unique(piece, return_inverse=True) for piece in stored.pieces("stratum", kept)]
         present = [values for values, _ in distinct]
-        if comm.count(sum(map(len, present))) <= MAX_STRATA or union(codes_of(present), comm, MAX_STRATA) is not None:
+        is_few = comm.count(sum(map(len, present))) <= MAX_STRATA
+        if is_few or union(stored.stratum_codes(present)[0], comm, MAX_STRATA) is not None:
             strata = map(_dataset_labels, present, stored.listed_strata)
             return _with_strata(blocks, names, list(zip(strata, (codes for _, codes in distinct), strict=True)))
-    return with_many_strata(blocks, names, codes_of(stored.pieces("stratum", kept)))
+    codes, notes = stored.stratum_codes(stored.pieces("stratum", kept))
+    return with_many_strata(blocks.noted(*notes), names, codes)
 
 
 def with_many_strata(blocks: Blocks, columns: Sequence[str], codes: Ints) -> Blocks:
     """Collective."""
     blocks.refuse(codes == NO_LABEL, ", ".join(columns), "is missing or unknown", "Correct the file.")
+    require_one_padding(", ".join(columns), codes, blocks.comm)
     schema = replace(blocks.schema, strata=None, many_strata=True)
     return replace(blocks, schema=schema, strata=label_keys(codes)).with_options(strata=tuple(columns))
 

@@ -7,8 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from mpisurv.arrays import Array, Bools, Ints
+from mpisurv.data.labels import NO_LABEL
+from mpisurv.data.spellings import require_one_padding, spelled_codes
 from mpisurv.design.keys import label_keys, nested
 from mpisurv.design.outcomes import Outcomes
+from mpisurv.numerics.keyed import Keyed
 from mpisurv.numerics.sorting import distinct_keys
 from mpisurv.parallel.comm import Comm
 from mpisurv.parallel.ranges import RangePartition
@@ -23,14 +26,40 @@ class Identified(NamedTuple):
     sites: Ints | int = 0  # each may use the same identifiers
 
 
+Pieces = Callable[[], Iterable[Identified]]  # this rank's
+
+
 @dataclass(frozen=True)
 class Repeats:
-    """Rows that are not independent, since they are of one subject."""
+    """Rows that are of one subject."""
 
     column: str
     example: str  # such an identifier
-    overlap: bool  # whether a subject is at risk twice at once; if not, one has several events
-    keys: Ints  # of this rank's rows' subjects
+    overlap: bool  # whether a subject is at risk twice at once
+    several_events: bool  # or else, whether one has those
+    pieces: Pieces
+    comm: Comm
+
+    @property
+    def are_dependent(self) -> bool:
+        """Whether even ordinary errors would be wrong."""
+        return self.overlap or self.several_events
+
+    def clusters(self) -> tuple[Ints, list[str]]:
+        """Each row's subject, read as a column of clusters would be; and notes. Collective."""
+        pieces, comm, column = list(self.pieces()), self.comm, self.column
+        codes, spelling_notes = spelled_codes(column, [piece.ids for piece in pieces], comm)
+        require_one_padding(column, codes, comm)
+        sites = np.concatenate([np.empty(0, np.int64), *(np.broadcast_to(at, len(ids)) for ids, _, at in pieces)])
+        is_known = codes != NO_LABEL
+        repeated = "events" if self.several_events else "rows"
+        notes = [f"Some values of {column!r} have several {repeated}, so the rows are clustered by it."]
+        if comm.any(sites.any()) and Keyed(codes[is_known], comm).span(sites[is_known]):
+            notes.append(
+                f"Some values of {column!r} recur at several sites, and are taken as different subjects. "
+                f"If they are the same, give {option('cluster', column)}."
+            )
+        return _alone_if_unknown(np.where(is_known, nested(codes, sites + 1), 0), comm), notes + spelling_notes
 
     def overlap_message(self, is_stored: bool = False) -> str:
         """If the rows are `stored` as HDF5, it is too late for some options."""
@@ -46,9 +75,16 @@ class Repeats:
         )
 
 
-def find_repeats(column: str, pieces: Callable[[], Iterable[Identified]], comm: Comm) -> Repeats | None:
-    """From this rank's pieces of the rows. Collective."""
-    keys = _subject_keys(pieces(), comm)
+def find_repeats(column: str, pieces: Pieces, comm: Comm, of_one_table: bool = False) -> Repeats | None:
+    """Collective.
+
+    Sites `of_one_table` share their subjects, unless some would then overlap, as when each site counts from one.
+    """
+    if of_one_table:
+        shared = find_repeats(column, lambda: (piece._replace(sites=0) for piece in pieces()), comm)
+        if not (shared and shared.overlap):
+            return shared
+    keys = _keys_within_sites(pieces(), comm)
     by_subject = RangePartition(keys, comm)
     arrived = by_subject.keys
     ordered = np.sort(arrived)
@@ -61,24 +97,30 @@ def find_repeats(column: str, pieces: Callable[[], Iterable[Identified]], comm: 
     event = by_subject.send(_joined(each.event for each in held))
     order = np.lexsort((time, entry, arrived))
     earlier, later = order[:-1], order[1:]
+    is_repeat = arrived[earlier] == arrived[later]
     marked = np.zeros(len(arrived), bool)
-    marked[later] = (arrived[earlier] == arrived[later]) & (entry[later] < time[earlier])
-    overlap = comm.any(marked.any())
+    marked[later] = is_repeat & (entry[later] < time[earlier])
+    overlap, several_events = comm.any(marked.any()), False
     if not overlap:
         _, subject = distinct_keys(arrived)
-        marked = np.bincount(subject, event)[subject] > 1
+        several_events = comm.any((np.bincount(subject, event) > 1).any())
+        marked[later] = is_repeat
     examples = comm.collect(_first_marked(pieces(), by_subject.bring_back(marked)))
-    example = next((each for each in examples if each is not None), None)
-    return None if example is None else Repeats(column, example, overlap, keys)
+    example = next(each for each in examples if each is not None)
+    return Repeats(column, example, overlap, several_events, pieces, comm)
 
 
-def _subject_keys(pieces: Iterable[Identified], comm: Comm) -> Ints:
-    """A row with no identifier is a subject of its own. Collective."""
+def _keys_within_sites(pieces: Iterable[Identified], comm: Comm) -> Ints:
+    """Of the identifiers just as they are written. Collective."""
     found = [np.empty(0, np.int64)]
     for ids, _, sites in pieces:
         is_known = ids != b"" if ids.dtype.kind in "OS" else np.isfinite(ids)
         found.append(np.where(is_known, nested(label_keys(ids), np.add(sites, 1)), 0))
-    keys = np.concatenate(found)
+    return _alone_if_unknown(np.concatenate(found), comm)
+
+
+def _alone_if_unknown(keys: Ints, comm: Comm) -> Ints:
+    """A row with no identifier, whose key is zero, is a subject of its own. Collective."""
     unknown = np.flatnonzero(keys == 0)
     keys[unknown] = nested(unknown + int(comm.before(len(keys), "sum")), -2)
     return keys

@@ -42,6 +42,7 @@ class RowWriter:
         conversion: dict[str, Any] = {"left_out": header.left_out, "notes": header.notes}
         conversion |= {} if header.warnings is None else {"warnings": header.warnings}
         conversion |= {"repeats": True} if header.may_repeat else {}
+        conversion |= {"cased": sorted(header.cased)} if header.cased else {}
         if header.site and header.site.levels:
             conversion["site"] = {"column": header.site.name, "value": header.site.levels[0]}
         datasets = {}

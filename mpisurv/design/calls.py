@@ -81,8 +81,8 @@ def read_call(words: Words) -> Feature:
 def _instead_of(function: str) -> str:
     if function == "Surv":
         return f"Give only the right-hand side, and name the outcome with {option('time')} and {option('event')}. "
-    if function == "strata":
-        return f"Give {option('strata')}. "
+    if function in ("strata", "cluster", "offset", "weights"):
+        return f"Give {option(function)}. "
     if function in ("bs", "poly", "pspline", "rcs", "s", "cr"):
         return "For a curve, write ns(x, df = 3). "
     return ""

@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 MISSING_LEVEL = "(missing)"
 MISSING_WORDS = ("", "NA", "<NA>", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", ".")
@@ -12,6 +12,15 @@ REGISTRY_WORDS = r"'?--|\[(?i:not [a-z]+|unknown|discrepancy|pending|completed)\
 MISSING = "|".join([*map(re.escape, MISSING_WORDS), REGISTRY_WORDS])
 TRUTH = {"false": 0, "true": 1}
 GENOTYPE = re.compile(r"[a-z]|(([a-z])\2)+", re.IGNORECASE)  # such as Aa or AaBb, where letter case has a meaning
+# Letter case as only a code mixes it, as in k0aB or setAb, and not as in McCOY, iPhone or SiteA.
+CODE = "|".join(
+    [
+        r"^(\S*[^a-zM\s])?[a-z]\d*[A-Z][a-z]?([^a-z\s]\S*)?$",  # a lone small letter, and a capital that starts no word
+        r"^\S*\d[a-z][A-Z]\S*$",
+        r"^\S*[a-z][A-Z][a-z]$",
+    ]
+)
+FEWEST_CODES = 50  # fewer strata are more likely stages, such as pT1
 # The number that a label starts with, as in <50, 50-59, over 80, (2.5, 5] or $10,000 or more.
 LEADING_NUMBER = re.compile(
     r"((?P<below>[<≤]|under|below|less than|up to)|(?P<above>[>≥]|over|above|more than))?[= (\[$€£]*"
@@ -38,13 +47,18 @@ def meaning(label: str) -> str | float:
     return float(word) if re.fullmatch(r"[-+]?\d*\.?\d+", word) else word
 
 
-def merged(counts: Mapping[str, int]) -> dict[str, str]:
+def merged(counts: Mapping[str, int], cased: bool = False) -> dict[str, str]:
     """Each label's level. Labels that fold alike are one level, in its most common spelling."""
     usual: dict[str, str] = {}
     return {
-        label: usual.setdefault(label if GENOTYPE.fullmatch(label) else folded(label), label)
+        label: usual.setdefault(label if cased or GENOTYPE.fullmatch(label) else folded(label), label)
         for label in sorted(counts, key=lambda label: (-counts[label], label))
     }
+
+
+def are_codes(strata: Collection[str]) -> bool:
+    """Whether letter case tells apart the labels of a column of strata."""
+    return len(strata) >= FEWEST_CODES and any(re.search(CODE, label) for label in strata)
 
 
 def positions(labels: Iterable[str], levels: Sequence[str]) -> dict[str, int]:
@@ -81,7 +95,7 @@ def merged_strata(counts: Mapping[Stratum, int]) -> tuple[tuple[Stratum, ...], d
     for stratum, rows in counts.items():
         for column, label in enumerate(stratum):
             by_column.setdefault(column, Counter())[label] += rows
-    level_of = [merged(labels) for labels in by_column.values()]
+    level_of = [merged(labels, are_codes(labels)) for labels in by_column.values()]
     stratum_of = {given: tuple(level_of[column][label] for column, label in enumerate(given)) for given in counts}
     ranks = [{level: at for at, level in enumerate(in_order(levels.values()))} for levels in level_of]
     strata = sorted(

@@ -19,7 +19,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from mpisurv.arrays import Floats
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.levels import MISSING_LEVEL, as_label
-from mpisurv.design.options import TableOptions
+from mpisurv.design.options import ROW_ROLES, TableOptions
 from mpisurv.design.schema import Schema
 from mpisurv.errors import InputError, listed
 from mpisurv.estimators import reading, saving
@@ -161,6 +161,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         }
         for name in ("event_value", "censored_value", "missing_value"):
             given[name] = tuple(map(_label, as_tuple(given[name])))
+        given |= {role: _one_column(role, given[role]) for role in ROW_ROLES}
         given |= {name: bool(given[name]) for name in ("all_events", "drop_missing")}
         with progress.stage("reading"):
             return reading.for_fitting(x, y, TableOptions(**given | self._options()), comm, self._method)
@@ -250,6 +251,15 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
 def _label(value: object) -> str:
     return as_label(Cell.of(value).text) or MISSING_LEVEL
+
+
+def _one_column(role: str, given: Any) -> Any:
+    """Its name or position, which may be alone in a list."""
+    column = given[0] if isinstance(given, list | tuple) and len(given) == 1 else given
+    if isinstance(column, str | int | np.integer | None) and not isinstance(column, bool):
+        return column
+    other = " Or give the weights themselves to `fit`, as `sample_weight`." if role == "weights" else ""
+    raise InputError(f"`{role}` takes the name of one column of X or y, not this {type(given).__name__}.{other}")
 
 
 def _ranks(given: Any) -> AbstractContextManager[Comm]:

@@ -167,6 +167,7 @@ def _read(x: Frame, y: Frame, roles: Roles, comm: Comm, with_images: bool) -> Bl
     reader, _, survey = survey_table(reader, lambda: [batch], store, comm)
     roles, plan = reader.roles, apply_rules(survey, reader)
     plan.census = encoding.census(store, roles, comm)
+    plan.notes += encoding.label_notes(store, reader, comm)
     [kept] = store
     count = len(kept.rows)
     schema = plan.schema

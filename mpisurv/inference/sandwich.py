@@ -9,9 +9,9 @@ import numpy as np
 from mpisurv.arrays import Bools, Floats, Ints
 from mpisurv.design.outcomes import Totals, Units
 from mpisurv.kernels.tiles import add_rows_at
+from mpisurv.numerics.keyed import Keyed
 from mpisurv.numerics.sorting import distinct_keys
 from mpisurv.parallel.comm import Comm
-from mpisurv.parallel.ranges import RangePartition
 
 Pass = Callable[[], Iterable[tuple[slice, Floats]]]  # one pass: where each tile lies, and its (rows, k) values
 
@@ -32,17 +32,15 @@ def totals_by_key(keys: Ints, influences: Pass, width: int, comm: Comm) -> Itera
     """Some keys and their whole totals, and then more. Each is given on one rank. Collective throughout."""
     for due, whole, _, sums in _rounds(keys, influences, width, comm):
         yield due[:whole], sums[:whole]
-        by_key = RangePartition(due[whole:], comm)
-        owned, slots = distinct_keys(by_key.keys)
-        yield owned, _joined(by_key, slots, sums[whole:-1])
+        shared = Keyed(due[whole:], comm)
+        yield shared.owned, shared.totals(sums[whole:-1])
 
 
 def own_totals(keys: Ints, influences: Pass, width: int, comm: Comm) -> Iterator[tuple[Ints, Floats]]:
     """In each round, totals[places] is the whole total of each row's key, or else zero. Collective throughout."""
     for due, whole, places, sums in _rounds(keys, influences, width, comm):
-        by_key = RangePartition(due[whole:], comm)
-        _, slots = distinct_keys(by_key.keys)
-        sums[whole:-1] = by_key.bring_back(_joined(by_key, slots, sums[whole:-1])[slots])
+        shared = Keyed(due[whole:], comm)
+        sums[whole:-1] = shared.at_rows(shared.totals(sums[whole:-1]))
         sums[-1] = 0
         yield places, sums
 
@@ -91,13 +89,5 @@ def _is_shared(keys: Ints, comm: Comm) -> Bools:
     """Which of this rank's keys another has too. Only their totals need leave it."""
     if comm.size == 1:
         return np.zeros(len(keys), bool)
-    by_key = RangePartition(keys, comm)
-    _, slots = distinct_keys(by_key.keys)
-    return by_key.bring_back(np.bincount(slots)[slots] > 1)
-
-
-def _joined(by_key: RangePartition, slots: Ints, sums: Floats) -> Floats:
-    """Added up on the rank that owns each key, where it has that slot."""
-    joined = np.zeros((slots.max(initial=-1) + 1, sums.shape[1]))
-    add_rows_at(by_key.send(sums), slots, joined)
-    return joined
+    holders = Keyed(keys, comm)
+    return holders.at_rows(holders.sizes() > 1)

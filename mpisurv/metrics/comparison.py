@@ -35,7 +35,7 @@ Trainer = Callable[[Blocks], tuple[Model, list[str]]]  # a model, and its warnin
 
 CLEAR = Z95 * math.sqrt(2)  # standard errors; they leave out the chance in the fits, which about doubles the variance
 WITHIN_SETS = (
-    "With so many strata, Cox's model keeps no baselines, so there is no Brier score, AUC or calibration. "
+    "The strata are matched sets, with no baseline to predict from, so there is no Brier score, AUC or calibration. "
     "For all methods alike, the concordances compare rows within a stratum. Only Cox's fit uses the strata."
 )
 BY_OWN_HAZARD = "Having no absolute risks in such a stratum, that fit ranks its rows by the event's own hazard."
@@ -154,9 +154,9 @@ def compare(
     blocks, folds = folds.split(kept_if_small(blocks))
     scored = with_sets_as_units(blocks)
     timed, notes = np.ones(len(blocks), bool), list[str]()
-    if stratified and blocks.schema.many_strata:
-        if at:
-            raise without_curves()
+    if stratified and at and blocks.schema.many_strata:
+        raise without_curves()
+    if stratified and blocks.is_matched and not at:
         notes = [WITHIN_SETS, CONCORDANCES] if blocks.schema.causes else [WITHIN_SETS]
         scored = cause_specific(scored)
     elif blocks.schema.causes_unclear and not at:

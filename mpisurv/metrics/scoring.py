@@ -60,7 +60,7 @@ class Scores:
 def with_sets_as_units(blocks: Blocks) -> Blocks:
     """The rows of a matched set share their pairs, so the set is one draw, if the design names no other. Collective."""
     units, sets = blocks.outcomes.units or Units(), blocks.strata
-    if sets is None or not blocks.schema.many_strata or units.cluster is not None or units.stratum is not None:
+    if sets is None or not blocks.is_matched or units.cluster is not None or units.stratum is not None:
         return blocks
     if union(sets, blocks.comm, FEW_UNITS) is not None:  # new rows may have fewer than the model's had
         return blocks

@@ -34,11 +34,11 @@ SAMPLE_ROWS, SAMPLE_CELLS = 5000, 250_000  # which show the columns that need a 
 
 @dataclass(frozen=True)
 class _Column:
-    """The numbers that a stored column, or a formula's arithmetic on it, puts into the model."""
+    """The numbers that a stored column, or a formula's arithmetic on it, puts into the model; or the offset."""
 
     name: str
-    expression: Expression
-    slopes: list[int]  # the positions of those that it makes
+    expression: Expression | None  # None for the offset
+    slopes: list[int]  # the positions of those that it makes, or that the offset may move
 
 
 def judge_extremes(blocks: Blocks, fit: Callable[[Blocks], Model]) -> list[str]:
@@ -58,16 +58,25 @@ def judge_extremes(blocks: Blocks, fit: Callable[[Blocks], Model]) -> list[str]:
 def _moves(blocks: Blocks, wild: list[tuple[_Column, Bools]], fit: Callable[[Blocks], Model]) -> Floats | None:
     """How far each slope is from that without any wild rows, in the standard errors of that. Collective.
 
-    None if there are no two fits to compare, as when only the wild rows differ.
+    None if there are no two fits to compare, as when only the wild rows differ. An offset has no slope with which to
+    absorb its wild values, so if the fit fails only with them, they move it without limit.
     """
-    try:
-        with blocks.comm.together():
-            model = fit(blocks)
-            without = fit(blocks.select(~np.any([rows for _, rows in wild], axis=0)))
-    except InputError:
+
+    def attempt(rows: Blocks) -> Model | None:
+        try:
+            with blocks.comm.together():
+                return fit(rows)
+        except InputError:
+            return None
+
+    without = attempt(blocks.select(~np.any([rows for _, rows in wild], axis=0)))
+    if not (without and without.converged and len(without.slopes)):
         return None
     slopes, covariance = without.slope_estimates()
-    if not (without.converged and np.isfinite(covariance).all()):
+    model = attempt(blocks)
+    if not (model and model.converged) and any(column.expression is None for column, _ in wild):
+        return np.full(len(slopes), np.inf)
+    if not (model and np.isfinite(covariance).all()):
         return None
     gaps = np.maximum(np.abs(model.slope_estimates()[0] - slopes), np.abs(model.slopes - without.slopes))
     with np.errstate(all="ignore"):
@@ -76,14 +85,22 @@ def _moves(blocks: Blocks, wild: list[tuple[_Column, Bools]], fit: Callable[[Blo
 
 
 def wild_rows(blocks: Blocks) -> list[tuple[_Column, Bools]]:
-    """Each column that has any, and which they are. One quick pass clears most data. Collective."""
+    """Each column that has any, and which they are. Collective."""
+    found = []
+    if blocks.offset is not None and (rows := _wild(blocks.offset, blocks)) is not None:
+        found.append((_Column(blocks.schema.options.offset or "offset", None, list(range(blocks.schema.width))), rows))
+    return found + _wild_covariates(blocks)
+
+
+def _wild_covariates(blocks: Blocks) -> list[tuple[_Column, Bools]]:
+    """One quick pass clears most data. Collective."""
     columns = _numeric_columns(blocks)
     if not columns:
         return []
-    stored = blocks.stored
+    stored, expressions = blocks.stored, [column.expression for column in columns if column.expression is not None]
     stride = max(1, stored.sample.subjects // max(500, min(SAMPLE_ROWS, SAMPLE_CELLS // len(columns))))
     chosen, times_chosen = _every(stored, stride)
-    sample, least, greatest = _survey(stored, [column.expression for column in columns], chosen)
+    sample, least, greatest = _survey(stored, expressions, chosen)
     if stored.comm.any(not (np.isfinite(sample).all() and np.isfinite([least, greatest]).all())):
         return []  # the fit refuses that
     lower, medians, upper = quantiles(sample.T, (0.15, 0.5, 0.85), stored.comm, times_chosen).T
@@ -93,13 +110,17 @@ def wild_rows(blocks: Blocks) -> list[tuple[_Column, Bools]]:
 
     suspects = np.flatnonzero(is_suspect)
     found: list[tuple[_Column, Bools]] = []
-    counts = stored.outcomes.unweighted.weight
-    for at, values in zip(suspects, whole_columns(stored, [columns[at].expression for at in suspects]), strict=True):
-        distances = np.abs(values - quantiles([values], (0.5,), stored.comm, counts)[0, 0])
-        rows = _beyond_a_gap(distances / stored.comm.extent(distances)[1], stored)
-        if rows is not None and not any(_repeats(columns[at], rows, each, stored.comm) for each in found):
+    for at, values in zip(suspects, whole_columns(stored, [expressions[at] for at in suspects]), strict=True):
+        rows = _wild(values, stored)
+        if rows is not None and not any(_repeats(expressions[at], rows, each, stored.comm) for each in found):
             found.append((columns[at], rows))
     return found
+
+
+def _wild(values: Floats, blocks: Blocks) -> Bools | None:
+    """Collective."""
+    distances = np.abs(values - quantiles([values], (0.5,), blocks.comm, blocks.outcomes.unweighted.weight)[0, 0])
+    return _beyond_a_gap(distances / (blocks.comm.extent(distances)[1] or 1), blocks)
 
 
 def _every(blocks: Blocks, stride: int) -> tuple[Bools, Floats | None]:
@@ -112,9 +133,9 @@ def _every(blocks: Blocks, stride: int) -> tuple[Bools, Floats | None]:
     return given > 0, given[given > 0]
 
 
-def _repeats(column: _Column, rows: Bools, earlier: tuple[_Column, Bools], comm: Comm) -> bool:
+def _repeats(expression: Expression, rows: Bools, earlier: tuple[_Column, Bools], comm: Comm) -> bool:
     """Whether these are only the wild values of a stored column, seen again through a formula. Collective."""
-    return earlier[0].name in names_in(column.expression) and not comm.any((rows & ~earlier[1]).any())
+    return earlier[0].name in names_in(expression) and not comm.any((rows & ~earlier[1]).any())
 
 
 def _numeric_columns(blocks: Blocks) -> list[_Column]:
@@ -171,8 +192,11 @@ def _described(blocks: Blocks, column: _Column, rows: Bools) -> tuple[str, str |
     """A sentence; and the first wild value, if the table has it so. Collective."""
     comm = blocks.comm
     count, first = blocks.find(rows)
-    is_stored = column.name in blocks.schema.stored.names
-    values = next(whole_columns(blocks.stored, [column.name if is_stored else column.expression]))
+    is_stored = column.expression is None or column.name in blocks.schema.stored.names
+    if column.expression is None:
+        values = np.asarray(blocks.offset)
+    else:
+        values = next(whole_columns(blocks.stored, [column.name if is_stored else column.expression]))
     value = next(each for some in comm.collect(values[rows][:1].tolist()) for each in some)
     least, greatest = comm.extent(values[~rows])
     sentence = (
@@ -185,9 +209,12 @@ def _described(blocks: Blocks, column: _Column, rows: Bools) -> tuple[str, str |
 def _refusal(blocks: Blocks, column: _Column, rows: Bools, move: float) -> InputError:
     """Collective."""
     sentence, code = _described(blocks, column, rows)
+    effect = f"They move the fit by {move:.1f} standard errors" if move < np.inf else "The fit fails with them"
+    skewed = f"If the column is skewed, take its logarithm in {option('formula')}"
+    skewed = "An offset must be on the log scale" if column.expression is None else skewed
     return InputError(
-        f"{sentence} They move the fit by {move:.1f} standard errors. "
+        f"{sentence} {effect}. "
         f"If that is a code for missing, give {option('missing_value', code)} where the table is read. "
-        f"If the column is skewed, take its logarithm in {option('formula')}. "
+        f"{skewed}. "
         f"If the values are right as they are, give {option('keep_extremes', True)}."
     )

@@ -55,6 +55,8 @@ def warm_start_sample(blocks: Blocks) -> Blocks | None:
 def keeps_bands(blocks: Blocks, detail: Detail, is_averaged: bool) -> bool:
     """Whether the curve's errors are wanted, and are those of what the model will predict."""
     schema = blocks.schema
+    if blocks.is_matched and blocks.outcomes.units:  # a set's baseline rests on one cluster, which shows no spread
+        return False
     return detail >= Detail.BANDS and not (is_averaged or schema.causes or schema.options.survey_strata)
 
 

@@ -17,6 +17,7 @@ from mpisurv.arrays import Array
 from mpisurv.data.designing import typed_products
 from mpisurv.data.hdf5 import Header, open_file
 from mpisurv.data.partition import block_sizes, share_of
+from mpisurv.data.spellings import require_one_padding
 from mpisurv.data.writing import RowWriter
 from mpisurv.design.formula import parse
 from mpisurv.design.images import ImageOptions
@@ -55,6 +56,7 @@ class ReadTable:
     text_bytes: Mapping[str, int]
     pictures: Pictures | None
     may_repeat: bool
+    cased: frozenset[str]
 
     def header(self, site: str) -> Header:
         roles, plan = self.roles, self.plan
@@ -67,7 +69,8 @@ class ReadTable:
         term = Term(roles.site, (site,)) if roles.site else None
         notes, warnings = tuple(plan.notes), tuple(plan.warnings)
         left_out = dict(plan.left_out[site])
-        return Header(plan.rows[site], plan.schema, datasets, left_out, notes, term, warnings, self.may_repeat)
+        header = Header(plan.rows[site], plan.schema, datasets, left_out, notes, term, warnings, self.may_repeat)
+        return replace(header, cased=self.cased)
 
     def write(self, writers: Sequence[RowWriter], route: Route | None) -> None:
         """Each site has a writer. `route` says which rank writes which rows, unless each writes its own. Collective."""
@@ -129,6 +132,9 @@ def convert(
     with read_table(tables, options, comm, target.parent if is_near else None, images, site=site) as table:
         for formula in options.formula:  # so that none is stored that its columns do not suit
             typed_products(formula, table.plan.schema)
+        if column := table.roles.options.cluster:  # nor any clusters that a fit would refuse
+            codes = [np.unique(kept.vectors["cluster"]) for kept in table.spool]
+            require_one_padding(column, np.concatenate([np.empty(0, np.int64), *codes]), comm)
         headers = {target / _file_name(label) if site else target: table.header(label) for label in table.plan.rows}
         created = (RowWriter.create(path, header, text_bytes=table.text_bytes) for path, header in headers.items())
         writers = comm.broadcast(list(created) if comm.is_root else [])
@@ -179,6 +185,7 @@ def read_table(
             plan.warnings += doubts(spool, roles, plan, to_fit, comm) if outcomes else []
             repeated = repeats(spool, roles, plan, comm)
             plan.census = encoding.census(spool, roles, comm)
+            plan.notes += encoding.label_notes(spool, reader, comm)
         if repeated:
             if repeated.overlap and to_fit and not pictures:  # images take one row each, and say so
                 raise InputError(repeated.overlap_message())
@@ -192,9 +199,8 @@ def read_table(
                 )
             plan.schema = replace(plan.schema, image=layout)
             plan.notes += notes
-        yield ReadTable(
-            comm, roles, plan, spool, mine, survey.text_bytes, pictures, bool(repeated or roles.options.cluster)
-        )
+        may_repeat = bool(repeated or roles.options.cluster)
+        yield ReadTable(comm, roles, plan, spool, mine, survey.text_bytes, pictures, may_repeat, reader.spelling.cased)
 
 
 def _delivered(pieces: Iterator[Piece], route: Route, comm: Comm) -> Iterator[Piece]:

@@ -36,8 +36,11 @@ def doubts(spool: Spool, roles: Roles, plan: Plan, to_fit: bool, comm: Comm) -> 
 
 
 def repeats(spool: Spool, roles: Roles, plan: Plan, comm: Comm) -> Repeats | None:
-    """Collective."""
-    return find_repeats(roles.subject, lambda: _identified(spool, roles, plan), comm) if roles.subject else None
+    """Those that matter to the errors. Collective."""
+    if not roles.subject:
+        return None
+    found = find_repeats(roles.subject, lambda: _identified(spool, roles, plan), comm, of_one_table=bool(roles.site))
+    return found if found and (found.are_dependent or roles.options.weights or roles.options.survey_strata) else None
 
 
 def _windows(spool: Spool, roles: Roles, plan: Plan, names: list[str], comm: Comm) -> Iterator[dict[str | int, Array]]:

@@ -7,10 +7,11 @@ import numpy as np
 
 from mpisurv.arrays import Array, Floats, Ints
 from mpisurv.data.census import Census
+from mpisurv.data.spellings import spelling_notes
 from mpisurv.design.levels import MISSING_LEVEL
 from mpisurv.parallel.comm import Comm
 from mpisurv.tables.column import Kind
-from mpisurv.tables.reading import Kept
+from mpisurv.tables.reading import Kept, Reader
 from mpisurv.tables.roles import Roles
 from mpisurv.tables.rules import Plan
 from mpisurv.tables.sources.batch import batch_rows
@@ -58,6 +59,15 @@ def vectors(kept: Kept, roles: Roles, plan: Plan) -> dict[str, Array]:
     if plan.census:
         found["survey_units"] = plan.census.sizes_of(found["survey_code"])
     return found
+
+
+def label_notes(batches: Iterable[Kept], reader: Reader, comm: Comm) -> list[str]:
+    """On the spellings in the columns that are keyed. Collective."""
+    names, cased = reader.roles.keyed, reader.spelling.cased
+    words = [kept.words for kept in batches] if names else []
+    return [
+        note for name in names for note in spelling_notes(name, [each[name] for each in words], name in cased, comm)
+    ]
 
 
 def census(batches: Iterable[Kept], roles: Roles, comm: Comm) -> Census | None:

@@ -42,11 +42,12 @@ class Kept:
     columns: dict[str, Column]
     vectors: dict[str, Array]  # by the names of their datasets
     units: dict[str, Ints] = field(default_factory=dict)  # in a survey, the codes of all the batch's rows, used or not
+    words: dict[str, Array] = field(default_factory=dict)  # the batch's distinct ones, in each column that is keyed
 
     def __getitem__(self, rows: slice | Bools) -> "Kept":
         columns = {name: column[rows] for name, column in self.columns.items()}
         vectors = {name: vector[rows] for name, vector in self.vectors.items()}
-        return Kept(self.rows[rows], columns, vectors, self.units)
+        return Kept(self.rows[rows], columns, vectors, self.units, self.words)
 
 
 class Store(Protocol):
@@ -193,7 +194,8 @@ class Reader:
             waiting[STRATA] = Column.crossed([columns[name] for name in roles.options.strata])
         design = {role: name for role, name in roles.options.row_roles.items() if name in codes}
         units = {role: codes[name] for role, name in design.items()} if roles.options.survey_strata else {}
-        kept = Kept(first_row + np.arange(batch.rows), waiting, vectors, units)
+        words = {name: self.spelling.words(name, batch.cells[name], survey.clues) for name in roles.keyed}
+        kept = Kept(first_row + np.arange(batch.rows), waiting, vectors, units, words)
         kept = kept if is_kept.all() else kept[is_kept]
         noting.note_labels(survey, roles, kept.columns)
         return kept, survey

@@ -294,13 +294,14 @@ def _as_for(model: Schema, given: TableOptions, names: Collection[str], outcomes
         fitted = replace(fitted, last_seen=None)
     if given.event or given.event_value or "event" in spare:
         fitted = replace(fitted, all_events=False)
+    still_unused = spare - {folded_name(given.id or "")}
     roles = {role.name: getattr(given, role.name) or getattr(fitted, role.name) for role in fields(RoleOptions)}
     roles |= dict.fromkeys(ROW_ROLES) | inherited_roles(fitted, given, lambda _: names)
     roles |= {
         "id": given.id or next((name for name in (fitted.id, "id") if name and folded_name(name) in spare), None),
         "covariates": tuple(model.names),
         "formula": (),
-        "exclude": given.exclude,
+        "exclude": (*given.exclude, *(name for name in fitted.exclude if folded_name(name) in still_unused)),
         "categorical": tuple(term.name for term in model.terms if term.levels),
         "baseline": (),
         "missing_level": tuple(term.name for term in model.terms if MISSING_LEVEL in (term.levels or ())),

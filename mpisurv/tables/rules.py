@@ -10,7 +10,7 @@ from mpisurv.data.census import Census
 from mpisurv.data.validation import idle_entry_note, raised_note
 from mpisurv.design.agreement import level_positions
 from mpisurv.design.causes import besides, censoring, named_causes
-from mpisurv.design.levels import MISSING_LEVEL, in_order, meaning, merged, merged_strata, with_baseline
+from mpisurv.design.levels import MISSING_LEVEL, are_codes, in_order, meaning, merged, merged_strata, with_baseline
 from mpisurv.design.schema import Schema
 from mpisurv.design.terms import Term
 from mpisurv.errors import InputError, TooEarly, counted, listed, refuse_all
@@ -211,7 +211,8 @@ def _code_strata(survey: Survey, reader: Reader, plan: Plan) -> None:
     plan.schema = replace(plan.schema, strata=strata or None)
     plan.strata = {JOINER.join(stratum): at for stratum, at in position.items()}
     for name in reader.roles.options.strata:
-        plan.notes += _merging_note(name, merged(survey.labels.get(name, {})))
+        labels = survey.labels.get(name, Counter())
+        plan.notes += _merging_note(name, merged(labels, are_codes(labels)))
 
 
 def _settle_time(survey: Survey, reader: Reader, plan: Plan) -> None:

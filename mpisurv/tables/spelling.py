@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mpisurv.arrays import Array, Ints
-from mpisurv.data.labels import NO_LABEL, label_codes, padded
+from mpisurv.data.labels import NO_LABEL, has_code, label_codes, padded, words_in
 from mpisurv.design.levels import MISSING, MISSING_WORDS, TRUTH, as_label, folded, meaning
 from mpisurv.design.names import list_items
 from mpisurv.design.options import TableOptions
@@ -44,6 +44,7 @@ class Spelling:
     orders: Mapping[str, str] = field(default_factory=dict)  # of day and month, by column
     worded: frozenset[str] = frozenset()  # the columns with words, of those where that matters
     whole: frozenset[str] = frozenset()  # the texts of --missing-value that are labels, commas and all
+    cased: frozenset[str] = frozenset()  # the columns of codes in which letter case matters
 
     @classmethod
     def given(cls, options: TableOptions, levels: Collection[str]) -> Self:
@@ -62,6 +63,7 @@ class Spelling:
             orders=orders | dict(self.orders),
             worded=self.worded | worded,
             whole=self.whole | {text for clue, text in clues if clue == "whole"},
+            cased=self.cased | {name for clue, name in clues if clue == "cased"},
         )
 
     @cached_property
@@ -89,10 +91,22 @@ class Spelling:
 
     def codes(self, name: str, stored: Any) -> Ints:
         """Of a column that may have millions of labels, as `data/labels.py` has them."""
-        codes = _label_codes(name, stored)
+        cased = name in self.cased
+        codes = _label_codes(name, stored, cased)
         if self.missing_values:
-            codes[np.isin(codes, label_codes(name, np.array(self.missing_values)))] = NO_LABEL
+            in_any_case = _label_codes(name, stored, False) if cased else codes
+            codes[np.isin(in_any_case, label_codes(name, np.array(self.missing_values)))] = NO_LABEL
         return codes
+
+    def words(self, name: str, stored: Any, clues: Clues) -> Array:
+        """The distinct ones of such a column."""
+        stored = _unwrapped(stored)
+        if not (isinstance(stored, pa.Array) and is_text(stored)):
+            stored = np.array([cell.text for cell in Column.of(name, stored).cells or ()], str)
+        words = words_in(name, stored)
+        if name not in self.cased and has_code(words):
+            clues["cased", name] = 1
+        return words
 
     def _cast(self, stored: Any, reading: ReadAs) -> Array | None:
         if not isinstance(stored, pa.Array):
@@ -158,16 +172,16 @@ def identifiers(name: str, stored: Any) -> Array:
     return padded(name, text)
 
 
-def _label_codes(name: str, stored: Any) -> Ints:
+def _label_codes(name: str, stored: Any, cased: bool) -> Ints:
     stored = _unwrapped(stored)
     if isinstance(stored, pa.Array) and is_text(stored):
-        return label_codes(name, stored)
+        return label_codes(name, stored, cased)
     if isinstance(stored, pa.Array) and pa.types.is_integer(stored.type):  # as floats, long ones would be rounded
         return label_codes(name, from_arrow(stored.cast("int64", safe=False), NO_LABEL))
     column = Column.of(name, stored)
     if column.cells is None:
         return label_codes(name, column.values)
-    return label_codes(name, np.array([cell.text for cell in column.cells], str))[column.values]
+    return label_codes(name, np.array([cell.text for cell in column.cells], str), cased)[column.values]
 
 
 def _unwrapped(stored: Any) -> Any:
