@@ -258,7 +258,7 @@ def rivals(asked: Mapping[str, Fitter], blocks: "Blocks") -> Mapping[str, Fitter
             for formula in formulas
         }
     usual = {name: named(name) for name in (*USUAL_RIVALS, *(["trace"] if blocks.schema.image else []))}
-    if blocks.is_matched and len(set(blocks.comm.extent(blocks.outcomes.time))) == 1:  # cases and controls
+    if blocks.is_case_control():
         usual = {name: fitter for name, fitter in usual.items() if not fitter.method.log_time}
     if blocks.schema.causes and blocks.outcomes.entry is None and not blocks.schema.many_strata:
         usual["cox:fine-gray"] = COX(fine_gray=True)

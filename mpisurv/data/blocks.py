@@ -122,6 +122,14 @@ class Blocks:
         is_fine = count >= FEWEST_SETS and self.sample.subjects <= SET_SIZE * count
         return self.strata is not None and (self.schema.many_strata or is_fine)
 
+    def is_case_control(self) -> bool:
+        """Whether they are matched sets in which every row has the same time. Collective."""
+        return self.is_matched and len(set(self.comm.extent(self.outcomes.time))) == 1
+
+    def lacks_baselines(self) -> bool:
+        """Whether no stratum has a curve worth scoring, so that each is held out whole. Collective."""
+        return self.is_matched and (self.schema.many_strata or self.is_case_control())
+
     def noted(self, *notes: str) -> Self:
         return replace(self, sample=replace(self.sample, notes=(*self.sample.notes, *notes)))
 

@@ -30,7 +30,7 @@ def bonds(blocks: Blocks, seed: int) -> list[Bond]:
     comm, units, ids = blocks.comm, blocks.outcomes.units, blocks.ids()
     salt = int(np.random.SeedSequence(seed).generate_state(1)[0])
     found = []
-    if blocks.is_matched and blocks.strata is not None:
+    if blocks.lacks_baselines() and blocks.strata is not None:
         found.append(Bond("strata", "strata", Keyed(nested(blocks.strata, salt), comm)))
     if units and units.cluster is not None:
         found.append(Bond("clusters", "clusters", Keyed(nested(units.cluster, salt), comm)))

@@ -156,7 +156,7 @@ def compare(
     timed, notes = np.ones(len(blocks), bool), list[str]()
     if stratified and at and blocks.schema.many_strata:
         raise without_curves()
-    if stratified and blocks.is_matched and not at:
+    if stratified and not at and blocks.lacks_baselines():
         notes = [WITHIN_SETS, CONCORDANCES] if blocks.schema.causes else [WITHIN_SETS]
         scored = cause_specific(scored)
     elif blocks.schema.causes_unclear and not at:

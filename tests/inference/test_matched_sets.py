@@ -69,7 +69,7 @@ def test_a_matched_model_predicts_only_the_linear_predictor(serial, tmp_path):
     assert (folder / "model.h5").stat().st_size < 20_000
     serial.json("predict", folder, path, "-o", tmp_path / "p.csv")
     assert list(read_table(tmp_path / "p.csv")) == ["row", "linear_predictor", "out_of_range"]
-    assert "too many strata" in serial.refusal("predict", folder, path, "--at", 1, "-o", tmp_path / "q.csv")
+    assert "no baseline hazards" in serial.refusal("predict", folder, path, "--at", 1, "-o", tmp_path / "q.csv")
     assert "over 1,000 strata" in serial.refusal("cox", path, "--route", "sums")
 
     with h5py.File(path, "a") as file:
