@@ -20,8 +20,8 @@ demo: $(INSTALLED)
 # Compile first, on both cores. Otherwise every process that starts before the caches are filled does it again.
 test: $(INSTALLED)
 	$(BIN)/python -m compileall -q mpisurv
-	$(BIN)/python -c 'import mpisurv.kernels.following, mpisurv.kernels.times, mpisurv.kernels.expansion' & \
-		$(BIN)/python -c 'import mpisurv.kernels.shrinkage; from mpisurv.kernels.compile import load; load(False)'; wait
+	$(BIN)/python -c 'from mpisurv.kernels import expansion, residuals, times, shrinkage' & \
+		$(BIN)/python -c 'import mpisurv.kernels.following; from mpisurv.kernels.compile import load; load(False)'; wait
 	$(BIN)/pytest -n 2 --dist worksteal
 
 # On the lowest versions that pyproject.toml allows. Two versions of Numba would overwrite each other's cache.

@@ -1,11 +1,16 @@
 import pytest
-from ranks import Ranks, settle_in
+from ranks import Job, Ranks, settle_in
 from samples import PBC, PBC_OUTCOME
 from threadpoolctl import threadpool_limits
 
 
 def pytest_configure():
     settle_in()
+
+
+def pytest_make_parametrize_id(val, argname):
+    """For tests that pair each case with its own number of ranks."""
+    return f"{val}-ranks" if argname == "ranks" else None
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -19,11 +24,10 @@ def one_blas_thread():
 
 @pytest.fixture(scope="session")
 def on():
-    """on[3] is a job of three ranks, started when first used."""
-    jobs = {size: Ranks(size) for size in (1, 2, 3, 4)}
-    yield jobs
-    for job in jobs.values():
-        job.close()
+    """on[3] is three ranks. All sizes share one job, since each process takes seconds to import what it needs."""
+    job = Job(4)
+    yield {size: Ranks(size, job) for size in (1, 2, 3, 4)}
+    job.close()
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,4 @@
-"""Real MPI jobs that stay up between tests, since starting one takes far longer than a test does.
+"""A real MPI job that stays up between tests, since starting one takes far longer than a test does.
 
 Each rank waits on its own socket, runs the function that it is sent, and answers with the result.
 """
@@ -29,6 +29,8 @@ MPISURV = Path(sysconfig.get_path("scripts"), "mpisurv")
 HANG_SECONDS = 120
 # Several jobs share the cores, so no rank may spin while it waits.
 os.environ |= {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1", "OMPI_MCA_mpi_yield_when_idle": "1"}
+# Nor while it probes for a gathered object, which the setting above does not reach.
+os.environ |= {"MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1", "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "200"}
 
 
 @dataclass
@@ -42,11 +44,53 @@ class Run:
         return json.loads(self.out)
 
 
-class Ranks:
-    """One rank is this process, with no MPI. More are a job under mpiexec."""
+class Job:
+    """Ranks under mpiexec, started when first asked."""
 
     def __init__(self, size):
-        self.size, self._job, self._links = size, None, []
+        self.size, self._process, self._links = size, None, []
+
+    def ask(self, size, *request):
+        """The answers of the first `size` ranks. The others sleep."""
+        if self._process is None:
+            self._start()
+        links, answered = self._links[:size], {}
+        for link in links:
+            link.send((size, *request))
+        while waiting := [link for link in links if link not in answered]:
+            ready = wait(waiting, HANG_SECONDS + 3 * size)
+            answer = ready[0].recv() if ready else AssertionError("A rank hangs.")
+            if isinstance(answer, AssertionError):
+                self._process.terminate()
+                self.close()
+                raise answer
+            answered[ready[0]] = answer
+        return [answered[link] for link in links]
+
+    def close(self):
+        for link in self._links:
+            link.close()
+        if self._process:
+            self._process.wait()
+        self._process, self._links = None, []
+
+    def _start(self):
+        with Listener(backlog=self.size) as listener:
+            self._process = subprocess.Popen(
+                [MPIEXEC, "-n", str(self.size), sys.executable, __file__, listener.address],
+                env=launch.launch_environment(),
+                stdin=subprocess.DEVNULL,
+            )
+            listener._listener._socket.settimeout(HANG_SECONDS)  # in case the launcher fails
+            links = [listener.accept() for _ in range(self.size)]
+        self._links = sorted(links, key=lambda link: link.recv())
+
+
+class Ranks:
+    """One rank is this process, with no MPI. More are the first ranks of a job, and take themselves for all of it."""
+
+    def __init__(self, size, job):
+        self.size, self._job = size, job
         self.draws = True  # whether result folders get their figures
 
     def run(self, function, *arguments):
@@ -54,20 +98,7 @@ class Ranks:
         if self.size == 1:
             with _drawing(self.draws):
                 return [function(launch.world(), *arguments)]
-        if self._job is None:
-            self._start()
-        for link in self._links:
-            link.send((function, arguments, self.draws))
-        answered = {}
-        while waiting := [link for link in self._links if link not in answered]:
-            ready = wait(waiting, HANG_SECONDS + 3 * self.size)
-            answer = ready[0].recv() if ready else AssertionError("A rank hangs.")
-            if isinstance(answer, AssertionError):
-                self._job.terminate()
-                self.close()
-                raise answer
-            answered[ready[0]] = answer
-        answers = [answered[link] for link in self._links]
+        answers = self._job.ask(self.size, function, arguments, self.draws)
         if isinstance(answers[0], InputError):
             assert {str(answer) for answer in answers} == {str(answers[0])}
             raise answers[0]
@@ -89,24 +120,6 @@ class Ranks:
         result = self.cli(*arguments)
         assert (result.status, result.out, result.err.count("\n")) == (2, "", 1), result
         return result.err
-
-    def close(self):
-        for link in self._links:
-            link.close()
-        if self._job:
-            self._job.wait()
-        self._job, self._links = None, []
-
-    def _start(self):
-        with Listener(backlog=self.size) as listener:
-            self._job = subprocess.Popen(
-                [MPIEXEC, "-n", str(self.size), sys.executable, __file__, listener.address],
-                env=launch.launch_environment(),
-                stdin=subprocess.DEVNULL,
-            )
-            listener._listener._socket.settimeout(HANG_SECONDS)  # in case the launcher fails
-            links = [listener.accept() for _ in range(self.size)]
-        self._links = sorted(links, key=lambda link: link.recv())
 
 
 def mpisurv(*arguments, ranks=None, environment=None):
@@ -159,17 +172,47 @@ def _messages(text):
     return "".join(line for line in text.splitlines(keepends=True) if not line.startswith("["))
 
 
+@contextlib.contextmanager
+def _prepared_once(world):
+    """The job shares out its cores and loads its kernels once. In a small command, that is many of the collectives."""
+    from mpisurv.cli import job
+    from mpisurv.parallel import threads
+
+    job._load_kernels, share = cache(job._load_kernels), threads.shared_cores
+    with share(world) as each:
+        threads.shared_cores = lambda comm: contextlib.nullcontext(each) if comm is launch.world() else share(comm)
+        yield
+
+
+@cache
+def _first_ranks(whole, size):
+    """Their communicator, as mpi4py's and as ours. Only they take part in making it."""
+    from mpisurv.parallel.mpi import MpiComm
+
+    everyone = whole._comm
+    theirs = everyone.Create_group(everyone.group.Incl(range(size)))
+    return theirs, MpiComm(theirs)
+
+
+def _world_of(whole, size):
+    """From now on, the job seems to have only its first ranks."""
+    from mpi4py import MPI
+
+    theirs, comm = _first_ranks(whole, size)
+    MPI.COMM_WORLD, launch.world = MPI.Intracomm(theirs), lambda: comm
+    return comm
+
+
 def _serve(address):
     settle_in()
-    from mpisurv.parallel.threads import shared_cores
-
     warnings.simplefilter("error", RuntimeWarning)
     sys.path += [str(folder) for folder in Path(__file__).parent.iterdir() if folder.is_dir()]  # as pytest has it
-    comm = launch.world()
-    with Client(address) as link, shared_cores(comm), contextlib.suppress(EOFError):
-        link.send(comm.rank)
+    whole = launch.world()
+    with Client(address) as link, _prepared_once(whole), contextlib.suppress(EOFError):
+        link.send(whole.rank)
         while True:
-            function, arguments, draws = link.recv()
+            size, function, arguments, draws = link.recv()
+            comm = _world_of(whole, size)
             try:
                 with comm.together(), _drawing(draws):
                     answer = function(comm, *arguments)

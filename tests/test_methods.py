@@ -80,8 +80,9 @@ def without(data, name):
 class Trial:
     """One method, run as a user runs it."""
 
-    def __init__(self, ranks, command, folder):
+    def __init__(self, ranks, command, folder, control=None):
         self.ranks = ranks
+        self.control = control  # the same method, for the fits to compare with
         self.folder = folder
         self.words = [*command.split(), *NEEDED.get(command, "").split()]
 
@@ -117,8 +118,8 @@ def late_entry(trial, honoured):
         assert "cannot use late entry, and these data have it" in message
         assert "`mpisurv average` without --method, `mpisurv cox`" in message
         return
-    truth = trial.estimate(whole)
-    assert abs(trial.estimate(seen) - truth) < abs(trial.estimate(without(seen, "entry")) - truth) / 3
+    truth = trial.control.estimate(whole)
+    assert abs(trial.estimate(seen) - truth) < abs(trial.control.estimate(without(seen, "entry")) - truth) / 3
 
 
 def strata(trial, honoured):
@@ -132,11 +133,11 @@ def strata(trial, honoured):
         first, second = (trial.ranks.json(*asked, *trial.files(each))["log_rank"]["p"] for each in (data, stretched))
         assert first == pytest.approx(second)
         honoured = False
-    unstratified = pytest.approx(trial.estimate(without(stretched, "stratum")))
+    unstratified = pytest.approx(trial.control.estimate(without(stretched, "stratum")))
     found = trial.estimate(stretched)
-    assert found == (pytest.approx(trial.estimate(data)) if honoured else unstratified)
+    assert found == (pytest.approx(trial.control.estimate(data)) if honoured else unstratified)
     assert (found == unstratified) != honoured
-    assert trial.says(stretched, "strata, 'stratum', are not used here") != honoured
+    assert trial.control.says(stretched, "strata, 'stratum', are not used here") != honoured
 
 
 def images(trial, honoured):
@@ -144,18 +145,19 @@ def images(trial, honoured):
     telling = data | {"time": data["time"] * np.exp(2 * data["image"][:, 0, 0])}
     if honoured:
         assert trial.document(telling)["images_help"]
-        noise = trial.document(data)
+        noise = trial.control.document(data)
         assert noise["rank"] > 0  # or the penalty alone would settle it
         assert not noise["images_help"]
     else:
-        assert trial.estimate(telling) == pytest.approx(trial.estimate(without(telling, "image")))
-    assert trial.says(telling, "The images are not used here") != honoured
+        assert trial.estimate(telling) == pytest.approx(trial.control.estimate(without(telling, "image")))
+    assert trial.control.says(telling, "The images are not used here") != honoured
 
 
 def blocks(trial, honoured):
     """Only a method that works by block can tell where one site ends and the next begins."""
     data = cohort(300)
-    early, late = (trial.estimate(rows_of(data, slice(edge)), rows_of(data, slice(edge, None))) for edge in (60, 200))
+    early = trial.estimate(rows_of(data, slice(60)), rows_of(data, slice(60, None)))
+    late = trial.control.estimate(rows_of(data, slice(200)), rows_of(data, slice(200, None)))
     assert (early == pytest.approx(late, rel=1e-7)) != honoured
     assert early == pytest.approx(late, abs=0.1)
 
@@ -169,8 +171,10 @@ def thinned(capability):
         if not honoured:
             assert trial.refuses(seen, capability)
             return
-        truth = trial.estimate(whole)
-        assert abs(trial.estimate(seen) - truth) < abs(trial.estimate(without(seen, capability.name)) - truth) / 3
+        truth = trial.control.estimate(whole)
+        assert (
+            abs(trial.estimate(seen) - truth) < abs(trial.control.estimate(without(seen, capability.name)) - truth) / 3
+        )
 
     return check
 
@@ -180,7 +184,7 @@ def clusters(trial, honoured):
     data = cohort(200) | {"cluster": np.arange(200)}
     copied = rows_of(data, np.arange(200).repeat(4))
     if honoured:
-        assert trial.error(copied) == pytest.approx(trial.error(data), rel=0.2)
+        assert trial.error(copied) == pytest.approx(trial.control.error(data), rel=0.2)
     else:
         assert trial.refuses(data, CLUSTERS)
 
@@ -191,7 +195,7 @@ def survey(trial, honoured):
     standing = np.log(data["time"]) - (trial.words[0] != "km") * data["x"][:, 0]
     like = data | {"survey_stratum": np.argsort(np.argsort(standing)) // 40 * 2 + (data["x"][:, 0] > 0)}
     if honoured:
-        assert trial.error(like) < 0.8 * trial.error(data)
+        assert trial.error(like) < 0.8 * trial.control.error(data)
     else:
         assert trial.refuses(like, SURVEY)
 
@@ -200,10 +204,10 @@ def offset(trial, honoured):
     data = cohort(200)
     shifted = data | {"offset": 0.5 * data["x"][:, 0]}
     if honoured:
-        assert trial.estimate(shifted) == pytest.approx(trial.estimate(data) - 0.5, abs=0.02)
+        assert trial.estimate(shifted) == pytest.approx(trial.control.estimate(data) - 0.5, abs=0.02)
     elif trial.words[0] == "km":
         assert trial.estimate(shifted) == trial.estimate(data)
-        assert trial.says(shifted, "no bearing on a curve")
+        assert trial.control.says(shifted, "no bearing on a curve")
     else:
         assert trial.refuses(shifted, OFFSET)
 
@@ -221,7 +225,9 @@ def test_every_method_and_capability_is_tried():
 @pytest.mark.parametrize("capability", CAPABILITIES, ids=lambda each: each.name)
 @pytest.mark.parametrize("command", HONOURED)
 def test_each_method_honours_or_refuses_each_capability(on, tmp_path, command, capability):
-    TRIALS[capability](Trial(on[3], command, tmp_path), capability in HONOURED[command])
+    size = 3 if BLOCKS in HONOURED[command] else 1  # one rank is far quicker, but each rank is a block
+    trial = Trial(on[3], command, tmp_path, control=Trial(on[size], command, tmp_path))
+    TRIALS[capability](trial, capability in HONOURED[command])
 
 
 @pytest.mark.parametrize("command", HONOURED)

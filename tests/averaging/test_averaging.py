@@ -261,6 +261,7 @@ def test_the_columns_of_a_categorical_term_enter_together(serial):
 
 
 @pytest.mark.parametrize("method", ["bj", "full", "os", "gei1"])
+@pytest.mark.undrawn(except_on=3)
 def test_no_covariates_and_a_perfect_fit(one_or_three, tmp_path, method):
     x = np.arange(12.0) % 4
     path = write_hdf5(tmp_path / "d.h5", x, 2**x, np.ones(12))

@@ -25,9 +25,9 @@ def with_ages(tmp_path):
 
 
 @pytest.mark.parametrize("command", ["average", "cox", "aft"])
-@pytest.mark.parametrize(("code", "count"), [(9999, 1), (999, 300), (-999, 30)])
-def test_a_code_for_missing_is_refused(one_or_three, with_ages, command, code, count):
-    message = one_or_three.refusal(command, with_ages(code, 5 + 26 * np.arange(count)), *OPTIONS)
+@pytest.mark.parametrize(("code", "count", "parted"), [(9999, 1, "cox"), (999, 300, "average"), (-999, 30, "aft")])
+def test_a_code_for_missing_is_refused(on, with_ages, command, code, count, parted):
+    message = on[3 if command == parted else 1].refusal(command, with_ages(code, 5 + 26 * np.arange(count)), *OPTIONS)
     assert f"Column 'age' has wild values in {count} row" in message
     assert f"first {code} in row 6; the rest lie from 50 to 101" in message
     assert f"--missing-value {code} " in message

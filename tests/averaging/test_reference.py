@@ -18,8 +18,8 @@ def fitted_values(pbc, coefficients):
 
 
 @pytest.mark.parametrize("method", MATCHED)
-def test_coefficients_and_weights(ranks, pbc, method):
-    found, expected = ranks.json("average", pbc, *SIX, "--method", *method.split()), EXPECTED[method]
+def test_coefficients_and_weights(one_or_three, pbc, method):
+    found, expected = one_or_three.json("average", pbc, *SIX, "--method", *method.split()), EXPECTED[method]
     reference = fitted_values(pbc, expected["coefficients"])
     assert np.abs(fitted_values(pbc, found["coefficients"]) - reference).max() < 1e-5 * np.abs(reference).max()
     if "weights" in expected:
@@ -32,8 +32,8 @@ def test_repaired_gei_does_not_depend_on_its_start(ranks, pbc):
 
 
 @pytest.mark.parametrize("method", [key for key in EXPECTED if EXPECTED[key] == {"converged": False}])
-def test_published_gei_diverges_and_says_so(ranks, pbc, method):
-    result = ranks.cli("average", pbc, *SIX, "--json", "--method", *method.split())
+def test_published_gei_diverges_and_says_so(one_or_three, pbc, method):
+    result = one_or_three.cli("average", pbc, *SIX, "--json", "--method", *method.split())
     assert (result.status, result.json["converged"]) == (3, False)
     assert "diverged" in result.err
 

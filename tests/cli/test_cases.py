@@ -16,14 +16,14 @@ def last_is(value, column):
     return [*column[:-1], value]
 
 
-def test_a_zero_time_suits_kaplan_meier_but_not_log_time(ranks, tmp_path):
+def test_a_zero_time_suits_kaplan_meier_but_not_log_time(one_or_three, tmp_path):
     path = write_table(tmp_path / "t.csv", time=[3, 2, 0], event=[1, 1, 1])
-    assert ranks.json("km", path)["curves"][0]["curve"]["survival"] == pytest.approx([2 / 3, 1 / 3, 0])
-    message = ranks.refusal("average", path)
+    assert one_or_three.json("km", path)["curves"][0]["curve"]["survival"] == pytest.approx([2 / 3, 1 / 3, 0])
+    message = one_or_three.refusal("average", path)
     assert "'time' is zero in 1 row: row 3" in message
     assert "--min-time" in message
     for data in (path, write_hdf5(tmp_path / "t.h5", [1, 2, 4], [3, 2, 0], [1, 1, 1])):
-        found = ranks.json("average", data, "--min-time", 0.5, "--covariates", "")
+        found = one_or_three.json("average", data, "--min-time", 0.5, "--covariates", "")
         assert found["coefficients"] == pytest.approx({"intercept": np.log(3) / 3})
 
 
@@ -59,12 +59,12 @@ def test_bad_cells_in_a_table_are_refused(one_or_three, table, tmp_path, columns
         ("x", -np.inf, "'x1' is missing, infinite or beyond 1e+140"),
     ],
 )
-def test_bad_cells_in_hdf5_are_refused(ranks, tmp_path, name, value, message):
+def test_bad_cells_in_hdf5_are_refused(one_or_three, tmp_path, name, value, message):
     columns = {key: np.array(values, float) for key, values in {**B, "entry": [0] * 8}.items()}
     columns[name][[3, 6]] = value  # censored rows, which IPCW would otherwise never look at
     path = write_hdf5(tmp_path / "b.h5", **columns)
     for command in (["info"], ["average"], ["average", "--method", "full"], ["km", "--by", "x1"]):
-        assert f"{message} in 2 rows, first in row 4" in ranks.refusal(*command, path)
+        assert f"{message} in 2 rows, first in row 4" in one_or_three.refusal(*command, path)
 
 
 def test_drop_missing_reports_what_it_dropped_and_looks_only_at_columns_in_use(ranks, table):
@@ -156,10 +156,10 @@ def test_counts_do_not_overflow(ranks, tmp_path):
 
 
 @pytest.mark.parametrize("rows", [1000, 100_000])
-def test_a_wild_censored_x_leaves_the_slope_alone(ranks, tmp_path, rows):
+def test_a_wild_censored_x_leaves_the_slope_alone(one_or_three, tmp_path, rows):
     x, time, event = simulated(rows, [1.0])
     x[-1], event[-1] = 99999, False
-    found = ranks.json("average", write_hdf5(tmp_path / "d.h5", x, time, event))
+    found = one_or_three.json("average", write_hdf5(tmp_path / "d.h5", x, time, event))
     assert found["coefficients"] == pytest.approx({"intercept": 0, "x1": 1}, abs=4 / np.sqrt(rows))
 
 

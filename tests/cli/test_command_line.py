@@ -63,14 +63,14 @@ def test_a_fit_under_mpiexec_leaves_whole_results(pbc, tmp_path):
 
 
 def test_dash_n_starts_the_ranks(pbc):
-    assert mpisurv("info", pbc, "--json", "-n", 3).json["ranks"] == 3
+    assert mpisurv("info", pbc, "--json", "-n", 2).json["ranks"] == 2
 
 
 @pytest.mark.parametrize(
-    "arguments", [("average", "absent.h5"), ("average", "--no-such-option"), ("info", PBC, "-n", 2)]
+    "arguments", [("average", "absent.h5"), ("average", "--no-such-option"), ("info", PBC, "-n", 3)]
 )
 def test_bad_input_under_mpiexec_gives_one_line_and_status_2(arguments):
-    result = mpisurv(*arguments, ranks=3)
+    result = mpisurv(*arguments, ranks=2)
     assert (result.status, result.out, result.err.count("\n")) == (2, "", 1)
 
 

@@ -8,7 +8,7 @@ import sys
 import time
 
 import pytest
-from ranks import MPISURV, Ranks, mpisurv
+from ranks import MPISURV, Job, Ranks, mpisurv
 from samples import PBC, PBC_OUTCOME, ROOT, SIX, B, write_table
 
 
@@ -134,10 +134,10 @@ def test_on_a_cold_cache_one_rank_compiles(pbc, tmp_path):
 
 
 def test_64_ranks_give_the_serial_answer_even_with_8_rows(serial, pbc, tmp_path):
-    job, small = Ranks(64), write_table(tmp_path / "b.csv", **B)
+    job, small = Job(64), write_table(tmp_path / "b.csv", **B)
     try:
         for command in (("average", pbc, *SIX), ("cox", small, "--route", "rows")):
-            found = job.json(*command)
+            found = Ranks(64, job).json(*command)
             assert (found["ranks"], found["coefficients"]) == (64, pytest.approx(serial.json(*command)["coefficients"]))
     finally:
         job.close()

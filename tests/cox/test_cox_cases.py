@@ -53,15 +53,15 @@ def test_strata_from_a_table_or_from_a_term(one_or_three, cox, table, tmp_path):
     )
 
 
-def test_a_column_that_follows_the_strata_is_named(ranks, cox, tmp_path):
+def test_a_column_that_follows_the_strata_is_named(one_or_three, cox, tmp_path):
     path = write_table(tmp_path / "b.csv", **B, g=B_G, same=[int(g == "a") for g in B_G])
-    assert "'same' is constant within every risk set" in ranks.refusal(*cox, path, "--strata", "g")
+    assert "'same' is constant within every risk set" in one_or_three.refusal(*cox, path, "--strata", "g")
 
 
-def test_values_that_enter_no_comparison_change_nothing(one_or_three, cox, tmp_path):
+def test_values_that_enter_no_comparison_change_nothing(one_or_three, serial, cox, tmp_path):
     x, time, event = simulated(200, [1.0])
     time[0], event[0], stratum = 1e-9, False, np.arange(200) % 2
-    plain = one_or_three.json(*cox, write_hdf5(tmp_path / "a.h5", x, time, event, stratum=stratum))
+    plain = serial.json(*cox, write_hdf5(tmp_path / "a.h5", x, time, event, stratum=stratum))
     x[0], x[stratum == 1] = -99999, x[stratum == 1] + 1000
     found = one_or_three.json(*cox, write_hdf5(tmp_path / "b.h5", x, time, event, stratum=stratum))
     assert found["coefficients"] == pytest.approx(plain["coefficients"])
@@ -80,9 +80,11 @@ def test_zero_times_and_more_ranks_than_rows(ranks, cox, tmp_path):
     assert "--min-time" in ranks.refusal("aft", path)
 
 
-@pytest.mark.parametrize("x", [[1, 1, 0, 0], [4, 3, 2.999, -50]])
-def test_a_monotone_likelihood_is_named_and_not_converged(one_or_three, cox, tmp_path, x):
-    result = one_or_three.cli(*cox, write_table(tmp_path / "t.csv", time=[1, 2, 3, 4], event=[1] * 4, x=x), "--json")
+@pytest.mark.parametrize(
+    ("x", "ranks"), [([1, 1, 0, 0], 1), ([1, 1, 0, 0], 3), ([4, 3, 2.999, -50], 1)], indirect=["ranks"]
+)
+def test_a_monotone_likelihood_is_named_and_not_converged(ranks, cox, tmp_path, x):
+    result = ranks.cli(*cox, write_table(tmp_path / "t.csv", time=[1, 2, 3, 4], event=[1] * 4, x=x), "--json")
     assert (result.status, result.json["converged"], result.json["unbounded"]) == (3, False, ["x"])
     assert "standard_errors" not in result.json
 

@@ -68,9 +68,11 @@ def assert_cox_agrees(found, expected):
 
 @ROUTES
 @pytest.mark.parametrize("key", [key for key in R if key.startswith("cox")])
-def test_cox_is_that_of_r(ranks, data, key, route):
+def test_cox_is_that_of_r(one_or_three, data, key, route):
     ties = "breslow" if key.endswith("breslow") else "efron"
-    found = ranks.json("cox", data[key.removeprefix("cox_").removesuffix("_breslow")], "--ties", ties, "--route", route)
+    found = one_or_three.json(
+        "cox", data[key.removeprefix("cox_").removesuffix("_breslow")], "--ties", ties, "--route", route
+    )
     assert found["route"] == route
     assert_cox_agrees(found, R[key])
 
@@ -80,14 +82,15 @@ def test_cox_is_that_of_r(ranks, data, key, route):
     ("name", "at"), [("pbc", 1000), ("pbc_strata", 1000), ("flchain_years", 5), ("flchain_by_age", 80)]
 )
 @pytest.mark.undrawn
-def test_cox_predicts_and_scores_as_r_does(one_or_three, data, tmp_path, name, at, route):
+def test_cox_predicts_and_scores_as_r_does(one_or_three, serial, data, tmp_path, name, at, route):
     one_or_three.json("cox", data[name], "--route", route, "-o", tmp_path)
-    one_or_three.json("predict", tmp_path, data[name], "--at", at, "-o", tmp_path / "p.csv")
+    ranks = one_or_three if route == "sums" else serial  # a model does not know its route
+    ranks.json("predict", tmp_path, data[name], "--at", at, "-o", tmp_path / "p.csv")
     predicted, expected = read_table(tmp_path / "p.csv"), R[f"cox_{name}"]
     survival = numbers(predicted[f"survival_at_{at}"])
     assert survival[:4] == pytest.approx(expected["survival"], rel=1e-7)
     assert np.array_equal(numbers(predicted["median_time"]) <= at, survival <= 0.5)
-    assert one_or_three.json("score", tmp_path, data[name], "--at", at)["concordance"] == pytest.approx(
+    assert ranks.json("score", tmp_path, data[name], "--at", at)["concordance"] == pytest.approx(
         expected["concordance"], rel=1e-5
     )
 
@@ -137,7 +140,7 @@ def test_aft_with_late_entry_maximises_the_literal_likelihood(one_or_three, tmp_
 
 
 @ROUTES
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("seed", "ranks"), [(0, 1), (1, 1), (2, 1), (0, 2), (1, 3), (2, 4)], indirect=["ranks"])
 def test_cox_maximises_the_literal_likelihood_with_every_complication(ranks, tmp_path, route, seed):
     random = np.random.default_rng(seed)
     x, entry, strata = random.standard_normal((70, 2)), random.integers(0, 3, 70), random.integers(0, 6, 70)
@@ -185,13 +188,15 @@ def test_large_data_start_from_a_subsample_and_end_at_the_same_fit(on, tmp_path,
 
 @ROUTES
 @pytest.mark.parametrize("late", [False, True])
-def test_a_wild_row_that_misses_the_events_of_its_stratum_counts_for_nothing(one_or_three, tmp_path, route, late):
+def test_a_wild_row_that_misses_the_events_of_its_stratum_counts_for_nothing(
+    one_or_three, serial, tmp_path, route, late
+):
     (x, time, event), strata = simulated(200, [-1.0]), np.arange(200) % 2
     time += strata
     time[1], event[1], fits = 0.9, False, []
-    for x[1] in (0, 9999):
+    for ranks, x[1] in ((serial, 0), (one_or_three, 9999)):
         path = write_hdf5(tmp_path / f"{x[1, 0]}.h5", x, time, event, stratum=strata, entry=late * time / 3)
-        fits.append(one_or_three.json("cox", path, "--route", route)["coefficients"])
+        fits.append(ranks.json("cox", path, "--route", route)["coefficients"])
     assert fits[1] == pytest.approx(fits[0])
 
 
@@ -291,7 +296,7 @@ def test_compare_takes_every_kind_of_model(on, data):
     for name, scores in serial["methods"].items():
         assert scores["concordance"] == pytest.approx(parallel["methods"][name]["concordance"])
         assert scores["concordance"] > 0.7
-    late = on[3].json("compare", data["flchain_by_age"], "--at", 80, "--folds", 2)["methods"]
+    late = on[2].json("compare", data["flchain_by_age"], "--at", 80, "--folds", 2)["methods"]
     assert list(late) == ["bj", "bj:splines", "cox", "aft", "aft:lognormal"]
     assert all(0.55 < scores["concordance"] < 0.7 for scores in late.values())
 
@@ -314,12 +319,11 @@ def log_rank_by_route(comm, time, event, entry, group, limit):
 
 
 @pytest.mark.parametrize("limit", [10**9, 0], ids=["gathered", "partitioned"])
-def test_log_rank_with_late_entry(ranks, data, limit):
-    age, days, death, group = (
-        numbers(read_table(data["table"])[name]) for name in ("age", "futime", "death", "flc.grp")
-    )
+def test_log_rank_with_late_entry(one_or_three, data, limit):
+    table = read_table(data["table"])
+    age, days, death, group = (numbers(table[name]) for name in ("age", "futime", "death", "flc.grp"))
     time = age + days / 365.25 + np.arange(1, len(age) + 1) * 1e-8
-    test = ranks.run(log_rank_by_route, time, death == 1, age, group.astype(int) - 1, limit)[0]
+    test = one_or_three.run(log_rank_by_route, time, death == 1, age, group.astype(int) - 1, limit)[0]
     assert (test.statistic, test.df) == (pytest.approx(R["log_rank_by_age"], rel=1e-9), 9)
 
 

@@ -28,6 +28,7 @@ def values(named):
 
 
 @pytest.mark.parametrize("command", ["cox", "aft"])
+@pytest.mark.undrawn(except_on=3)
 def test_fits_tests_and_predictions_match_r(one_or_three, tmp_path, command):
     expected = R[command]
     found = one_or_three.json(command, FLCHAIN, *COMPLETE, "--formula", R["formula"], "-o", tmp_path / "fit")
@@ -52,7 +53,8 @@ def test_fits_tests_and_predictions_match_r(one_or_three, tmp_path, command):
         men = pd.read_csv(tmp_path / "fit/effects.csv").query("within == 'sex' and level == 'M'").iloc[[0, -1]]
         assert np.log(men.hazard_ratio).tolist() == pytest.approx(expected["age_in_men"], abs=1e-6)
         assert (np.log(men.upper / men.lower) / 3.919928).tolist() == pytest.approx(expected["its_error"], 1e-4)
-        assert {"effects.png", "interactions.png"} <= {path.name for path in (tmp_path / "fit").iterdir()}
+        drawn = {"effects.png", "interactions.png"} <= {path.name for path in (tmp_path / "fit").iterdir()}
+        assert drawn == one_or_three.draws
 
 
 def test_an_effect_for_each_stratum(one_or_three, pbc, tmp_path):
@@ -135,7 +137,7 @@ def test_the_concordance_of_very_many_rows_is_that_of_a_sample(monkeypatch):
         "trace --lambda 0.05 --folds 2",
     ],
 )
-def test_every_regression_takes_a_formula(one_or_three, tmp_path, command):
+def test_every_regression_takes_a_formula(one_or_three, serial, tmp_path, command):
     x, time, event = curved(300)
     image = np.random.default_rng(1).standard_normal((300, 2, 2))
     raw = write_hdf5(tmp_path / "raw.h5", x.astype(np.float32), time, event, image=image)
@@ -144,9 +146,7 @@ def test_every_regression_takes_a_formula(one_or_three, tmp_path, command):
         tmp_path / "ready.h5", np.c_[np.log(x[:, 0]), x[:, 1], np.log(x[:, 0]) * x[:, 1]], time, event, image=image
     )
     found = one_or_three.json(*command.split(), raw, "--formula", "log(x1)*x2")
-    assert values(found["coefficients"]) == pytest.approx(
-        values(one_or_three.json(*command.split(), ready)["coefficients"])
-    )
+    assert values(found["coefficients"]) == pytest.approx(values(serial.json(*command.split(), ready)["coefficients"]))
 
 
 def test_a_converted_file_keeps_its_formula(serial, tmp_path):
@@ -169,10 +169,10 @@ def test_listed_candidates_may_name_a_formulas_terms(serial, pbc, tmp_path):
     assert found["candidates"] == [["log(bili)"], ["ns(age, df = 3)", "log(bili)"], ["ns(age, df = 3)", "sex"]]
 
 
-def test_compare_sets_formulas_against_each_other(one_or_three, pbc):
+def test_compare_sets_formulas_against_each_other(one_or_three, serial, pbc):
     found = one_or_three.json("compare", pbc, "--formula", "age", "--formula", "age + log(bili)")
     assert list(found["methods"]) == ["cox ~ age", "cox ~ age + log(bili)"]
-    alone = one_or_three.json("compare", pbc, "--covariates", "age", "--methods", "cox")
+    alone = serial.json("compare", pbc, "--covariates", "age", "--methods", "cox")
     assert found["methods"]["cox ~ age"]["concordance"] == pytest.approx(alone["methods"]["cox"]["concordance"])
     assert found["methods"]["cox ~ age + log(bili)"]["differences"]["concordance"]["interval"][0] > 0.1
 
@@ -206,6 +206,7 @@ def test_splines_learn_a_curve_and_leave_a_line_straight(method):
     assert np.corrcoef(along(1), grid)[0, 1] > 0.995
 
 
+@pytest.mark.undrawn(except_on=3)
 def test_splines_are_the_same_on_any_ranks_and_in_any_unit(on, tmp_path):
     x, time, event = curved(600)
     x = np.c_[x, np.arange(600) % 9, np.maximum(x[::-1, 0] - 3, 0)]  # too few values to bend, and too few knots

@@ -84,6 +84,7 @@ def test_a_damaged_image_is_named(serial, table, tmp_path):
         assert "image of subject 'b'" in serial.refusal("convert", table, tmp_path / "x.h5", "--images", damaged.parent)
 
 
+@pytest.mark.undrawn
 def test_a_stack_cannot_stand_in_for_nifti_files(serial, tmp_path):
     ids, random = [f"s{at}" for at in range(40)], np.random.default_rng(0)
     volumes = random.random((40, 3, 4, 5))
@@ -180,7 +181,7 @@ def test_a_planted_effect_is_found_in_the_right_place(on, tmp_path, stored, anat
     index = np.rint(nibabel.affines.apply_affine(np.linalg.inv(base.affine), place))[1 if stored == "RAS" else 0]
     steps = ("--slice", int(index), "--smooth", 8, "--crop", "2:30,1:31", "--resize", "20x24")
 
-    assert on[2].json("trace", table, "--images", scans, *steps, "-o", tmp_path / "fit")["images_help"]
+    assert on[2].json("trace", table, "--images", scans, *steps, "--folds", 2, "-o", tmp_path / "fit")["images_help"]
     found = nibabel.load(tmp_path / "fit/theta.nii.gz")
     theta = found.get_fdata()
     strong = np.where(theta > 0.5 * np.abs(theta).max(), theta, 0)

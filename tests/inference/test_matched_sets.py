@@ -23,11 +23,11 @@ def matched_pairs(path, pairs=3000):
     return np.where(first_is_case[:, None], gaps, -gaps)
 
 
-def test_pairs_give_conditional_logistic_regression(ranks, tmp_path):
+def test_pairs_give_conditional_logistic_regression(one_or_three, tmp_path):
     gaps = matched_pairs(tmp_path / "d.h5")
     best = minimize(lambda slopes: np.logaddexp(0, -gaps @ slopes).sum(), np.zeros(2), tol=1e-10)
     chance = expit(gaps @ best.x)
-    found = ranks.json("cox", tmp_path / "d.h5")
+    found = one_or_three.json("cox", tmp_path / "d.h5")
     assert list(found["coefficients"].values()) == pytest.approx(best.x, abs=1e-6)
     assert found["covariance"] == pytest.approx(np.linalg.inv(gaps.T * chance * (1 - chance) @ gaps), rel=1e-5)
     assert found["log_likelihood"] == pytest.approx(-best.fun)

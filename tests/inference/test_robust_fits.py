@@ -120,13 +120,13 @@ def test_aft_dfbeta_under_late_entry_is_the_derivative_in_a_rows_weight(serial, 
 
 
 @pytest.mark.parametrize("command", ["cox --route sums", "cox --route rows", "cox --average", "aft"])
-def test_counts_give_the_fit_of_the_repeated_rows(one_or_three, tmp_path, command):
+def test_counts_give_the_fit_of_the_repeated_rows(one_or_three, serial, tmp_path, command):
     x, time, event = simulated(60, [0.5, -0.3])
     data = {"x": x, "time": np.ceil(3 * time), "event": event, "stratum": np.arange(60) % 2}
     data["entry"] = np.floor(data["time"] * (np.arange(60) % 3) / 4)
     count = 1 + np.arange(60) % 4
     repeated = write_hdf5(tmp_path / "r.h5", **{name: column.repeat(count, axis=0) for name, column in data.items()})
-    expected = one_or_three.json(*command.split(), repeated)
+    expected = serial.json(*command.split(), repeated)
     found = one_or_three.json(*command.split(), write_hdf5(tmp_path / "c.h5", **data, count=count))
     assert (found["rows"], found["subjects"], found["events"]) == (60, expected["rows"], expected["events"])
     for key in ("coefficients", "standard_errors", "log_likelihood", "likelihood_ratio", "concordance"):

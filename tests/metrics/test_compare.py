@@ -81,6 +81,7 @@ def test_intervals_on_differences_match_their_spread():
 
 def test_the_command_gives_the_same_on_any_ranks(on, pbc, tmp_path):
     arguments = ("compare", pbc, *SIX, "--methods", "bj,os,rclma:saic:as-published,full:horizon=3000", "--blocks", 2)
+    arguments += ("--folds", 2)
     serial, parallel = on[1].json(*arguments), on[3].json(*arguments, "-o", tmp_path)
     for method, scores in serial["methods"].items():
         for name in scores["differences"]:
@@ -109,15 +110,15 @@ def test_subjects_at_several_sites_are_pointed_out(one_or_three, tmp_path):
     assert "more than one site" in one_or_three.json("compare", *paths, "--methods", "cox")["warnings"][0]
 
 
-def test_a_method_that_fails_drops_out_by_name(one_or_three, pbc, tmp_path):
+def test_a_method_that_fails_drops_out_by_name(one_or_three, serial, pbc, tmp_path):
     x, time, event = simulated(200, [1.0, 0.0])
     x[:, 1] = np.where(event, np.arange(200) == np.argmax(event), x[:, 1])  # varies in one event only
     found = one_or_three.json("compare", write_hdf5(tmp_path / "d.h5", x, time, event), "--methods", "full,cox")
     assert (list(found["methods"]), found["reference"]) == (["cox"], "cox")
     assert "full fits the whole data, but fails when fold" in found["warnings"][0]
     assert "rclma cannot be fitted. All subsets" in one_or_three.refusal("compare", pbc, "--methods", "bj,rclma")
-    assert "still event-free" in one_or_three.json("compare", pbc, *SIX, "--methods", "full")["warnings"][0]
-    diverged = one_or_three.cli("compare", pbc, *SIX, "--methods", "bj,gei1:as-published", "--blocks", 2)
+    assert "still event-free" in serial.json("compare", pbc, *SIX, "--methods", "full")["warnings"][0]
+    diverged = one_or_three.cli("compare", pbc, *SIX, "--methods", "bj,gei1:as-published", "--blocks", 2, "--folds", 2)
     assert (diverged.status, "NOT CONVERGED" in diverged.out) == (3, True)
 
 

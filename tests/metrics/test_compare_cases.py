@@ -56,7 +56,8 @@ def test_one_site_that_is_a_stratum_has_its_concordance_alone(one_or_three, tmp_
             assert [score is None for score in method["by_fold"][name]] == [True, False, False]
 
 
-def test_cox_has_no_brier_score_when_every_site_is_a_stratum(one_or_three, tmp_path):
+@pytest.mark.undrawn(except_on=3)
+def test_cox_has_no_brier_score_when_every_site_is_a_stratum(one_or_three, serial, tmp_path):
     """With one covariate, every method ranks the rows alike."""
     sites = [simulated(100, [1.0], seed) for seed in range(3)]
     arguments = ("compare", *write_sites(tmp_path, sites, range(3)), "--at", 1, "--methods")
@@ -65,9 +66,9 @@ def test_cox_has_no_brier_score_when_every_site_is_a_stratum(one_or_three, tmp_p
     assert cox["by_fold"]["concordance"] == pytest.approx([concordance(-x[:, 0], *rest) for x, *rest in sites])
     assert cox["auc_at_1"] == pytest.approx(aft["auc_at_1"])
     assert cox["brier_at_1"] is aft["differences"]["brier_at_1"]["value"] is None
-    assert aft["brier_at_1"] == pytest.approx(one_or_three.json(*arguments, "aft")["methods"]["aft"]["brier_at_1"])
+    assert aft["brier_at_1"] == pytest.approx(serial.json(*arguments, "aft")["methods"]["aft"]["brier_at_1"])
     assert set(read_table(tmp_path / "out/calibration.csv")["method"]) == {"aft"}
-    assert "no Brier score or calibration" in " ".join(one_or_three.cli(*arguments, "cox").out.split())
+    assert "no Brier score or calibration" in " ".join(serial.cli(*arguments, "cox").out.split())
 
 
 def test_many_sites_are_left_out_in_groups_and_scored_one_by_one(one_or_three, tmp_path):
@@ -81,15 +82,18 @@ def test_many_sites_are_left_out_in_groups_and_scored_one_by_one(one_or_three, t
         assert found["methods"]["aft"]["by_fold"]["concordance"][at] == pytest.approx(expected)
 
 
-def test_zero_times_are_raised_for_all_methods_alike(one_or_three, tmp_path):
+def test_zero_times_are_raised_for_all_methods_alike(on, serial, tmp_path):
     x, time, event = simulated(300, [1.0])
     time = 3 * np.ceil(4 * time)
     time[-3:] = 0
     path = write_hdf5(tmp_path / "d.h5", x, time, event)
-    found = one_or_three.json("compare", path, "--folds", 2)
-    by_hand = one_or_three.json("compare", path, "--folds", 2, "--min-time", 1.5)
+    found = serial.json("compare", path, "--folds", 2)
+    by_hand = serial.json("compare", path, "--folds", 2, "--min-time", 1.5)
     assert len(found["methods"]) == 7
     assert found["methods"] == by_hand["methods"]
     [note] = found["notes"]
     assert "3 rows was raised from zero to 1.5" in note
-    assert not one_or_three.json("compare", path, "--folds", 2, "--methods", "cox")["notes"]
+    parallel = on[3].json("compare", path, "--folds", 2, "--methods", "aft")  # only the last rank has the zeros
+    assert parallel["notes"] == [note]
+    assert parallel["methods"]["aft"]["concordance"] == pytest.approx(found["methods"]["aft"]["concordance"])
+    assert not serial.json("compare", path, "--folds", 2, "--methods", "cox")["notes"]

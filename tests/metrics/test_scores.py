@@ -50,8 +50,11 @@ def test_concordance_with_late_entry_is_that_of_r(ranks):
     assert [*pairs, harrell.standard_error] == pytest.approx([*expected["pairs"], expected["harrell_error"]], rel=1e-4)
 
 
-@pytest.mark.parametrize("copies", [1, 70_000], ids=["once", "beyond-32-bits"])
+@pytest.mark.parametrize(
+    ("copies", "ranks"), [(1, 1), (1, 2), (1, 3), (1, 4), (70_000, 1), (70_000, 3)], indirect=["ranks"]
+)
 def test_pairs_of_table_b(ranks, copies):
+    """The many copies have more pairs than 32 bits can count."""
     pairs, harrell, _ = ranks.run(concordance, *(np.tile(B[name], copies) for name in ("time", "event", "x")))[0]
     assert pairs == [9 * copies**2, 3 * copies**2, 10 * copies**2]
     assert harrell.value == pytest.approx(14 / 22)
@@ -107,7 +110,9 @@ def test_time_and_risk_run_opposite_ways(one_or_three, tmp_path):
 
 
 def test_score_remembers_how_the_table_was_read(one_or_three, pbc, tmp_path):
+    one_or_three.draws = False
     one_or_three.json("average", PBC, *PBC_OUTCOME, "--covariates", "age,bili,sex", "-o", tmp_path / "fit")
+    one_or_three.draws = True
     found = one_or_three.json("score", tmp_path / "fit", PBC, "--at", "1000,2000", "-o", tmp_path / "scores")
     assert (found["rows"], found["events"]) == (418, 161)
     assert found["brier_at_2000"] < found["null_brier"]["2000"]

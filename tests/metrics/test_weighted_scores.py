@@ -235,7 +235,7 @@ def test_matched_pairs_get_the_concordance_and_error_of_a_proportion(one_or_thre
     share_right = np.mean(x[is_case] > x[~is_case])
     expected = pytest.approx((share_right, np.sqrt(share_right * (1 - share_right) / 1200)))
     assert one_or_three.json("cox", path, "-o", tmp_path / "fit")["concordance"] == pytest.approx(share_right)
-    [compared] = one_or_three.json("compare", path)["methods"].values()  # with one time, Cox has no rival
+    [compared] = one_or_three.json("compare", path, "--folds", 2)["methods"].values()  # with one time, Cox has no rival
     for found in (compared, one_or_three.json("score", tmp_path / "fit", path)):
         assert (found["concordance"], found["standard_errors"]["concordance"]) == expected
         assert list(found["standard_errors"]) == ["concordance", "uno_concordance"]

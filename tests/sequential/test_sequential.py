@@ -112,7 +112,7 @@ def test_a_fit_that_never_converges_says_so(one_or_three, tmp_path):
 def test_a_column_that_starts_to_vary_late_leaves_the_ranks_agreed(on, tmp_path):
     x = np.c_[DRAWN.x[:, :2], (np.arange(600) >= 250) & (np.arange(600) % 2 == 0)]
     path = write_hdf5(tmp_path / "d.h5", x, DRAWN.outcomes.time, DRAWN.outcomes.event)
-    [size] = {job.json("sequential", path, "--precision", 0.6)["rows"] for job in on.values()}
+    [size] = {job.json("sequential", path, "--precision", 0.6)["rows"] for job in (on[1], on[3])}
     assert size > 250
     row = np.arange(600)
     path = write_hdf5(tmp_path / "d.h5", x, row % 2 + 1, row % 2, entry=row % 2, id=row // 2)

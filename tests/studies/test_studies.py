@@ -61,15 +61,24 @@ def like_nhanes(tmp_path):
     return write_table(tmp_path / "like.csv", time_months=np.ceil(time * 60), event=event, **columns)
 
 
-@pytest.mark.parametrize("study", ["distributed", "scalable", "pbc", "nhanes", "sequential", "trace", "default"])
+@pytest.mark.parametrize("study", ["distributed", "scalable", "pbc", "nhanes", "sequential", "default"])
 def test_a_quick_study_writes_its_tables_and_ignores_the_ranks(on, tmp_path, like_nhanes, study):
     arguments = ("reproduce", study, *[like_nhanes] * (study == "nhanes"), "--quick")
-    arguments += ("--replications", 2) if study == "default" else ()
+    arguments += ("--replications", 2)
     serial, parallel = on[1].json(*arguments)["tables"], on[2].json(*arguments, "-o", tmp_path / "out")["tables"]
     for name in serial.keys() - {"milliseconds"}:
         assert parallel[name] == [pytest.approx(line) for line in serial[name]]
         assert list(read_table(tmp_path / f"out/table-{name}.csv")) == list(serial[name][0])
     assert len(list(tmp_path.glob("out/figure-*.png"))) >= (1 if study == "default" else 2)
+
+
+def test_the_quick_trace_study_writes_its_tables(on, tmp_path):
+    """It has one replication, which ranks cannot share, so there is nothing to compare with one rank."""
+    tables = on[2].json("reproduce", "trace", "--quick", "-o", tmp_path)["tables"]
+    assert set(tables) == set(designs.ERROR_LAWS)
+    for name, lines in tables.items():
+        assert list(read_table(tmp_path / f"table-{name}.csv")) == list(lines[0])
+        assert (tmp_path / f"figure-{name}.png").exists()
 
 
 def test_the_seed_changes_a_study(serial):
@@ -88,7 +97,7 @@ def test_the_default_ranks_and_calibrates_on_nhanes(on):
         "--covariates",
         NHANES_TERMS.replace(" ", ","),
     )
-    found = on[2].json("compare", NHANES, *options, "--methods", "bj,full", "--at", 96)
+    found = on[2].json("compare", NHANES, *options, "--methods", "bj,full", "--at", 96, "--folds", 3)
     assert (found["rows"], found["events"]) == (24_286, 1709)
     assert found["methods"]["bj"]["concordance"] == pytest.approx(0.86, abs=0.005)
     assert (

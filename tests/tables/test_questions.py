@@ -152,17 +152,19 @@ def test_every_summary_says_which_value_was_the_event(serial):
         assert "The event is event = 1" in serial.cli(command, INPUTS / "aligned.dat").out
 
 
-def test_patients_listed_twice(ranks, serial, tmp_path):
+def test_patients_listed_twice(one_or_three, serial, tmp_path):
     table, options = INPUTS / "doubled.tsv", ("--time", "os_days", *DEAD, "--covariates", "age_at_index,arm")
     for command in (("cox", table), ("compare", table), ("convert", table, tmp_path / "t.h5")):
-        message = ranks.refusal(*command, *options)
+        message = one_or_three.refusal(*command, *options)
         assert all(word in message for word in ("'P001', overlap", "--entry", "--where", "--cluster", "--exclude"))
-    assert "'P001', overlap" in str(ranks.json("info", table, *options)["warnings"])
-    assert "60 clusters" in str(ranks.json("cox", table, *options, "--cluster", "case_id")["notes"])
-    found = ranks.json("cox", table, *options, "--where", "treatment_type LIKE 'Rad%'")
+    assert "'P001', overlap" in str(one_or_three.json("info", table, *options)["warnings"])
+    assert "60 clusters" in str(one_or_three.json("cox", table, *options, "--cluster", "case_id")["notes"])
+    found = one_or_three.json("cox", table, *options, "--where", "treatment_type LIKE 'Rad%'")
     assert (found["standard_errors"]["arm[B]"], found["warnings"]) == (pytest.approx(0.389671, abs=1e-6), [])
-    assert "case_id" not in str(ranks.json("km", table, "--time", "os_days", *DEAD, "--exclude", "case_id")["warnings"])
-    assert "'case_id' numbers" in ranks.refusal("cox", table, "--time", "os_days", *DEAD)
+    assert "case_id" not in str(
+        one_or_three.json("km", table, "--time", "os_days", *DEAD, "--exclude", "case_id")["warnings"]
+    )
+    assert "'case_id' numbers" in one_or_three.refusal("cox", table, "--time", "os_days", *DEAD)
 
 
 def test_intervals_without_their_starts(one_or_three, tmp_path):
@@ -249,12 +251,12 @@ def test_a_frequency_as_a_default_covariate(one_or_three, saved, tmp_path):
         ("state", np.where(Y["event"], "dead", "alive"), "tells which rows are events"),
     ],
 )
-def test_default_covariates_that_cannot_be_ones(one_or_three, saved, name, values, sign):
+def test_default_covariates_that_cannot_be_ones(one_or_three, serial, saved, name, values, sign):
     table = saved(COHORT.assign(**{name: values}))
     assert f"{name!r} {sign}" in one_or_three.refusal("cox", table)
-    assert one_or_three.json("cox", table, "--exclude", name)["coefficients"]["arm"] == ARM_B
-    assert one_or_three.json("convert", table, table.with_suffix(".h5"), "--covariates", name)["rows"] == 60
-    assert one_or_three.json("info", table)["rows"] == 60
+    assert serial.json("cox", table, "--exclude", name)["coefficients"]["arm"] == ARM_B
+    assert serial.json("convert", table, table.with_suffix(".h5"), "--covariates", name)["rows"] == 60
+    assert serial.json("info", table)["rows"] == 60
 
 
 def test_a_frames_columns_count_as_chosen():
@@ -293,7 +295,7 @@ def test_sites_with_times_in_two_units(serial, saved, tmp_path):
     assert ("may be in another unit" in warnings, "take the time from 'months', 'time'" in warnings) == (True, True)
 
 
-def test_a_site_with_another_unit(ranks, serial, saved, tmp_path):
+def test_a_site_with_another_unit(one_or_three, serial, saved, tmp_path):
     frame = pd.read_csv(PBC).assign(site=np.resize(["north", "south", "west"], 418))
     options = (
         *PBC_OUTCOME,
@@ -306,11 +308,12 @@ def test_a_site_with_another_unit(ranks, serial, saved, tmp_path):
     )
     serial.json("convert", saved(frame), tmp_path / "sites", *options)
     assert "unit" not in str(
-        ranks.json("km", tmp_path / "sites")["warnings"] + ranks.json("info", tmp_path / "sites")["warnings"]
+        one_or_three.json("km", tmp_path / "sites")["warnings"]
+        + one_or_three.json("info", tmp_path / "sites")["warnings"]
     )
     frame.loc[frame["site"] == "south", "albumin"] *= 10
     serial.json("convert", saved(frame), tmp_path / "sites", *options)
-    [warning] = [each for each in ranks.json("cox", tmp_path / "sites")["warnings"] if "unit" in each]
+    [warning] = [each for each in one_or_three.json("cox", tmp_path / "sites")["warnings"] if "unit" in each]
     assert warning.startswith("Column 'albumin' may be in another unit at 'south'.")
 
 

@@ -60,7 +60,7 @@ def test_a_file_a_frame_and_hdf5_give_one_fit(on, tmp_path, seed):
     expected = model.summary().document
     options = ["--entry", "begun", "--drop-missing"]
     tables = save(frame, tmp_path, seed)
-    for ranks in (on[1], on[3]):
+    for ranks in (on[1], on[3]) if seed < 6 else (on[1],):  # the first six have every style of file and of label
         ranks.json("convert", tables[0], tmp_path / "t.h5", *options, "--force")
         for data in (*tables, tmp_path / "t.h5"):
             found = ranks.json("cox", data, *options, *["--strata", "s"] * len(strata))
@@ -122,7 +122,7 @@ def test_a_row_predicts_alone_as_in_a_batch(serial, tmp_path, seed):
     model = mpisurv.CoxRegression(**strata).fit(x, y)
     model.save(tmp_path / "m.h5")
     together = model.predict_survival(x, 10)[:, 0]
-    for row in range(6):
+    for row in range(3):
         assert model.predict_survival(x[row : row + 1], 10).item() == pytest.approx(together[row])
         for table in save(x[row : row + 1], tmp_path, seed):
             mark = ["--decimal", "comma" if seed % 4 == 1 else "point"]

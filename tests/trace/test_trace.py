@@ -1,6 +1,7 @@
 """AFT regression on images: the optimum, cross-validation, and the verdict."""
 
-import cvxpy
+from itertools import product
+
 import literal
 import numpy as np
 import pytest
@@ -27,6 +28,8 @@ def problem(rows, shape, seed=0, signal=1.0):
 
 
 def optimum(x, y, weight, images, strength, penalty):
+    import cvxpy  # slow, and every rank imports this file
+
     theta, slopes = cvxpy.Variable(images.shape[1:]), cvxpy.Variable(3)
     fitted = literal.with_ones(x) @ slopes + images.reshape(len(x), -1) @ cvxpy.vec(theta, order="C")
     norm = cvxpy.normNuc(theta) if penalty == "nuclear" else cvxpy.sum(cvxpy.abs(theta))
@@ -35,10 +38,13 @@ def optimum(x, y, weight, images, strength, penalty):
     return theta.value, slopes.value
 
 
-@pytest.mark.parametrize("penalty", ["nuclear", "lasso"])
-@pytest.mark.parametrize(("rows", "shape"), [(120, (4, 6)), (40, (9, 5))], ids=["many-rows", "few-rows"])
-def test_every_solver_and_route_reaches_the_optimum(one_or_three, tmp_path, rows, shape, penalty):
-    x, time, event, images, _ = problem(rows, shape)
+@pytest.mark.parametrize(
+    ("penalty", "rows", "ranks"),
+    [*product(["nuclear", "lasso"], [120, 40], [1]), ("nuclear", 120, 3), ("lasso", 40, 3)],
+    indirect=["ranks"],
+)
+def test_every_solver_and_route_reaches_the_optimum(ranks, tmp_path, penalty, rows):
+    x, time, event, images, _ = problem(rows, (4, 6) if rows == 120 else (9, 5))  # fewer pixels than rows, or more
     theta, slopes = optimum(x, np.log(time), literal.ipc_weights(time, event), images, 0.2, penalty)
     data = write_hdf5(tmp_path / "d.h5", x, time, event, image=images)
     ways = [
@@ -47,7 +53,7 @@ def test_every_solver_and_route_reaches_the_optimum(one_or_three, tmp_path, rows
         for solver in ("prsm", "fista")
     ]
     for way in [*ways, "--censoring ipcw --route stream", "--as-published"]:
-        found = one_or_three.json("trace", data, "--lambda", 0.2, "--penalty", penalty, "--folds", 2, *way.split())
+        found = ranks.json("trace", data, "--lambda", 0.2, "--penalty", penalty, "--folds", 2, *way.split())
         assert np.array(found["theta"]) == pytest.approx(theta, abs=5e-5), way
         assert list(found["coefficients"].values()) == pytest.approx(slopes, abs=1e-3), way
     assert found["rank"] == np.linalg.matrix_rank(theta, tol=1e-5)
@@ -55,7 +61,14 @@ def test_every_solver_and_route_reaches_the_optimum(one_or_three, tmp_path, rows
 
 def test_the_map_is_zero_from_lambda_max_up(serial, tmp_path):
     x, time, event, images, _ = problem(120, (4, 6))
-    arguments = ("trace", write_hdf5(tmp_path / "d.h5", x, time, event, image=images), "--censoring", "ipcw")
+    arguments = (
+        "trace",
+        write_hdf5(tmp_path / "d.h5", x, time, event, image=images),
+        "--censoring",
+        "ipcw",
+        "--folds",
+        2,
+    )
     largest = serial.json(*arguments)["lambda_max"]
     above, below = (
         serial.json(*arguments, "--lambda", largest * factor, "-o", tmp_path / str(factor)) for factor in (1.001, 0.999)
@@ -133,7 +146,7 @@ def test_gehans_loss_is_the_double_sum(ranks):
 
 
 @pytest.mark.undrawn(except_on=3)
-def test_predictions_and_their_curves_hold_on_new_subjects(one_or_three, serial, tmp_path):
+def test_predictions_and_their_curves_hold_on_new_subjects(one_or_three, tmp_path):
     x, time, event, images, _ = problem(3150, (8, 9))
     train, test = (
         write_hdf5(tmp_path / f"{rows.start}.h5", x[rows], time[rows], event[rows], image=images[rows])
@@ -149,6 +162,11 @@ def test_predictions_and_their_curves_hold_on_new_subjects(one_or_three, serial,
     scores = one_or_three.json("score", tmp_path / "fit", test, "--at", 1)
     assert scores["concordance"] == pytest.approx(found["concordance"], abs=0.03)
     assert max(abs(group["predicted"] - group["observed"]) for group in scores["calibration"]["1"]) < 0.15
+
+
+def test_compare_finds_that_the_images_help(serial, tmp_path):
+    x, time, event, images, _ = problem(3150, (8, 9))
+    train = write_hdf5(tmp_path / "d.h5", x[:150], time[:150], event[:150], image=images[:150])
     methods = serial.json("compare", train, "--methods", "trace,bj", "--folds", 3)["methods"]
     assert methods["bj"]["differences"]["concordance"]["interval"][1] < 0
 
@@ -176,7 +194,7 @@ def test_the_design_has_the_papers_censoring_limits_and_ignores_the_ranks(on, tm
     assert limits == pytest.approx([21.5, 4.90, 17.8, 3.85, 30.0, 6.52], rel=0.04)
     for size in (1, 3):
         truth = on[size].json("simulate", "trace", tmp_path / f"{size}.h5", "--rows", 4000, "--shape", "12x17")
-    found = [on[1].json("trace", tmp_path / f"{size}.h5")["theta"] for size in (1, 3)]
+    found = [on[1].json("trace", tmp_path / f"{size}.h5", "--folds", 2)["theta"] for size in (1, 3)]
     assert found[0] == found[1]
     assert np.linalg.norm(np.array(found[0]) - truth["theta"]) < 0.2
 
@@ -198,6 +216,8 @@ def test_real_matrices_improve_on_the_covariates(on, tmp_path):
         "log1p",
         "--min-time",
         0.5,
+        "--folds",
+        2,
     )
     assert found["images_help"]
     assert (found["concordance"], found["concordance_without_images"]) == pytest.approx((0.878, 0.870), abs=0.006)
@@ -216,4 +236,4 @@ def test_real_matrices_improve_on_the_covariates(on, tmp_path):
         "--resize",
         "25x25",
     )
-    assert on[2].json("trace", table, *options)["concordance"] > 0.75
+    assert on[2].json("trace", table, *options, "--folds", 4)["concordance"] > 0.75
