@@ -187,8 +187,7 @@ class Fitter:
         """The model and its warnings, for when only predictions matter. Wild values are kept. Collective."""
         blocks = self.prepared(blocks)
         model, warnings = function(self.method.model)(blocks, self.settings)
-        model = self._completed(model, blocks, competitors)
-        return model, [*warnings, *(each.note for each in model.competitors if each.note)]
+        return self._completed(model, blocks, competitors), warnings
 
     def screen(self, blocks: "Blocks") -> list[str]:
         """Refuse the wild values that `fit` would, and warn of others. With none, nothing is fitted. Collective."""

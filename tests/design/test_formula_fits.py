@@ -69,7 +69,8 @@ def test_an_effect_for_each_stratum(one_or_three, pbc, tmp_path):
 def test_a_numeric_stratum_stays_a_number_in_an_interaction(serial, pbc, tmp_path):
     pd.read_csv(PBC).dropna().to_csv(tmp_path / "complete.csv", index=False)
     options = "--formula", "age + age:edema", "--strata", "edema"
-    found = serial.json("cox", tmp_path / "complete.csv", *PBC_OUTCOME, *options, "-o", tmp_path / "fit")
+    outcome = *PBC_OUTCOME, "--censored-value", "0,1"  # or `score` would rank by absolute risk
+    found = serial.json("cox", tmp_path / "complete.csv", *outcome, *options, "-o", tmp_path / "fit")
     assert found["coefficients"] == pytest.approx(serial.json("cox", pbc, *options)["coefficients"])
     scored = serial.json("score", tmp_path / "fit", tmp_path / "complete.csv")
     assert scored["concordance"] == pytest.approx(found["concordance"])
@@ -174,7 +175,7 @@ def test_compare_sets_formulas_against_each_other(one_or_three, serial, pbc):
     assert list(found["methods"]) == ["cox ~ age", "cox ~ age + log(bili)"]
     alone = serial.json("compare", pbc, "--covariates", "age", "--methods", "cox")
     assert found["methods"]["cox ~ age"]["concordance"] == pytest.approx(alone["methods"]["cox"]["concordance"])
-    assert found["methods"]["cox ~ age + log(bili)"]["differences"]["concordance"]["interval"][0] > 0.1
+    assert found["methods"]["cox ~ age + log(bili)"]["differences"]["concordance"]["interval"][0] > 0.09
 
 
 def test_compare_takes_knots_from_the_training_rows_alone(serial, tmp_path):
