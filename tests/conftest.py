@@ -62,3 +62,14 @@ def pbc(on, tmp_path_factory):
     path = tmp_path_factory.mktemp("pbc") / "pbc.h5"
     on[1].json("convert", PBC, path, *PBC_OUTCOME, "--id", "id", "--drop-missing")
     return path
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """Writes a frame as a table, and returns its path."""
+
+    def save(frame, name="t.csv"):
+        frame.to_csv(tmp_path / name, index=False)
+        return tmp_path / name
+
+    return save

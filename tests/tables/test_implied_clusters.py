@@ -24,15 +24,6 @@ SPLIT = pd.concat([COHORT.assign(entry=0, time=time / 2, event=0), COHORT.assign
 DIGITS = string.digits + string.ascii_letters
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def save(frame, name="t.csv"):
-        frame.to_csv(tmp_path / name, index=False)
-        return tmp_path / name
-
-    return save
-
-
 def base_62(numbers):
     return [f"k0{DIGITS[number // 62]}{DIGITS[number % 62]}" for number in numbers]
 

@@ -14,15 +14,6 @@ DEAD = ("--event", "vital_status", "--event-value", "Dead")
 NHANES = ROOT.parent / "shared/data/nhanes_2009_2018_mortality.csv.gz"
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def write(frame, name="t.csv"):
-        frame.to_csv(tmp_path / name, index=False)
-        return tmp_path / name
-
-    return write
-
-
 @pytest.mark.parametrize("drop", [(), ("--drop-missing",)])
 def test_a_time_that_only_the_dead_have(one_or_three, drop):
     command = ("km", INPUTS / "two_times.tsv", "--time", "days_to_death", *DEAD, *drop)

@@ -29,15 +29,6 @@ W = 0.5 + ROW % 7 / 4
 COHORT = pd.concat([X, Y], axis=1)
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def save(frame, name="t.csv"):
-        frame.to_csv(tmp_path / name, index=False)
-        return tmp_path / name
-
-    return save
-
-
 def errors(document):
     return list(document["standard_errors"].values())
 
