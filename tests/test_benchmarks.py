@@ -109,6 +109,7 @@ def test_peers_that_are_absent_are_listed_and_those_that_disagree_fail_the_run(s
 
 def test_a_command_is_measured_apart_from_its_parent_and_ended_at_its_limit(script, monkeypatch):
     harness, python = script("harness"), [sys.executable, "-S", "-c"]
+    monkeypatch.setattr(harness, "TOUCHED_BYTES", 100_000_000)  # still more than the child may seem to hold
     monkeypatch.setenv("OPENBLAS_CORETYPE", "Haswell")
     report = "json.dumps([len(os.sched_getaffinity(0)), os.getenv('OPENBLAS_CORETYPE')])"
     found = harness.run([*python, f"import json, os; held = b'x' * 30_000_000; print({report})"])
