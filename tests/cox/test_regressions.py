@@ -25,9 +25,10 @@ FRENCH = ROOT.parent / "shared/data/french_disability.csv.gz"
 ROUTES = pytest.mark.parametrize("route", ["sums", "rows"])
 FLC_TERMS = "--event death --covariates age,sex,kappa"
 DATA = {
-    "pbc": "--event status --event-value 2 --drop-missing --categorical stage "
+    "pbc": "--event status --event-value 2 --censored-value 0,1 --drop-missing --categorical stage "
     "--covariates age,bili,albumin,edema,stage",
-    "pbc_strata": "--event status --event-value 2 --where stage>0 --covariates age,bili,albumin --strata edema,sex",
+    "pbc_strata": "--event status --event-value 2 --censored-value 0,1 --where stage>0 "
+    "--covariates age,bili,albumin --strata edema,sex",
     "flchain": f"--time futime {FLC_TERMS},lambda,creatinine",
     "flchain_years": f"--time years {FLC_TERMS}",
     "flchain_by_age": "--time exit --entry age --event death --covariates kappa,lambda,mgus --strata sex",
