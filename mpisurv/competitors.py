@@ -1,6 +1,6 @@
 """A model for each competing cause, beside that of the event, so that predictions are absolute risks."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -18,10 +18,12 @@ from mpisurv.design.terms import Term
 from mpisurv.errors import InputError, counted, listed
 from mpisurv.job import progress
 from mpisurv.model.curves import HazardCurve
+from mpisurv.model.extremes import misleading_rows, wild_rows
 from mpisurv.model.fit import Detail, Fit
 from mpisurv.model.model import FINE_GRAY, Competitor, Model, typical_time
 from mpisurv.numerics.quadratic import first_dependent
 from mpisurv.settings import AftSettings, CoxSettings
+from mpisurv.wording import option
 
 FEWEST_EVENTS = 3  # for each column; with fewer, the slopes would add more noise than they explain
 MOST_ATTEMPTS = 3  # with some of the columns
@@ -46,13 +48,37 @@ def with_competitors(model: Model, blocks: Blocks, settings: Settings, fitted: F
     fitted = {} if fitted is None else fitted
     key = f"{settings} {rows.outcomes.units is None} {rows.schema.to_json()}"
     with progress.stage("competing events"):
-        found = fitted[key] = fitted.get(key) or [
-            _competitor(cause, rows.with_outcomes(rows.outcomes.of_cause(code)), settings)
-            for code, cause in enumerate(blocks.schema.causes, 1)
-        ]
+        found = fitted[key] = fitted.get(key) or _competitors(rows, settings)
     if rows.schema.strata and rows.schema.strata != model.schema.strata:
         found = [_restratified(each, np.array(stratum_positions(rows.schema, model.schema))) for each in found]
     return replace(model, competitors=blocks.comm.broadcast(tuple(found)), ranking_time=typical_time(blocks))
+
+
+def _competitors(rows: Blocks, settings: CoxSettings | AftSettings) -> list[Competitor]:
+    """Wild values that spare the event's fit may wreck another's. That may not stop it, so they go. Collective."""
+    wild = [] if rows.schema.options.keep_extremes else wild_rows(rows)
+    unaveraged = _unaveraged(settings)
+    found = []
+    for code, cause in enumerate(rows.schema.causes, 1):
+        own = rows.with_outcomes(rows.outcomes.of_cause(code))
+        misleading = misleading_rows(
+            own, wild if _has_enough_cases(own) else [], lambda some: _fit(some, unaveraged).model
+        )
+        if misleading is None:
+            found.append(_competitor(cause, own, settings))
+            continue
+        is_wild, columns = misleading
+        kept = own.select(~is_wild)
+        competitor = _competitor(cause, kept, settings)
+        if kept.schema.strata != own.schema.strata:
+            competitor = _restratified(competitor, np.array(stratum_positions(kept.schema, own.schema)))
+        left_out = counted(own.sample.rows - kept.sample.rows, "row")
+        note = (
+            f"Wild values of {listed(columns)} could mislead the model of the competing event {cause!r}, so it leaves "
+            f"out their {left_out}. {option('keep_extremes', True)} keeps them."
+        )
+        found.append(replace(competitor, note=f"{note} {competitor.note}".strip()))
+    return found
 
 
 def _competitor(cause: str, rows: Blocks, settings: CoxSettings | AftSettings) -> Competitor:
@@ -61,8 +87,8 @@ def _competitor(cause: str, rows: Blocks, settings: CoxSettings | AftSettings) -
 
     def made(model: Model, kept: Sequence[int], note: str = "") -> Competitor:
         centre, slopes = np.zeros((2, len(names)))
-        centre[kept] = model.centre
-        slopes[kept] = model.slopes
+        centre[list(kept)] = model.centre
+        slopes[list(kept)] = model.slopes
         return Competitor(cause, events, centre, model.level, slopes, model.curve, note)
 
     subject = f"The competing event {cause!r}"
@@ -72,56 +98,82 @@ def _competitor(cause: str, rows: Blocks, settings: CoxSettings | AftSettings) -
         return Competitor(cause, 0, nothing, 0.0, nothing, HazardCurve.none(0.0), note)
 
     why = f"has only {counted(events, 'case')} for {counted(len(names), 'coefficient')}"
-    if names and events >= FEWEST_EVENTS * len(names):
+    unclustered = replace(rows, outcomes=replace(rows.outcomes, units=None))
+    if names and _has_enough_cases(rows):
         why = "could not be fitted to the covariates"
-        kept = list(range(len(names)))
-        fit = _attempt(rows, settings)
-        if fit and fit.model.converged:
-            return made(fit.model, kept)
-        for _ in range(MOST_ATTEMPTS):
-            fewer = _estimable(rows, kept, fit)
-            if fewer in ([], kept):
-                break
-            kept = fewer
-            fit = _attempt(_with_columns(rows, kept), replace(settings, candidates=None))  # any list names whole terms
-            if fit and fit.model.converged:
-                lost = listed(name for at, name in enumerate(names) if at not in kept)
-                return made(
-                    fit.model, kept, f"{subject} has too few cases to tell the effect of {lost}, taken as none."
-                )
+        if (fit := _attempt(rows, settings)) and fit.model.converged:
+            return made(fit.model, range(len(names)))
+        if found := _at_the_limit(unclustered, _unaveraged(settings)):
+            model, kept, limited = found
+            lost = [name for at, name in enumerate(names) if at not in kept]
+            notes = [f"{subject} never occurs at some values of {listed(limited)}, so its risk is zero there."]
+            notes = notes if limited else []
+            notes += (
+                [f"{subject} has too few cases to tell the effect of {listed(lost)}, taken as none."] if lost else []
+            )
+            return made(model, kept, " ".join(notes))
 
-    bare = _with_columns(replace(rows, outcomes=replace(rows.outcomes, units=None)), [])
+    bare = _with_columns(unclustered, [])
     note = f"{subject} {why}, so its model has no covariates." if names else ""
-    plain = replace(settings, average=False, candidates=None, criterion=None, phi=None, splines=False)
-    fit = _attempt(bare, plain)
+    fit = _attempt(bare, _unaveraged(settings))
     if not (fit and fit.model.converged):  # a law needs a few distinct times, and steps need none
         fit = cox(bare, CoxSettings(), Detail.MODEL)
         note = f"{subject} has too few cases for a model, so all rows get its observed hazard."
     return made(fit.model, [], note)
 
 
-def _attempt(rows: Blocks, settings: CoxSettings | AftSettings) -> Fit | None:
-    """None if the fit is refused, on any rank. Collective."""
-    fit: Callable[..., Fit] = cox if isinstance(settings, CoxSettings) else aft
-    with suppress(InputError), rows.comm.together():
-        return fit(rows, settings, Detail.MODEL)
+def _at_the_limit(rows: Blocks, settings: CoxSettings | AftSettings) -> tuple[Model, list[int], list[str]] | None:
+    """A model for a likelihood with no maximum; the columns that it keeps; and those that run to infinity. Collective.
+
+    Where a level has no cases, its slope runs off and its hazard goes to zero. That limit is the right prediction, and
+    Newton's method stops at it. A column that runs off although the cases differ in it has only put a few in order.
+    """
+    names = rows.schema.columns
+    kept = list(range(len(names)))
+    for _ in range(MOST_ATTEMPTS):
+        chosen = _with_columns(rows, kept)
+        fit = _attempt(chosen, settings)
+        fixed, redundant = _fixed_among_cases(chosen)
+        unbounded = fit.remarks.details.get("unbounded", []) if fit else []
+        dropped = set(unbounded) - fixed if unbounded else redundant
+        if fit and (fit.model.converged or (unbounded and not dropped)):
+            return fit.model, kept, unbounded
+        kept = [at for at in kept if names[at] not in dropped]
+        if not (dropped and kept):
+            break
     return None
 
 
-def _estimable(rows: Blocks, kept: list[int], failed: Fit | None) -> list[int]:
-    """Without the columns that the cases do not tell apart, as when a level has none; or else those that ran away.
-
-    Collective.
-    """
-    chosen = _with_columns(rows, kept)
-    cases = rows.comm.broadcast(passes.event_and_all_moments(chosen, np.zeros(len(rows)), rows.outcomes)[0])
+def _fixed_among_cases(rows: Blocks) -> tuple[set[str], set[str]]:
+    """The columns that are part of a combination that all cases share; and one for each combination. Collective."""
+    names = np.array(rows.schema.columns, object)
+    cases = rows.comm.broadcast(passes.event_and_all_moments(rows, np.zeros(len(rows)), rows.outcomes)[0])
     varied = np.flatnonzero(cases.spread[:-1] > CONSTANT * np.abs(cases.mean[:-1]))
+    partners: set[str] = set()
     while dependent := first_dependent(cases.scatter[np.ix_(varied, varied)]):
+        partners.update(names[varied[dependent[1]]])
         varied = np.delete(varied, dependent[0])
-    if len(varied) < len(kept):
-        return [kept[at] for at in varied]
-    unbounded = failed.remarks.details.get("unbounded", ()) if failed else ()
-    return [at for at in kept if rows.schema.columns[at] not in unbounded]
+    redundant = set(np.delete(names, varied))
+    return redundant | partners, redundant
+
+
+def _has_enough_cases(rows: Blocks) -> bool:
+    return rows.sample.events >= FEWEST_EVENTS * rows.schema.width
+
+
+def _unaveraged(settings: CoxSettings | AftSettings) -> CoxSettings | AftSettings:
+    return replace(settings, average=False, candidates=None, criterion=None, phi=None, splines=False)
+
+
+def _fit(rows: Blocks, settings: CoxSettings | AftSettings) -> Fit:
+    return cox(rows, settings, Detail.MODEL) if isinstance(settings, CoxSettings) else aft(rows, settings, Detail.MODEL)
+
+
+def _attempt(rows: Blocks, settings: CoxSettings | AftSettings) -> Fit | None:
+    """None if the fit is refused, on any rank. Collective."""
+    with suppress(InputError), rows.comm.together():
+        return _fit(rows, settings)
+    return None
 
 
 def _restratified(competitor: Competitor, positions: Ints) -> Competitor:

@@ -18,6 +18,7 @@ from mpisurv.parallel.comm import Comm
 
 EXACT_BASELINE = 20_000  # event times; a longer baseline is thinned
 BASELINE_STEP = 1e-3  # of its own height
+FINE_STRATA = 100  # with more, the steps widen, so that the model's size stays bounded
 MOST_CANCELLATION = 1e9  # leaves seven digits
 
 
@@ -92,7 +93,7 @@ def baseline(sets: RiskSets, point: Point, reference: float, strata: int) -> Haz
         heights = sets.cumulative_hazards(point.record_risk, own=False)
         np.log(heights, out=heights)
         if comm.count(keep.sum()) > EXACT_BASELINE:
-            keep &= _rises(sets, heights / (BASELINE_STEP * max(1, strata / 10)))
+            keep &= _rises(sets, heights / (BASELINE_STEP * max(1, strata / FINE_STRATA)))
     kept = np.flatnonzero(keep)
     among = np.searchsorted(sets.starts, kept, side="right") - 1
     steps = sets.strata[among], sets.time[kept], heights[kept] - point.shifts[among]

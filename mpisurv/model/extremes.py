@@ -55,6 +55,15 @@ def judge_extremes(blocks: Blocks, fit: Callable[[Blocks], Model]) -> list[str]:
     return [f"{sentence} {verdict}, and they are fitted as they are." for sentence in sentences]
 
 
+def misleading_rows(
+    blocks: Blocks, wild: list[tuple[_Column, Bools]], fit: Callable[[Blocks], Model]
+) -> tuple[Bools, list[str]] | None:
+    """Of the `wild_rows`, all of them and their columns, unless they are shown to spare this `fit`. Collective."""
+    if not wild or ((moves := _moves(blocks, wild, fit)) is not None and moves.max() <= FARTHEST_MOVE):
+        return None
+    return np.any([rows for _, rows in wild], axis=0), [column.name for column, _ in wild]
+
+
 def _moves(blocks: Blocks, wild: list[tuple[_Column, Bools]], fit: Callable[[Blocks], Model]) -> Floats | None:
     """How far each slope is from that without any wild rows, in the standard errors of that. Collective.
 

@@ -187,23 +187,49 @@ def awkward_competitors(comm, method):
     x, rows, offset = share(comm, np.c_[x[:, 0], level, marker], np.arange(400), x[:, 0] / 2)
     blocks = replace(Blocks.from_arrays(x, outcomes[rows], comm, schema), offset=offset)
     model = named(method).model(blocks)[0]
-    alone = Blocks.from_arrays(x[:, [0, 2]], outcomes[rows].of_cause(1), comm)
-    return model, named(method).model(alone)[0], model.risks(model.predictor(blocks), [2.0])
+    possible = x[:, 1] == 0
+    alone = Blocks.from_arrays(x[possible][:, [0, 2]], outcomes[rows][possible].of_cause(1), comm)
+    return model, named(method.split(":")[0]).model(alone)[0], model.risks(model.predictor(blocks), [2.0]), possible
 
 
 @pytest.mark.parametrize("method", ["cox", "aft:average"])
 def test_a_competitor_that_cannot_be_fitted_gets_a_simpler_model(one_or_three, method):
-    [(model, alone, risks), *_] = one_or_three.run(awkward_competitors, method)
+    [(model, alone, risks, possible), *_] = one_or_three.run(awkward_competitors, method)
     absent, separated, few, one, none = model.competitors
-    assert "effect of 'g[v]'" in absent.note
-    assert absent.slopes == pytest.approx([alone.slopes[0], 0, alone.slopes[1]])  # and so without the offset
+    assert "never occurs at some values of 'g[v]'" in absent.note
+    assert absent.slopes[[0, 2]] == pytest.approx(alone.slopes, abs=1e-5)  # and so without the offset
+    assert risks[~possible, 1].max() < 1e-7
     assert (separated.slopes[2] == 0) == (method == "cox")  # a law still has a maximum
     assert "only 4 cases for 3 coefficients" in few.note
     assert not few.slopes.any()
     assert (one.events, none.events) == (1, 0)
     assert (risks[:, 5] == 0).all()
-    assert (risks[:, :4] > 0).all()
+    assert (risks[possible, :4] > 0).all()
     assert risks.sum(axis=1).max() <= 1 + 1e-12
+
+
+@pytest.mark.parametrize("method", ["cox", "aft:lognormal"])
+def test_risks_stay_right_where_the_baseline_level_cannot_have_the_competitor_and_one_value_is_wild(method):
+    x, outcomes = competing(3000)
+    level = np.arange(3000) % 3
+    outcomes = replace(outcomes, competing=outcomes.competing * (level > 0))
+    schema = Schema((Term("a"), Term("g", ("u", "v", "w")), Term("b")), causes=("other",))
+    x = np.c_[x[:, 0], level == 1, level == 2, x[:, 1]]
+    clean = Blocks.from_arrays(x, outcomes, schema=schema)
+    model = named(method).model(clean)[0]
+    risks = model.risks(model.predictor(clean), [2.0])[:, :, 0]
+    assert risks[level == 0, 1].max() < 1e-7
+    for each in range(3):
+        assert risks[level == each, 0].mean() == pytest.approx(
+            aalen_johansen(outcomes[level == each], [2])[0], abs=0.04
+        )
+
+    wild = x.copy()
+    wild[np.argmax(outcomes.competing > 0), 3] = 999
+    ordinary = Blocks.from_arrays(wild[level > 0][:, [0, 3]], outcomes[level > 0], schema=SCHEMA)
+    [competitor] = named(method).model(ordinary)[0].competitors
+    assert "leaves out their 1 row" in competitor.note
+    assert competitor.slopes == pytest.approx(model.competitors[0].slopes[[0, 3]], abs=0.02)
 
 
 def test_python_gives_every_cause_and_refuses_what_a_model_cannot_know(serial, tmp_path):
