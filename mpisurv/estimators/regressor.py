@@ -79,11 +79,7 @@ class Regressor(Estimator):
         One minus their sum is the chance of no event of any kind.
         """
         times = as_times(times)
-        if self._model.method == FINE_GRAY:
-            raise InputError(
-                "A Fine-Gray model knows only the event's own risk, which is one minus `predict_survival`. "
-                "For every cause's, fit again without `fine_gray=True`."
-            )
+        self._require_every_cause()
         return self._model.risks(self._asked(X, given)[1], times)
 
     def predict_median(self, X: Any, given: Since = None) -> Floats:
@@ -92,9 +88,14 @@ class Regressor(Estimator):
 
     def predict_restricted_mean(self, X: Any, mean_to: float, given: Since = None) -> Floats:
         """The area under survival, from zero to `mean_to`. Take any `given` time from it for the time that remains."""
-        if not isinstance(mean_to, Real):
-            raise InputError(f"`mean_to` must be a positive number, not {mean_to!r}.")
-        return self._model.restricted_mean(self._asked(X, given, float(mean_to))[1], float(mean_to))
+        end = _as_end(mean_to)
+        return self._model.restricted_mean(self._asked(X, given, end)[1], end)
+
+    def predict_event_free_mean(self, X: Any, mean_to: float, given: Since = None) -> Floats:
+        """The same for the time until an event of any kind. In `predict_restricted_mean`, a competing one ends none."""
+        end = _as_end(mean_to)
+        self._require_every_cause()
+        return self._model.event_free_mean(self._asked(X, given, end)[1], end)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Harrell's concordance, within any strata. With `comm`, every rank calls it, and it covers all their rows."""
@@ -183,6 +184,13 @@ class Regressor(Estimator):
             raise InputError(f"The fit did not converge, so it cannot predict.{why}")
         return self._model
 
+    def _require_every_cause(self) -> None:
+        if self._model.method == FINE_GRAY:
+            raise InputError(
+                "A Fine-Gray model knows only the event's own risk, which is one minus `predict_survival`. "
+                "For every cause's, fit again without `fine_gray=True`."
+            )
+
     def _predictor(self, X: Any) -> Predictor:
         rows, predictor = self._new_rows(X)
         _warn(rows.sample.warnings if rows else ())
@@ -254,6 +262,12 @@ class Averaging(Regressor):
     @property
     def _average(self) -> Average | None:
         return self._whole.average if self._whole else None
+
+
+def _as_end(mean_to: Any) -> float:
+    if not isinstance(mean_to, Real):
+        raise InputError(f"`mean_to` must be a positive number, not {mean_to!r}.")
+    return float(mean_to)
 
 
 def _given_times(given: ArrayLike, x: Frame) -> Floats:

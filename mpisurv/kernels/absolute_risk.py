@@ -92,22 +92,25 @@ def hazard_at_half(hazards: Floats, behind: Floats, found: Floats) -> None:
             lacking -= rates[j] * rise
 
 
-@kernel(MATRICES, MATRIX, VECTOR, VECTOR, VECTOR, OUT_VECTOR)
+@kernel(MATRICES, MATRIX, VECTOR, MATRIX, VECTOR, OUT_VECTOR)
 def area_left(hazards: Floats, behind: Floats, nodes: Floats, shares: Floats, since: Floats, areas: Floats) -> None:
-    """The area under 1 - F_0, from each row's time `since` to the last node.
+    """The area under one minus the first causes' risks, from each row's time `since` to the last node.
 
-    `shares` holds the mean of f over each run's time. The risk runs ahead of f, by L f (1 - f) / 2 if L is small.
+    `shares` is (those causes, nodes): the mean of f over each run's time. With every cause, the area is that under S.
+    The risk runs ahead of f, by L f (1 - f) / 2 if L is small.
     """
     totals, rates = np.empty(hazards.shape[2]), np.empty(hazards.shape[2])
     for row in range(hazards.shape[1]):
         _walk(hazards, behind, row, totals, rates)
-        own, past = hazards[0, row], behind[0, row]
-        risk = area = 0.0
-        for j in range(1, len(own)):
-            gain = rates[j] * _rise(own[j - 1], own[j], past)
-            share = shares[j] * (1 + (1 - shares[j]) * totals[j] / (3 + totals[j]))
-            area += _rise(nodes[j - 1], nodes[j], since[row]) * (1 - risk - share * gain)
-            risk += gain
+        area = _rise(nodes[0], nodes[-1], since[row])
+        for cause in range(len(shares)):
+            own, past, mean = hazards[cause, row], behind[cause, row], shares[cause]
+            risk = 0.0
+            for j in range(1, len(own)):
+                gain = rates[j] * _rise(own[j - 1], own[j], past)
+                share = mean[j] * (1 + (1 - mean[j]) * totals[j] / (3 + totals[j]))
+                area -= _rise(nodes[j - 1], nodes[j], since[row]) * (risk + share * gain)
+                risk += gain
         areas[row] = area
 
 

@@ -67,12 +67,12 @@ class Causes:
         median[may_reach] = own.reaching(chosen, halfway)
         return median
 
-    def area_left(self, predictor: Predictor, end: float) -> Floats:
-        """Under one minus the event's risk, from each row's given time to the `end`."""
+    def area_left(self, predictor: Predictor, end: float, causes: int) -> Floats:
+        """Under one minus the risks of the first so many causes, from each row's given time to the `end`."""
         areas = np.empty(len(predictor))
         for stratum, rows in self._by_stratum(predictor):
             nodes = np.append(stratum.nodes[stratum.nodes < end], end)
-            shares = _mean_shares(stratum.curves[0], nodes)
+            shares = np.array([_mean_shares(curve, nodes) for curve in stratum.curves[:causes]])
             for piece, some in self._pieces(predictor, rows, len(nodes)):
                 found = np.empty(len(piece))
                 kernels.area_left(*stratum._course(some, nodes), nodes, shares, some.since, found)

@@ -152,9 +152,20 @@ class Model:
 
     def restricted_mean(self, predictor: Predictor, end: float) -> Floats:
         """The area under `survival`, from zero to the `end`."""
+        return self._mean_free_of(1, predictor, end)
+
+    def event_free_mean(self, predictor: Predictor, end: float) -> Floats:
+        """The area under the chance of no event of any kind, from zero to the `end`."""
+        return self._mean_free_of(1 + len(self.competitors), predictor, end)
+
+    def _mean_free_of(self, causes: int, predictor: Predictor, end: float) -> Floats:
+        """The mean of the time until one of the first so many causes, or the `end`."""
         from mpisurv.model.areas import area_left  # as for `_causes`
 
-        left = self._causes.area_left(predictor, end) if self.competitors else area_left(self.curve, predictor, end)
+        if self.competitors:
+            left = self._causes.area_left(predictor, end, causes)
+        else:
+            left = area_left(self.curve, predictor, end)
         passed = np.minimum(predictor.since, end)
         return self._known((passed + left).clip(passed, end), predictor)
 

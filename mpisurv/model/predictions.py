@@ -158,11 +158,15 @@ def _durations(model: Model, rows: Predictor, question: Question, median: Floats
     if end := question.mean_to:
         found["restricted_mean"] = model.restricted_mean(rows, end)
         found["mean_extrapolated"] = _is_extrapolated(model, rows, end).astype(np.int8)
+        if model.competitors:
+            found["event_free_mean"] = model.event_free_mean(rows, end)
     if rows.given is not None:
         found["given"] = rows.given
         found["remaining_median"] = median - rows.given
         if end:
             found["remaining_mean"] = np.maximum(found["restricted_mean"] - rows.given, 0)
+        if end and model.competitors:
+            found["remaining_event_free_mean"] = np.maximum(found["event_free_mean"] - rows.given, 0)
         found["reason"] = np.array(["", PAST_THE_END], object)[model.past_the_end(rows).astype(np.int64)]
     return found
 

@@ -10,6 +10,7 @@ from mpisurv.model.predictions import Question
 from mpisurv.report.layout import left_out_rows, line, lines, paragraph, warning_list
 from mpisurv.report.numbers import number
 from mpisurv.report.report import Report
+from mpisurv.wording import option
 
 
 def prediction_report(model: Model, sample: Sample, output: Path, question: Question) -> Report:
@@ -54,8 +55,10 @@ def _notes(model: Model, question: Question) -> list[str]:
             f"restricted_mean is the area under survival up to {question.mean_to:.15g}. mean_extrapolated is 1 where "
             "that lies past the follow-up, or past the last fall of the row's curve."
         )
+    if question.mean_to and model.schema.causes:
+        notes.append(_which_mean(model, question))
     if question.is_conditional:
-        remaining = "remaining_median and remaining_mean count" if question.mean_to else "remaining_median counts"
+        remaining = "the remaining_ columns count" if question.mean_to else "remaining_median counts"
         notes.append(
             "All are for a row that has had no event up to its given time. "
             f"Times still count from zero, but {remaining} from the given time."
@@ -63,6 +66,16 @@ def _notes(model: Model, question: Question) -> list[str]:
     elif model.schema.options.entry:
         notes.append("Predictions run from time zero, whatever a row's time of entry.")
     return notes
+
+
+def _which_mean(model: Model, question: Question) -> str:
+    own, free = "restricted_mean", "event_free_mean"
+    if question.is_conditional:
+        own, free = "remaining_mean", "remaining_event_free_mean"
+    note = f"{own} is the time without the event itself, which runs on after a competing one."
+    if not model.competitors:
+        return f"{note} For the time until an event of any kind, fit again without {option('fine_gray', True)}."
+    return f"For how long a row lasts until an event of any kind ends it, read {free}. {note}"
 
 
 def _warnings(model: Model, question: Question) -> list[str]:
