@@ -90,13 +90,17 @@ def survival_curves(
     longest = blocks.longest_time()
     ticks = Ticks.within(0.0 if entry is None else comm.extent(entry)[0], longest)
     times = np.array(at, float) if at else Ticks.within(0.0, longest).even[int(longest > 0) :]
+    exact_at = [*times] if at else [*times, *ticks.logarithmic]
     values, membership = combinations(blocks, by) if by else ([{}], np.broadcast_to(0, len(blocks)))
     groups = []
     with progress.stage("curves"):
         for index, own in enumerate(values):
             outcomes = blocks.outcomes[membership == index] if by else blocks.outcomes
-            groups.append(_group(own, outcomes, len(schema.causes), settings.level, times, ticks, comm))
+            curve = kaplan_meier(outcomes, comm, settings.level, exact_at, causes=len(schema.causes))
+            groups.append(_group(own, outcomes, curve, times, ticks, comm))
             progress.advance(index + 1, len(values))
+        if not at:
+            times, groups = _on_figures_scale(times, groups, ticks)
         means = _means(blocks, membership, groups, settings)
         has_rivals = len(groups) > 1
         withheld = _why_no_test(blocks) if has_rivals else ""
@@ -143,10 +147,9 @@ def require_groups_for_strata(by: Sequence[str], strata: Sequence[str]) -> None:
 
 
 def _group(
-    values: dict[str, str], outcomes: Outcomes, causes: int, level: float, times: Floats, ticks: Ticks, comm: Comm
+    values: dict[str, str], outcomes: Outcomes, curve: KaplanMeierCurve, times: Floats, ticks: Ticks, comm: Comm
 ) -> Group:
     """Collective."""
-    curve = kaplan_meier(outcomes, comm, level, list(times), causes=causes)
     distinct, slots = np.unique(np.append(times, ticks.all), return_inverse=True)
     at_risk = comm.sum([_at_risk(outcomes, time) for time in distinct]).astype(np.int64)[slots]
     keys = outcomes.units.cluster if outcomes.units else None
@@ -154,6 +157,15 @@ def _group(
     if clusters == 1:  # whose influences add up to zero
         curve = curve.without_errors()
     return Group(values, comm.count(outcomes.subjects()), curve, at_risk[: len(times)], at_risk[len(times) :], clusters)
+
+
+def _on_figures_scale(times: Floats, groups: list[Group], ticks: Ticks) -> tuple[Floats, list[Group]]:
+    """Where the figure of survival takes a log scale, even times would all lie in the tail, so its ticks are read."""
+    logarithmic = ticks.of_log_scale([(group.curve.time, group.curve.incidence[0].risk) for group in groups])
+    if logarithmic is None:
+        return times, groups
+    slots = np.searchsorted(ticks.all, logarithmic)
+    return logarithmic, [replace(group, at_risk=group.at_ticks[slots]) for group in groups]
 
 
 def _means(blocks: Blocks, membership: Ints, groups: Sequence[Group], settings: KmSettings) -> RestrictedMeans | None:

@@ -1,5 +1,6 @@
 """Round times, at which curves are read and the numbers at risk are counted."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,6 +9,10 @@ import numpy as np
 from mpisurv.arrays import Floats
 
 DECADES = 6  # the most that a log scale spans
+EARLY, MOST_OF_IT = 0.15, 0.8  # curves that make this much of their change so early in follow-up get a log scale
+FIRST_CHANGE = 0.05  # which a log scale may leave in its first, linear stretch
+
+Steps = tuple[Floats, Floats]  # times, and the risk at each
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,22 @@ class Ticks:
     @property
     def all(self) -> Floats:
         return np.unique(np.r_[0, self.even, self.logarithmic])
+
+    def of_log_scale(self, curves: Sequence[Steps]) -> Floats | None:
+        """Its ticks past zero, or None if an even scale suits these curves."""
+        end = max(time[-1] for time, _ in curves)
+        changing = [(time, risk) for time, risk in curves if risk[-1] > 0]
+
+        def reached(share: float) -> list[float]:
+            return [time[np.argmax(risk >= share * risk[-1])] for time, risk in changing]
+
+        if self.even[0] > 0 or not changing or not 0 < np.median(reached(MOST_OF_IT)) < EARLY * end:
+            return None
+        shortest = min(time[time > 0].min(initial=end) for time, _ in changing)
+        start = min(max(min(reached(FIRST_CHANGE)), shortest), EARLY * end)
+        decades = self.logarithmic[::2]
+        shown = self.logarithmic[self.logarithmic >= decades[decades <= start].max(initial=0)]
+        return shown if len(shown) <= 8 else shown[::2]
 
 
 def round_times(first: float, last: float) -> Floats:

@@ -7,15 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from mpisurv.arrays import Floats, Ints
-from mpisurv.km.ticks import Ticks
+from mpisurv.km.ticks import Steps, Ticks
 from mpisurv.report.figures import widest
 
-EARLY, MOST_OF_IT = 0.15, 0.8  # curves that make this much of their change so early in follow-up get a log scale
-FIRST_CHANGE = 0.05  # which a log scale may leave in its first, linear stretch
 HIGH = 0.4  # survival that stays above this gets an axis that does not start at zero
 SMALL_PRINT, DIGIT = 9, 5.8  # points: the table's font, and the width of a digit in it
-
-Steps = tuple[Floats, Floats]  # times, and the risk at each
 
 
 @dataclass(frozen=True)
@@ -29,18 +25,8 @@ class TimeAxis:
     @classmethod
     def suiting(cls, curves: Sequence[Steps], ticks: Ticks) -> Self:
         end = max(time[-1] for time, _ in curves)
-        changing = [(time, risk) for time, risk in curves if risk[-1] > 0]
-
-        def reached(share: float) -> list[float]:
-            return [time[np.argmax(risk >= share * risk[-1])] for time, risk in changing]
-
-        if ticks.even[0] > 0 or not changing or not 0 < np.median(reached(MOST_OF_IT)) < EARLY * end:
-            return cls(ticks.even, end, False)
-        shortest = min(time[time > 0].min(initial=end) for time, _ in changing)
-        start = min(max(min(reached(FIRST_CHANGE)), shortest), EARLY * end)
-        decades = ticks.logarithmic[::2]
-        shown = ticks.logarithmic[ticks.logarithmic >= decades[decades <= start].max(initial=0)]
-        return cls(np.append(0, shown if len(shown) <= 8 else shown[::2]), end, True)
+        logarithmic = ticks.of_log_scale(curves)
+        return cls(ticks.even, end, False) if logarithmic is None else cls(np.append(0, logarithmic), end, True)
 
     def sparser(self, longest_label: int, points: float) -> Self:
         """With few enough ticks for labels of so many characters, on an axis so long."""
