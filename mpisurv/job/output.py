@@ -35,6 +35,11 @@ RESULT_FILES = {
     "comparison": "comparison.csv comparison.png calibration.csv calibration.png",
     "study": "table-*.csv figure-*.png",
 }
+# All that could be written before summaries recorded their figures. In such a folder, any other is the user's.
+UNRECORDED_FIGURES = (
+    "coefficients.png weights.png kaplan_meier.png baseline_hazard.png precision.png cross_validation.png "
+    "heat_map.png heat_map_overlay.png calibration.png comparison.png"
+)
 
 
 @dataclass(frozen=True)
@@ -138,7 +143,7 @@ class Output:
         unwritten = set(self.common) - set(_record(summary, FILE_RECORD, list) or ())
         by_name = self._matching(each for each in self.patterns if self.prune and each not in unwritten)
         if recorded is None:
-            return by_name
+            return [path for path in by_name if path.suffix != ".png" or path.name in UNRECORDED_FIGURES.split()]
         figures = [pattern for pattern in self.patterns if pattern.endswith(".png")]
         found = self._matching(in_format(pattern, each) for pattern in figures for each in FIGURE_FORMATS)
         unchanged = [path for path in found if path.name in recorded and _has_digest(path, recorded[path.name])]
