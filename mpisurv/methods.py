@@ -75,6 +75,7 @@ class Method:
     log_time: bool = False  # whether it models the log of time, which must then be above zero
     model: str = ""  # gives the model and its warnings alone. Without it, `compare` does not take the method.
     identity: str = ""  # gives what a checkpoint depends on, if `fit` takes one
+    holds_fit: bool = False  # whether a regression's result has its Fit as `.fit`, among other things, or is one
 
     def __call__(self, **given: Any) -> "Fitter":
         return Fitter(self, self.settings(**given))
@@ -129,6 +130,7 @@ METHODS = (
         fit="sequential.estimation:sequential",
         report="report.sequential:sequential_report",
         supports=(FORMULAS, ENTRY, STRATA),
+        holds_fit=True,
     ),
     TRACE := Method(
         "trace",
@@ -140,6 +142,7 @@ METHODS = (
         report="report.trace:trace_report",
         supports=(FORMULAS, IMAGES),
         log_time=True,
+        holds_fit=True,
     ),
 )
 
@@ -174,14 +177,14 @@ class Fitter:
     def fit(self, blocks: "Blocks", predicts: bool = True, **extra: Any) -> Any:
         """All that the method's report needs. A model that `predicts` gets its competitors too. Collective."""
         blocks = self.prepared(blocks)
-        if blocks.schema.causes and self.uses(FORMULAS) and not getattr(self.settings, "fine_gray", False):
+        if blocks.schema.causes and self.uses(FORMULAS) and self.settings.is_cause_specific:
             blocks = blocks.noted(CAUSE_SPECIFIC)
         result = function(self.method.fit)(blocks.warned(*self._judge_extremes(blocks)), self.settings, **extra)
         if not predicts or self.method is KM:
             return result
-        fit = getattr(result, "fit", result)  # which some methods' results hold among other things
+        fit = result.fit if self.method.holds_fit else result
         fit = replace(fit, model=self._completed(fit.model, blocks.first(fit.sample.rows)))
-        return replace(result, fit=fit) if hasattr(result, "fit") else fit
+        return replace(result, fit=fit) if self.method.holds_fit else fit
 
     def model(self, blocks: "Blocks", competitors: "Fitted | None" = None) -> tuple["Model", list[str]]:
         """The model and its warnings, for when only predictions matter. Wild values are kept. Collective."""

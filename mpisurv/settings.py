@@ -61,6 +61,10 @@ class CoxSettings(LikelihoodSettings):
     route: str = choice("auto", ("auto", "sums", "rows"), "What crosses ranks. The fit is the same.")
     fine_gray: bool = setting(False, "", "Model the absolute risk of the event, where others compete with it.")
 
+    @property
+    def is_cause_specific(self) -> bool:
+        return not self.fine_gray
+
 
 @dataclass(frozen=True)
 class AftSettings(LikelihoodSettings):

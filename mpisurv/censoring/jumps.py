@@ -19,7 +19,7 @@ from itertools import chain, combinations_with_replacement, product
 import numpy as np
 
 from mpisurv.arrays import Bools, Floats, Ints
-from mpisurv.censoring.risk_sets import RiskSets
+from mpisurv.censoring.risk_sets import StepWeights
 from mpisurv.censoring.timeline import numbered, pooled
 from mpisurv.design.outcomes import Outcomes, Units
 from mpisurv.kernels.times import sum_in_runs
@@ -29,14 +29,14 @@ from mpisurv.parallel.comm import Comm
 FEW_ROWS, ROUNDS = 100_000, 4  # with more rows on a rank, the units are taken in rounds, to hold less at once
 
 
-def log_survival_variance(outcomes: Outcomes, sets: RiskSets) -> Floats:
+def log_survival_variance(outcomes: Outcomes, sets: StepWeights) -> Floats:
     """Of the log of the Kaplan-Meier curve, at each step. Collective."""
     own, drift = _log_survival_influence(sets)
     variance = _covariance(outcomes, sets, [sets.at_events(own)], [drift])[0, 0]
     return np.maximum(variance, 0)
 
 
-def incidence_variance(outcomes: Outcomes, of_cause: Bools, sets: RiskSets) -> Floats:
+def incidence_variance(outcomes: Outcomes, of_cause: Bools, sets: StepWeights) -> Floats:
     """Of the Aalen-Johansen curve F = sum S(u-) d_k / Y, at each step. The outcomes' event is of any cause. Collective.
 
     With L the influence on -log S, that on F is K + (1 - F) L, where K gains S(u-) x the influence on d_k / Y,
@@ -53,7 +53,7 @@ def incidence_variance(outcomes: Outcomes, of_cause: Bools, sets: RiskSets) -> F
     return np.maximum(v[0, 0] + 2 * spared * v[0, 1] + spared**2 * v[1, 1], 0)
 
 
-def _multinomial_variance(sets: RiskSets, share: Floats, rise: Floats) -> Floats:
+def _multinomial_variance(sets: StepWeights, share: Floats, rise: Floats) -> Floats:
     """The same for independent subjects who all start at zero, whose gains at different steps are then uncorrelated.
 
     With g Greenwood's term and c = S(u-) d_k / Y^2, the variance of F(t) is the sum over the steps u <= t of
@@ -67,7 +67,7 @@ def _multinomial_variance(sets: RiskSets, share: Floats, rise: Floats) -> Floats
     return np.maximum(variance, 0)
 
 
-def _log_survival_influence(sets: RiskSets) -> tuple[Floats, Floats]:
+def _log_survival_influence(sets: StepWeights) -> tuple[Floats, Floats]:
     """A step adds log Y - log (Y - d) to -log S. So own = 1 / Y, and drift = d / (Y (Y - d))."""
     return 1 / sets.at_risk, sets.greenwood
 
@@ -88,7 +88,7 @@ class _Rows:
     gains: list[Floats]  # in each influence, at the exit
 
 
-def _covariance(outcomes: Outcomes, sets: RiskSets, own: Sequence[Floats], drift: Sequence[Floats]) -> Floats:
+def _covariance(outcomes: Outcomes, sets: StepWeights, own: Sequence[Floats], drift: Sequence[Floats]) -> Floats:
     """(m, m, steps), from m influences: each has an `own` for each row, and a `drift` for each step. Collective."""
     times, comm, rows = sets.times, sets.times.journey.comm, len(outcomes)
     exit_step, entry_step = np.split(times.journey.back(times.sum_through(sets.is_step)), [rows])
@@ -108,7 +108,7 @@ def _covariance(outcomes: Outcomes, sets: RiskSets, own: Sequence[Floats], drift
     return covariance
 
 
-def _squares(rows: _Rows, sets: RiskSets, drift: Sequence[Floats]) -> Floats:
+def _squares(rows: _Rows, sets: StepWeights, drift: Sequence[Floats]) -> Floats:
     """V, for the units of these rows. Collective."""
     comm, through, size = sets.times.journey.comm, sets.times.sum_through, len(sets.failing)
     unit, step, weight_jump, influence_jumps = _jumps(rows, sets.times.comm.count(size), comm)

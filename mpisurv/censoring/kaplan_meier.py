@@ -10,7 +10,7 @@ import numpy as np
 
 from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.censoring.jumps import incidence_variance, log_survival_variance
-from mpisurv.censoring.risk_sets import RiskSets
+from mpisurv.censoring.risk_sets import StepWeights
 from mpisurv.censoring.timeline import GATHER_LIMIT, Timeline, timeline
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.kernels.times import count_in_bins
@@ -120,7 +120,7 @@ def kaplan_meier(
         events, censored = times.events, times.censored
         survival, error, lower, upper = _product_limit(outcomes, times, at_risk, z)
     else:
-        by_cause = _AalenJohansen(outcomes, RiskSets.of(ended, times))
+        by_cause = _AalenJohansen(outcomes, StepWeights.of(ended, times))
         events = by_cause.events(0)
         censored = times.censored + times.events - events
         survival, error, lower, upper = by_cause.survival(z)
@@ -171,7 +171,7 @@ def _product_limit(outcomes: Outcomes, times: Timeline, at_risk: Floats, z: floa
 class _AalenJohansen:
     """Curves at each time of the timeline, a cause at a time. Cause 0 is the event. Collective throughout."""
 
-    def __init__(self, outcomes: Outcomes, sets: RiskSets) -> None:
+    def __init__(self, outcomes: Outcomes, sets: StepWeights) -> None:
         """The steps of `sets` are the events of any cause."""
         self._outcomes, self._sets = outcomes, sets
         self.event_free = sets.at_all_times(sets.survival()[1], 1.0)
@@ -220,7 +220,7 @@ def _greenwood(times: Timeline, at_risk: Floats) -> tuple[Floats, Floats]:
 
 def _robust(outcomes: Outcomes, times: Timeline) -> tuple[Floats, Floats]:
     """The same under weights or clusters. Collective."""
-    sets = RiskSets.of(outcomes, times)
+    sets = StepWeights.of(outcomes, times)
     variance = log_survival_variance(outcomes, sets)
     return sets.at_all_times(sets.survival()[1], 1.0), sets.at_all_times(variance, 0.0)
 

@@ -13,7 +13,7 @@ from mpisurv.numerics.summation import coarse, grid_for
 
 
 @dataclass(frozen=True)
-class RiskSets:
+class StepWeights:
     """A step is a time with an event. Steps are numbered from 0 over all ranks, and held as their times are.
 
     Every method is collective.

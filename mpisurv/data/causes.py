@@ -1,4 +1,15 @@
-"""From each row's code to its competing cause. The meaning of a code comes from all the sites, and from any model."""
+"""From each row's code to its competing cause.
+
+Each code besides the event's is censored or competing. The first of these to speak of it decides which:
+
+1. a --censored-value that is `declared` now;
+2. the one that its source was converted with, unless that is just the model's;
+3. the model, if it codes the event alike;
+4. any source that codes the event alike, and counts it as censored;
+5. its own wording, by the rule in design/causes.py.
+
+The schema's `causes` then name the competing codes: the model's first, and the rarest pooled.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -38,7 +49,7 @@ def with_causes(
     source's `codes`, if any source has them. `declared` is a --censored-value that is given only now.
     """
     if declared or (model and model.causes) or any(each.codes or each.options.event_value for each in sources):
-        blocks = _coded(_declaring(blocks, sources, declared), sources, positions, declared, model)
+        blocks = _with_competing(_declaring(blocks, sources, declared), sources, positions, declared, model)
         blocks = _with_event_note(blocks, sources)
     return _beside_model(blocks, model) if model else blocks
 
@@ -57,36 +68,36 @@ def _declaring(blocks: Blocks, sources: Sequence[Schema], declared: Sequence[str
     return blocks.with_options(censored_value=tuple(declared))
 
 
-def _coded(
+def _with_competing(
     blocks: Blocks, sources: Sequence[Schema], positions: Array | None, declared: Sequence[str], model: Schema | None
 ) -> Blocks:
     """Collective."""
     schema = blocks.schema
     model = model if model and event_codes(model) == event_codes(schema) else None  # or else its codes are others
     codes = distinct(code for each in (*([model] if model else []), *sources) for code in each.other_codes)
-    rivals = _competing_codes(sources, declared, model)
+    by_source = _competing_by_source(sources, declared, model)
     merged = [at for at, source in enumerate(sources) if len(source.censored) > 1 and not source.codes]
-    if any(rivals is None or rivals[at] for at in merged):
+    if any(by_source is None or by_source[at] for at in merged):
         if declared:
             raise InputError(
                 f"A file of format version 1 does not tell {listed(codes)} apart, so {option('censored_value')} "
                 f"cannot choose among them. Run {command('convert')} on its table again."
             )
         return replace(blocks, schema=replace(schema, censored=tuple(codes), codes=(), causes=()))
-    if rivals is None:
+    if by_source is None:
         return replace(blocks, schema=schema.with_codes(codes, None))
 
-    competing = distinct(code for each in rivals for code in each)
-    censored = [besides(source.other_codes, each) for source, each in zip(sources, rivals, strict=True)]
+    competing = distinct(code for each in by_source for code in each)
+    censored = [besides(source.other_codes, each) for source, each in zip(sources, by_source, strict=True)]
     censored += [besides(model.censored, competing)] if model and not model.has_lost_causes else []
     schema = schema.with_codes(codes, distinct(code for each in censored for code in each))
-    fitted = besides(model.causes, schema.censored) if model else []
-    if not (competing or fitted):
+    of_model = besides(model.causes, schema.censored) if model else []
+    if not (competing or of_model):
         return replace(blocks, schema=schema)
 
-    rival = _rival_of_rows(blocks, sources, positions, rivals, competing)
-    subjects = blocks.comm.sum(np.bincount(rival, blocks.outcomes.unweighted.weight, 1 + len(competing)))
-    causes = named_causes(dict(zip(competing, subjects[1:], strict=True)), fitted)
+    of_rows = _competing_of_rows(blocks, sources, positions, by_source, competing)
+    subjects = blocks.comm.sum(np.bincount(of_rows, blocks.outcomes.unweighted.weight, 1 + len(competing)))
+    causes = named_causes(dict(zip(competing, subjects[1:], strict=True)), of_model)
     blocks = replace(blocks, schema=replace(schema, causes=causes))
     if not causes:
         return blocks
@@ -94,20 +105,20 @@ def _coded(
         blocks = blocks.warned("Some sites have no /cause, so all of their rows with no event count as censored.")
     place = {meaning(cause): at for at, cause in enumerate(causes, 1)}
     cause_of = np.array([0, *(place.get(meaning(code), place.get(POOLED, 0)) for code in competing)], np.uint8)
-    return blocks.with_outcomes(replace(blocks.outcomes, competing=cause_of[rival]))
+    return blocks.with_outcomes(replace(blocks.outcomes, competing=cause_of[of_rows]))
 
 
-def _competing_codes(
+def _competing_by_source(
     sources: Sequence[Schema], declared: Sequence[str], model: Schema | None
 ) -> list[list[str]] | None:
-    """Those of each source, or None if that is unclear. Sources that code the event alike share their other codes."""
-    found: list[list[str]] = [[] for _ in sources]
+    """Each source's competing codes, or None if that is unclear. Sources that code the event alike are read together."""
+    by_source: list[list[str]] = [[] for _ in sources]
     for events in dict.fromkeys(map(event_codes, sources)):
         alike = {at: source for at, source in enumerate(sources) if event_codes(source) == events}
         peers = list(alike.values())
         fitted = model if model and event_codes(model) == events else None
         codes = distinct(code for each in (*peers, *([fitted] if fitted else [])) for code in each.other_codes)
-        by_rule = censoring(codes, declared, _known(peers, fitted))
+        by_rule = censoring(codes, declared, _known_censoring(peers, fitted))
         verdicts: dict[str | float, bool] = {}
         for at, source in alike.items():
             own = source.options.censored_value
@@ -115,17 +126,17 @@ def _competing_codes(
             censored = among(codes, own) if own and not (declared or is_inherited) else by_rule
             if censored is None:
                 return None
-            found[at] = besides(source.other_codes, censored)
+            by_source[at] = besides(source.other_codes, censored)
             for code in source.other_codes:
-                if verdicts.setdefault(meaning(code), code in found[at]) != (code in found[at]):
+                if verdicts.setdefault(meaning(code), code in by_source[at]) != (code in by_source[at]):
                     raise InputError(
                         f"The sites disagree on whether {code!r} means censored. "
                         f"Name the codes that do, for all of them, with {option('censored_value')}."
                     )
-    return found
+    return by_source
 
 
-def _known(sources: Sequence[Schema], model: Schema | None) -> Known:
+def _known_censoring(sources: Sequence[Schema], model: Schema | None) -> Known:
     """A site's lone code beside an --event-value is not known: it was taken for censoring for want of another."""
     known = {
         meaning(code): True
@@ -139,22 +150,22 @@ def _known(sources: Sequence[Schema], model: Schema | None) -> Known:
     return known
 
 
-def _rival_of_rows(
+def _competing_of_rows(
     blocks: Blocks,
     sources: Sequence[Schema],
     positions: Array | None,
-    rivals: Sequence[Sequence[str]],
+    by_source: Sequence[Sequence[str]],
     competing: Sequence[str],
 ) -> Array:
     """From 1, the position of each row's code among the `competing` ones; or else 0."""
     place = {meaning(code): at for at, code in enumerate(competing, 1)}
-    rival = np.zeros(len(blocks), np.uint16)
+    of_rows = np.zeros(len(blocks), np.uint16)
     for part, span in blocks.spans():
         site = part.block if part.file else 0
-        places = [place[meaning(code)] if code in rivals[site] else 0 for code in sources[site].other_codes]
-        rival[span] = np.array(places or [0], np.uint16)[0 if positions is None else positions[span]]
-    rival[blocks.outcomes.event] = 0
-    return rival
+        places = [place[meaning(code)] if code in by_source[site] else 0 for code in sources[site].other_codes]
+        of_rows[span] = np.array(places or [0], np.uint16)[0 if positions is None else positions[span]]
+    of_rows[blocks.outcomes.event] = 0
+    return of_rows
 
 
 def _with_event_note(blocks: Blocks, sources: Sequence[Schema]) -> Blocks:

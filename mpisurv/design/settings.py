@@ -75,6 +75,11 @@ class Settings:
         return False
 
     @property
+    def is_cause_specific(self) -> bool:
+        """Whether a regression's coefficients take a competing event for censoring."""
+        return True
+
+    @property
     def plain(self) -> Self:
         """Those under which wild values are judged."""
         return self

@@ -8,7 +8,7 @@ import numpy as np
 
 from mpisurv.arrays import Floats, Ints
 from mpisurv.censoring.jumps import unit_weights
-from mpisurv.censoring.risk_sets import RiskSets
+from mpisurv.censoring.risk_sets import StepWeights
 from mpisurv.censoring.timeline import timeline
 from mpisurv.design.outcomes import Outcomes, Units
 from mpisurv.inference.sandwich import robust_variance
@@ -87,7 +87,7 @@ def _area(outcomes: Outcomes, end: float, comm: Comm) -> tuple[float, float, Flo
     Where no event competes, the area from u to the end is (end - u) S(u) - later.
     """
     ended = outcomes.of_any_cause
-    sets = RiskSets.of(ended, timeline(ended.unweighted, comm))
+    sets = StepWeights.of(ended, timeline(ended.unweighted, comm))
     times = sets.times
     share, rise = sets.incidence(outcomes.weights * outcomes.event)
     width = np.maximum(end - times.time[sets.is_step], 0)
