@@ -33,7 +33,7 @@ from mpisurv.numerics.chi_square import ChiSquare
 from mpisurv.numerics.newton import Maximum, approach
 from mpisurv.numerics.quadratic import first_dependent
 from mpisurv.settings import CoxSettings
-from mpisurv.wording import option
+from mpisurv.wording import command, option
 
 TARGET = "the log hazard ratio against a row of zeros"
 FINE_GRAY_TARGET = "the log subdistribution hazard ratio against a row of zeros"
@@ -161,6 +161,12 @@ def require_informative(schema: Schema, events: int, information: Floats) -> Non
 def _for_fine_gray(blocks: Blocks) -> Blocks:
     """With robust errors, since its rows are never independent: they share the estimate of K. Collective."""
     flag = option("fine_gray", True)
+    blocks.schema.require_causes()
+    if blocks.schema.has_lost_causes:
+        raise InputError(
+            f"{flag} needs the competing events, which a file of format version 1 stores as censored. "
+            f"Run {command('convert')} on its table again."
+        )
     if blocks.outcomes.competing is None:
         raise InputError(
             f"{flag} is for competing events, and these data name none. Say which codes mean the event and "

@@ -54,6 +54,14 @@ def with_causes(
     return _beside_model(blocks, model) if model else blocks
 
 
+def warned_of_lost_causes(blocks: Blocks) -> Blocks:
+    """For a result that holds absolute risks, where the note on the codes becomes a warning."""
+    if not (warnings := blocks.schema.risk_warnings):
+        return blocks
+    notes = tuple(note for note in blocks.sample.notes if not note.startswith(EVENT_NOTE))
+    return replace(blocks, sample=replace(blocks.sample, notes=notes)).warned(*warnings)
+
+
 def _declaring(blocks: Blocks, sources: Sequence[Schema], declared: Sequence[str]) -> Blocks:
     if not declared:
         return blocks
@@ -111,7 +119,7 @@ def _with_competing(
 def _competing_by_source(
     sources: Sequence[Schema], declared: Sequence[str], model: Schema | None
 ) -> list[list[str]] | None:
-    """Each source's competing codes, or None if that is unclear. Sources that code the event alike are read together."""
+    """Each source's competing codes, or None if that is unclear. Sources that code the event alike go together."""
     by_source: list[list[str]] = [[] for _ in sources]
     for events in dict.fromkeys(map(event_codes, sources)):
         alike = {at: source for at, source in enumerate(sources) if event_codes(source) == events}

@@ -120,14 +120,18 @@ class Schema:
         is_several = len(self.censored) > 1 and bool(self.options.event_value)
         return is_several and not self.codes and not all(map(plainly_censored, self.censored))
 
-    def require_causes(self) -> None:
-        """For anything that is an absolute risk."""
-        if self.causes_unclear:
-            raise InputError(
-                f"Besides the event, column {self.options.event_column!r} holds {listed(self.codes)}, and none plainly "
-                "means censored. An absolute risk depends on which are censored and which compete. Name the "
-                f"censored ones with {option('censored_value')}, and fit any model again with it."
-            )
+    def require_causes(self, of_model: bool = False) -> None:
+        """For anything that is an absolute risk. No option that is given later can mend the schema of a model."""
+        if not self.causes_unclear:
+            return
+        flag = option("censored_value")
+        why = (
+            f"column {self.options.event_column!r} holds {listed(self.codes)}, and none plainly means censored. "
+            "An absolute risk depends on which are censored and which compete."
+        )
+        if of_model:
+            raise InputError(f"Fit the model again, naming the censored codes with {flag}. Besides its event, {why}")
+        raise InputError(f"Besides the event, {why} Name the censored ones with {flag}.")
 
     def event_note(self, events: Sequence[str]) -> str:
         note = f"{EVENT_NOTE}{self.options.event_column} = {' or '.join(events)}"

@@ -6,6 +6,7 @@ Its flag, its help, its check and its word in a method's name are all made from 
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import Field, dataclass, field, fields
+from numbers import Real
 from types import UnionType
 from typing import Any, Self, get_args
 
@@ -94,6 +95,8 @@ def _check(declared: Field[Any], value: Any) -> None:
         raise InputError(f"Give {name}. {declared.metadata['help']}")
     elif within := declared.metadata["within"]:
         rule, holds = within
+        if not isinstance(value, Real):
+            raise InputError(f"{name} must {rule}, not {value!r}.")
         if not holds(value):
             raise InputError(f"{name} must {rule}, not {value:g}.")
 

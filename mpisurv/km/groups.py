@@ -10,6 +10,7 @@ from mpisurv.censoring.kaplan_meier import FULL_CURVE_LIMIT, KaplanMeierCurve, k
 from mpisurv.censoring.log_rank import LogRank, log_rank, stratified_log_rank
 from mpisurv.censoring.timeline import numbered, timeline
 from mpisurv.data.blocks import Blocks, Sample
+from mpisurv.data.causes import warned_of_lost_causes
 from mpisurv.data.grouping import combinations
 from mpisurv.data.sampling import FEW_UNITS
 from mpisurv.design.names import folded_name
@@ -110,7 +111,7 @@ def survival_curves(
         gray = _gray(blocks, membership, len(groups)) if wants_gray and not gray_withheld else []
     event = " or ".join(schema.options.event_value) or "event"
     return SurvivalCurves(
-        sample=blocks.sample,
+        sample=warned_of_lost_causes(blocks).sample,
         options=schema.options,
         by=tuple(by),
         level=settings.level,

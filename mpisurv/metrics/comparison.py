@@ -11,6 +11,7 @@ import numpy as np
 
 from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.data.blocks import Blocks, Sample
+from mpisurv.data.causes import warned_of_lost_causes
 from mpisurv.data.folds import Folds
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.errors import InputError, counted
@@ -150,7 +151,7 @@ def compare(
     with a warning, unless the caller does `insist` and it cannot be fitted to the whole data either.
     `stratified` says that some method has a baseline for each stratum.
     """
-    comm, sample = blocks.comm, blocks.sample
+    comm, sample = blocks.comm, warned_of_lost_causes(blocks).sample
     blocks, folds = folds.split(kept_if_small(blocks))
     scored = with_sets_as_units(blocks)
     timed, notes = np.ones(len(blocks), bool), list[str]()

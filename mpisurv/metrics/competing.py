@@ -23,7 +23,7 @@ class Footing:
     @classmethod
     def of(cls, model: Model, blocks: Blocks, needs_times: bool) -> Self:
         if needs_times:
-            model.schema.require_causes()
+            model.schema.require_causes(of_model=True)
             blocks.schema.require_causes()
         own = replace(model, competitors=(), ranking_time=None)
         if model.schema.causes_unclear or blocks.schema.causes_unclear:

@@ -79,6 +79,10 @@ class Model:
         return "subdistribution hazard" if self.method == FINE_GRAY else self.curve.ratio
 
     @property
+    def ratio_column(self) -> str:
+        return f"{self.ratio.replace(' ', '_')}_ratio"
+
+    @property
     def coefficients(self) -> dict[str, float]:
         """A model of the hazard has a baseline in place of an intercept."""
         found = named(self.schema, self.centre, self.level, self.slopes)

@@ -40,7 +40,7 @@ class Question:
                 f"With more than {MAX_STRATA:,} strata, the model holds no baseline hazards, and so no curves or "
                 "medians. Ask only for the linear predictor."
             )
-        model.schema.require_causes()
+        model.schema.require_causes(of_model=True)
         if self.is_conditional and model.method == FINE_GRAY:
             raise InputError(
                 f"A Fine-Gray model does not know the chance of no event of any kind, which {option('given')} needs. "

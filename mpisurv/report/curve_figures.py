@@ -18,6 +18,7 @@ LONGEST_LABEL = 40
 MOST_IN_LEGEND, MOST_BANDS = 6, 8  # with more groups, the table is the only key; with more curves, bands would be mud
 WIDTH, NARROW, TABLE_LINE = 6.5, 4.6, 0.19  # inches: a lone chart, one of two abreast, and a line of the table
 WIDEST_BAND = 2.5  # times the curves' change: an axis stretches no further for a band, which flares where few remain
+HEADROOM = 1.12  # over the highest band, which would otherwise look cut off
 POINTWISE = "A band holds at each time, not for the whole curve at once."
 
 Band = tuple[Floats, Floats, Floats, Floats]  # times, and the curve with its lower and upper limits, as risks
@@ -50,7 +51,8 @@ def draw_incidence(result: SurvivalCurves, curves: Sequence[KaplanMeierCurve]) -
         for cause, (axes, bands) in enumerate(zip(panels, charts, strict=True)):
             steps = _draw(axes, bands, start=0)
             top = _reach(bands) or 1
-            axes.set(ylabel="Cumulative incidence", ylim=(-0.02 * top, 1.02 * top))  # a curve at zero must show
+            limits = -0.02 * top, min(HEADROOM * top, 1.02)  # a curve at zero or one must show
+            axes.set(ylabel="Cumulative incidence", ylim=limits)
             if not result.by:
                 axes.legend(steps, names, loc="best")
                 continue

@@ -29,7 +29,7 @@ def effect_columns(model: Model, effects: Sequence[Effect]) -> Iterator[Columns]
                 "within": [effect.modifier or ""] * count,
                 "level": [contrast.within] * count,
                 "held_at": ["; ".join(effect.held)] * count,
-                f"{model.curve.ratio}_ratio": _exp(contrast.log_ratio),
+                model.ratio_column: _exp(contrast.log_ratio),
                 **({} if model.largest is None else {"largest_model": _exp(contrast.estimate)}),
                 "lower": _exp(lower),
                 "upper": _exp(upper),

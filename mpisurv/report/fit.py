@@ -174,7 +174,7 @@ def _coefficient_columns(fit: Fit) -> dict[str, Any]:
     names, values = list(fit.model.coefficients), np.array(list(fit.model.coefficients.values()))
     slopes = np.where(np.array(names, object) == INTERCEPT, np.nan, values)
     with np.errstate(over="ignore"):
-        columns = {"term": names, "coefficient": values, f"{fit.model.ratio.replace(' ', '_')}_ratio": np.exp(slopes)}
+        columns = {"term": names, "coefficient": values, fit.model.ratio_column: np.exp(slopes)}
         if fit.standard_errors:
             errors = np.array(list(fit.standard_errors.values()))
             columns |= {"lower": np.exp(slopes - Z95 * errors), "upper": np.exp(slopes + Z95 * errors)}

@@ -82,7 +82,7 @@ def _warnings(model: Model, question: Question) -> list[str]:
     late = [label for label, time in question.at.items() if time > model.follow_up]
     warnings = [f"Survival at {', '.join(late)} is an extrapolation past {_follow_up(model)}."] if late else []
     try:
-        model.schema.require_causes()
+        model.schema.require_causes(of_model=True)
     except InputError as why:
         warnings.append(f"median_time is empty. {why}")
     return [*warnings, *model.schema.risk_warnings]

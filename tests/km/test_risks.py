@@ -123,3 +123,14 @@ def test_a_curve_that_falls_at_once_gets_a_log_scale_and_says_so():
     sudden, steady = (TimeAxis.suiting([(time, 1 - np.exp(-time / mean))], ticks) for mean in (10, 500))
     assert (sudden.title("days"), sudden.end) == ("days (log scale past 1)", 1000)
     assert (steady.title("days"), list(steady.ticks)) == ("days", [0, 200, 400, 600, 800, 1000])
+
+
+def test_the_summary_of_such_a_curve_is_read_at_the_ticks():
+    time = np.append(np.arange(200) // 5 + 1, 2000)
+    [curve] = mpisurv.KaplanMeier().fit(None, {"time": time, "event": time > 0}).summary().document["curves"]
+    assert [each["time"] for each in curve["at"]] == [1, 3, 10, 30, 100, 300, 1000]
+    for each in curve["at"]:
+        assert each["at_risk"] == np.sum(time >= each["time"])
+        assert each["survival"] == pytest.approx(np.mean(time > each["time"]))
+    with pytest.raises(InputError, match="must be a positive number, not 'a'"):
+        mpisurv.KaplanMeier(mean_to="a").fit(None, {"time": time, "event": time > 0})

@@ -15,6 +15,7 @@ from mpisurv.design.schema import Schema
 from mpisurv.design.terms import Term
 from mpisurv.errors import InputError
 from mpisurv.methods import SEQUENTIAL, named
+from mpisurv.model.curves import HazardCurve
 from mpisurv.model.file import model_bytes, model_from_bytes
 from mpisurv.model.predictions import Question, predictions
 
@@ -44,7 +45,7 @@ def aalen_johansen(outcomes, times):
 
 
 def literal_survival(model, rows, grid):
-    """The recursion, on a grid with every step and many times between, from each curve's own survival."""
+    """The recursion, on a grid with every step and many times between. Also the chance of no event of any kind."""
     others = [replace(rows, linear=linear, spread=None) for linear in rows.competing.T] if model.competitors else []
     curves = zip([model.curve, *(each.curve for each in model.competitors)], [rows, *others], strict=True)
     hazards = np.array([curve.hazard(own, grid) for curve, own in curves]).clip(max=1e100)
@@ -52,7 +53,7 @@ def literal_survival(model, rows, grid):
     rises = np.diff(hazards, prepend=0).clip(min=0) * (grid > rows.since[:, None])
     total = rises.sum(axis=0)
     free = np.exp(-np.cumsum(np.pad(total, ((0, 0), (1, 0)))[:, :-1], axis=1))
-    return 1 - np.cumsum(free * -np.expm1(-total) * rises[0] / np.maximum(total, 1e-300), axis=1)
+    return 1 - np.cumsum(free * -np.expm1(-total) * rises[0] / np.maximum(total, 1e-300), axis=1), free * np.exp(-total)
 
 
 @pytest.mark.parametrize("ties", ["efron", "breslow"])
@@ -131,7 +132,7 @@ def test_curves_medians_and_means_follow_the_literal_recursion(method):
     grid = np.unique(np.r_[np.linspace(0, 1, 8001) ** 2 * end, steps, np.nextafter(steps, 0), given])
     rows = replace(model.predictor(blocks)[:8], given=given)
     for fitted, error in ((model, 5e-5 if "aft" in method else 1.5e-3), (replace(model, competitors=()), 1e-6)):
-        literal = literal_survival(fitted, rows, grid)
+        literal, free = literal_survival(fitted, rows, grid)
         survival = fitted.survival(rows, grid)
         assert np.abs(survival - literal).max() < error
         assert np.diff(survival).max() < 1e-15
@@ -139,11 +140,16 @@ def test_curves_medians_and_means_follow_the_literal_recursion(method):
 
         mean = fitted.restricted_mean(rows, end)
         assert mean == pytest.approx(np.trapezoid(literal, grid), abs=max(error / 3, 1e-4 * (method == "whole")) * end)
+        lasting = fitted.event_free_mean(rows, end)
+        assert lasting == pytest.approx(np.trapezoid(free, grid), abs=max(error / 3, 1e-4 * (method == "whole")) * end)
         median, reached = fitted.median(rows), literal[:, -1] < 0.5
         assert reached.any()
         assert (median < end).tolist() == reached.tolist()
         first = grid[np.argmax(literal <= 0.5, axis=1)]
         assert median[reached] == pytest.approx(first[reached], abs=0.6 if method == "whole" else 5e-3)
+
+    harmless = replace(model, competitors=(replace(model.competitors[0], curve=HazardCurve.none(0.0)),))
+    assert harmless.event_free_mean(rows, end) == pytest.approx(mean, abs=5e-4 * end)
 
     # The chance of no event is known without the recursion.
     rows = replace(rows, given=None)
@@ -253,11 +259,13 @@ def test_python_gives_every_cause_and_refuses_what_a_model_cannot_know(serial, t
     assert gray.fine_gray
     with pytest.raises(InputError, match="Fit again without `fine_gray=True`"):
         gray.predict_median(x, given=100)
+    with pytest.raises(InputError, match="only the event's own risk"):
+        gray.predict_event_free_mean(x, 1000)
 
     unclear.save(tmp_path / "unclear.h5")
     x.to_csv(tmp_path / "x.csv", index=False)
     asked = ("predict", tmp_path / "unclear.h5", tmp_path / "x.csv", "-o", tmp_path / "out.csv")
-    assert "--censored-value" in serial.refusal(*asked, "--at", 365)
+    assert "Fit the model again, naming the censored codes with --censored-value" in serial.refusal(*asked, "--at", 365)
     assert serial.json(*asked)["warnings"][0].startswith("median_time is empty")
     assert pd.read_csv(tmp_path / "out.csv").median_time.isna().all()
 
@@ -268,6 +276,12 @@ def test_a_stored_model_of_format_2_predicts_as_it_did(serial, tmp_path):
     serial.json("predict", stored / "model-2.h5", PBC, *asked)
     expected = pd.read_csv(stored / "predictions-2.csv")
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out.csv")[expected.columns], expected, rtol=1e-10)
+
+    found, rows = pd.read_csv(tmp_path / "out.csv"), pd.read_csv(PBC)[:12]
+    lasting = mpisurv.load(stored / "model-2.h5").predict_event_free_mean(rows, 3652, given=365)
+    assert found.event_free_mean.tolist() == pytest.approx(lasting)
+    assert found.remaining_event_free_mean.tolist() == pytest.approx(lasting - 365)
+    assert (found.remaining_event_free_mean < found.remaining_mean).all()
 
 
 def test_bands_are_right_wherever_batches_cut_the_tiles(monkeypatch):

@@ -108,6 +108,14 @@ def test_force_removes_our_stale_figures_and_none_of_the_users(tmp_path):
     assert names(tmp_path) == {"coefficients.pdf", "coefficients.png", "weights.svg"}
 
 
+def test_with_no_record_force_removes_only_what_such_a_run_could_have_written(tmp_path):
+    (tmp_path / "summary.json").write_text("{}")
+    for name in ("weights.png", "effects.png", "interactions.png", "schoenfeld.png"):
+        (tmp_path / name).touch()
+    write(tmp_path, "png")
+    assert names(tmp_path) == {"effects.png", "interactions.png", "schoenfeld.png"}
+
+
 def test_a_study_removes_its_own_figures_too(tmp_path):
     write(tmp_path, "png", "figure-a.png", kind="study")
     (tmp_path / "figure-b.png").write_text("mine")

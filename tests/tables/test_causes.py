@@ -15,6 +15,7 @@ from mpisurv.design.options import TableOptions
 from mpisurv.errors import InputError
 from mpisurv.estimators.frames import Frame
 from mpisurv.estimators.reading import for_model
+from mpisurv.methods import COX, KM
 from mpisurv.parallel.comm import SERIAL
 from mpisurv.tables.convert import convert
 from mpisurv.tables.loading import open_data
@@ -84,7 +85,7 @@ def test_unclear_codes_are_settled_after_conversion(tmp_path):
     path = converted(tmp_path / "t.h5", "1233")
     assert endings(opened(path)) == ".E.."
     with pytest.raises(InputError, match=r"holds '1', '3', and none plainly.*--censored-value"):
-        opened(path).schema.require_causes()
+        COX(fine_gray=True).fit(opened(path))
     settled = [opened(path, censored_value=(code,)) for code in "13"]
     assert list(map(endings, settled)) == [".E33", "1E.."]
     assert settled[0].sample.notes == (
@@ -151,6 +152,10 @@ def test_version_1_has_lost_its_causes(tmp_path, codes):
     assert "overstates the absolute risk: convert the table again" in warning
     assert (rows.sample.notes, rows.schema.format_version, rows.outcomes.competing) == ((warning,), 1, None)
     rows.schema.require_causes()
+    curves = KM().fit(rows).sample
+    assert (curves.notes, curves.warnings) == ((), (warning,))
+    with pytest.raises(InputError, match="on its table again"):
+        COX(fine_gray=True).fit(rows)
     with pytest.raises(InputError, match=r"does not tell .* apart"):
         opened(path, censored_value=("1",))
     assert opened(path, censored_value=tuple(schema["codes"])).schema.risk_warnings == []
