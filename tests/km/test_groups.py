@@ -171,5 +171,5 @@ def test_the_class_takes_sample_weight():
     assert weighted.log_rank_ is None
 
 
-def test_an_offset_is_refused(serial, tmp_path):
-    assert "`mpisurv km` cannot use an offset" in serial.refusal("km", pbc_file(tmp_path / "d.h5", offset=ROWS.off))
+def test_an_offset_is_refused(serial):
+    assert "`mpisurv km` cannot use an offset" in serial.refusal("km", PBC, *PBC_OUTCOME, "--offset", "age")
