@@ -187,7 +187,7 @@ def awkward_competitors(comm, method):
     censored = np.flatnonzero(~outcomes.of_any_cause.event)
     cause[censored[:4]], cause[censored[4]] = 3, 4
     marker = np.random.default_rng(1).uniform(size=400)
-    cause[censored[5:25]], marker[censored[5:25]] = 2, 10 - outcomes.time[censored[5:25]]
+    cause[censored[5:25]], marker[censored[5:25]] = 2, 2.5 - outcomes.time[censored[5:25]] / 4
     outcomes = replace(outcomes, competing=cause)
     schema = Schema((Term("a"), Term("g", ("u", "v")), Term("marker")), causes=tuple("ABCDE"))
     x, rows, offset = share(comm, np.c_[x[:, 0], level, marker], np.arange(400), x[:, 0] / 2)
