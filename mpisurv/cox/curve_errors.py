@@ -18,7 +18,8 @@ from mpisurv.cox.risk_sets import EventMeans, runs
 from mpisurv.design.keys import nested
 from mpisurv.design.outcomes import Units
 from mpisurv.inference.sandwich import own_totals
-from mpisurv.kernels.risk_sets import add_to_slots, sum_from_latest, variance_steps
+from mpisurv.kernels.event_sums import variance_steps
+from mpisurv.kernels.risk_sets import add_to_slots, sum_from_latest
 from mpisurv.kernels.tiles import add_rows_at
 from mpisurv.model.curve_errors import HazardErrors
 from mpisurv.model.curves import HazardCurve

@@ -10,7 +10,8 @@ from mpisurv.averaging.candidates import require_few_subsets
 from mpisurv.averaging.likelihoods import average_likelihood
 from mpisurv.censoring.kaplan_meier import sketch
 from mpisurv.cox.curve_errors import hazard_errors
-from mpisurv.cox.likelihood import Scaled, baseline, is_imprecise, maximum, proportionality_tests, uninformed
+from mpisurv.cox.inference import inference
+from mpisurv.cox.likelihood import Scaled, baseline, is_imprecise, maximum, uninformed
 from mpisurv.cox.residuals import Residuals
 from mpisurv.cox.risk_sets import RiskSets
 from mpisurv.cox.routes import Route
@@ -27,9 +28,8 @@ from mpisurv.job import progress
 from mpisurv.metrics.apparent import fitted_concordance
 from mpisurv.model.curves import HazardCurve
 from mpisurv.model.fit import Detail, Fit, Remarks
-from mpisurv.model.likelihood_fits import Inference, design_effect, keeps_bands, not_converged, warm_start_sample
+from mpisurv.model.likelihood_fits import Inference, keeps_bands, not_converged, warm_start_sample
 from mpisurv.model.model import FINE_GRAY, Model
-from mpisurv.numerics.chi_square import ChiSquare
 from mpisurv.numerics.newton import Maximum, approach
 from mpisurv.numerics.quadratic import first_dependent
 from mpisurv.settings import CoxSettings
@@ -42,8 +42,6 @@ FINE_GRAY_ASSUMPTIONS = [
     "Within any strata, censoring depends on neither the time of the event nor the covariates.",
 ]
 SUMS_LIMIT = 500_000  # event times x columns, past which the per-time sums outweigh moving the rows
-UNPROPORTIONAL = 0.01  # a p-value below which the user is warned
-MOST_DRIFTS = 12
 
 
 def cox(blocks: Blocks, settings: CoxSettings, detail: Detail = Detail.SUMMARY) -> Fit:
@@ -68,7 +66,7 @@ def cox(blocks: Blocks, settings: CoxSettings, detail: Detail = Detail.SUMMARY) 
         inverse = comm.broadcast(np.linalg.inv(best.information) / np.outer(scale, scale))
         remarks.details["log_likelihood"] = _as_weighted(best.last.log_likelihood, blocks)
         remarks.details["null_log_likelihood"] = _as_weighted(null, blocks)
-        found = _inference(blocks, best, inverse, null, detail, remarks)
+        found = inference(blocks, best, inverse, null, detail, remarks)
     else:
         _explain(best, blocks, remarks)
     slopes = comm.broadcast(best.point / scale)
@@ -194,51 +192,6 @@ def _start(blocks: Blocks, route: Route, centre: Floats, scale: Floats, null: fl
     information = rough.information * (blocks.sample.events / sample.sample.events)
     start = approach(partial(Scaled.at, route, scale), rough.point, information, null, comm)
     return zero if start is None else start
-
-
-def _inference(
-    blocks: Blocks, best: Maximum[Scaled], inverse: Floats, null: float, detail: Detail, remarks: Remarks
-) -> Inference:
-    """Collective."""
-    comm, schema, units = blocks.comm, blocks.schema, blocks.outcomes.units
-    route, scale = best.last.route, best.last.scale
-    found = Inference(inverse)
-
-    drifting = schema.names  # where there is no test to say which
-    if detail >= Detail.SUMMARY and len(scale) and not units:
-        with progress.stage("testing"):
-            found.likelihood_ratio = ChiSquare(2 * (best.last.log_likelihood - null), len(scale))
-            found.proportional_hazards = proportionality_tests(best, schema, comm)
-            drifting = _unproportional(found.proportional_hazards, schema, remarks)
-    if not units and detail < Detail.DIAGNOSTICS:
-        return found
-
-    slopes = comm.broadcast(best.point / scale)
-    residuals = Residuals(blocks, route, route.at(slopes), slopes, inverse)
-    covariance = inverse
-    if units:
-        with progress.stage("robust errors"):
-            found.covariance = covariance = residuals.scores.covariance(units)
-            found.design_effect = design_effect(inverse, covariance)
-            remarks.warnings += residuals.scores.doubts(units, covariance, inverse)
-    with progress.stage("residuals"):
-        if detail >= Detail.DIAGNOSTICS and len(scale):
-            found.influential = residuals.scores.most_influential(np.sqrt(np.diag(covariance)))
-            found.drifts = residuals.drifts(drifting[:MOST_DRIFTS], covariance) if drifting else None
-        if detail >= Detail.RESIDUALS:
-            found.residuals = blocks.labels() | residuals.of_rows()
-    return found
-
-
-def _unproportional(tests: dict[str, ChiSquare], schema: Schema, remarks: Remarks) -> list[str]:
-    """Warns of the terms that fail their test. Returns them, the worst first."""
-    changing = [name for name in schema.names if tests[name].p < UNPROPORTIONAL / len(schema.terms)]
-    if changing:
-        remarks.warnings.append(
-            f"The hazard ratio of {listed(changing)} changes with time, so its estimate is an average over "
-            f"follow-up. If the change matters, use {option('strata')}, or let the effect vary with (entry, time] rows."
-        )
-    return sorted(changing, key=lambda name: (tests[name].p, -tests[name].statistic))
 
 
 def _as_weighted(log_likelihood: float, blocks: Blocks) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.cox.seams import Seams
 from mpisurv.kernels import risk_sets as kernels
+from mpisurv.kernels.event_sums import accumulate_means, means_at_events
 from mpisurv.kernels.tiles import add_weighted_rows
 from mpisurv.parallel.comm import Comm
 
@@ -179,7 +180,7 @@ class RiskSets:
         carried[0] = self.seams.from_earlier(of_first).sum(axis=0)
         for rows in reversed(tile_spans(covariates.x)):
             means = at_events.again(rows)
-            kernels.accumulate_means(self.event[rows], self.deaths[rows], self.fresh[rows], carried, means)
+            accumulate_means(self.event[rows], self.deaths[rows], self.fresh[rows], carried, means)
             yield OwnMeans(rows, means[0], means[2])
 
     def cancellation(self, risk: Floats, entering: Floats) -> float:
@@ -228,7 +229,7 @@ class EventMeans(_Pass):
         shape = (3, rows.stop - rows.start, len(self._covariates.centre))
         if self._means.shape != shape:
             self._means = np.zeros(shape)
-        kernels.means_at_events(*self.arguments(rows, sums, self._means))
+        means_at_events(*self.arguments(rows, sums, self._means))
         return self._means
 
 

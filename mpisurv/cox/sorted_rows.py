@@ -14,7 +14,8 @@ from mpisurv.cox.risk_sets import Covariates, RiskSets, tiles
 from mpisurv.cox.routes import NEVER, Point, Terms, gram, weighted_total
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.outcomes import Outcomes
-from mpisurv.kernels.risk_sets import score_terms, survival_before
+from mpisurv.kernels.event_sums import score_terms
+from mpisurv.kernels.risk_sets import survival_before
 from mpisurv.kernels.tiles import add_weighted_rows, multiply
 from mpisurv.parallel.comm import Comm
 

@@ -15,7 +15,8 @@ from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.inference.scores import InPlace
-from mpisurv.kernels.risk_sets import add_to_slots, score_terms
+from mpisurv.kernels.event_sums import score_terms
+from mpisurv.kernels.risk_sets import add_to_slots
 from mpisurv.kernels.tiles import add_weighted_rows
 from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.parallel.ranges import union

@@ -1,7 +1,7 @@
 """How every kernel is compiled: once, for one signature, and cached on disk where that can be done.
 
 Ranks that compile different signatures at once can collide in the cache. The cache notices edits
-only to a kernel's own file, so `touch following.py` after editing the kernels that it calls in risk_sets.py.
+only to a kernel's own file, so `touch following.py event_sums.py` after editing what they call in risk_sets.py.
 """
 
 import importlib

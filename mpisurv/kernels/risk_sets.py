@@ -22,7 +22,6 @@ from mpisurv.kernels.compile import (
     INDICES,
     INT,
     MATRIX,
-    OUT_MATRICES,
     OUT_MATRIX,
     OUT_VECTOR,
     SIGNS,
@@ -62,7 +61,7 @@ def survival_before(time: Floats, event: Bools, sign: Array, at_risk: float, out
 
 
 @kernel(FLOAT, FLOAT, BOOL)
-def _tie_sums(count: float, share: float, efron: bool) -> tuple[float, float, float, float, float, float]:
+def tie_sums(count: float, share: float, efron: bool) -> tuple[float, float, float, float, float, float]:
     """With g = j / count and v = 1 / (1 - g share), the sums over j < count of log v, v, g v, v^2, g v^2, (g v)^2.
 
     The `share` is e0 / s0, so that v = s0 / E. A run of like terms is summed by Gauss's two-point rule, so the time
@@ -105,7 +104,7 @@ def log_denominators(
             s0 = at_risk + staying[i] if len(staying) else at_risk
             total += failed[i] * np.log(s0)
             if deaths[i] > 1:
-                total -= failed[i] / deaths[i] * _tie_sums(deaths[i], failing / s0, efron)[0]
+                total -= failed[i] / deaths[i] * tie_sums(deaths[i], failing / s0, efron)[0]
             failing = 0.0
     return total
 
@@ -144,7 +143,7 @@ def hazard_steps(
         if deaths[i]:
             s0 = at_risk + staying[i] if len(staying) else at_risk
             unit = (1.0 if power == 0 else clock[i] if power == 1 else clock[i] ** 2) * failed[i] / (deaths[i] * s0)
-            hazard, escaped = _tie_sums(deaths[i], failing / s0, efron)[1:3] if deaths[i] > 1 else (1.0, 0.0)
+            hazard, escaped = tie_sums(deaths[i], failing / s0, efron)[1:3] if deaths[i] > 1 else (1.0, 0.0)
             out[i] = unit * (hazard - own * escaped)
             if before_events >= 0:
                 out[before_events] += unit * own * escaped
@@ -157,7 +156,7 @@ def hazard_steps(
 
 
 @kernel(VECTOR, VECTOR, MATRIX, INT, OUT_VECTOR)
-def _with_stayers(running: Floats, staying: Floats, staying_rows: Floats, i: int, out: Floats) -> None:
+def with_stayers(running: Floats, staying: Floats, staying_rows: Floats, i: int, out: Floats) -> None:
     for j in range(len(out) - 1):
         out[j] = running[j] + staying_rows[i, j]
     out[-1] = running[-1] + staying[i]
@@ -203,7 +202,7 @@ def pack_means(
         if not deaths[i]:
             continue
         if len(staying):
-            _with_stayers(running, staying, staying_rows, i, whole)
+            with_stayers(running, staying, staying_rows, i, whole)
         weight = (1.0 if power == 0 else clock[i] if power == 1 else clock[i] ** 2) * failed[i]
         if not tied:
             a, target = np.sqrt(weight) / whole[width], out[filled]
@@ -211,7 +210,7 @@ def pack_means(
                 target[j] = a * whole[j]
             filled += 1
         else:  # the sum is (a s1 - b e1)(a s1 - b e1)' + (c e1)(c e1)'
-            square, mixed, both = _tie_sums(deaths[i], failing[width] / whole[width], efron)[3:]
+            square, mixed, both = tie_sums(deaths[i], failing[width] / whole[width], efron)[3:]
             unit = np.sqrt(weight / deaths[i]) / whole[width]
             a, b = unit * np.sqrt(square), unit * mixed / np.sqrt(square)
             c = unit * np.sqrt(max(both - mixed**2 / square, 0.0))
@@ -220,91 +219,6 @@ def pack_means(
             failing[:] = 0.0
             filled += 2
     return filled
-
-
-@kernel(MATRIX, VECTOR, VECTOR, MATRIX, VECTOR, *RECORDS, OUT_MATRIX, OUT_MATRICES)
-def means_at_events(
-    x: Floats,
-    centre: Floats,
-    factor: Floats,
-    staying_rows: Floats,
-    risk: Floats,
-    staying: Floats,
-    event: Bools,
-    deaths: Floats,
-    failed: Floats,
-    fresh: Bools,
-    efron: bool,
-    sums: Floats,
-    out: Floats,
-) -> None:
-    """At each time's last record, three sums over its events, into `out` (3, records, p). `sums` is as above.
-
-    They are those of m / E, of (1 - g) m / E, and of m / W.
-    """
-    width = x.shape[1]
-    running, failing = sums[0], sums[1]
-    whole = np.empty(width + 1) if len(staying) else running
-    for i in range(len(x)):
-        row, value = x[i], factor[i]
-        if fresh[i]:
-            running[:] = 0.0
-        for j in range(width):
-            running[j] += value * (row[j] - centre[j])
-        running[width] += risk[i]
-        if event[i]:
-            for j in range(width):
-                failing[j] += value * (row[j] - centre[j])
-            failing[width] += risk[i]
-        if deaths[i]:
-            if len(staying):
-                _with_stayers(running, staying, staying_rows, i, whole)
-            _, hazard, escaped, square, mixed, both = _tie_sums(deaths[i], failing[width] / whole[width], efron)
-            inverse = 1 / whole[width]
-            unit, share = failed[i] / deaths[i] * inverse, 1 / deaths[i]
-            step, own_step, mean = out[0, i], out[1, i], out[2, i]
-            for j in range(width):
-                s1, e1 = whole[j] * inverse, failing[j] * inverse
-                step[j] = unit * (s1 * square - e1 * mixed)
-                own_step[j] = unit * (s1 * (square - mixed) - e1 * (mixed - both))
-                mean[j] = share * (s1 * hazard - e1 * escaped)
-            failing[:] = 0.0
-
-
-@kernel(FLAGS, VECTOR, FLAGS, OUT_MATRIX, OUT_MATRICES)
-def accumulate_means(event: Bools, deaths: Floats, fresh: Bools, carried: Floats, means: Floats) -> None:
-    """From the earliest record on, turn the `means_at_events` into each record's own, in place.
-
-    means[0] becomes A, the sum of m / E up to its time, and means[2] its time's mean m, if it is an event.
-    `carried` (3, p) takes A, a tied event's A and that mean on to the next call, which has the later records.
-    """
-    running, of_events, mean = carried[0], carried[1], carried[2]
-    for i in range(len(event) - 1, -1, -1):
-        step, own_step, own_mean = means[0, i], means[1, i], means[2, i]
-        if deaths[i]:
-            for j in range(len(running)):
-                of_events[j] = running[j] + own_step[j]
-                running[j] += step[j]
-                mean[j] = own_mean[j]
-        source = of_events if event[i] else running
-        for j in range(len(running)):
-            step[j] = source[j]
-            own_mean[j] = mean[j]
-        if fresh[i]:
-            running[:] = 0.0
-
-
-@kernel(MATRIX, VECTOR, VECTOR, VECTOR, VECTOR, OUT_MATRIX, OUT_MATRIX)
-def score_terms(
-    x: Floats, centre: Floats, observed: Floats, expected: Floats, risk: Floats, hazards: Floats, means: Floats
-) -> None:
-    """In place, the means m become observed (x - m), and the `hazards` A become that - expected x + risk A."""
-    for i in range(len(x)):
-        row, score, schoenfeld = x[i], hazards[i], means[i]
-        for j in range(len(row)):
-            centred = row[j] - centre[j]
-            schoenfeld[j] = observed[i] * (centred - schoenfeld[j])
-            score[j] = schoenfeld[j] - expected[i] * centred + risk[i] * score[j]
 
 
 @kernel(MATRIX, VECTOR, VECTOR, INDICES, OUT_MATRIX)
@@ -357,26 +271,3 @@ def scan_rows(
                 target[j] = times * total[j]
         if fresh[i] and from_earliest:
             total[:] = 0.0
-
-
-@kernel(VECTOR, *RECORDS[1:], FLOAT, OUT_MATRIX)
-def variance_steps(
-    risk: Floats,
-    event: Bools,
-    deaths: Floats,
-    failed: Floats,
-    fresh: Bools,
-    efron: bool,
-    at_risk: float,
-    out: Floats,
-) -> None:
-    """At each time's last record, three sums over its events, into `out`: of 1 / E^2, of g / E^2 and of 1 / (W E)."""
-    failing = 0.0
-    for i in range(len(risk)):
-        at_risk = risk[i] if fresh[i] else at_risk + risk[i]
-        failing += risk[i] * event[i]
-        if deaths[i]:
-            _, hazard, _, square, mixed, _ = _tie_sums(deaths[i], failing / at_risk, efron)
-            unit = failed[i] / deaths[i] / at_risk / at_risk
-            out[0, i], out[1, i], out[2, i] = unit * square, unit * mixed, hazard / (deaths[i] * at_risk)
-            failing = 0.0
