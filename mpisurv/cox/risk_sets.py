@@ -157,16 +157,14 @@ class RiskSets:
         """At each record, the sum of clock^power / E up to its time: its `own`, or its stratum's."""
         return self.sums_from_earliest(*self.hazard_steps(risk, power, own))
 
-    def mean_products(self, covariates: Covariates, risk: Floats, power: int) -> Floats:
-        """This rank's sum over events of clock^power m m'."""
-        x, width = covariates.x, len(covariates.centre)
+    def mean_products(self, covariates: Covariates, risk: Floats, power: int) -> Iterator[tuple[slice, Floats]]:
+        """For each tile, the sum over its events of clock^power m m'. The caller then finds the tile in cache."""
+        x = covariates.x
         scan = _Pass(self, covariates, risk)
-        products = np.zeros((width, width))
-        packed = np.empty((2 * min(_tile_rows(x), len(x)), width))
+        packed = np.empty((2 * min(_tile_rows(x), len(x)), len(covariates.centre)))
         for rows in tile_spans(x):
             filled = kernels.pack_means(*scan.arguments(rows, self.clock[rows], power, scan.sums, packed))
-            products += packed[:filled].T @ packed[:filled]
-        return products
+            yield rows, packed[:filled].T @ packed[:filled]
 
     def own_means(self, covariates: Covariates, risk: Floats) -> Iterator[OwnMeans]:
         """Two passes, since risk sets add up from the latest time, and A from the earliest."""

@@ -40,7 +40,8 @@ class Route(Holder, Protocol):
     def score(self, point: "Point") -> Floats:
         """Far cheaper than `derivatives`."""
 
-    def derivatives(self, point: "Point", power: int) -> tuple[Floats, Floats]: ...
+    def derivatives(self, point: "Point", power: int) -> tuple[Floats, Floats]:
+        """The score and the information. Of the second power, only the information is meant."""
 
     def covariates(self, point: "Point") -> Covariates:
         """Of the records."""

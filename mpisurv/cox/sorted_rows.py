@@ -118,12 +118,13 @@ class SortedRows:
         sets, centre = self.sets, self.centre
         expected = self.expected(point, power)  # negative for an entry
         score, information = np.zeros(len(centre)), np.zeros((len(centre),) * 2)
-        for rows, x in tiles(self.x):
-            add_weighted_rows(x, centre, self._observed(rows) * sets.clock[rows] ** power - expected[rows], score)
-            information += gram(x, centre, expected[rows])
+        for rows, of_means in sets.mean_products(self.covariates(point), point.risk, power):
+            x = self.x[rows].astype(np.float64, copy=False)
+            if power < 2:
+                add_weighted_rows(x, centre, self._observed(rows) * sets.clock[rows] ** power - expected[rows], score)
+            information += gram(x, centre, expected[rows]) - of_means
             if self.late_entry:
                 information -= gram(x, centre, -expected[rows])
-        information -= sets.mean_products(self.covariates(point), point.risk, power)
         return sets.comm.sum(score), sets.comm.sum(information)
 
     def terms(self, point: Point) -> Iterator[Terms]:
@@ -139,7 +140,8 @@ class SortedRows:
         return np.maximum(-point.risk, 0) if self.late_entry else None
 
     def _observed(self, rows: slice) -> Floats:
-        return np.multiply(self.sets.event[rows], 1 if self.weight is None else self.weight[rows], dtype=float)
+        observed = self.sets.event[rows].astype(float)
+        return observed if self.weight is None else np.multiply(observed, self.weight[rows], out=observed)
 
 
 def _clock(outcomes: Outcomes, comm: Comm) -> Floats:

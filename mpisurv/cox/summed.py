@@ -134,7 +134,7 @@ class SummedByTime(InPlace):
             add_weighted_rows(x, self.centre, self._observed(rows) * clock[self.exits[rows]] - expected[rows], score)
             products += gram(x, self.centre, expected[rows])
             self._add_to_records(rows, x, point, sums)
-        means = self.sets.mean_products(self._pooled(sums), point.record_risk, power)
+        means = sum(each for _, each in self.sets.mean_products(self._pooled(sums), point.record_risk, power))
         return comm.sum(score), comm.sum(products) - means
 
     def at_ends(self, values: Floats) -> tuple[Floats, Floats | float]:

@@ -97,16 +97,22 @@ def log_denominators(
 ) -> float:
     """The sum over events of log E."""
     total = failing = 0.0
+    product = 1.0
     for i in range(len(risk)):
         at_risk = risk[i] if fresh[i] else at_risk + risk[i]
         failing += risk[i] * event[i]
         if deaths[i]:
             s0 = at_risk + staying[i] if len(staying) else at_risk
-            total += failed[i] * np.log(s0)
+            product *= s0 if failed[i] == 1 else 1.0  # one logarithm then serves many events
+            if failed[i] != 1:
+                total += failed[i] * np.log(s0)
+            elif not 1e-20 < product < 1e250:
+                total += np.log(product)
+                product = 1.0
             if deaths[i] > 1:
                 total -= failed[i] / deaths[i] * tie_sums(deaths[i], failing / s0, efron)[0]
             failing = 0.0
-    return total
+    return total + np.log(product)
 
 
 @kernel(VECTOR, *RECORDS, FLOAT, VECTOR, INT, BOOL, OUT_VECTOR)
@@ -240,9 +246,11 @@ def sum_from_latest(values: Floats, fresh: Bools, total: float) -> None:
 @kernel(OUT_VECTOR, FLAGS)
 def sum_from_earliest(values: Floats, fresh: Bools) -> None:
     """In place, within each stratum."""
-    for i in range(len(values) - 2, -1, -1):
-        if not fresh[i + 1]:
-            values[i] += values[i + 1]
+    total = 0.0
+    for i in range(len(values) - 1, -1, -1):
+        total = values[i] = total + values[i]
+        if fresh[i]:
+            total = 0.0
 
 
 @kernel(MATRIX, VECTOR, VECTOR, FLAGS, BOOL, OUT_VECTOR, VECTOR, OUT_MATRIX)
