@@ -10,7 +10,7 @@ from scipy.optimize import isotonic_regression
 
 from mpisurv.averaging.candidates import Candidates, forward_order, nested
 from mpisurv.averaging.criteria import mallows
-from mpisurv.kernels.risk_sets import _tie_sums
+from mpisurv.kernels.risk_sets import tie_sums
 from mpisurv.numerics.fixed_point import Anderson
 from mpisurv.numerics.moments import Moments
 from mpisurv.numerics.programs import simplex_minimum
@@ -119,7 +119,7 @@ def test_efrons_sums_are_the_literal_ones(count, share):
     inverse = 1 / (1 - gone * share)
     terms = -np.log1p(-gone * share), inverse, gone * inverse, inverse**2, gone * inverse**2, (gone * inverse) ** 2
     weights = np.array([1, 1, share, 1, share, share**2])  # as the likelihood uses them
-    assert weights * _tie_sums(count, share, True) == pytest.approx(
+    assert weights * tie_sums(count, share, True) == pytest.approx(
         weights * np.sum(terms, axis=1), rel=1e-10, abs=1e-12 * count
     )
 
