@@ -1,6 +1,7 @@
 """The options that attach images to a table."""
 
 import re
+from dataclasses import astuple
 from typing import Annotated, Any
 
 from typer import Option
@@ -28,22 +29,27 @@ def image_source(
 
 
 def image_steps(
+    voxel_size: Annotated[
+        float | None, _image("MM", "Average whole volumes down to this. About 8 for a brain.")
+    ] = None,
     smooth: Annotated[float | None, _image("FWHM", "Gaussian smoothing: in mm for NIfTI, else in pixels.")] = None,
-    slice_axis: Annotated[str | None, _image("AXIS", "sagittal, coronal (default), axial, or 0, 1, 2.")] = None,
-    slice: Annotated[str | None, _image("N", "An index, brightest (default) or each-brightest.")] = None,
-    crop: Annotated[str | None, _image("A:B,C:D", "Keep these rows and columns of the slice, from 0.")] = None,
-    resize: Annotated[str | None, _image("RxC", "Such as 100x100.")] = None,
+    slice_axis: Annotated[
+        str | None, _image("AXIS", "Of one slice: sagittal, coronal (default), axial, 0, 1, 2.")
+    ] = None,
+    slice: Annotated[str | None, _image("N", "Fit one slice: an index, brightest or each-brightest.")] = None,
+    crop: Annotated[str | None, _image("A:B,C:D", "Keep these rows and columns of one slice, from 0.")] = None,
+    resize: Annotated[str | None, _image("RxC", "Resize a matrix, or one slice, as to 100x100.")] = None,
     clip: Annotated[str | None, _image("LOW,HIGH", "Bring wild pixels within these limits.")] = None,
     image_scale: Annotated[str, _image("HOW", f"For each image: {', '.join(SCALINGS)}.")] = "none",
 ) -> Preparation:
     number = r"(-?\d+\.?\d*(?:e-?\d+)?)"
     limits = tuple(map(float, parsed("--clip", clip, f"{number},{number}", "0,1.2"))) or None
     box = tuple(map(int, parsed("--crop", crop, r"(\d+):(\d+),(\d+):(\d+)", "10:90,20:120"))) or None
-    return Preparation(smooth, slice_axis, slice, box, shape("--resize", resize), limits, image_scale)
+    return Preparation(smooth, slice_axis, slice, box, shape("--resize", resize), limits, image_scale, voxel_size)
 
 
 def with_steps(images: ImageOptions | None, steps: Preparation) -> ImageOptions | None:
-    if images is None and steps != Preparation():
+    if images is None and astuple(steps) != astuple(Preparation()):
         raise InputError("Images are prepared as they are read with --images, so those options need it.")
     return images and ImageOptions(images.source, images.ids, images.key, steps)
 

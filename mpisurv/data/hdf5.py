@@ -2,6 +2,7 @@
 
 import errno
 import json
+import math
 import os
 import weakref
 from collections import deque
@@ -199,7 +200,7 @@ class StoredRows:
     def images(self) -> Iterator[Floats]:
         with self.file.opened() as file:
             stored = file["image"]
-            step = max(1, TILE_BYTES // (8 * stored.shape[1] * stored.shape[2]))
+            step = max(1, TILE_BYTES // (8 * math.prod(stored.shape[1:])))
             for start in self.span[::step]:
                 tile = stored[start : min(start + step, self.span.stop)]
                 self.file.stamp.check()
@@ -263,7 +264,9 @@ def _with_nan(values: Array, dataset: h5py.Dataset) -> Array:
 
 
 def _fault(key: str, dataset: h5py.Dataset, rows: int) -> str | None:
-    if key != "x" and ((dataset.shape or ())[:1], dataset.ndim) != ((rows,), 3 if key == "image" else 1):
+    if key == "image" and dataset.ndim not in (3, 4):
+        return f"has shape {dataset.shape}, and must hold a matrix or a volume for each row"
+    if key != "x" and (dataset.shape[:1] if key == "image" else dataset.shape) != (rows,):
         return f"has shape {dataset.shape}, but /x has {rows} rows"
     if key in LABELS and not (dataset.dtype.kind in "biuf" or h5py.check_string_dtype(dataset.dtype)):
         return "holds neither numbers nor strings"

@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 from typing import Any, Self
 
 from mpisurv.design.causes import POOLED, besides, plainly_censored
-from mpisurv.design.images import ImageLayout, Preparation
+from mpisurv.design.images import ImageLayout
 from mpisurv.design.levels import Stratum, stratum_label
 from mpisurv.design.options import TableOptions
 from mpisurv.design.terms import Design, Term, require_few_columns
@@ -176,7 +176,8 @@ class Schema:
         options = self.options
         has_later_options = any(getattr(options, name) for name in LATER_OPTIONS) or len(options.event_value) > 1
         is_later = has_later_options or options.row_roles or self.design or self.many_strata or self._has_unclear_strata
-        return 2 if is_later or self.codes or self.causes else 1
+        has_later_images = self.image and self.image.format_version > 1
+        return 2 if is_later or has_later_images or self.codes or self.causes else 1
 
     @property
     def _has_unclear_strata(self) -> bool:
@@ -189,7 +190,10 @@ class Schema:
         options |= {"event_value": values[0]} if len(values := self.options.event_value) == 1 else {}
         strata = self.strata if self._has_unclear_strata else self.stratum_labels or None
         design = self.design and self.design.to_dict()
-        return json.dumps(asdict(self.stored) | {"options": options, "strata": strata, "design": design})
+        image = self.image and self.image.to_dict()
+        return json.dumps(
+            asdict(self.stored) | {"options": options, "strata": strata, "design": design, "image": image}
+        )
 
     @classmethod
     def from_json(cls, text: str) -> Self:
@@ -199,9 +203,7 @@ class Schema:
         values = given.pop("event_value", None) or ()
         options = TableOptions(**given, event_value=(values,) if isinstance(values, str) else values)
         strata = _strata(stored.get("strata") or (), len(options.strata))
-        image = stored.get("image") and ImageLayout(
-            **stored["image"] | {"preparation": Preparation(**stored["image"]["preparation"])}
-        )
+        image = stored.get("image") and ImageLayout.from_dict(stored["image"])
         schema = cls(terms, options, strata or None, image, stored.get("censored", ()), stored.get("ranges"))
         later = ("many_strata", "causes", "codes", "causes_unclear")
         schema = replace(schema, **{name: stored[name] for name in later if name in stored})

@@ -26,7 +26,7 @@ from mpisurv.design.schema import Schema
 from mpisurv.errors import InputError, TooEarly, listed
 from mpisurv.estimators.frames import IMAGE, SAMPLE_WEIGHT, Frame
 from mpisurv.estimators.outcomes import FORMS, outcome_roles, remembered
-from mpisurv.images.preparation import prepared
+from mpisurv.images.preparation import prepared, volume_shape
 from mpisurv.images.sources import Image, ImageSource
 from mpisurv.methods import IMAGES, KM, Method
 from mpisurv.parallel.comm import Comm
@@ -221,8 +221,10 @@ def _prepared(images: Floats, layout: ImageLayout | None, comm: Comm) -> tuple[I
     shape, *others = sorted({shape for shape in comm.collect(images.shape[1:] if len(images) else ()) if shape})
     if others:
         raise InputError(f"Some ranks have images of shape {shape}, and others of {others[0]}.")
-    if layout is None and len(shape) > 2:
-        raise InputError(f"Each image must be a matrix, and these have shape {shape}. Take one slice of each.")
+    if len(shape) > 3:
+        raise InputError(f"Each image must be a matrix or a volume, and these have shape {shape}.")
+    if layout is None and len(shape) == 3:
+        layout = ImageLayout(volume_shape(Image(None, shape), None), source_shape=shape)
     layout = layout or ImageLayout(shape)
     if shape != (wanted := layout.source_shape or layout.shape):
         raise InputError(f"These images have shape {shape}, and the model takes {wanted}.")

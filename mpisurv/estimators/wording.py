@@ -18,7 +18,8 @@ PLAIN_WORDS = {"at": "the time"}  # it is `times` to some methods, and `at` to K
 NOT_OFFERED = {
     *("where", "exclude", "covariates", "id", "site", "convert", "shuffle", "output"),
     *("sheet", "encoding"),
-    *("images", "image_ids", "image_key", "smooth", "slice_axis", "slice", "crop", "resize", "clip", "image_scale"),
+    *("images", "image_ids", "image_key", "voxel_size", "mask"),
+    *("smooth", "slice_axis", "slice", "crop", "resize", "clip", "image_scale"),
 }
 
 

@@ -13,6 +13,8 @@ from mpisurv.job import progress
 from mpisurv.wording import option
 
 FWHM_PER_SD = 2 * np.sqrt(2 * np.log(2))
+USUAL_VOXEL_SIZE = 8.0
+FEWEST_VOXELS, MOST_VOXELS = 24, 40
 
 
 def plan_layout(source: ImageSource, subjects: Sequence[str], steps: Preparation) -> ImageLayout:
@@ -21,6 +23,9 @@ def plan_layout(source: ImageSource, subjects: Sequence[str], steps: Preparation
     if len(first.shape) > 3 or 0 in first.shape:
         raise InputError(f"The image of {subjects[0]!r} has shape {first.shape}. It must be one matrix or one volume.")
     require_alike(source, subjects, first, f"that of {subjects[0]!r}")
+    affine = None if first.affine is None else tuple(first.affine.ravel().tolist())
+    if len(first.shape) == 3 and 1 not in first.shape and not steps.makes_slice:
+        return ImageLayout(volume_shape(first, steps.voxel_size), steps, first.shape, affine, first.space)
     plane, place = list(first.shape), 0
     if len(plane) == 2 and (steps.axis or steps.slice):
         raise InputError(f"The images are matrices already, so leave out {option('slice')} and {option('slice_axis')}.")
@@ -48,7 +53,6 @@ def plan_layout(source: ImageSource, subjects: Sequence[str], steps: Preparation
         if not (0 <= crop[0] < crop[1] <= plane[0] and 0 <= crop[2] < crop[3] <= plane[1]):
             raise InputError(f"{option('crop')} must lie within the slice, 0:{plane[0]},0:{plane[1]}.")
         plane = [crop[1] - crop[0], crop[3] - crop[2]]
-    affine = None if first.affine is None else tuple(first.affine.ravel().tolist())
     return ImageLayout(steps.resize or tuple(plane), steps, first.shape, affine, first.space, place)
 
 
@@ -66,6 +70,13 @@ def prepared(source: ImageSource, subject: str, layout: ImageLayout) -> Floats:
         else np.linalg.norm(np.reshape(layout.affine, (4, 4))[:3, :3], axis=0).tolist()
     )
     widths = [(steps.smooth or 0) / FWHM_PER_SD / size for size in sizes]
+    if layout.is_volume:
+        voxels = voxels.clip(*steps.clip) if steps.clip else voxels
+        for old, new, width in zip(voxels.shape, layout.shape, widths, strict=True):
+            voxels = np.tensordot(voxels, _overlaps(old, new) @ _blur(old, width), (0, 1))
+        if not np.isfinite(voxels).all():
+            raise InputError(f"The image of subject {subject!r} has missing or infinite values.")
+        return _scaled(voxels, steps.scale)
     if steps.axis is not None and steps.slice is not None:
         axis = int(steps.axis)
         index = int(steps.slice) if steps.slice.isdecimal() else int(np.argmax(_slice_totals(voxels, axis)))
@@ -95,18 +106,15 @@ def prepared(source: ImageSource, subject: str, layout: ImageLayout) -> Floats:
     return matrix
 
 
-def matrix_affine(layout: ImageLayout) -> Floats:
-    """From the matrix, as a volume one slice thick, to the world."""
-    steps, source = layout.preparation, layout.source_shape or ()
-    axis = int(steps.axis or 0)
-    plane = [each for each in range(3) if each != axis]
-    crop = steps.crop or (0, source[plane[0]], 0, source[plane[1]])
-    to_source = np.eye(4)
-    to_source[axis, 3] = layout.place
-    for each, start, stop, size in zip(plane, crop[::2], crop[1::2], layout.shape, strict=True):
-        to_source[each, each] = width = (stop - start) / size
-        to_source[each, 3] = start + (width - 1) / 2
-    return np.reshape(layout.affine or (), (4, 4)) @ to_source
+def volume_shape(image: Image, voxel_size: float | None) -> tuple[int, ...]:
+    """That of the stored volume, which covers the whole field of view, and is nowhere finer than the source."""
+    sizes = np.ones(3) if image.affine is None else np.linalg.norm(image.affine[:3, :3], axis=0)
+    lengths = sizes * image.shape
+    if voxel_size is None and image.affine is None:
+        voxel_size = np.ceil(lengths.max() / MOST_VOXELS)
+    elif voxel_size is None:
+        voxel_size = np.clip(USUAL_VOXEL_SIZE, lengths.max() / MOST_VOXELS, lengths.max() / FEWEST_VOXELS)
+    return tuple(np.clip(np.rint(lengths / voxel_size), 1, image.shape).astype(int).tolist())
 
 
 def _axis(name: str | None, image: Image) -> int:

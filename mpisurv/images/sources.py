@@ -67,7 +67,9 @@ def require_few_pixels(source: ImageSource, steps: Preparation) -> None:
     """Refuse, from one image's header, matrices that would be too large whichever way it is sliced."""
     for subject in list(source.positions)[:1]:
         shape = source.image(subject).shape
-        if steps.resize or (len(shape) in (2, 3) and all(shape) and not steps.crop):
+        if steps.resize or (
+            len(shape) in (2, 3) and all(shape) and not steps.crop and (len(shape) == 2 or steps.makes_slice)
+        ):
             ImageLayout(steps.resize or (shape if len(shape) == 2 else tuple(sorted(shape)[:2])))
 
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from mpisurv.arrays import Floats
 from mpisurv.design.images import ImageLayout
-from mpisurv.images.preparation import matrix_affine
 from mpisurv.report.figures import RED, Drawing, Figures, figure, log_scale
 from mpisurv.report.fit import fit_report
 from mpisurv.report.formats import write_csv
@@ -144,7 +143,7 @@ def _oriented(matrices: Floats, layout: ImageLayout | None) -> tuple[Floats, dic
     """The matrices as they should be drawn, their placing, and the axes' labels. NIfTI is drawn in millimetres."""
     if layout is None or layout.affine is None:
         return matrices, {"aspect": 1.0}, ["Column", "Row"]
-    affine = matrix_affine(layout)
+    affine = layout.to_world()
     steps = np.delete(affine[:3, :3], int(layout.preparation.axis or 0), axis=1).T  # of a row, and of a column
     worlds = np.argmax(np.abs(steps), axis=1)
     if worlds[0] < worlds[1]:  # the higher of the world's axes goes up the page
@@ -165,7 +164,7 @@ def _oriented(matrices: Floats, layout: ImageLayout | None) -> tuple[Floats, dic
 def _write_nifti(theta: Floats, layout: ImageLayout, path: Path) -> None:
     import nibabel
 
-    affine = matrix_affine(layout)
+    affine = layout.to_world()
     image: Any = nibabel.Nifti1Image(
         np.expand_dims(theta, int(layout.preparation.axis or 0)).astype(np.float32), affine
     )

@@ -111,7 +111,7 @@ def test_slices(converted, tmp_path):
     volumes[0, :, 9] += 2
     folder = save(tmp_path / "scans", volumes, [f"sub-{name}_gm" for name in IDS])
     pattern = folder / "sub-{id}_gm.nii.gz"
-    assert np.array_equal(converted(pattern), volumes[:, :, 5])
+    assert np.array_equal(converted(pattern, "--slice", "brightest"), volumes[:, :, 5])
     assert np.array_equal(converted(pattern, "--slice", "each-brightest"), volumes[range(4), :, [9, 5, 5, 5]])
     assert np.array_equal(
         converted(pattern, "--slice-axis", "axial", "--slice", 3, "--crop", "2:9,1:4"), volumes[:, 2:9, 1:4, 3]
