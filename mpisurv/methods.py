@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from mpisurv.model.model import Model
 
 USUAL_RIVALS = ("bj", "bj:splines", "cox", "aft", "aft:lognormal", "full", "rc-smma")
+IMAGE_RIVALS = ("trace", "trace:ridge")
 NUMBERS = {int: r"\d+", float: r"\d+\.?\d*"}  # as they are written in a method's name
 CAUSE_SPECIFIC = "The coefficients are cause-specific: to them, a competing event is censoring."
 
@@ -134,7 +135,7 @@ METHODS = (
     ),
     TRACE := Method(
         "trace",
-        "Fit an accelerated failure time regression on one image for each subject, and map its effects.",
+        "Fit an accelerated failure time regression on one image or volume for each subject, and map its effects.",
         TraceSettings,
         fit="trace.regression:trace",
         model="trace.regression:trace_model",
@@ -259,7 +260,7 @@ def rivals(asked: Mapping[str, Fitter], blocks: "Blocks") -> Mapping[str, Fitter
             for name, fitter in methods.items()
             for formula in formulas
         }
-    usual = {name: named(name) for name in (*USUAL_RIVALS, *(["trace"] if blocks.schema.image else []))}
+    usual = {name: named(name) for name in (*USUAL_RIVALS, *(IMAGE_RIVALS if blocks.schema.image else ()))}
     if blocks.is_case_control():
         usual = {name: fitter for name, fitter in usual.items() if not fitter.method.log_time}
     if blocks.schema.causes and blocks.outcomes.entry is None and not blocks.schema.many_strata:

@@ -100,7 +100,7 @@ class Rule(Confidence):
 class TraceSettings(Settings):
     """The shape of the data settles those that are left open."""
 
-    penalty: str = choice("nuclear", ("nuclear", "lasso"), "A map of low rank, or of few pixels.")
+    penalty: str = choice("nuclear", ("nuclear", "lasso", "ridge"), "A map of low rank, of few pixels, or of many.")
     censoring: str | None = choice(None, ("buckley-james", "ipcw"), "Default: buckley-james.")
     strength: float | None = setting(None, "X", "Default: cross-validated.", within=POSITIVE)
     solver: str = choice("auto", ("auto", "prsm", "fista"), "Changes only the speed.")
@@ -114,6 +114,10 @@ class TraceSettings(Settings):
         if self.as_published and (self.treatment != "ipcw" or self.solver == "fista"):
             raise InputError(
                 f"{option('as_published')} is IPCW and PRSM, so leave out {option('censoring')} and {option('solver')}."
+            )
+        if self.penalty == "ridge" and (self.solver != "auto" or self.as_published):
+            raise InputError(
+                f"Ridge has a solver of its own, so leave out {option('solver')} and {option('as_published')}."
             )
         if self.route == "stream" and (self.solver == "prsm" or self.as_published):
             raise InputError(f"PRSM needs a decomposition, which {option('route', 'stream')} never makes.")
@@ -134,11 +138,11 @@ class TraceSettings(Settings):
     def with_solver(self, rows: int, pixels: int, are_smooth: Callable[[], bool]) -> "TraceSettings":
         route, solver = self.route, "prsm" if self.as_published else self.solver
         side = min(rows, pixels) if route == "gather" else pixels
-        if solver == "auto":
+        if solver == "auto" and self.penalty != "ridge":
             # With far more pixels than rows, PRSM is the quicker on smooth images, and FISTA on noisy ones.
             usable = route != "stream" and side <= DECOMPOSABLE
             solver = "prsm" if usable and (pixels <= 10 * rows or route == "gram" or are_smooth()) else "fista"
-        if side > MOST_DECOMPOSED and (solver == "prsm" or route == "gram"):
+        if side > MOST_DECOMPOSED and route != "stream" and (solver != "fista" or route == "gram"):
             raise InputError(
                 f"That would decompose a matrix of side {side:,}, and the limit is {MOST_DECOMPOSED:,}. "
                 f"Leave the solver and the route to be chosen, or {option('resize')} the images."

@@ -6,7 +6,7 @@ import numpy as np
 
 from mpisurv.arrays import Floats
 from mpisurv.averaging.buckley_james import buckley_james
-from mpisurv.censoring.imputation import residual_survival
+from mpisurv.censoring.imputation import Grid, residual_survival
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.model.curves import ResidualCurve
@@ -45,12 +45,22 @@ def _are_whole(blocks: Blocks) -> bool:
 def _curve(blocks: Blocks, found: Outcomes, remarks: Remarks) -> ResidualCurve:
     residuals, surviving = residual_survival(found, blocks.comm)
     heaviest = float(blocks.comm.max(found.weights.max(where=found.event, initial=0))) if found.is_weighted else 1
-    if (step := np.max(surviving[:-2] - surviving[2:])) > COARSE_STEP + 3 * heaviest / blocks.sample.events:
+    step = np.max(surviving[:-2] - surviving[2:])
+    by_chance = 3 * heaviest / blocks.sample.events
+    # Under heavy censoring the last steps are large too, since few rows are then at risk.
+    if step > COARSE_STEP + by_chance and _largest_tie(blocks) > COARSE_STEP / 2 + by_chance:
         remarks.warnings.append(
             f"Many times are tied, so the survival curves fall in steps of up to {step:.0%}, and a prediction "
             "may land on either side of one. A finer unit of time would mend that."
         )
     return ResidualCurve(1.0, residuals, surviving)
+
+
+def _largest_tie(blocks: Blocks) -> float:
+    """As a share of the events. On a grid, each time is shared between two nodes. Collective."""
+    logged = blocks.outcomes.logged()
+    events = blocks.comm.sum(Grid.around(logged, blocks.comm).counts(logged)[1])
+    return float(np.max(events[:-1] + events[1:]) / events.sum())
 
 
 def _stretch(blocks: Blocks, logged: Outcomes, fitted: Floats, remarks: Remarks) -> float:

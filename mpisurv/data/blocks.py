@@ -46,6 +46,13 @@ class Part:
 
 
 @dataclass(frozen=True)
+class Grouping:
+    name: str
+    labels: list[str]
+    membership: Ints  # each of this rank's rows' position among the labels
+
+
+@dataclass(frozen=True)
 class Sample:
     """The data as a whole. The same on every rank."""
 
@@ -86,6 +93,7 @@ class Blocks:
     strata: Ints | None = None  # each row's position in the schema's strata or, if there are `many_strata`, its key
     offset: Floats | None = None  # of each row's linear predictor
     expansion: Expansion | None = None  # if the schema's columns are built from the stored ones
+    sites: Grouping | None = None  # of rows with images, whose scanners may differ
 
     @classmethod
     def from_arrays(
@@ -204,7 +212,9 @@ class Blocks:
         parts = [replace(part, rows=ChosenRows(part.rows, chosen[span])) for part, span in self.spans()]
         offset = None if self.offset is None else self.offset[chosen]
         strata = None if self.strata is None else self.strata[chosen]
-        selected = replace(self, parts=parts, outcomes=self.outcomes[chosen], strata=strata, offset=offset)._recounted()
+        sites = self.sites and replace(self.sites, membership=self.sites.membership[chosen])
+        outcomes = self.outcomes[chosen]
+        selected = replace(self, parts=parts, outcomes=outcomes, strata=strata, offset=offset, sites=sites)._recounted()
         if strata is None or self.schema.strata is None:
             return selected
         present = self.comm.sum(np.bincount(strata, minlength=len(self.schema.strata))) > 0
@@ -222,7 +232,8 @@ class Blocks:
         gather = self.comm.concatenate
         strata, offset = (None if column is None else gather(column) for column in (self.strata, self.offset))
         whole = Blocks.from_arrays(gather(self.matrix()), self.outcomes.moved(gather), schema=self.schema)
-        return replace(whole, strata=strata, offset=offset)
+        sites = self.sites and replace(self.sites, membership=gather(self.sites.membership))
+        return replace(whole, strata=strata, offset=offset, sites=sites)
 
     def every(self, stride: int) -> Bools:
         """An evenly spaced sample. No pattern in the file can starve it of events. Collective."""

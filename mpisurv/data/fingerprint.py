@@ -24,6 +24,7 @@ def fingerprint(blocks: Blocks, labels: Array) -> str:
     labelled = (blocks.strata, units.cluster, units.stratum, units.drawn, labels)
     weights = (None, outcomes.weight) if outcomes.is_counted else (outcomes.weight, None)
     columns = [outcomes.time, outcomes.event, outcomes.entry, *weights, blocks.offset, *labelled, outcomes.competing]
+    columns += [blocks.sites.membership] if blocks.sites else []
     everyone = slice(0, len(blocks))
     # Salted by its role, so that the same numbers in another role are other data.
     total = sum(

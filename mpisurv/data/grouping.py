@@ -1,14 +1,13 @@
 """The groups of rows that curves and baseline tables compare."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from mpisurv.arrays import Floats, Ints
 from mpisurv.data import passes
-from mpisurv.data.blocks import Blocks
+from mpisurv.data.blocks import Blocks, Grouping
 from mpisurv.data.passes import MAX_GROUPS
 from mpisurv.data.term_values import term_values
 from mpisurv.design.levels import MISSING_LEVEL, in_order
@@ -20,19 +19,12 @@ from mpisurv.wording import option
 SITE = "site"  # stands for the files, unless a column has that name
 
 
-@dataclass(frozen=True)
-class Grouping:
-    name: str
-    labels: list[str]
-    membership: Ints  # each of this rank's rows' position among the labels
-
-
 def grouping(blocks: Blocks, by: str) -> Grouping:
     """By a term, the event, a column of the strata, or the site files. Collective."""
     schema, options = blocks.schema, blocks.schema.options
     offered = [*schema.names, *outside_terms(schema)]
     if folded_name(by) == SITE and blocks.sample.sites and SITE not in map(folded_name, offered):
-        return _by_file(blocks)
+        return by_file(blocks)
     if folded_name(by) in {folded_name(name) for name in (options.time_column, options.entry, options.id) if name}:
         raise InputError(f"Column {by!r} is a time or an identifier. {option('by')} takes a column of groups.")
     if schema.many_strata and folded_name(by) in map(folded_name, options.strata):
@@ -99,7 +91,7 @@ def _by_stratum(blocks: Blocks, name: str) -> Grouping:
     return _by_value(blocks, name, positions[blocks.strata], levels)
 
 
-def _by_file(blocks: Blocks) -> Grouping:
+def by_file(blocks: Blocks) -> Grouping:
     """A site is named by its value, or else by its file: without the folder, if that tells them apart."""
     held = [(part.block, part.site, part.file or "") for part in blocks.parts]
     sites = {block: (site, file) for some in blocks.comm.collect(held) for block, site, file in some}

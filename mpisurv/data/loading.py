@@ -19,6 +19,7 @@ from mpisurv.data.partition import block_sizes, share_of
 from mpisurv.data.ranges import SITE_ROWS, quartiles, unit_warnings
 from mpisurv.data.recoding import Recoding
 from mpisurv.data.sampling import as_drawn, lost_role_notes
+from mpisurv.data.sites import with_files_as_sites, with_sites_for
 from mpisurv.data.stored import (
     Place,
     RoleFinder,
@@ -120,9 +121,14 @@ class DataFiles:
         else:
             data = self._given(data, stored, given, like)
         asked = options.strata if "stratum" in uses else None
+        if like and like.sites:
+            asked = like.site_column([*offered.names, *self._own_strata]) or None
         data = self._stratified(data, stored, kept, asked, many=bool(like and like.many_strata))
         if data.schema.image and "image" not in uses:
             data = replace(data, schema=replace(data.schema, image=None)).noted("The images are not used here.")
+        if data.schema.image:
+            data = with_files_as_sites(data, headers[0].site.name if has_sites and headers[0].site else None)
+        data = with_sites_for(like, data) if like else data
         self._comm.any(False)  # and checks them once the others have stamped theirs
         for file in self._files.values():
             file.stamp.check()
@@ -188,6 +194,12 @@ class DataFiles:
         return (
             [self._headers[0].schema.options.id or "id"] if all("id" in each.datasets for each in self._headers) else []
         )
+
+    @property
+    def _own_strata(self) -> tuple[str, ...]:
+        """The columns that any /stratum was made from."""
+        first = self._headers[0]
+        return (first.schema.options.strata or ("stratum",)) if "stratum" in first.datasets else ()
 
     def _entry_in_x(self, options: TableOptions) -> Place | None:
         """The column that is named for that role, if the files have no times of entry of their own."""
@@ -305,9 +317,9 @@ class DataFiles:
         self, data: Blocks, stored: Stored, kept: Bools | slice, asked: Sequence[str] | None, many: bool
     ) -> Blocks:
         """From the terms `asked` for, or by default from /stratum. With None, the caller has no use for strata."""
-        first, offered = self._headers[0], stored.offered
+        offered = stored.offered
+        own = self._own_strata
         data = replace(data, schema=replace(data.schema, strata=None, many_strata=False))
-        own = (first.schema.options.strata or ("stratum",)) if "stratum" in first.datasets else ()
         names = list(list_items(asked or (), [*offered.names, *own]))
         if own and asked is not None and list(map(folded_name, names or own)) == list(map(folded_name, own)):
             return by_dataset(data, stored, kept, own, many)

@@ -1,6 +1,5 @@
 """The passes over x that fits are built from. Each reads a rank's tiles once."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -76,14 +75,6 @@ def image_tiles(blocks: Blocks) -> Iterator[tuple[slice, Floats]]:
                 yield rows, tile
             progress.advance(start, max(len(blocks), 1))
     blocks.refuse(bad, "image", "has a missing, infinite or enormous pixel", "Correct the file.")
-
-
-def all_images(blocks: Blocks) -> Floats:
-    """This rank's, each flattened to a row. Collective."""
-    images = np.empty((len(blocks), math.prod(blocks.schema.image_shape)))
-    for rows, tile in image_tiles(blocks):
-        images[rows] = tile
-    return images
 
 
 def groups(blocks: Blocks, name: str, most: int = MAX_GROUPS) -> tuple[list[str], Array]:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -11,6 +11,7 @@ from typing import Any, Self
 from mpisurv.design.causes import POOLED, besides, plainly_censored
 from mpisurv.design.images import ImageLayout
 from mpisurv.design.levels import Stratum, stratum_label
+from mpisurv.design.names import folded_name
 from mpisurv.design.options import TableOptions
 from mpisurv.design.terms import Design, Term, require_few_columns
 from mpisurv.errors import InputError, listed
@@ -45,6 +46,7 @@ class Schema:
     causes: tuple[str, ...] = ()  # the competing events that the rows' outcomes, and so a model, tell apart
     codes: tuple[str, ...] = ()  # all besides the event's, unless there is just one and it is censoring
     causes_unclear: bool = False  # whether none of several codes is plainly censoring, so that all count as censored
+    sites: Term | None = None  # in a model of images: their column, with the sites that have an intercept each
 
     def __post_init__(self) -> None:
         require_few_columns(len(self.columns))
@@ -162,6 +164,11 @@ class Schema:
             raise InputError("These data have no images. Give a table with --images, here or to `mpisurv convert`.")
         return self.image.shape
 
+    def site_column(self, offered: Iterable[str]) -> tuple[str, ...]:
+        """Its name among these, if they have it. New rows' sites are read as strata are."""
+        wanted = self.sites and folded_name(self.sites.name)
+        return tuple(name for name in offered if folded_name(name) == wanted)[:1]
+
     def keeping(self, names: Sequence[str]) -> Self:
         """The schema of these terms alone, in this order."""
         terms = {term.name: term for term in self.terms}
@@ -176,7 +183,7 @@ class Schema:
         options = self.options
         has_later_options = any(getattr(options, name) for name in LATER_OPTIONS) or len(options.event_value) > 1
         is_later = has_later_options or options.row_roles or self.design or self.many_strata or self._has_unclear_strata
-        has_later_images = self.image and self.image.format_version > 1
+        has_later_images = self.sites or (self.image and self.image.format_version > 1)
         return 2 if is_later or has_later_images or self.codes or self.causes else 1
 
     @property
@@ -207,6 +214,7 @@ class Schema:
         schema = cls(terms, options, strata or None, image, stored.get("censored", ()), stored.get("ranges"))
         later = ("many_strata", "causes", "codes", "causes_unclear")
         schema = replace(schema, **{name: stored[name] for name in later if name in stored})
+        schema = replace(schema, sites=Term(**stored["sites"])) if stored.get("sites") else schema
         return schema.designed(Design.from_dict(terms, stored["design"])) if stored.get("design") else schema
 
 

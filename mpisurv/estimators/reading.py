@@ -14,6 +14,7 @@ from mpisurv.data.partition import block_sizes
 from mpisurv.data.ranges import out_of_range, with_ranges
 from mpisurv.data.rows import ArrayRows
 from mpisurv.data.sampling import as_drawn, lost_role_notes
+from mpisurv.data.sites import with_sites_for
 from mpisurv.data.strata import with_many_strata
 from mpisurv.data.subjects import Identified, find_repeats
 from mpisurv.data.validation import surviving_to
@@ -113,6 +114,7 @@ def for_model(
     )
     roles = replace(roles, options=replace(roles.options, id=None), suspects=[])
     rows = _read(x, y or Frame("y"), roles, comm, bool(fitted.image))
+    rows = with_sites_for(fitted, rows)
     rows = rows if given is None or isinstance(given, str) else surviving_to(rows, given)
     rows = rows.noted(*lost_role_notes(fitted.options, roles.options)) if y else rows
     return rows.warned(*out_of_range(rows, fitted)[1])

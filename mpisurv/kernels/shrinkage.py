@@ -1,13 +1,14 @@
-"""Penalised least squares in a matrix of coefficients, held flat, row by row.
+"""Penalised least squares in a flat vector of coefficients.
 
-The loss is theta' G theta - 2 cross' theta + total, with G = root' root. The penalty is the nuclear
-norm of a matrix with `height` rows or, if `height` is zero, the sum of absolute values.
+The loss is theta' G theta - 2 cross' theta + total, with G = root' root. The root may have fewer columns than theta
+has entries: the rest belong to pixels that never vary. The penalty is the nuclear norm of the matrix theta[cells],
+which is no taller than it is wide, or, if there are no cells, the sum of absolute values.
 """
 
 import numpy as np
 
-from mpisurv.arrays import Floats
-from mpisurv.kernels.compile import FLOAT, INT, MATRIX, OUT_VECTOR, VECTOR, kernel
+from mpisurv.arrays import Floats, Ints
+from mpisurv.kernels.compile import FLOAT, INDEX_MATRIX, INT, MATRIX, OUT_VECTOR, VECTOR, kernel
 
 GAP_EVERY = 5  # iterations; the gap costs about as much as one
 
@@ -26,56 +27,59 @@ def sandwich(root: Floats, middle: Floats, vector: Floats) -> Floats:
     return out
 
 
-@kernel(VECTOR, INT)
-def _wide(flat: Floats, height: int) -> Floats:
-    matrix = flat.copy().reshape(height, len(flat) // height)
-    return matrix if height <= matrix.shape[1] else np.ascontiguousarray(matrix.T)
+@kernel(VECTOR, INDEX_MATRIX)
+def _unfolded(flat: Floats, cells: Ints) -> Floats:
+    return flat[cells.ravel()].reshape(cells.shape)
 
 
-@kernel(VECTOR, INT, FLOAT)
-def shrink(flat: Floats, height: int, by: float) -> tuple[Floats, float]:
-    """Lower each singular value, or each entry, towards zero. Also returns the result's norm."""
-    if height == 0:
+@kernel(VECTOR, INDEX_MATRIX, FLOAT)
+def shrink(flat: Floats, cells: Ints, by: float) -> tuple[Floats, float]:
+    """Lower each singular value, or each entry, towards zero. Also returns the result's norm.
+
+    With M M' = U diag(s^2) U', the result is U diag(max(1 - by / s, 0)) U' M. That is quicker than an SVD.
+    """
+    if not cells.size:
         sizes = np.maximum(np.abs(flat) - by, 0.0)
         return np.sign(flat) * sizes, sizes.sum()
-    matrix = _wide(flat, height)
-    squares, vectors = np.linalg.eigh(matrix @ matrix.T)  # quicker than an SVD
+    matrix = _unfolded(flat, cells)
+    squares, vectors = np.linalg.eigh(matrix @ matrix.T)
     kept = squares > by * by
-    values, basis = np.sqrt(squares[kept]), np.ascontiguousarray(vectors[:, kept])
-    if not len(values):
-        return np.zeros(len(flat)), 0.0
-    result = (basis * (1 - by / values)) @ (basis.T @ matrix)
-    return (result.ravel() if len(matrix) == height else result.T.copy().ravel()), (values - by).sum()
+    values = np.sqrt(squares[kept])
+    shrunk = np.zeros(len(flat))
+    if len(values):
+        basis = np.ascontiguousarray(vectors[:, kept])
+        shrunk[cells.ravel()] = ((basis * (1 - by / values)) @ (basis.T @ matrix)).ravel()
+    return shrunk, (values - by).sum()
 
 
-@kernel(VECTOR, INT)
-def dual_norm(flat: Floats, height: int) -> float:
+@kernel(VECTOR, INDEX_MATRIX)
+def dual_norm(flat: Floats, cells: Ints) -> float:
     """The greatest singular value, or the greatest entry."""
-    if height == 0:
+    if not cells.size:
         return np.abs(flat).max()
-    matrix = _wide(flat, height)
+    matrix = _unfolded(flat, cells)
     return np.sqrt(max(np.linalg.eigvalsh(matrix @ matrix.T)[-1], 0.0))
 
 
-@kernel(VECTOR, VECTOR, FLOAT, VECTOR, FLOAT, INT, FLOAT)
+@kernel(VECTOR, VECTOR, FLOAT, VECTOR, FLOAT, INDEX_MATRIX, FLOAT)
 def relative_gap(
-    theta: Floats, gram_theta: Floats, norm: float, cross: Floats, total: float, height: int, penalty: float
+    theta: Floats, gram_theta: Floats, norm: float, cross: Floats, total: float, cells: Ints, penalty: float
 ) -> float:
     """The duality gap, as a share of the objective. The dual point is the residual, scaled to be feasible."""
     explained = (cross * theta).sum()
     squares = max(total - 2 * explained + (theta * gram_theta).sum(), 0.0)
-    scale = min(1.0, penalty / max(2 * dual_norm(cross - gram_theta, height), 1e-300))
+    scale = min(1.0, penalty / max(2 * dual_norm(cross - gram_theta, cells), 1e-300))
     primal = squares + penalty * norm
     return (primal - 2 * scale * (total - explained) + scale**2 * squares) / max(primal, 1e-300)
 
 
-@kernel(MATRIX, VECTOR, VECTOR, FLOAT, INT, FLOAT, FLOAT, FLOAT, FLOAT, INT, OUT_VECTOR, OUT_VECTOR)
+@kernel(MATRIX, VECTOR, VECTOR, FLOAT, INDEX_MATRIX, FLOAT, FLOAT, FLOAT, FLOAT, INT, OUT_VECTOR, OUT_VECTOR)
 def prsm(
     root: Floats,
     spectrum: Floats,
     cross: Floats,
     total: float,
-    height: int,
+    cells: Ints,
     penalty: float,
     alpha: float,
     beta: float,
@@ -94,10 +98,10 @@ def prsm(
         side = 2 * cross + beta * theta + multiplier
         smooth = (side - sandwich(root, middle, side)) / beta
         multiplier -= alpha * beta * (smooth - theta)
-        theta[:], norm = shrink(smooth - multiplier / beta, height, penalty / beta)
+        theta[:], norm = shrink(smooth - multiplier / beta, cells, penalty / beta)
         multiplier -= alpha * beta * (smooth - theta)
         if tolerance and iteration % GAP_EVERY == 0:
-            gap = relative_gap(theta, sandwich(root, ones, theta), norm, cross, total, height, penalty)
+            gap = relative_gap(theta, sandwich(root, ones, theta), norm, cross, total, cells, penalty)
             if gap < tolerance:
                 return iteration, True
     return most, False

@@ -34,6 +34,7 @@ MODEL_FIELDS = (
     "largest",
     "first_entry",
     "ranking_time",
+    "site_levels",
 )
 COMPETITOR_FIELDS = ("cause", "events", "centre", "level", "slopes", "note")
 SPREAD_FIELDS = ("centre", "scale", "linear", "squared", "offset", "ranking_time")

@@ -13,6 +13,7 @@ from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.expressions import require_defined
 from mpisurv.design.agreement import stratum_positions
+from mpisurv.design.levels import positions
 from mpisurv.design.schema import INTERCEPT, Schema
 from mpisurv.model.curve_errors import CurveErrors
 from mpisurv.model.curves import Curve, Predictor, ResidualCurve
@@ -61,6 +62,7 @@ class Model:
     competitors: tuple[Competitor, ...] = ()  # one for each of the schema's causes
     first_entry: float = 0.0  # before which the fit saw no row
     ranking_time: float | None = None  # with competitors, curves cross, so rows are ranked by their absolute risk then
+    site_levels: Floats | None = None  # what each of the schema's sites adds to the level. Any other adds nothing.
 
     @property
     def format_version(self) -> int:
@@ -87,6 +89,13 @@ class Model:
         """A model of the hazard has a baseline in place of an intercept."""
         found = named(self.schema, self.centre, self.level, self.slopes)
         return {name: value for name, value in found.items() if name != INTERCEPT or self.curve.ratio == "time"}
+
+    @property
+    def sites(self) -> dict[str, float]:
+        """Each one's intercept less the mean one, if they have their own."""
+        if self.schema.sites is None or self.site_levels is None:
+            return {}
+        return dict(zip(self.schema.sites.levels or (), self.site_levels.tolist(), strict=True))
 
     @property
     def estimates(self) -> dict[str, float]:
@@ -208,7 +217,14 @@ class Model:
         if self.theta is not None:
             for rows, tile in passes.image_tiles(blocks):
                 fitted_values[rows] += np.einsum("ij,j", tile, self.theta.ravel())
+        if blocks.sites and self.sites:
+            fitted_values += self._levels_at(blocks.sites.labels)[blocks.sites.membership]
         return fitted_values + self.level
+
+    def _levels_at(self, sites: Sequence[str]) -> Floats:
+        known = positions(sites, list(self.sites))
+        levels = list(self.sites.values())
+        return np.array([levels[known[site]] if site in known else 0.0 for site in sites])
 
     def _competing(self, blocks: Blocks) -> Floats | None:
         if not self.competitors:

@@ -25,17 +25,13 @@ def trace_report(result: TraceFit) -> Report:
     verdict, theta, layout = result.verdict, result.theta, result.fit.model.schema.image
     values = np.linalg.svd(theta, compute_uv=False)
     values = values[values > 1e-7 * values[0]]
-    strength = (
-        min(result.penalties[result.chosen], result.penalties[1])
-        if result.settings.strength is None
-        else result.settings.strength
-    )
+    strength = result.searches[0].strength
     scores = {"Gehan's loss (lower is better)": verdict.loss, "Harrell's C": verdict.concordance}
     rows = (
         [name, fixed(with_images), fixed(without), fixed(gap.value, sign="+"), interval(gap, "+")]
         for name, (with_images, without, gap) in scores.items()
     )
-    how = "as given" if result.settings.strength else f"by {len(result.losses)}-fold cross-validation"
+    how = "as given" if result.settings.strength else f"by {len(result.searches[0].losses)}-fold cross-validation"
     shown = ", ".join(number(value, 3) for value in values[:8]) + ", ..." * (len(values) > 8)
     about_map = (
         f"The map has rank {len(values)}, with singular values {shown}, and {np.count_nonzero(theta):,} of "
@@ -54,7 +50,11 @@ def trace_report(result: TraceFit) -> Report:
         paragraph(f"lambda is {number(strength)}, {how}. {about_map}"),
     )
     report = fit_report(result.fit, outcome)
-    curve = {"lambda": result.penalties, "loss": result.losses.mean(axis=0), "standard_error": _paired_errors(result)}
+    curve = {
+        "lambda": result.searches[0].penalties,
+        "loss": result.searches[0].losses.mean(axis=0),
+        "standard_error": _paired_errors(result),
+    }
     document = {
         **report.document,
         **{name: getattr(result.settings, name) for name in ("penalty", "solver", "route")},
@@ -90,11 +90,13 @@ def trace_report(result: TraceFit) -> Report:
 
 def _paired_errors(result: TraceFit) -> Floats:
     """Of each penalty's loss less the chosen one's, over the folds."""
-    return np.std(result.losses - result.losses[:, [result.chosen]], axis=0, ddof=1) / np.sqrt(len(result.losses))
+    return np.std(
+        result.searches[0].losses - result.searches[0].losses[:, [result.searches[0].chosen]], axis=0, ddof=1
+    ) / np.sqrt(len(result.searches[0].losses))
 
 
 def _draw_validation(result: TraceFit) -> Drawing:
-    losses, penalties = result.losses.mean(axis=0), result.penalties
+    losses, penalties = result.searches[0].losses.mean(axis=0), result.searches[0].penalties
     caption = "A larger lambda gives a simpler map. The images help where the curve lies below the dashed line."
     with figure("Cross-validation", caption) as (drawing, axes):
         axes.errorbar(
@@ -106,8 +108,8 @@ def _draw_validation(result: TraceFit) -> Drawing:
             label="With images, and the error of its gap to the chosen",
         )
         axes.axhline(losses[0], color=RED, linestyle="--", label="Without images")
-        if result.chosen:
-            axes.axvline(penalties[result.chosen], color="black", linewidth=0.8, label="Chosen")
+        if result.searches[0].chosen:
+            axes.axvline(penalties[result.searches[0].chosen], color="black", linewidth=0.8, label="Chosen")
         log_scale(axes, "x")
         axes.set(xlabel="lambda", ylabel="Held-out Gehan loss (lower is better)")
         drawing.legend(loc="outside lower center", ncols=3)

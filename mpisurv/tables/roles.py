@@ -306,6 +306,6 @@ def _as_for(model: Schema, given: TableOptions, names: Collection[str], outcomes
         "baseline": (),
         "missing_level": tuple(term.name for term in model.terms if MISSING_LEVEL in (term.levels or ())),
         "missing_value": (*fitted.missing_value, *given.missing_value),
-        "strata": fitted.strata if model.strata or (model.many_strata and outcomes) else (),
+        "strata": fitted.strata if model.strata or (model.many_strata and outcomes) else model.site_column(spare),
     }
     return replace(given, **roles)

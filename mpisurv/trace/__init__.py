@@ -1,1 +1,1 @@
-"""AFT regression on one matrix per subject, with a nuclear-norm or lasso penalty."""
+"""AFT regression on one matrix or volume for each subject, with a nuclear-norm, lasso or ridge penalty."""

@@ -1,6 +1,8 @@
 """One training set's fits, along falling penalties."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from typing import Self
 
 import numpy as np
 
@@ -15,74 +17,119 @@ from mpisurv.kernels.shrinkage import dual_norm
 from mpisurv.numerics.moments import Moments
 from mpisurv.numerics.quadratic import Scaling
 from mpisurv.settings import TraceSettings
-from mpisurv.trace.solvers import Fista, Prsm, Solver, Target, orthogonal_root
+from mpisurv.trace.adjusters import Adjusters
+from mpisurv.trace.pixels import Unfolding
+from mpisurv.trace.solvers import ExactRidge, Fista, IterativeRidge, Prsm, Solver, Target, orthogonal_root
 
-PATH_GAP, FINAL_GAP, MOST_ITERATIONS = 1e-4, 1e-8, 50_000
+PATH_GAP = 1e-4
+FINAL_GAP = 1e-8
+MOST_ITERATIONS = 50_000
 PUBLISHED_STEPS = (0.1, 0.2)
-STEPS_PER_ROUND, MOST_ROUNDS, SETTLED = {"prsm": 3, "fista": 8}, 100, 3e-4
+PRSM_STEPS_PER_ROUND = 3  # of imputation
+STEPS_PER_ROUND = 8  # for the other solvers
+PATH_ROUNDS = 100
+FINAL_ROUNDS = 1000
+SETTLED = 3e-4  # a round's change in the fit, as a share of the spread that the adjusters leave
+RIDGE_START = 10  # times the pixels' total variance, which shrinks every direction to under a tenth
+PIECE = 256  # rows that are projected at once, so that the images need no second copy
 
 
 @dataclass(frozen=True)
 class Coefficients:
-    """fitted = level + (x - centre) @ slopes + image @ theta"""
+    """fitted = level + (x - centre) @ slopes + site_levels[site] + image @ theta"""
 
     level: float
     centre: Floats
     slopes: Floats
-    theta: Floats  # flat
+    site_levels: Floats  # empty without sites
+    theta: Floats  # of the pixels in use
+
+    @classmethod
+    def mean(cls, fits: Sequence[Self]) -> Self:
+        return cls(*(np.mean(field, axis=0) for field in zip(*map(astuple, fits), strict=True)))
 
     def fitted(self, blocks: Blocks, images: Floats) -> Floats:
-        return self.level + passes.linear_predictor(blocks, self.centre, self.slopes) + images @ self.theta
+        fitted = self.level + passes.linear_predictor(blocks, self.centre, self.slopes) + images @ self.theta
+        return fitted if blocks.sites is None else fitted + self.site_levels[blocks.sites.membership]
 
 
 class Path:
-    """The weighted problem, with the intercept and the covariates projected out. Every method is collective."""
+    """Weighted least squares on the images, with the adjusters projected out. Every method is collective.
 
-    def __init__(self, blocks: Blocks, images: Floats, chosen: Bools, settings: TraceSettings) -> None:
-        """For the chosen rows, whose flat images are among `images`."""
+    With each row times the root of its share of the weight, Q the adjusters' basis and y the response,
+
+        A = (I - QQ') images,    b = (I - QQ') y,    and the adjusters' coefficients are Q'(y - images theta).
+    """
+
+    def __init__(
+        self, blocks: Blocks, images: Floats, chosen: Bools, unfolding: Unfolding, settings: TraceSettings
+    ) -> None:
+        """For the chosen rows, whose pixels are among `images`."""
         blocks = blocks.select(chosen)
-        comm, self._comm, self._settings = blocks.comm, blocks.comm, settings
-        self._logged, self._rows = blocks.outcomes.logged(), blocks.sample.rows
-        self._height = blocks.schema.image_shape[0] if settings.penalty == "nuclear" else 0
-        weight, response, moments = self._treated(blocks)
-        self.scaling = Scaling.of(moments, np.array(blocks.schema.column_terms, np.int64))
-        used = weight > 0
-        root = np.sqrt(weight[used] / moments.weight)[:, None]
-        covariates = self.scaling.design(blocks.matrix()[used]) * root
-        self._whitener = np.linalg.inv(np.linalg.cholesky(comm.sum(covariates.T @ covariates))).T
-        self._basis, self._root = covariates @ self._whitener, root[:, 0]  # orthonormal over all ranks
-        self._design = images[np.flatnonzero(chosen)[used]].astype(np.float64, copy=False)
-        self._design *= root
-        self._images_on_basis = comm.sum(self._basis.T @ self._design)
-        for start in range(0, len(self._design), 256):  # in pieces, to need no second copy
-            self._design[start : start + 256] -= self._basis[start : start + 256] @ self._images_on_basis
-        self._respond(response[used])
-        self.largest_penalty = float(comm.broadcast(2 * dual_norm(self._target.cross, self._height)))
-        self._spread = np.sqrt(self._target.total)
+        self._comm = blocks.comm
+        self._settings = settings
+        self._logged = blocks.outcomes.logged()
+        self._rows = blocks.sample.rows
+        self._cells = unfolding.cells
         self._solver: Solver | None = None
         self.settled = True
+
+        weight, response, moments = self._treated(blocks)
+        used = weight > 0
+        self.scaling = Scaling.of(moments, np.array(blocks.schema.column_terms, np.int64))
+        self._root_weight = np.sqrt(weight[used] / moments.weight)
+        self._adjusters = Adjusters(blocks, used, self._root_weight, self.scaling)
+
+        basis = self._adjusters.basis
+        self._design = images[np.flatnonzero(chosen)[used]]  # A: (rows, pixels)
+        self._design *= self._root_weight[:, None]
+        self._images_on_basis = self._comm.sum(basis.T @ self._design)
+        for start in range(0, len(basis), PIECE):
+            self._design[start : start + PIECE] -= basis[start : start + PIECE] @ self._images_on_basis
+
+        self._respond(response[used])
+        self._spread = np.sqrt(self._target.total)
+        if blocks.sites and settings.treatment == "buckley-james":  # the first imputation knew nothing of them
+            self._impute(np.inf, FINAL_ROUNDS)
+        self._zero_from = np.inf if settings.penalty == "ridge" else self.largest_penalty(unfolding)
 
     @property
     def iterations(self) -> int:
         return self._solver.iterations if self._solver else 0
 
+    @property
+    def rank(self) -> int:
+        """Of the unfolded map; zero if the penalty has no unfolding."""
+        if not (self._solver and self._cells.size):
+            return 0
+        return int(np.linalg.matrix_rank(self._solver.theta[self._cells], rtol=1e-7))
+
+    def largest_penalty(self, unfolding: Unfolding) -> float:
+        """Before any advance: the least that gives a zero map or, for ridge, one that gives nearly that."""
+        if self._settings.penalty == "ridge":
+            return self._comm.broadcast(RIDGE_START * float(self._comm.sum(np.vdot(self._design, self._design))))
+        return self._comm.broadcast(2 * float(dual_norm(self._target.cross, unfolding.cells)))
+
     def coefficients(self) -> Coefficients:
-        theta = self._solver.theta.copy() if self._solver else np.zeros(self._design.shape[1])
-        level, slopes = self.scaling.unscaled(self._whitener @ (self._on_basis - self._images_on_basis @ theta))
-        return Coefficients(level, self.scaling.centre, slopes, theta)
+        level, slopes, site_levels = self._adjusters.unscaled(self._on_basis - self._images_on_basis @ self._theta)
+        return Coefficients(level, self.scaling.centre, slopes, site_levels, self._theta.copy())
 
     def advance(self, penalty: float, final: bool = False) -> bool:
         """Move on to a smaller penalty. Says whether the duality gap closed, where that was asked of it."""
-        if self._solver is None and penalty >= self.largest_penalty:
+        if self._solver is None and penalty >= self._zero_from:
             return True
-        solver = self._solver = self._solver or self._new_solver()
+        self._solver = self._solver or self._new_solver()
         if self._settings.treatment == "buckley-james":
-            self._impute(solver, penalty, MOST_ROUNDS * (10 if final else 1))
+            self._impute(penalty, FINAL_ROUNDS if final else PATH_ROUNDS)
             if not final:
                 return True
-        return self._comm.broadcast(
-            solver.run(self._target, penalty, FINAL_GAP if final else PATH_GAP, MOST_ITERATIONS)
-        )
+        closed = self._solver.run(self._target, penalty, FINAL_GAP if final else PATH_GAP, MOST_ITERATIONS)
+        return self._comm.broadcast(closed)
+
+    @property
+    def _theta(self) -> Floats:
+        pixels = self._design.shape[1]
+        return self._solver.theta[:pixels] if self._solver else np.zeros(pixels)
 
     def _treated(self, blocks: Blocks) -> tuple[Floats, Floats, Moments]:
         """Each row's weight and response without the images, and their moments."""
@@ -91,46 +138,61 @@ class Path:
             fit = buckley_james(blocks, logged)
             return np.ones(len(blocks)), fit.response, fit.moments
         weight = ipc_weights(blocks.outcomes, blocks.comm)
-        moments, events = (
-            passes.pooled(blocks, parts) for parts in passes.part_moments(blocks, logged.time, [weight, logged.event])
-        )
+        weighted, of_events = passes.part_moments(blocks, logged.time, [weight, logged.event])
+        events = passes.pooled(blocks, of_events)
         require_estimable(events, blocks.schema, events)
         require_varied_times(events)
-        return weight, logged.time, moments
+        return weight, logged.time, passes.pooled(blocks, weighted)
 
     def _respond(self, response: Floats) -> None:
-        self._response, weighted = response, self._root * (response - self.scaling.level)
-        self._on_basis = self._comm.sum(weighted @ self._basis)
-        rest = weighted - self._basis @ self._on_basis
+        self._response = response
+        weighted = self._root_weight * (response - self.scaling.level)
+        self._on_basis = self._comm.sum(weighted @ self._adjusters.basis)
+        rest = weighted - self._adjusters.basis @ self._on_basis  # b
         sums = self._comm.sum(np.append(rest @ self._design, rest @ rest))
-        self._target = Target(sums[:-1], float(sums[-1]))
+        unused = max(self._cells.size - self._design.shape[1], 0)
+        self._target = Target(np.append(sums[:-1], np.zeros(unused)), float(sums[-1]))
 
     def _new_solver(self) -> Solver:
         settings = self._settings
+        if settings.penalty == "ridge" and settings.route == "stream":
+            return IterativeRidge(self._design, self._target, self._comm)
         if settings.solver == "fista" and settings.route != "gram":
-            return Fista(self._design, self._height, self._target, self._comm)
+            return Fista(self._design, self._cells, self._target, self._comm)
         root, spectrum = orthogonal_root(self._design, self._comm)
+        if settings.penalty == "ridge":
+            return ExactRidge(root, spectrum, self._target)
         if settings.solver == "fista":
-            return Fista(root, self._height, self._target)
-        return Prsm(root, spectrum, self._height, self._target, PUBLISHED_STEPS if settings.as_published else None)
+            return Fista(root, self._cells, self._target)
+        return Prsm(root, spectrum, self._cells, self._target, PUBLISHED_STEPS if settings.as_published else None)
 
-    def _fitted(self, theta: Floats) -> Floats:
-        return self.scaling.level + (self._basis @ self._on_basis + self._design @ theta) / self._root
+    def _fitted(self) -> Floats:
+        weighted = self._adjusters.basis @ self._on_basis
+        if self._solver:
+            weighted += self._design @ self._theta
+        return self.scaling.level + weighted / self._root_weight
 
-    def _impute(self, solver: Solver, penalty: float, rounds: int) -> None:
-        """Alternate a few steps of the solver with imputation. Undamped, that can cycle."""
-        comm, fitted = self._comm, self._fitted(solver.theta)
-        share, last_change = 1.0, np.zeros(len(fitted))
+    def _impute(self, penalty: float, rounds: int) -> None:
+        """Alternate imputation with a few steps of any solver. Undamped, that can cycle."""
+        comm = self._comm
+        steps = PRSM_STEPS_PER_ROUND if self._settings.solver == "prsm" else STEPS_PER_ROUND
+        fitted = self._fitted()
+        last_change = np.zeros(len(fitted))
+        share = 1.0
         for done in range(1, rounds + 1):
             residuals = self._logged.minus(fitted)
             law = residual_law(residuals, comm)
             change = fitted + law.imputed(residuals) + law.mean - self._response
             if comm.broadcast(comm.sum(change @ last_change) < 0):
                 share /= 2
+            last_change = change
             self._respond(self._response + share * change)
-            solver.run(self._target, penalty, 0.0, STEPS_PER_ROUND[self._settings.solver])
-            fitted, before, last_change = self._fitted(solver.theta), fitted, change
-            mean, square = comm.sum([np.sum(fitted - before), np.sum((fitted - before) ** 2)]) / self._rows
+            if self._solver:
+                self._solver.run(self._target, penalty, 0.0, steps)
+
+            move = self._fitted() - fitted
+            fitted += move
+            mean, square = comm.sum([move.sum(), move @ move]) / self._rows
             self.settled = comm.broadcast(bool(square - mean**2 <= (SETTLED * self._spread) ** 2))
             if self.settled and done > 1:
                 return

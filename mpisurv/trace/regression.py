@@ -1,6 +1,10 @@
-"""AFT trace regression: log T = intercept + <image, Theta> + x'b + error."""
+"""AFT trace regression: log T = intercept + <image, Theta> + x'b + error.
+
+A volume is unfolded into a matrix along each of its axes, and the model is the mean of the three fits.
+"""
 
 from dataclasses import asdict, dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -8,24 +12,42 @@ import numpy as np
 from mpisurv.arrays import Floats
 from mpisurv.averaging.calibration import residual_curve
 from mpisurv.censoring.kaplan_meier import sketch
-from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
-from mpisurv.data.folds import Folds, seeded_folds
+from mpisurv.data.folds import seeded_folds
 from mpisurv.data.validation import require_positive_times
-from mpisurv.errors import InputError
+from mpisurv.design.terms import Term
+from mpisurv.errors import InputError, listed
 from mpisurv.job import progress
 from mpisurv.job.checkpoint import NO_CHECKPOINT, Checkpoint
 from mpisurv.model.fit import Fit, Remarks
 from mpisurv.model.model import Model
-from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.settings import TraceSettings
-from mpisurv.trace.path import Path
-from mpisurv.trace.validation import FEWEST_IN_FOLD, FoldFits, Verdict, fold_fits, verdict
+from mpisurv.trace import validation
+from mpisurv.trace.dealing import FinalFit, Problem
+from mpisurv.trace.path import Coefficients
+from mpisurv.trace.pixels import ALL_ALIKE, Pixels, Ranges
+from mpisurv.trace.spikes import spike_warning
+from mpisurv.trace.validation import FEWEST_IN_FOLD, Validated, Verdict
 from mpisurv.wording import option
 
-PATH_LENGTHS = (20, 30, 40)  # the path is made longer while its last penalty wins
-STILL_FALLING = 0.01  # by this much over three steps; with more pixels than rows, the loss only levels off
-RATIO = 0.01 ** (1 / 19)  # from one penalty to the next
+SOME_SIGNAL = 0.55  # a concordance; only a predictor with that much can be stretched
+STRUCTURES = {
+    "nuclear": "is made of a few patterns of rows and columns",
+    "lasso": "is made of a few single pixels",
+    "ridge": "is spread thinly over many pixels",
+}
+
+
+@dataclass(frozen=True)
+class Search:
+    """How one unfolding's penalty was chosen."""
+
+    axis: int | None
+    penalties: Floats  # the first is infinite
+    losses: Floats  # (folds, penalties)
+    chosen: int
+    strength: float  # the chosen penalty or, if that is infinite, the largest other
+    rank: int  # of this unfolding's own map, under the nuclear norm
 
 
 @dataclass(frozen=True)
@@ -33,74 +55,78 @@ class TraceFit:
     fit: Fit
     settings: TraceSettings
     theta: Floats
-    penalties: Floats  # the first is infinite
-    losses: Floats  # (folds, penalties)
-    chosen: int
+    searches: tuple[Search, ...]
     verdict: Verdict
     mean_image: Floats
+    fold_maps: Floats  # (folds, *shape)
+    wild: str  # the warning that names any subjects with spikes
 
 
 def trace(blocks: Blocks, settings: TraceSettings, checkpoint: Checkpoint = NO_CHECKPOINT) -> TraceFit:
     """Collective: every rank returns the same."""
-    comm, sample, shape = blocks.comm, blocks.sample, blocks.schema.image_shape
+    comm = blocks.comm
+    sample = blocks.sample
+    shape = blocks.schema.image_shape
     require_positive_times(blocks)
-    settings, remarks = settings.with_route(sample.rows, shape[0] * shape[1]), Remarks()
-    folds, sharers = seeded_folds(blocks, settings.folds, settings.seed), SERIAL
+    folds = seeded_folds(blocks, settings.folds, settings.seed)
     if sample.rows < FEWEST_IN_FOLD * settings.folds:
         raise InputError(
             f"A verdict needs {FEWEST_IN_FOLD} subjects in each fold, and there are {sample.rows:,} for "
             f"{settings.folds} folds. Give fewer {option('folds')}."
         )
     with progress.stage("reading images"):
-        images = passes.all_images(blocks)
-        mean_image = comm.sum(images.sum(axis=0, dtype=float)) / sample.rows
-        if settings.route == "gather" and comm.size > 1:
-            blocks, images, sharers = blocks.gathered(), comm.concatenate(images), comm
-            folds = replace(folds, membership=comm.concatenate(folds.membership))
-        settings = comm.broadcast(settings.with_solver(sample.rows, images.shape[1], lambda: _are_smooth(images)))
+        ranges = Ranges.of(blocks)
+        wild = spike_warning(blocks, ranges)
+        pixels = Pixels.among(ranges)
+        problem = _arranged(Problem(blocks, pixels.read(blocks), folds, settings, checkpoint))
+    blocks = problem.blocks
+    settings = problem.settings
 
     with progress.stage("cross-validating"):
-        whole = Path(blocks, images, np.ones(len(blocks), bool), settings)
-        largest = sharers.broadcast(whole.largest_penalty)
-        if not largest > 1e-10 * np.abs(mean_image).max():
-            raise InputError("The images are the same for every subject, apart from what the covariates explain.")
-        penalties, fits, chosen = _cross_validated(blocks, images, folds, largest, settings, sharers, checkpoint)
-        judged = verdict(blocks, folds, fits, chosen, tuned=settings.strength is None)
+        unfoldings = pixels.unfoldings(settings.penalty)
+        start = problem.path(unfoldings[0])
+        largest = problem.sharers.broadcast([start.largest_penalty(each) for each in unfoldings])
+        scale = start.scaling.scale
+        del start  # with its copy of the images
+        size = np.sqrt(largest[0]) if settings.penalty == "ridge" else largest[0]
+        if not size > 1e-10 * np.abs(ranges.mean).max():
+            raise InputError(ALL_ALIKE)
+        validated = validation.cross_validated(problem, unfoldings, largest)
+        judged = validation.verdict(problem, validated)
 
     with progress.stage("fitting"):
-        for done, penalty in enumerate(penalties[: chosen + 1]):
-            closed = whole.advance(penalty, final=done == chosen)
-            progress.advance(done + 1, chosen + 1)
-        found, closed = comm.broadcast((whole.coefficients(), closed))
-    _remark(remarks, blocks, settings, judged, closed, whole.settled)
-    remarks.details |= {"lambda_max": largest, "iterations": whole.iterations}
+        finals = problem.final_fits([(each.unfolding, each.penalties[: each.chosen + 1]) for each in validated])
+    remarks = _remarks(blocks, settings, judged, finals)
+    remarks.warnings[:0] = filter(None, [wild])
+    remarks.details["lambda_max"] = largest if len(largest) > 1 else largest[0]
+    remarks.details["iterations"] = sum(final.iterations for final in finals)
 
     with progress.stage("curves"):
         # A fit with more pixels than rows all but reproduces its own rows, so the curves come from held-out ones.
-        held_out, logged = np.empty(len(blocks)), blocks.outcomes.logged()
-        for fold, each in enumerate(fits):
-            held_out[folds.membership == fold] = each.predictions[chosen]
-        # Only a predictor with some signal can be stretched.
-        flattened = settings.treatment == "ipcw" and judged.concordance[0] > 0.55
-        curve = residual_curve(blocks, logged, held_out, flattened, remarks)
-    theta = found.theta.reshape(shape)
+        logged = blocks.outcomes.logged()
+        flattened = settings.treatment == "ipcw" and judged.concordance[0] > SOME_SIGNAL
+        curve = residual_curve(blocks, logged, validation.held_out(problem, validated), flattened, remarks)
+
+    found = Coefficients.mean([final.coefficients for final in finals])
+    theta = pixels.as_image(found.theta)
+    sites = Term(blocks.sites.name, tuple(blocks.sites.labels)) if blocks.sites else None
     model = Model(
-        blocks.schema,
+        replace(blocks.schema, sites=sites),
         "trace",
         "the mean of log time",
         found.centre,
-        found.level,
+        float(found.level),
         found.slopes,
         curve,
         blocks.longest_time(),
         remarks.converged,
         theta,
+        site_levels=found.site_levels if sites else None,
     )
-    treatment = "Kaplan-Meier weights" if settings.treatment == "ipcw" else "Buckley-James imputation"
-    title = f"AFT regression on {shape[0]} x {shape[1]} images: {settings.penalty} penalty, {treatment}"
-    fit = Fit(title, model, sample, remarks, whole.scaling.scale, sketch(logged, blocks.comm))
-    losses = np.array([each.losses for each in fits])
-    return comm.broadcast(TraceFit(fit, settings, theta, penalties, losses, chosen, judged, mean_image.reshape(shape)))
+    fit = Fit(_title(shape, settings), model, sample, remarks, scale, sketch(logged, blocks.comm))
+    searches = tuple(_search(each, final, settings) for each, final in zip(validated, finals, strict=True))
+    maps = np.array([pixels.as_image(each) for each in validation.fold_maps(validated)])
+    return comm.broadcast(TraceFit(fit, settings, theta, searches, judged, ranges.mean, maps, wild))
 
 
 def trace_model(blocks: Blocks, settings: TraceSettings) -> tuple[Model, list[str]]:
@@ -112,6 +138,18 @@ def identity(blocks: Blocks, settings: TraceSettings) -> dict[str, Any]:
     return seeded_folds(blocks, settings.folds, settings.seed).identity(blocks) | asdict(settings)
 
 
+def _arranged(problem: Problem) -> Problem:
+    """With the route and the solver that suit its shape. Collective."""
+    comm = problem.blocks.comm
+    rows = problem.blocks.sample.rows
+    pixels = problem.images.shape[1]
+    settings = problem.settings.with_route(rows, pixels)
+    if settings.route == "gather" and comm.size > 1:
+        problem = problem.gathered()
+    settings = settings.with_solver(rows, pixels, lambda: _are_smooth(problem.images))
+    return replace(problem, settings=comm.broadcast(settings))
+
+
 def _are_smooth(images: Floats) -> bool:
     """Whether a few patterns carry most of the variation between subjects."""
     products = images @ images.T
@@ -120,40 +158,37 @@ def _are_smooth(images: Floats) -> bool:
     return bool(np.trace(products) ** 2 < np.sum(products**2) * len(images) / 4)
 
 
-def _cross_validated(
-    blocks: Blocks,
-    images: Floats,
-    folds: Folds,
-    largest: float,
-    settings: TraceSettings,
-    sharers: Comm,
-    checkpoint: Checkpoint,
-) -> tuple[Floats, list[FoldFits], int]:
-    """The penalties, each fold's fits along them, and the position of the one to use."""
-    for length in PATH_LENGTHS:
-        penalties = np.append(
-            np.inf, largest * RATIO ** np.arange(length if settings.strength is None else PATH_LENGTHS[-1])
-        )
-        if settings.strength is not None:
-            penalties = np.append(penalties[penalties > settings.strength], settings.strength)
-        fits = fold_fits(blocks, images, folds, penalties.tolist(), settings, sharers, checkpoint)
-        if settings.strength is not None:
-            return penalties, fits, len(penalties) - 1
-        losses = blocks.comm.broadcast(np.sum([fit.losses for fit in fits], axis=0))
-        chosen = int(np.argmin(losses))
-        if chosen < length or losses[-1] > (1 - STILL_FALLING) * losses[-4]:
-            break
-    return penalties, fits, chosen
+def _search(validated: Validated, final: FinalFit, settings: TraceSettings) -> Search:
+    penalties = validated.penalties
+    strength = settings.strength or float(penalties[max(validated.chosen, 1)])
+    return Search(validated.unfolding.axis, penalties, validated.losses, validated.chosen, strength, final.rank)
 
 
-def _remark(
-    remarks: Remarks, blocks: Blocks, settings: TraceSettings, judged: Verdict, closed: bool, settled: bool
-) -> None:
-    structure = "a few patterns of rows and columns" if settings.penalty == "nuclear" else "a few single pixels"
-    remarks.assumptions += [
-        f"Log time is linear in the pixels and the covariates, and the map is made of {structure}.",
+def _title(shape: tuple[int, ...], settings: TraceSettings) -> str:
+    size = " x ".join(map(str, shape))
+    kind = "volumes" if len(shape) == 3 else "images"
+    treatment = "Kaplan-Meier weights" if settings.treatment == "ipcw" else "Buckley-James imputation"
+    return f"AFT regression on {size} {kind}: {settings.penalty} penalty, {treatment}"
+
+
+def _remarks(blocks: Blocks, settings: TraceSettings, judged: Verdict, finals: list[FinalFit]) -> Remarks:
+    """Collective."""
+    remarks = Remarks()
+    structure = STRUCTURES[settings.penalty]
+    if len(finals) > 1:
+        structure = "is the mean of three, each with a few patterns along one axis"
+    assumptions = [
+        f"Log time is linear in the pixels and the covariates, and the map {structure}.",
         "The images are registered: a pixel is the same place in every subject.",
     ]
+    is_volume = len(blocks.schema.image_shape) == 3
+    remarks.assumptions += [text.replace("pixel", "voxel") if is_volume else text for text in assumptions]
+    if sites := blocks.sites:
+        remarks.assumptions.append("Each site has its own intercept, with the images and without.")
+        events = blocks.comm.sum(np.bincount(sites.membership, blocks.outcomes.event, len(sites.labels)))
+        subjects = blocks.comm.sum(np.bincount(sites.membership, minlength=len(sites.labels)))
+        if idle := list(compress(sites.labels, (events == 0) & (subjects > 0))):
+            remarks.warnings.append(f"There is no event at {listed(idle)}, so do not trust the intercept there.")
     if settings.treatment == "ipcw":
         remarks.assumptions.append(
             "Censoring depends on nothing else, and follow-up is long enough to see every event time."
@@ -174,12 +209,13 @@ def _remark(
         )
     if not judged.images_help:
         remarks.warnings.append("The images add nothing that held-out subjects confirm. Do not interpret the map.")
-    if not closed:
+    if not all(final.closed for final in finals):
         remarks.not_converged(
             "The solver did not close its duality gap. "
             f"Try a larger {option('strength')}, or {option('clip')} wild pixels."
         )
-    elif not settled:
+    elif not all(final.settled for final in finals):
         remarks.not_converged(
             f"The imputation had not settled. Try a larger {option('strength')}, or {option('censoring', 'ipcw')}."
         )
+    return remarks

@@ -1,36 +1,48 @@
-"""Cross-validation of the penalty, and the verdict on whether the images help."""
+"""Cross-validation of each unfolding's penalty, and the one verdict on whether the images help."""
 
-import io
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, replace
-from functools import partial
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mpisurv.arrays import Bools, Floats
-from mpisurv.data.blocks import Blocks
-from mpisurv.data.folds import Folds
-from mpisurv.errors import InputError
-from mpisurv.job import progress
-from mpisurv.job.checkpoint import Checkpoint, Codec
+from mpisurv.arrays import Floats
 from mpisurv.metrics.estimate import Estimate, Influenced
 from mpisurv.metrics.gehan import gehan_loss
 from mpisurv.metrics.scores import Judge
 from mpisurv.parallel.comm import Comm
 from mpisurv.settings import TraceSettings
-from mpisurv.trace.path import Coefficients, Path
+from mpisurv.trace.dealing import FoldFits, Problem
+from mpisurv.trace.pixels import Unfolding
 
+PATH_LENGTHS = (20, 30, 40)  # a path is made longer while its last penalty wins
+STILL_FALLING = 0.01  # by this much over three steps; with more pixels than rows, the loss only levels off
+FIRST_PATH_FALLS_TO = 0.01
+FIRST_RIDGE_PATH_FALLS_TO = 1e-5  # its penalty goes with the square of the pixels
 EVIDENCE = 2.33  # standard errors by which the images must lower the held-out loss: 1%, one-sided
 FEWEST_IN_FOLD = 8  # rows; with fewer, a held-out score is no evidence
 
 
 @dataclass(frozen=True)
-class FoldFits:
-    """For each penalty, the first of which is infinite and so leaves the images out."""
+class Validated:
+    """One unfolding's fits without each fold."""
 
-    predictions: Floats  # (penalties, this rank's held-out rows)
-    thetas: Floats  # (penalties, pixels)
-    losses: Floats
+    unfolding: Unfolding
+    penalties: Floats  # the first is infinite
+    folds: list[FoldFits]
+    chosen: int
+
+    @property
+    def losses(self) -> Floats:
+        """(folds, penalties)"""
+        return np.array([fold.losses for fold in self.folds])
+
+    @property
+    def is_cut_short(self) -> bool:
+        total = self.losses.sum(axis=0)
+        return self.chosen == len(total) - 1 and bool(total[-1] <= (1 - STILL_FALLING) * total[-4])
+
+    def preferred_without(self, fold: int) -> int:
+        return int(np.argmin(np.delete(self.losses, fold, axis=0).sum(axis=0)))
 
 
 @dataclass(frozen=True)
@@ -48,77 +60,82 @@ class Verdict:
         return bool(gain.value < -EVIDENCE * gain.standard_error)
 
 
-def fold_fits(
-    blocks: Blocks,
-    images: Floats,
-    folds: Folds,
-    penalties: Sequence[float],
-    settings: TraceSettings,
-    sharers: Comm,
-    checkpoint: Checkpoint,
-) -> list[FoldFits]:
-    """Collective. The folds are dealt out to the `sharers`, each of which holds the same rows."""
-    mine = {}
-    for fold in range(sharers.rank, len(folds.names), sharers.size):
-        held = folds.membership == fold
-        work = partial(_path_without, blocks, images, held, folds.names[fold], penalties, settings)
-        fits = checkpoint.unit(f"{fold} {len(penalties)}", work, PATH, blocks.comm.is_root)
-        test, test_images = blocks.select(held), images[held]
-        predictions = np.array([fit.fitted(test, test_images) for fit in fits])
-        losses = [gehan_loss(test.outcomes.logged().minus(fitted), blocks.comm).value for fitted in predictions]
-        mine[fold] = FoldFits(predictions, np.array([fit.theta for fit in fits], np.float32), np.array(losses))
-    done = {fold: found for some in sharers.collect(mine) for fold, found in some.items()}
-    return [done[fold] for fold in range(len(folds.names))]
+def cross_validated(problem: Problem, unfoldings: Sequence[Unfolding], largest: Sequence[float]) -> list[Validated]:
+    """Each unfolding's penalties start from its `largest`. Collective."""
+    comm = problem.blocks.comm
+    is_tuned = problem.settings.strength is None
+    found: dict[int, Validated] = {}
+    waiting = list(range(len(unfoldings)))
+    for length in PATH_LENGTHS:
+        courses = [(unfoldings[at], _penalties(largest[at], length, problem.settings)) for at in waiting]
+        for at, (unfolding, penalties), fits in zip(waiting, courses, problem.fold_fits(courses), strict=True):
+            chosen = np.argmin(sum(fit.losses for fit in fits)) if is_tuned else len(penalties) - 1
+            found[at] = Validated(unfolding, penalties, fits, comm.broadcast(int(chosen)))
+        waiting = comm.broadcast([at for at in waiting if is_tuned and found[at].is_cut_short])
+        if not waiting:
+            break
+    return list(found.values())
 
 
-def _path_without(
-    blocks: Blocks, images: Floats, held: Bools, fold: str, penalties: Sequence[float], settings: TraceSettings
-) -> list[Coefficients]:
-    with progress.stage(fold):
-        try:
-            with blocks.comm.together():
-                path = Path(blocks, images, ~held, settings)
-        except InputError as error:
-            raise InputError(f"Cross-validation fails when {fold} is held out. {error}") from error
-        fits = []
-        for done, penalty in enumerate(penalties):
-            path.advance(penalty)
-            fits.append(path.coefficients())
-            progress.advance(done + 1, len(penalties))
-        return fits
+def fold_maps(validated: Sequence[Validated]) -> Floats:
+    """Each fold's mean over the unfoldings: (folds, pixels)."""
+    return np.mean([[fold.thetas[each.chosen] for fold in each.folds] for each in validated], axis=0, dtype=float)
 
 
-def _path_bytes(fits: list[Coefficients]) -> bytes:
-    content = io.BytesIO()
-    np.savez(content, *map(np.array, zip(*map(astuple, fits), strict=True)))
-    return content.getvalue()
+def held_out(problem: Problem, validated: Sequence[Validated]) -> Floats:
+    """Each of this rank's rows' prediction from the fits that left it out."""
+    predictions = np.zeros(len(problem.blocks))
+    for each in validated:
+        for fold, fits in enumerate(each.folds):
+            predictions[problem.folds.membership == fold] += fits.predictions[each.chosen]
+    return predictions / len(validated)
 
 
-PATH = Codec(_path_bytes, lambda content: list(map(Coefficients, *np.load(io.BytesIO(content)).values())))
-
-
-def verdict(blocks: Blocks, folds: Folds, fits: list[FoldFits], chosen: int, tuned: bool) -> Verdict:
-    """Collective. If the penalty was `tuned`, each fold is judged at the one that the other folds prefer."""
-    comm, count = blocks.comm, len(fits)
-    losses = np.array([fit.losses for fit in fits])
-    own = comm.broadcast(np.argmin(losses.sum(axis=0) - losses, axis=1)) if tuned else [chosen] * count
-    gehan, concordance = [], []
-    for fold, (fit, index) in enumerate(zip(fits, own, strict=True)):
-        outcomes = replace(blocks.outcomes, competing=None)[folds.membership == fold]  # as the fit takes them
-        judge, pair = Judge.of(outcomes, comm), fit.predictions[[index, 0]]
+def verdict(problem: Problem, validated: Sequence[Validated]) -> Verdict:
+    """Collective. Unless the penalty was given, each fold is judged at those that the other folds prefer."""
+    comm = problem.blocks.comm
+    count = len(problem.folds.names)
+    is_tuned = problem.settings.strength is None
+    all_outcomes = replace(problem.blocks.outcomes, competing=None)  # as the fit takes them
+    gehan = []
+    concordance = []
+    for fold in range(count):
+        chosen = comm.broadcast([each.preferred_without(fold) if is_tuned else each.chosen for each in validated])
+        predictions = [each.folds[fold].predictions for each in validated]
+        without = predictions[0][0]
+        # As changes, so that it is exactly the same where no unfolding uses the images.
+        changes = [own[at] - own[0] for own, at in zip(predictions, chosen, strict=True)]
+        pair = without + np.mean(changes, axis=0), without
+        outcomes = all_outcomes[problem.folds.membership == fold]
+        judge = Judge.of(outcomes, comm)
         gehan.append([gehan_loss(outcomes.logged().minus(fitted), comm) for fitted in pair])
         concordance.append([judge.concordance(-fitted).harrell for fitted in pair])
 
-    def compared(pairs: list[list[Influenced]]) -> tuple[float, float, Estimate]:
-        with_images, without, gap = (
-            Influenced.mean(each, [1] * count).estimate(comm)
-            for each in zip(*([a, b, a - b] for a, b in pairs), strict=True)
-        )
-        # The rows' influences leave out the chance in the fits, which the spread between folds takes in.
-        between = np.nan_to_num([one.value - other.value for one, other in pairs]).std(ddof=1) / np.sqrt(count)
-        return with_images.value, without.value, replace(gap, standard_error=max(gap.standard_error, between))
-
-    maps = np.array([fit.thetas[chosen] for fit in fits], float)
+    maps = fold_maps(validated)
     maps /= np.maximum(np.linalg.norm(maps, axis=1, keepdims=True), 1e-300)
     agreement = float(np.mean((maps @ maps.T)[np.triu_indices(count, 1)])) if maps.any() else np.nan
-    return Verdict(compared(gehan), compared(concordance), agreement, (count - 2) / (count - 1))
+    return Verdict(_compared(gehan, comm), _compared(concordance, comm), agreement, (count - 2) / (count - 1))
+
+
+def _penalties(largest: float, length: int, settings: TraceSettings) -> Floats:
+    falls_to = FIRST_RIDGE_PATH_FALLS_TO if settings.penalty == "ridge" else FIRST_PATH_FALLS_TO
+    ratio = falls_to ** (1 / (PATH_LENGTHS[0] - 1))
+    penalties = np.append(np.inf, largest * ratio ** np.arange(PATH_LENGTHS[-1]))
+    if settings.strength is None:
+        return penalties[: 1 + length]
+    return np.append(penalties[penalties > settings.strength], settings.strength)
+
+
+def _compared(pairs: list[list[Influenced]], comm: Comm) -> tuple[float, float, Estimate]:
+    """From each fold's score with the images and without. Collective."""
+
+    def mean(scores: list[Influenced]) -> Estimate:
+        return Influenced.mean(scores, [1] * len(scores)).estimate(comm)
+
+    with_images = mean([one for one, _ in pairs])
+    without = mean([other for _, other in pairs])
+    gaps = [one - other for one, other in pairs]
+    gap = mean(gaps)
+    # The rows' influences leave out the chance in the fits, which the spread between folds takes in.
+    between = np.nan_to_num([each.value for each in gaps]).std(ddof=1) / np.sqrt(len(gaps))
+    return with_images.value, without.value, replace(gap, standard_error=max(gap.standard_error, between))
