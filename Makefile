@@ -10,7 +10,8 @@ LOWEST_TESTS := tests/test_manual.py tests/tables/test_saved_tables.py tests/tab
 	tests/trace tests/report
 
 .PHONY: install install-lowest demo test test-lowest test-cluster lint clean \
-	bench bench-prediction bench-tables bench-formulas bench-sampling bench-competing bench-floor bench-plain bench-growth bench-traffic bench-large
+	bench bench-prediction bench-tables bench-formulas bench-sampling bench-competing bench-floor bench-plain bench-growth bench-traffic bench-large \
+	bench-volumes
 
 demo: $(INSTALLED)
 	$(BIN)/mpisurv convert data/flchain.csv out/flchain.h5 --force --time futime --event death \
@@ -52,7 +53,7 @@ bench-prediction: $(INSTALLED)
 	$(BIN)/python benchmarks/prediction.py $(REAL_DATA) $(ARGS)
 
 # Each other script, such as: make bench-floor ARGS='--only cox'
-bench-tables bench-formulas bench-sampling bench-competing bench-floor bench-plain bench-growth bench-traffic bench-large: bench-%: $(INSTALLED)
+bench-tables bench-formulas bench-sampling bench-competing bench-floor bench-plain bench-growth bench-traffic bench-large bench-volumes: bench-%: $(INSTALLED)
 	$(BIN)/python benchmarks/$*.py $(ARGS)
 
 install: $(INSTALLED)

@@ -30,6 +30,7 @@ STEPS_PER_ROUND = 8  # for the other solvers
 PATH_ROUNDS = 100
 FINAL_ROUNDS = 1000
 SETTLED = 3e-4  # a round's change in the fit, as a share of the spread that the adjusters leave
+ROUGHLY_SETTLED = 2e-3  # on the way along a volume's paths. That takes under half the rounds, and predicts as well.
 RIDGE_START = 10  # times the pixels' total variance, which shrinks every direction to under a tenth
 PIECE = 256  # rows that are projected at once, so that the images need no second copy
 
@@ -71,6 +72,7 @@ class Path:
         self._logged = blocks.outcomes.logged()
         self._rows = blocks.sample.rows
         self._cells = unfolding.cells
+        self._settled_on_the_way = ROUGHLY_SETTLED if len(blocks.schema.image_shape) == 3 else SETTLED
         self._solver: Solver | None = None
         self.settled = True
 
@@ -90,7 +92,7 @@ class Path:
         self._respond(response[used])
         self._spread = np.sqrt(self._target.total)
         if blocks.sites and settings.treatment == "buckley-james":  # the first imputation knew nothing of them
-            self._impute(np.inf, FINAL_ROUNDS)
+            self._impute(np.inf, final=True)
         self._zero_from = np.inf if settings.penalty == "ridge" else self.largest_penalty(unfolding)
 
     @property
@@ -120,7 +122,7 @@ class Path:
             return True
         self._solver = self._solver or self._new_solver()
         if self._settings.treatment == "buckley-james":
-            self._impute(penalty, FINAL_ROUNDS if final else PATH_ROUNDS)
+            self._impute(penalty, final)
             if not final:
                 return True
         closed = self._solver.run(self._target, penalty, FINAL_GAP if final else PATH_GAP, MOST_ITERATIONS)
@@ -172,10 +174,12 @@ class Path:
             weighted += self._design @ self._theta
         return self.scaling.level + weighted / self._root_weight
 
-    def _impute(self, penalty: float, rounds: int) -> None:
+    def _impute(self, penalty: float, final: bool) -> None:
         """Alternate imputation with a few steps of any solver. Undamped, that can cycle."""
         comm = self._comm
         steps = PRSM_STEPS_PER_ROUND if self._settings.solver == "prsm" else STEPS_PER_ROUND
+        rounds = FINAL_ROUNDS if final else PATH_ROUNDS
+        small_move = self._spread * (SETTLED if final else self._settled_on_the_way)
         fitted = self._fitted()
         last_change = np.zeros(len(fitted))
         share = 1.0
@@ -193,6 +197,6 @@ class Path:
             move = self._fitted() - fitted
             fitted += move
             mean, square = comm.sum([move.sum(), move @ move]) / self._rows
-            self.settled = comm.broadcast(bool(square - mean**2 <= (SETTLED * self._spread) ** 2))
+            self.settled = comm.broadcast(bool(square - mean**2 <= small_move**2))
             if self.settled and done > 1:
                 return

@@ -11,6 +11,9 @@ from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
 from mpisurv.errors import InputError
 
+# Smoothing leaves faint tails all round a brain. The penalty would give them no say, so they are not worth the work.
+FAINT = 1e-3  # of a lively voxel's span
+LIVELY = 0.9  # a quantile among those that vary
 ALL_ALIKE = "The images are the same for every subject, apart from what the covariates explain."
 
 
@@ -19,7 +22,7 @@ class Ranges:
     """What a first pass over the images finds."""
 
     mean: Floats  # of each pixel, in the images' shape
-    varies: Bools  # the same shape
+    span: Floats  # the same: from its least value to its greatest
     lowest: Floats  # of each of this rank's images
     highest: Floats
 
@@ -39,10 +42,10 @@ class Ranges:
             lowest[rows] = tile.min(axis=1)
             highest[rows] = tile.max(axis=1)
         mean = comm.sum(total) / blocks.sample.rows
-        varies = comm.max(greatest) > -comm.max(-least)
-        if not varies.any():
+        span = comm.max(greatest) + comm.max(-least)
+        if not span.any():
             raise InputError(ALL_ALIKE)
-        return cls(mean.reshape(shape), varies.reshape(shape), lowest, highest)
+        return cls(mean.reshape(shape), span.reshape(shape), lowest, highest)
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,10 @@ class Pixels:
 
     @classmethod
     def among(cls, ranges: Ranges) -> Self:
-        return cls(ranges.varies if ranges.varies.ndim == 3 else np.ones_like(ranges.varies))
+        span = ranges.span
+        if span.ndim == 2:
+            return cls(np.ones(span.shape, bool))
+        return cls(span > FAINT * np.quantile(span[span > 0], LIVELY))
 
     def __len__(self) -> int:
         return int(self.used.sum())
