@@ -16,7 +16,7 @@ def _image(metavar: str, text: str, *names: str) -> Any:
 
 def image_source(
     images: Annotated[
-        str | None, _image("PATH", "A .npy or .npz stack, a folder of ID.nii.gz, or a path with {id}.")
+        str | None, _image("PATH", "A .npy or .npz stack, a NIfTI or BIDS folder, or a path with {id} or *.")
     ] = None,
     image_ids: Annotated[
         str | None, _image("NAME|FILE", "The array or text file that names a stack's subjects.")
@@ -29,6 +29,7 @@ def image_source(
 
 
 def image_steps(
+    mask: Annotated[str | None, _image("FILE", "Use only the voxels at which this NIfTI or .npy is not 0.")] = None,
     voxel_size: Annotated[
         float | None, _image("MM", "Average whole volumes down to this. About 8 for a brain.")
     ] = None,
@@ -45,7 +46,7 @@ def image_steps(
     number = r"(-?\d+\.?\d*(?:e-?\d+)?)"
     limits = tuple(map(float, parsed("--clip", clip, f"{number},{number}", "0,1.2"))) or None
     box = tuple(map(int, parsed("--crop", crop, r"(\d+):(\d+),(\d+):(\d+)", "10:90,20:120"))) or None
-    return Preparation(smooth, slice_axis, slice, box, shape("--resize", resize), limits, image_scale, voxel_size)
+    return Preparation(smooth, slice_axis, slice, box, shape("--resize", resize), limits, image_scale, voxel_size, mask)
 
 
 def with_steps(images: ImageOptions | None, steps: Preparation) -> ImageOptions | None:

@@ -19,6 +19,7 @@ from mpisurv.data.mapping import end_lease, mapped
 from mpisurv.data.recoding import Recoding
 from mpisurv.data.rows import TILE_BYTES, ArrayRows, tile_rows
 from mpisurv.design.causes import distinct
+from mpisurv.design.grids import Turn
 from mpisurv.design.images import ImageLayout
 from mpisurv.design.schema import FORMAT_VERSIONS, Schema
 from mpisurv.design.terms import Term
@@ -175,6 +176,7 @@ class StoredRows:
     file: DataFile
     span: range
     recoding: Recoding
+    turn: Turn  # of its volumes, to face as the first site's do, or a model's
 
     def __len__(self) -> int:
         return len(self.span)
@@ -204,6 +206,8 @@ class StoredRows:
             for start in self.span[::step]:
                 tile = stored[start : min(start + step, self.span.stop)]
                 self.file.stamp.check()
+                if self.turn:
+                    tile = np.array([self.turn.of(volume) for volume in tile])
                 yield tile.reshape(len(tile), -1).astype(np.float64, copy=False)
 
     def vector(self, name: str) -> Array:

@@ -41,6 +41,8 @@ from mpisurv.data.validation import (
 )
 from mpisurv.design.agreement import disagreement, united
 from mpisurv.design.formula import formula_variables, require_one_choice, used_variables
+from mpisurv.design.grids import Turn
+from mpisurv.design.images import best_known
 from mpisurv.design.names import find_column, find_columns, folded_name, list_items
 from mpisurv.design.options import Given, TableOptions
 from mpisurv.design.outcomes import Outcomes
@@ -165,7 +167,7 @@ class DataFiles:
                 f"The model and {self._source} disagree: {difference}. "
                 "Give the table as DATA, and it will be read as the model's own was."
             )
-        return replace(given, terms=model.terms)
+        return replace(given, terms=model.terms, image=best_known([model.image, given.image]))
 
     def _shared_out(self, schema: Schema, blocks: int | None) -> Blocks:
         comm, headers = self._comm, self._headers
@@ -178,7 +180,8 @@ class DataFiles:
             site, offset = (block, 0) if several else (0, sum(sizes[:block]))
             header, path = headers[site], str(self._paths[site])
             recoding = Recoding.between(_with_site(header).terms, schema, path)
-            rows = StoredRows(self._file(site), range(offset + span.start, offset + span.stop), recoding)
+            turn = header.schema.image.turn_to(schema.image) if header.schema.image and schema.image else Turn()
+            rows = StoredRows(self._file(site), range(offset + span.start, offset + span.stop), recoding, turn)
             label = header.site.levels[0] if header.site and header.site.levels else None
             parts.append(Part(block, rows, path if several else None, label))
         left_out = sum((Counter(header.left_out) for header in headers), Counter[str]())

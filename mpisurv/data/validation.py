@@ -8,6 +8,7 @@ from mpisurv.arrays import Bools, Floats
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.hdf5 import Header
 from mpisurv.design.agreement import disagreement
+from mpisurv.design.images import best_known
 from mpisurv.design.names import list_items
 from mpisurv.design.options import ROW_ROLES, TableOptions
 from mpisurv.design.outcomes import Outcomes
@@ -95,7 +96,8 @@ def weightless(name: str) -> str:
 
 
 def check_headers(headers: dict[str, Header], options: TableOptions, outcomes: bool) -> None:
-    first_name, first = next(iter(headers.items()))
+    standard = best_known([header.schema.image for header in headers.values()])
+    first_name, first = next((name, header) for name, header in headers.items() if header.schema.image is standard)
     for name, header in headers.items():
         if outcomes and (lacking := {"time", "event"} - header.datasets):
             raise InputError(f"{name} has no dataset /{max(lacking)}. See docs/formats.md.")

@@ -66,8 +66,10 @@ class RowWriter:
         return cls(path, datasets)
 
     def write(self, start: int, rows: Mapping[str, Array]) -> None:
+        """Into those of the file's datasets that `rows` has."""
         with self.path.open("r+b") as file:
-            for name, (offset, row) in self.datasets.items():
+            for name in self.datasets.keys() & rows.keys():
+                offset, row = self.datasets[name]
                 file.seek(offset + start * row.itemsize)
                 file.write(np.ascontiguousarray(rows[name], row.base).data)
 

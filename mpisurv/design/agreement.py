@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from mpisurv.design.images import best_known
 from mpisurv.design.levels import Stratum, in_order, meaning, merged, positions, stratum_label, with_baseline
 from mpisurv.design.names import folded_name
 from mpisurv.design.schema import MAX_STRATA, Schema
@@ -20,8 +21,10 @@ def disagreement(one: Schema, other: Schema, outcomes: bool = True) -> str | Non
     for name, term in mine.items():
         if (term.levels is None) != (theirs[name].levels is None):
             return f"{term.name!r} holds {_held(term)} in one, and {_held(theirs[name])} in the other"
-    if (one.image or other.image) and not (one.image and other.image and one.image.matches(other.image)):
-        return "their images differ in shape, grid or preparation"
+    if bool(one.image) != bool(other.image):
+        return "only one has images"
+    if one.image and other.image and (difference := other.image.difference(one.image)):
+        return f"their images differ in {difference}"
     first, second = one.options, other.options
     values = [each.event_value or ("1",) for each in (first, second)]
     if outcomes and first.event and first.event == second.event and event_codes(one) != event_codes(other):
@@ -48,7 +51,8 @@ def united(schemas: Sequence[Schema]) -> Schema:
         terms.append(term if len(orders) == 1 else _united_term(term.name, orders, baselines.get(name)))
     censored = in_order(code for schema in schemas for code in schema.censored)
     many_strata = any(schema.many_strata for schema in schemas)
-    return replace(first, terms=tuple(terms), censored=tuple(censored), many_strata=many_strata)
+    image = best_known([schema.image for schema in schemas])
+    return replace(first, terms=tuple(terms), censored=tuple(censored), many_strata=many_strata, image=image)
 
 
 def level_positions(name: str, labels: Iterable[str], levels: Sequence[str], kind: str = "level") -> dict[str, int]:

@@ -1,19 +1,24 @@
 """How each subject's image became a matrix or a small volume. The schema stores it, so that new ones get the same."""
 
+import base64
 import math
+import zlib
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from mpisurv.arrays import Floats
+from mpisurv.arrays import Bools, Floats
+from mpisurv.design.grids import Turn, VoxelGrid
 from mpisurv.errors import InputError, require_among
 from mpisurv.wording import option, using
 
 MAX_PIXELS = 1024 * 1024
 ANATOMICAL_AXES = ("sagittal", "coronal", "axial")  # slices across the world's x, y and z
 SCALINGS = ("none", "log1p", "mean", "zscore")
+LATER_FIELDS = {"voxel_size", "mask", "packed_mask"}  # those that format version 1 lacks
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class Preparation:
     clip: tuple[float, ...] | None = None
     scale: str = "none"
     voxel_size: float | None = field(default=None, compare=False)  # as asked for; what counts is the shape that it gave
+    mask: str | None = field(default=None, compare=False)  # the file's name; what counts is the layout's copy of it
 
     def __post_init__(self) -> None:
         require_among(option("image_scale"), self.scale, SCALINGS)
@@ -76,6 +82,7 @@ class ImageLayout:
     affine: tuple[float, ...] | None = None  # of NIfTI sources: 16 numbers, from voxel to world, in mm
     space: int = 0  # NIfTI's code for what that world is
     place: int = 0  # the slice on which a map belongs
+    packed_mask: str | None = field(default=None, repr=False)  # see `with_mask`
 
     def __post_init__(self) -> None:
         if 1 <= math.prod(self.shape) <= MAX_PIXELS:
@@ -97,34 +104,51 @@ class ImageLayout:
 
     @property
     def is_oriented(self) -> bool:
-        """Whether left and right are known. Without that, a NIfTI file's affine gives only the voxels' size."""
-        return self.affine is not None and self.space != 0
+        """Whether left and right are known."""
+        return self.source_grid.is_oriented
 
     @property
-    def source_affine(self) -> Floats | None:
-        return None if self.affine is None else np.reshape(self.affine, (4, 4))
+    def source_grid(self) -> VoxelGrid:
+        affine = None if self.affine is None else np.reshape(self.affine, (4, 4))
+        return VoxelGrid(self.source_shape or self.shape, affine, self.space)
 
     @property
     def format_version(self) -> int:
-        return 2 if self.is_volume else 1
+        return 2 if self.is_volume or self.packed_mask else 1
+
+    def with_mask(self, inside: Bools) -> Self:
+        """It is kept as text: a bit for each of the source's voxels, in C order, through zlib and base 64."""
+        return replace(self, packed_mask=base64.b64encode(zlib.compress(np.packbits(inside).tobytes())).decode())
+
+    def mask(self) -> Bools | None:
+        """Which of the source's voxels are inside it."""
+        if self.packed_mask is None:
+            return None
+        shape = self.source_grid.shape
+        bits = np.frombuffer(zlib.decompress(base64.b64decode(self.packed_mask)), np.uint8)
+        return np.unpackbits(bits)[: math.prod(shape)].reshape(shape).view(bool)
+
+    def kept_edges(self) -> list[tuple[int, int]]:
+        """For each stored axis, the first of the source's voxels that it covers, and the one past the last."""
+        if crop := self.preparation.crop:
+            return list(zip(crop[::2], crop[1::2], strict=True))
+        return [(0, size) for axis, size in enumerate(self.source_grid.shape) if str(axis) != self.preparation.axis]
 
     def to_world(self) -> Floats:
         """The 4 x 4 affine from the stored array's indices to mm or, if the source has none, to the source's indices.
 
         A slice counts as a volume that is one voxel thick along `preparation.axis`.
         """
-        source = self.source_shape or self.shape
-        axes = list(range(len(source)))
+        axes = list(range(len(self.source_grid.shape)))
         to_source = np.eye(4)
         if self.preparation.axis is not None:
             across = axes.pop(int(self.preparation.axis))
             to_source[across, 3] = self.place
-        crop = self.preparation.crop or [edge for axis in axes for edge in (0, source[axis])]
-        for axis, start, stop, size in zip(axes, crop[::2], crop[1::2], self.shape, strict=True):
+        for axis, (start, stop), size in zip(axes, self.kept_edges(), self.shape, strict=True):
             width = (stop - start) / size
             to_source[axis, axis] = width
             to_source[axis, 3] = start + (width - 1) / 2  # an index stands for a voxel's centre
-        return to_source if self.source_affine is None else self.source_affine @ to_source
+        return to_source if self.affine is None else np.reshape(self.affine, (4, 4)) @ to_source
 
     def slice_place(self) -> SlicePlace | None:
         """None for a volume, and for a source that had only one slice."""
@@ -141,34 +165,62 @@ class ImageLayout:
         millimetres = float(to_world[world] @ [*centre, 1])
         return replace(place, name=ANATOMICAL_AXES[world], world_axis="xyz"[world], millimetres=millimetres)
 
-    def matches(self, other: "ImageLayout") -> bool:
-        """Whether a pixel means the same in both. Of an image that was written directly, only the shape is known."""
-        if self.shape != other.shape:
-            return False
-        if self.source_shape is None or other.source_shape is None:
-            return True
-        if (self.affine is None) != (other.affine is None):
-            return False
-        same_grid = all(abs(a - b) < 1e-2 for a, b in zip(self.affine or (), other.affine or (), strict=False))
-        return same_grid and (self.preparation, self.source_shape) == (other.preparation, other.source_shape)
+    def turn_to(self, standard: "ImageLayout") -> Turn:
+        """That which makes a stored volume face as the standard's do. It is exact, since the averaging is symmetric."""
+        return self.source_grid.turn_to(standard.source_grid) if self.is_volume else Turn()
+
+    def difference(self, standard: "ImageLayout") -> str | None:
+        """Why, even after `turn_to`, a voxel would not mean the same in both.
+
+        Of an image that was written directly, only the shape is known.
+        """
+        turn = self.turn_to(standard)
+        if self.is_volume != standard.is_volume:
+            return "kind: one has whole volumes, and the other slices"
+        if self.source_shape and standard.source_shape:
+            grid, usual = self.source_grid.turned(turn), standard.source_grid
+            if grid.turn_to(usual):
+                return f"orientation: they are slices of {usual.facing} and of {grid.facing} files"
+            if difference := grid.difference(usual):
+                return difference
+            if self.preparation != standard.preparation:
+                return "preparation"
+            mask, usual_mask = self.mask(), standard.mask()
+            if not np.array_equal(() if mask is None else turn.of(mask), () if usual_mask is None else usual_mask):
+                return "their mask"
+        if turn.of_shape(self.shape) != standard.shape:
+            return f"the shape that is stored: {self.shape} against {standard.shape}"
+        return None
 
     def to_dict(self) -> dict[str, Any]:
         """What format version 1 lacks is left out unless it is set, since a reader of that version refuses it."""
         stored = asdict(self)
-        if self.preparation.voxel_size is None:
-            del stored["preparation"]["voxel_size"]
+        for fields in (stored, stored["preparation"]):
+            for name in LATER_FIELDS & fields.keys():
+                if fields[name] is None:
+                    del fields[name]
         return stored
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        return cls(**stored | {"preparation": Preparation(**stored["preparation"])})
+        layout = replace(cls(**stored), preparation=Preparation(**stored["preparation"]))
+        try:
+            layout.mask()
+        except zlib.error as error:
+            raise ValueError("the mask is damaged") from error
+        return layout
+
+
+def best_known(layouts: Sequence[ImageLayout | None]) -> ImageLayout | None:
+    """The one that the others are held to: the first that knows its source, if any does."""
+    return next((layout for layout in layouts if layout and layout.source_shape), layouts[0])
 
 
 @dataclass(frozen=True)
 class ImageOptions:
     """Where a table's images are."""
 
-    source: str  # a .npy or .npz stack, a folder of NIfTI files, or a path with {id} in it
+    source: str  # a .npy or .npz stack, a folder of NIfTI files, or a path with {id} or * in it
     ids: str | None = None  # for a stack: the file or the array that names its subjects
     key: str | None = None  # the array of images in a .npz file
     preparation: Preparation = Preparation()

@@ -121,7 +121,9 @@ class Frame:
     def images(self) -> Floats:
         """The column that holds a matrix, or a volume, in each row."""
         if not any(name.casefold() == IMAGE for name in self.names):
-            raise InputError(f"X must be an array of rows x height x width, or have a column {IMAGE!r} of matrices.")
+            raise InputError(
+                f"X must be an array with a matrix or a volume in each row, or have a column {IMAGE!r} of them."
+            )
         if not self.rows:
             return np.empty((0, 0, 0))
         cells = self.cells[self.find(IMAGE)]
@@ -132,7 +134,9 @@ class Frame:
         except (TypeError, ValueError) as error:
             raise InputError("Every row needs an image of numbers, and all must have the same shape.") from error
         if images.ndim < 3:
-            raise InputError(f"Column {IMAGE!r} must hold a matrix in each row. Its shape is {images.shape}.")
+            raise InputError(
+                f"Column {IMAGE!r} must hold a matrix or a volume in each row. Its shape is {images.shape}."
+            )
         return images
 
     def require_aligned(self, other: "Frame") -> None:

@@ -27,8 +27,9 @@ from mpisurv.design.schema import Schema
 from mpisurv.errors import InputError, TooEarly, listed
 from mpisurv.estimators.frames import IMAGE, SAMPLE_WEIGHT, Frame
 from mpisurv.estimators.outcomes import FORMS, outcome_roles, remembered
-from mpisurv.images.preparation import prepared, volume_shape
-from mpisurv.images.sources import Image, ImageSource
+from mpisurv.images.planning import layout_of_arrays
+from mpisurv.images.preparation import Preparer
+from mpisurv.images.sources import Voxels
 from mpisurv.methods import IMAGES, KM, Method
 from mpisurv.parallel.comm import Comm
 from mpisurv.tables import encoding
@@ -176,7 +177,7 @@ def _read(x: Frame, y: Frame, roles: Roles, comm: Comm, with_images: bool) -> Bl
     images = None
     if with_images:
         images = x.images() if count == x.rows else x.images()[kept.rows]
-        layout, images = _prepared(images, roles.model.image if roles.model else None, comm)
+        layout, images = _prepared(images, kept.rows, roles.model.image if roles.model else None, comm)
         schema = replace(schema, image=layout)
 
     vectors = encoding.vectors(kept, roles, plan)
@@ -218,23 +219,23 @@ def _matrix(x: Frame, kept: Kept, roles: Roles, plan: Plan) -> Floats:
     return matrix
 
 
-def _prepared(images: Floats, layout: ImageLayout | None, comm: Comm) -> tuple[ImageLayout, Floats]:
-    """A model from the command line remembers how its images were prepared, and new ones get the same. Collective."""
+def _prepared(images: Floats, rows: Ints, layout: ImageLayout | None, comm: Comm) -> tuple[ImageLayout, Floats]:
+    """The images of these `rows`, prepared as those of a model with this `layout` were, if there is one. Collective."""
     shape, *others = sorted({shape for shape in comm.collect(images.shape[1:] if len(images) else ()) if shape})
     if others:
         raise InputError(f"Some ranks have images of shape {shape}, and others of {others[0]}.")
     if len(shape) > 3:
         raise InputError(f"Each image must be a matrix or a volume, and these have shape {shape}.")
-    if layout is None and len(shape) == 3:
-        layout = ImageLayout(volume_shape(Image(None, shape), None), source_shape=shape)
-    layout = layout or ImageLayout(shape)
-    if shape != (wanted := layout.source_shape or layout.shape):
-        raise InputError(f"These images have shape {shape}, and the model takes {wanted}.")
+    layout = layout or layout_of_arrays(shape)
+    if shape != layout.source_grid.shape:
+        raise InputError(f"These images have shape {shape}, and the model takes {layout.source_grid.shape}.")
     if not layout.source_shape:
         return layout, _read_only(images)
-    subjects = {str(row): row for row in range(len(images))}
-    source = ImageSource("X", subjects, lambda row: Image(lambda: images[row], shape, None))
-    return layout, np.array([prepared(source, subject, layout) for subject in subjects])
+    preparer = Preparer(layout)
+    prepared = np.empty((len(images), *layout.shape))
+    for at, row in enumerate(rows):
+        prepared[at] = preparer.prepared(Voxels(images[at]), f"row {row + 1}")
+    return layout, prepared
 
 
 def _read_only(array: Floats) -> Floats:

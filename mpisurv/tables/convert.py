@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -20,7 +20,7 @@ from mpisurv.data.partition import block_sizes, share_of
 from mpisurv.data.spellings import require_one_padding
 from mpisurv.data.writing import RowWriter
 from mpisurv.design.formula import parse
-from mpisurv.design.images import ImageOptions
+from mpisurv.design.images import ImageLayout, ImageOptions
 from mpisurv.design.names import list_items, names_subjects
 from mpisurv.design.options import ROW_ROLES, Given, TableOptions
 from mpisurv.design.schema import Schema
@@ -41,6 +41,7 @@ from mpisurv.tables.survey import KEPT, Survey
 LONGEST_NAME = 240  # of a site, in its file's name
 
 Piece = tuple[int, int, dict[str, Array]]  # a site's position, the first row there, and the datasets' rows
+Place = tuple[str, int, int]  # a subject, its site's position, and its row there
 Route = Callable[[Piece], Iterable[tuple[int, Piece]]]  # to ranks
 
 
@@ -74,9 +75,17 @@ class ReadTable:
 
     def write(self, writers: Sequence[RowWriter], route: Route | None) -> None:
         """Each site has a writer. `route` says which rank writes which rows, unless each writes its own. Collective."""
-        with progress.stage("writing"):
-            for site, start, rows in _delivered(self._pieces(), route, self.comm) if route else self._pieces():
+        places: list[Place] = []  # of this rank's rows, if they have images
+
+        def store(rounds: Iterator[list[Piece]]) -> None:
+            for site, start, rows in _delivered(rounds, route, self.comm) if route else chain.from_iterable(rounds):
                 writers[site].write(start, rows)
+
+        with progress.stage("writing"):
+            store(self._row_pieces(places))
+            if self.pictures and self.plan.schema.image:
+                with progress.stage("preparing images"):
+                    store(_image_pieces(self.pictures, self.plan.schema.image, places, self.comm))
 
     def as_own_file(self, blocks: int | None) -> h5py.File:
         """An open file with no name, in which only the rows of this rank's blocks are filled in. Collective."""
@@ -86,7 +95,7 @@ class ReadTable:
 
         def to_owners(piece: Piece) -> Iterator[tuple[int, Piece]]:
             _, start, rows = piece
-            cuts = np.clip(edges - start, 0, len(rows["row"]))
+            cuts = np.clip(edges - start, 0, len(next(iter(rows.values()))))
             for rank in np.flatnonzero(np.diff(cuts)).tolist():
                 yield rank, (0, start + cuts[rank], {name: rows[name][cuts[rank] : cuts[rank + 1]] for name in rows})
 
@@ -94,8 +103,8 @@ class ReadTable:
             self.write([RowWriter.create(Path(scratch.name), header, text_bytes=self.text_bytes)], to_owners)
             return open_file(Path(scratch.name))
 
-    def _pieces(self) -> Iterator[Piece]:
-        """Collective, before the first."""
+    def _row_pieces(self, places: list[Place]) -> Iterator[list[Piece]]:
+        """All but the images, whose `places` are noted instead. Collective, before the first."""
         roles, plan = self.roles, self.plan
         first_row = 1 + int(self.comm.before(self.mine.count, "sum"))
         starts = self.comm.before([self.mine.fates[site, KEPT] for site in plan.rows], "sum").astype(np.int64)
@@ -104,12 +113,13 @@ class ReadTable:
             progress.advance(kept.rows[-1] + 1, self.mine.count)
             rows = {"x": encoding.matrix(kept, roles, plan), "row": first_row + kept.rows}
             rows |= encoding.vectors(kept, roles, plan)
-            if self.pictures and plan.schema.image:
-                rows["image"] = self.pictures.prepared(rows["id"], plan.schema.image)
             sites = kept.columns[roles.site].codes(positions) if roles.site else np.zeros(1, np.int64)
             for site in np.unique(sites).tolist():
                 part = {name: rows[name][sites == site] for name in rows} if roles.site else rows
-                yield site, int(starts[site]), part
+                start = int(starts[site])
+                if self.pictures:
+                    places += [(name.decode(), site, row) for row, name in enumerate(part["id"], start)]
+                yield [(site, start, part)]
                 starts[site] += len(part["row"])
 
 
@@ -165,15 +175,20 @@ def read_table(
     given: Given = None,
 ) -> Iterator[ReadTable]:
     """The rows wait in the folder `scratch`, or else the temporary one. Collective."""
-    with writing(f"a copy of {paths[0]} in {scratch or gettempdir()}"), TemporaryFile(dir=scratch) as file:
+    with (
+        writing(f"a copy of {paths[0]} in {scratch or gettempdir()}"),
+        TemporaryFile(dir=scratch) as file,
+        ExitStack() as opened_files,
+    ):
         with progress.stage("reading the table"):
             files = Files(paths, options, _expected_names(options, like), comm)
             if not to_fit and options.covariates is None:
                 options = replace(options, id=options.id or next(filter(names_subjects, files.names), None))
             roles = assign_roles(files.names, files.source, options, site, outcomes, like, given)
             roles = replace(roles, log_time=log_time)
-            pictures = Pictures(images, roles.options.id, like.image if like else None) if images else None
-            reader = Reader.of(roles, files.names, pictures.subjects if pictures else None)
+            fitted = like.image if like else None
+            pictures = Pictures(images, roles.options.id, fitted, comm, opened_files) if images else None
+            reader = Reader.of(roles, files.names, pictures.identifiers if pictures else None)
             files.optional = reader.watched
             first_rows = files.first_rows(reader.names) if comm.is_root else None
             trial = comm.broadcast(reader.read(first_rows)[1] if first_rows else Survey())
@@ -194,20 +209,25 @@ def read_table(
             plan.notes += [f"Column {at} has no name, and is not used." for at in files.unnamed]
         if pictures:
             with progress.stage("checking images"):
-                [(layout, notes)] = comm.broadcast(
-                    [pictures.joined(survey.subjects, files.source)] if comm.is_root else []
-                )
+                layout, notes = pictures.joined(survey.subjects, files.source)
             plan.schema = replace(plan.schema, image=layout)
             plan.notes += notes
         may_repeat = bool(repeated or roles.options.cluster)
         yield ReadTable(comm, roles, plan, spool, mine, survey.text_bytes, pictures, may_repeat, reader.spelling.cased)
 
 
-def _delivered(pieces: Iterator[Piece], route: Route, comm: Comm) -> Iterator[Piece]:
-    """The rows that are routed to this rank, from a piece of each rank's at a time. Collective."""
-    while comm.any((piece := next(pieces, None)) is not None):
+def _image_pieces(pictures: Pictures, layout: ImageLayout, places: list[Place], comm: Comm) -> Iterator[list[Piece]]:
+    """An equal share of all images, whichever ranks read their rows. Collective, before the first."""
+    place_of = {subject: (site, row) for each in comm.collect(places) for subject, site, row in each}
+    for batch in pictures.prepared(place_of, layout):
+        yield [(*place_of[subject], {"image": image[None]}) for subject, image in batch]
+
+
+def _delivered(rounds: Iterator[list[Piece]], route: Route, comm: Comm) -> Iterator[Piece]:
+    """The rows that are routed to this rank, from one round of each rank's pieces at a time. Collective."""
+    while comm.any((pieces := next(rounds, None)) is not None):
         hands: list[list[Piece]] = [[] for _ in range(comm.size)]
-        for rank, part in route(piece) if piece else ():
+        for rank, part in chain.from_iterable(map(route, pieces or ())):
             hands[rank].append(part)
         yield from hands[comm.rank]
         hands[comm.rank] = []  # which need not be pickled

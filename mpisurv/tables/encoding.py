@@ -1,6 +1,5 @@
 """Kept rows as the arrays that are stored, once the rules have made a plan."""
 
-import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -17,14 +16,10 @@ from mpisurv.tables.rules import Plan
 from mpisurv.tables.sources.batch import batch_rows
 from mpisurv.tables.survey import STRATA
 
-BATCH_PIXELS = 1_000_000
-
 
 def in_pieces(batches: Iterable[Kept], plan: Plan) -> Iterator[Kept]:
-    """None empty, and none too long, since a column of labels or of identifiers may become many of x or an image."""
+    """None empty, and none too long, since a column of labels may become many of x."""
     step = 2 * batch_rows(len(plan.schema.columns))
-    if plan.schema.image:
-        step = min(step, 1 + BATCH_PIXELS // math.prod(plan.schema.image.shape))
     for kept in batches:
         for start in range(0, len(kept.rows), step):
             yield kept if len(kept.rows) <= step else kept[start : start + step]

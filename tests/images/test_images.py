@@ -1,38 +1,14 @@
 """Importing and preparing images."""
 
-import h5py
 import nibabel
 import numpy as np
 import pytest
 from samples import ROOT, numbers, read_table, write_table
+from scans import AFFINE, IDS, VOLUMES, save
 from scipy import ndimage
 
 TEMPLATE = ROOT.parent / "shared/data/mni152_2009a_gm.nii.gz"
-IDS = ["a", "b", "c", "d"]
-VOLUMES = np.random.default_rng(0).random((4, 16, 12, 18))
-AFFINE = np.diag([2.0, 1.0, 3.0, 1.0])
-
-
-@pytest.fixture
-def table(tmp_path):
-    return write_table(tmp_path / "t.csv", id=IDS, time=[1, 2, 3, 4], event=[1, 1, 0, 1])
-
-
-def save(folder, volumes=VOLUMES, ids=IDS, affine=AFFINE, suffix=".nii.gz"):
-    folder.mkdir(exist_ok=True)
-    for name, volume in zip(ids, volumes, strict=True):
-        nibabel.Nifti1Image(volume, affine).to_filename(folder / f"{name}{suffix}")
-    return folder
-
-
-@pytest.fixture
-def converted(serial, table, tmp_path):
-    def run(*options):
-        serial.json("convert", table, tmp_path / "out.h5", "--force", "--images", *options)
-        with h5py.File(tmp_path / "out.h5") as file:
-            return file["image"][()][np.argsort(file["row"][()])]
-
-    return run
+TILT = nibabel.affines.from_matvec(nibabel.eulerangles.euler2mat(z=0.1))
 
 
 def test_stacks_are_joined_by_identifier_and_never_by_order(serial, table, converted, tmp_path):
@@ -64,9 +40,14 @@ def test_missing_duplicate_and_unmatched_subjects_are_named(serial, table, tmp_p
     [
         (VOLUMES[0, 1:], AFFINE, "in shape"),
         (VOLUMES[0], np.eye(4), "in voxel size"),
-        (VOLUMES[0], AFFINE * [-1, 1, 1, 1], "in orientation"),
+        (VOLUMES[0], TILT @ AFFINE, "in orientation"),
+        (VOLUMES[0], AFFINE * [-1, 1, 1, 1], "in position"),
         (VOLUMES[0], AFFINE + np.eye(4, k=3) * 5, "in position"),
-        (VOLUMES[0] * np.nan, AFFINE, "missing or infinite"),
+        (
+            VOLUMES[0] * np.nan,
+            AFFINE,
+            "missing or infinite values. Fill them in first, as with zeros, or fit with a --mask",
+        ),
     ],
 )
 def test_an_unlike_image_is_named(serial, table, tmp_path, volume, affine, message):
@@ -79,7 +60,9 @@ def test_an_unlike_image_is_named(serial, table, tmp_path, volume, affine, messa
 
 def test_a_damaged_image_is_named(serial, table, tmp_path):
     damaged = save(tmp_path / "scans") / "b.nii.gz"
-    for content in (damaged.read_bytes()[:2000], b"junk"):
+    whole = damaged.read_bytes()
+    wrong_checksum = whole[:-8] + bytes(4) + whole[-4:]
+    for content in (whole[:2000], wrong_checksum, b"junk"):
         damaged.write_bytes(content)
         assert "image of subject 'b'" in serial.refusal("convert", table, tmp_path / "x.h5", "--images", damaged.parent)
 
@@ -137,6 +120,8 @@ def test_smoothing_resizing_and_scaling(converted, tmp_path):
     [
         ("--slice 12", "from 0 to 11"),
         ("--crop 0:99,0:4", "within the slice"),
+        ("--voxel-size 4 --resize 4x4", "is for whole volumes"),
+        ("--voxel-size 0", "must be a positive number"),
         ("--resize big", "must look like"),
         ("--resize 2000x2000", "1,048,576"),
     ],
