@@ -107,7 +107,35 @@ class AFTRegression(_Likelihood):
 class TraceRegression(Regressor):
     """An accelerated failure time regression on one image for each row. `predict` gives a log time: higher is later.
 
-    X is an array of rows x height x width or, to add covariates, a frame whose column `image` holds the matrices.
+    X is an array with a matrix or a volume in each row or, to add covariates, a frame whose column `image` holds them.
+    Volumes with a side above 40 are averaged down.
+
+    Parameters
+    ----------
+    strength : float, optional
+        Lambda, the weight of the penalty. By default it is chosen by cross-validation.
+    penalty : {"nuclear", "lasso", "ridge"}
+        On the map. Under the nuclear norm, a volume's map is the mean of three: one for its unfolding along each axis.
+    censoring : {"buckley-james", "ipcw"}, optional
+        Impute the censored times, which is the default, or weight the events.
+    solver : {"auto", "prsm", "fista"}
+    route : {"auto", "gather", "gram", "stream"}
+        How the fit is computed, and shared among ranks. By default the problem's shape decides.
+    folds, seed : int
+        Of the cross-validation.
+    as_published : bool
+        Use the paper's weights and steps.
+
+    Attributes
+    ----------
+    theta_ : array
+        The effect of each pixel or voxel on log time, in the shape of an image after any averaging.
+    coef_, intercept_ : array, float
+        The effects of the other covariates, which are not penalised, and the intercept.
+    strength_ : float or list of float
+        The lambda that was used, or one for each of a volume's three unfoldings. None for a loaded model.
+    images_help_ : bool
+        Whether the images improve the prediction of held-out rows. None for a loaded model.
     """
 
     strength: float | None = None  # lambda
@@ -123,12 +151,12 @@ class TraceRegression(Regressor):
 
     @property
     def theta_(self) -> Floats:
-        """The effect of each pixel on log time. `coef_` holds those of the covariates."""
+        """The effect of each pixel or voxel on log time. `coef_` holds those of the covariates."""
         return np.array(self._model.theta)
 
     @property
-    def strength_(self) -> float | None:
-        """The lambda that was used. None for a loaded model, as is the next."""
+    def strength_(self) -> float | list[float] | None:
+        """The lambda that was used, or one for each unfolding. None for a loaded model, as is the next."""
         return self.summary().document.get("lambda")
 
     @property

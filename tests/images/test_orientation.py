@@ -110,6 +110,7 @@ def test_files_with_no_orientation_have_no_anatomical_axes(converted, refused, s
     assert "only one side's headers" in refused(scans)
 
 
+@pytest.mark.filterwarnings("ignore::mpisurv.FitWarning")
 def test_arrays_of_volumes_are_averaged_down_as_a_stack_is(serial, predicted, tmp_path):
     large = np.repeat(COHORT, 12, axis=1)  # 60 x 6 x 4, so the blocks are 2 x 2 x 2
     outcomes = {"time": TIMES, "event": np.ones(24)}
