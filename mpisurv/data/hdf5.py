@@ -20,7 +20,7 @@ from mpisurv.data.recoding import Recoding
 from mpisurv.data.rows import TILE_BYTES, ArrayRows, tile_rows
 from mpisurv.design.causes import distinct
 from mpisurv.design.grids import Turn
-from mpisurv.design.images import ImageLayout
+from mpisurv.design.images import MAX_PIXELS, ImageLayout
 from mpisurv.design.schema import FORMAT_VERSIONS, Schema
 from mpisurv.design.terms import Term
 from mpisurv.errors import InputError, listed
@@ -270,6 +270,8 @@ def _with_nan(values: Array, dataset: h5py.Dataset) -> Array:
 def _fault(key: str, dataset: h5py.Dataset, rows: int) -> str | None:
     if key == "image" and dataset.ndim not in (3, 4):
         return f"has shape {dataset.shape}, and must hold a matrix or a volume for each row"
+    if key == "image" and not 0 < math.prod(dataset.shape[1:]) <= MAX_PIXELS:
+        return f"has shape {dataset.shape}, and an image may have from 1 to {MAX_PIXELS:,} pixels or voxels"
     if key != "x" and (dataset.shape[:1] if key == "image" else dataset.shape) != (rows,):
         return f"has shape {dataset.shape}, but /x has {rows} rows"
     if key in LABELS and not (dataset.dtype.kind in "biuf" or h5py.check_string_dtype(dataset.dtype)):

@@ -13,7 +13,7 @@ import numpy as np
 from mpisurv.arrays import Bools, Floats
 from mpisurv.design.grids import Turn, VoxelGrid
 from mpisurv.errors import InputError, require_among
-from mpisurv.wording import option, using
+from mpisurv.wording import option
 
 MAX_PIXELS = 1024 * 1024
 ANATOMICAL_AXES = ("sagittal", "coronal", "axial")  # slices across the world's x, y and z
@@ -91,7 +91,7 @@ class ImageLayout:
         if self.is_volume:
             raise InputError(
                 f"The volumes are {sides}, and may have from 1 to {MAX_PIXELS:,} voxels. "
-                f"Average them down to larger voxels{using('voxel_size')}."
+                f"Give a larger {option('voxel_size')}."
             )
         raise InputError(
             f"The images are {sides}, and may have from 1 to {MAX_PIXELS:,} pixels. "

@@ -2,12 +2,12 @@
 
 import glob
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from mpisurv.design.levels import as_label
-from mpisurv.errors import InputError
+from mpisurv.errors import InputError, listed
 
 SUFFIX = r"\.nii(?:\.gz)?"
 BIDS_SUBJECT = re.compile(r"(?:^|/)sub-([^\W_]+)(?=[/_.])")
@@ -39,10 +39,16 @@ class SubjectFile:
         """As messages name it."""
         return f"sub-{self.label}" if self.label and "/" in self.rest else self.name
 
+    @property
+    def contrast(self) -> str | None:
+        """Such as T1w, if it was found in a BIDS folder."""
+        found = re.search(rf"/anat/sub-[^/]*_([^/_]+){SUFFIX}$", self.rest)
+        return found[1] if found else None
+
 
 def find_files(source: str) -> list[SubjectFile]:
     """`source` is a folder, or a path with {id}, * or ** in it."""
-    source = str(Path(source))
+    source = str(Path(source, "*") if Path(source).name == "**" else Path(source))
     if WILD_CARD.search(source):
         root, patterns = "", [source]
     else:
@@ -65,6 +71,23 @@ def by_identifier(files: Sequence[SubjectFile]) -> dict[str, list[int]]:
         for identifier in (file.label, f"sub-{file.label}") if file.label else ():
             labelled.setdefault(identifier, []).append(position)
     return labelled | named
+
+
+def require_one_kind_each(source: str, files_of: Mapping[str, Sequence[SubjectFile]]) -> None:
+    """Refuse a subject with several files, and a T2w that would stand in for a missing T1w."""
+    contrasts = {files[0].contrast: files[0] for files in files_of.values() if files[0].contrast}
+    if unclear := [subject for subject, files in files_of.items() if len(files) > 1]:
+        examples = files_of[unclear[0]]
+        fault = f"more than one image of {listed(unclear, 3)}. Those of {unclear[0]!r} are"
+    elif len(contrasts) > 1:
+        examples = list(contrasts.values())
+        fault = "images of different kinds for different subjects, such as"
+    else:
+        return
+    raise InputError(
+        f"{source} has {fault} {listed((file.rest for file in examples), 8)}. "
+        f"Give a path that fits one image of the same kind for each subject, such as --images '{examples[0].pattern}'."
+    )
 
 
 def _matching(pattern: str) -> Iterator[SubjectFile]:

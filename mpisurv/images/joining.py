@@ -12,6 +12,7 @@ from mpisurv.arrays import Floats
 from mpisurv.design.grids import VoxelGrid
 from mpisurv.design.images import ImageLayout, ImageOptions
 from mpisurv.errors import InputError, counted, listed
+from mpisurv.images.finding import require_one_kind_each
 from mpisurv.images.masks import read_mask
 from mpisurv.images.nifti import open_files
 from mpisurv.images.planning import plan_layout, require_few_pixels
@@ -38,7 +39,7 @@ class Pictures:
     ) -> None:
         """`fitted` is the layout of a model that will read them."""
         if not id_column:
-            raise InputError("Images are joined to rows by identifier, so give --id.")
+            raise InputError("Images are joined to rows by identifier, so name the column of those with --id.")
         with explained(options.source):
             self._source = open_stack(options, id_column, opened_files) if options.is_stack else open_files(options)
         self._steps = options.preparation
@@ -100,13 +101,7 @@ class Pictures:
                 f"identifiers are such as {listed(list(dict.fromkeys(source.subjects))[:3])}, and must match as text, "
                 "zeros and all. Or give --drop-missing to leave those rows out."
             )
-        if unclear := [subject for subject in kept if subject in source.ambiguous]:
-            files = source.ambiguous[unclear[0]]
-            raise InputError(
-                f"{source.name} has more than one image of {listed(unclear, 3)}. Those of {unclear[0]!r} are "
-                f"{listed((file.rest for file in files), 8)}. "
-                f"Give a path that fits one for each subject, such as --images '{files[0].pattern}'."
-            )
+        require_one_kind_each(source.name, {subject: source.files[subject] for subject in kept if source.files})
         uses = Counter(source.positions[subject] for subject in kept)
         if repeated := sorted({subject for subject in kept if uses[source.positions[subject]] > 1}):
             raise InputError(f"{table} has more than one row for {listed(repeated)}. Keep one for each image.")
@@ -136,11 +131,8 @@ class Pictures:
                 f"The images of {listed(names)} differ from {whose} in {difference}. "
                 "Register and resample them to one grid first."
             )
-        if turned := self._comm.count(turned):
-            return [
-                f"The axes of {counted(turned, 'image')} were flipped or swapped to {standard.facing}, like {whose}."
-            ]
-        return []
+        turned = self._comm.count(turned)
+        return [f"Axes were flipped or swapped in {counted(turned, 'image')}, to {standard.facing}."] if turned else []
 
     def _at_brightest(self, kept: Sequence[str], layout: ImageLayout) -> ImageLayout:
         preparer = Preparer(layout)

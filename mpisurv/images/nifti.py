@@ -21,9 +21,9 @@ def open_files(options: ImageOptions) -> ImageSource:
     files = find_files(options.source)
     fitting = by_identifier(files)
     positions = {name: each[0] for name, each in fitting.items()}
-    ambiguous = {name: [files[at] for at in each] for name, each in fitting.items() if len(each) > 1}
+    files_of = {name: [files[at] for at in each] for name, each in fitting.items()}
     subjects = [file.subject for file in files]
-    return ImageSource(options.source, subjects, positions, ambiguous, lambda at: open_nifti(files[at].path))
+    return ImageSource(options.source, subjects, positions, files_of, lambda at: open_nifti(files[at].path))
 
 
 def open_nifti(path: str) -> Image:

@@ -56,7 +56,7 @@ class ImageSource:
     name: str
     subjects: Sequence[str]  # of each image, in the order in which they are read most quickly
     positions: Mapping[str, int]  # among those, by every identifier that a table may use
-    ambiguous: Mapping[str, Sequence[SubjectFile]]  # the identifiers that fit several files
+    files: Mapping[str, Sequence[SubjectFile]]  # all that each identifier fits; a stack has none
     _open: Callable[[int], Image]
 
     def image(self, subject: str) -> Image:

@@ -22,7 +22,7 @@ def table_of(folder, ids):
         ("sub-#/anat/sub-#_T1w", "sub-*/anat/*", ""),
         ("deep/sub-#/anat/sub-#_T1w", "**/*_T1w.nii.gz", "sub-"),
         ("sub-#/anat/sub-#_T1w", "sub-{id}/*/sub-{id}_*.nii.gz", "sub-"),
-        ("site/#", "*/*.nii.gz", ""),
+        ("site/#", "**", ""),
         ("x/y/p#_2020", "**/p{id}*", ""),
         ("2020_#", "*_{id}", ""),
     ],
@@ -44,4 +44,7 @@ def test_several_files_of_a_subject_are_listed_with_a_pattern_that_works(convert
     pattern = refusal.split("'")[-2]
     assert np.array_equal(converted(pattern, table=table), VOLUMES)
     assert "more than one row for '01', 'sub-01'" in refused(pattern, table=table_of(tmp_path, ["01", "sub-01"]))
+    for name in ("sub-01/anat/sub-01_T1w", "sub-02/anat/sub-02_T2w"):
+        (bids / f"{name}.nii.gz").unlink()
+    assert "different kinds" in refused(bids, table=table_of(tmp_path, ["01", "02"]))
     assert "matches no file" in refused(bids / "*.json")
