@@ -1,9 +1,11 @@
 """Commands for the papers' designs and experiments."""
 
 import inspect
+import math
 import shutil
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -15,17 +17,17 @@ from mpisurv.cli.options import Folder, Force, Seed
 from mpisurv.design.terms import MAX_COLUMNS
 from mpisurv.errors import InputError, require_among
 from mpisurv.job import progress
-from mpisurv.job.output import Output, digest
+from mpisurv.job.output import HDF5_SUFFIXES, Output, digest
 
-DESIGNS = ("distributed", "scalable", "sequential", "trace")
+DESIGNS = ("distributed", "scalable", "sequential", "trace", "volumes")
 STUDIES = ("distributed", "nhanes", "scalable", "pbc", "sequential", "trace", "default")
 
 
 def simulate(
     job: Job,
     design: Annotated[str, Argument(metavar="DESIGN", help=f"One of {', '.join(DESIGNS)}.")],
-    out: Annotated[Path, Argument(metavar="OUT.h5", help="The file to write.")],
-    rows: Annotated[float, Option(metavar="N", help="Such as 1e6.")] = 8192,
+    out: Annotated[Path, Argument(metavar="OUT", help="The .h5 file to write or, for volumes, a folder.")],
+    rows: Annotated[float | None, Option(metavar="N", help="Such as 1e6. Default: 8192, or 200 volumes.")] = None,
     columns: Annotated[int | None, Option(metavar="P", min=1, max=MAX_COLUMNS, help="Besides the intercept.")] = None,
     censored: Annotated[float | None, Option(metavar="SHARE", help="Such as 0.4.")] = None,
     r2: Annotated[float | None, Option("--r2", metavar="R2", help="For distributed. Default: 0.5.")] = None,
@@ -36,17 +38,24 @@ def simulate(
     seed: Seed = 1,
     force: Force = False,
 ) -> None:
-    """Write simulated data from one of the papers' designs, at any size."""
+    """Write simulated data, at any size: one of the papers' designs, or brain volumes with a planted effect."""
     from mpisurv.data.hdf5 import Header
     from mpisurv.data.writing import RowWriter
-    from mpisurv.report.data import simulation_report
-    from mpisurv.studies import designs
+    from mpisurv.report.report import Report
+    from mpisurv.report.simulation import simulation_report, with_cohort_files, with_planted
+    from mpisurv.studies import designs, volumes
     from mpisurv.studies.simulation import simulated_chunks
 
     require_among("DESIGN", design, DESIGNS)
+    is_volumes = design == "volumes"
+    is_folder = is_volumes and out.suffix.lower() not in HDF5_SUFFIXES
+    if rows is None:
+        rows = 200.0 if is_volumes else 8192.0
     if not (1 <= rows <= 1e12 and rows.is_integer()):
         raise InputError(f"--rows must be a whole number from 1 to 1e12, not {rows:g}.")
-    make = getattr(designs, design)
+    if is_folder and not find_spec("nibabel"):
+        raise InputError("Writing NIfTI files needs nibabel: `pip install nibabel`. Or end OUT in .h5.")
+    make = getattr(volumes if is_volumes else designs, design)
     given = {
         "columns": columns,
         "censored": censored,
@@ -59,23 +68,36 @@ def simulate(
     for name in given.keys() - inspect.signature(make).parameters.keys():
         raise InputError(f"--{name} has no meaning in the {design} design.")
     chosen = make(**given, **{"seed": seed} if design == "trace" else {})
-    schema, theta = designs.schema_of(chosen), getattr(chosen, "theta", None)
+    schema = designs.schema_of(chosen)
+    chunks = simulated_chunks(chosen, int(rows), seed, job.comm)
+    if is_volumes and not is_folder:
+        schema, chunks = volumes.as_converted(schema, chunks)
     note = f"Simulated from the {design} design, with seed {seed}."
     header = Header(int(rows), schema, frozenset(["x", "time", "event"]), {}, (note,))
-    target = job.reserve(Output.hdf5(out, force), [])
+    cells = len(schema.columns) + (math.prod(schema.image.shape) if schema.image else 0)
+    needed = header.rows * (9 + cells * (4 if float32 or is_folder else 8))
+    target = job.reserve(Output(out, force, volumes.FILES) if is_folder else Output.hdf5(out, force), [])
     with progress.stage("simulating"):
-        chunks = simulated_chunks(chosen, header.rows, seed, job.comm)
         if job.comm.is_root:
             with target.staged() as draft:
-                needed = header.rows * (
-                    9 + (len(schema.columns) if theta is None else theta.size) * (4 if float32 else 8)
-                )
                 if needed > (free := shutil.disk_usage(draft.parent).free):
                     raise InputError(f"{out} would take {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free.")
-                RowWriter.create(draft, header, "f4" if float32 else "f8").write_all(chunks)
+                if is_folder:
+                    volumes.write_cohort(draft, chosen, chunks, header.rows)
+                else:
+                    RowWriter.create(draft, header, "f4" if float32 else "f8").write_all(chunks)
         else:
             list(chunks)  # sends this rank's chunks; yields none
-    job.deliver(lambda: simulation_report(out, header, chosen.coefficients, theta))
+
+    def report() -> Report:
+        written = simulation_report(out, header, chosen.coefficients, chosen.theta if design == "trace" else None)
+        if is_volumes:
+            written = with_planted(written, volumes.CENTRE, volumes.RADIUS)
+        if is_folder:
+            written = with_cohort_files(written, out / volumes.TABLE, out / volumes.TRUE_MAP, out / volumes.MASK)
+        return written
+
+    job.deliver(report)
 
 
 def reproduce(

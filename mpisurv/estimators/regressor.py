@@ -30,6 +30,7 @@ from mpisurv.parallel.comm import SERIAL
 from mpisurv.report import layout
 from mpisurv.report.data import baselines
 from mpisurv.report.figures import COLOURS, figure
+from mpisurv.report.images import image_keys, images_block
 from mpisurv.report.numbers import number
 from mpisurv.report.report import Report
 from mpisurv.report.scores import scores_report
@@ -299,6 +300,7 @@ def _model_report(model: Model) -> Report:
         layout.line(f"A saved {model.method} model{', NOT CONVERGED' * (not model.converged)}", "h1"),
         layout.table(["Term", "Coefficient"], ([name, number(value)] for name, value in model.coefficients.items())),
         layout.lines(layout.paragraph(f"The linear predictor estimates {model.target}."), baselines(model.schema)),
+        images_block(model.schema.image),
     )
     document = {"method": model.method, "converged": model.converged, "coefficients": model.coefficients}
-    return Report(blocks, document, files={FILE_NAME: partial(save_model, model)})
+    return Report(blocks, document | image_keys(model.schema.image), files={FILE_NAME: partial(save_model, model)})

@@ -20,7 +20,7 @@ FIGURE_RECORD = "figure_files"  # in summary.json: the digest of each figure's f
 FILE_RECORD = "files"  # and the names of the other files
 # Users give these names to files of their own. So one is removed only if the earlier run says that it wrote it.
 COMMON_NAMES = {
-    "fit": ("effects.csv", "residuals.csv", "schoenfeld.csv", "competing_events.csv"),
+    "fit": ("effects.csv", "residuals.csv", "schoenfeld.csv", "competing_events.csv", "peaks.csv", "theta.npy"),
     "Kaplan-Meier estimate": ("cumulative_incidence.csv",),
 }
 
@@ -28,7 +28,7 @@ COMMON_NAMES = {
 RESULT_FILES = {
     "fit": "model.h5 coefficients.csv coefficients.png weights.png kaplan_meier.png baseline_hazard.csv "
     "baseline_hazard.png precision.csv precision.png theta.csv theta.nii.gz cross_validation.csv "
-    "cross_validation.png heat_map.png heat_map_overlay.png effects.png interactions.png schoenfeld.png",
+    "cross_validation.png heat_map.png heat_map_overlay.png peaks.png effects.png interactions.png schoenfeld.png",
     "Kaplan-Meier estimate": "kaplan_meier.csv kaplan_meier.png cumulative_incidence.png",
     "description": "baseline_table.csv",
     "scoring": "scores.csv calibration.csv calibration.png",
@@ -94,14 +94,15 @@ class Output:
             if self.patterns:
                 draft.mkdir()
             yield draft
-            written = {path.name for path in draft.iterdir()} if self.patterns else set()
+            written = {str(path.relative_to(draft)) for path in draft.rglob("*") if path.is_file()}
             self.check(written=written)  # another job may have finished in the meantime
             self.path.parent.mkdir(parents=True, exist_ok=True)
             if not self.path.is_dir():
                 draft.replace(self.path)
                 return
-            stale = [path for path in self._removable() if path.name not in written]
+            stale = [path for path in self._removable() if str(path.relative_to(self.path)) not in written]
             for name in sorted(written, key=lambda name: name == "summary.json"):  # last, as the mark of a whole result
+                (self.path / name).parent.mkdir(exist_ok=True)
                 (draft / name).replace(self.path / name)
             for path in stale:
                 path.unlink()

@@ -13,6 +13,7 @@ from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.data.blocks import Blocks, Sample
 from mpisurv.data.causes import warned_of_lost_causes
 from mpisurv.data.folds import Folds
+from mpisurv.design.images import ImageLayout
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.errors import InputError, counted
 from mpisurv.job import progress
@@ -79,6 +80,7 @@ class Comparison:
     basis: Basis
     warnings: list[str]
     notes: list[str]  # on the folds, and on what was left out of which score
+    image: ImageLayout | None
 
 
 @dataclass
@@ -215,7 +217,9 @@ def compare(
     ]
     warnings += failures + folds.warnings + [warning for record in records.values() for warning in record.warnings]
     events = list(map(round, pool.fold_totals(pool.outcomes.unweighted.weights * pool.outcomes.event)))
-    return Comparison(sample, folds.description, folds.names, events, standings, basis, warnings, folds.notes + notes)
+    notes = folds.notes + notes
+    image = blocks.schema.image
+    return Comparison(sample, folds.description, folds.names, events, standings, basis, warnings, notes, image)
 
 
 def with_positive_times(blocks: Blocks) -> Blocks:

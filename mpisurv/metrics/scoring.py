@@ -8,6 +8,7 @@ import numpy as np
 from mpisurv.arrays import Floats
 from mpisurv.data.blocks import Blocks, Sample
 from mpisurv.data.sampling import FEW_UNITS
+from mpisurv.design.images import ImageLayout
 from mpisurv.design.outcomes import Units
 from mpisurv.design.schema import MAX_STRATA
 from mpisurv.errors import InputError, counted
@@ -55,6 +56,7 @@ class Scores:
     calibration: dict[str, list[CalibrationGroup]]
     horizon: float  # of Uno's concordance
     notes: list[str]
+    image: ImageLayout | None  # the model's
 
 
 def with_sets_as_units(blocks: Blocks) -> Blocks:
@@ -158,4 +160,5 @@ def score(model: Model, blocks: Blocks, at: Mapping[str, float], horizon: float 
             {label: calibration(blocks.outcomes, judged.survival[label], time, comm) for label, time in at.items()},
             horizon,
             notes,
+            model.schema.image,
         )

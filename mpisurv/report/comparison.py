@@ -9,6 +9,7 @@ from mpisurv.metrics.comparison import CLEAR, Comparison, is_error
 from mpisurv.model.fit import Z95
 from mpisurv.report.figures import Drawing, Figures, label_rows, panel_grid, rows_height
 from mpisurv.report.formats import records, sample_keys, write_csv
+from mpisurv.report.images import slice_keys, slice_note
 from mpisurv.report.layout import NOTHING, heading, lines, opening, paragraph, signpost, table, warning_list
 from mpisurv.report.numbers import fixed
 from mpisurv.report.report import Files, Report
@@ -48,6 +49,7 @@ def comparison_report(result: Comparison) -> Report:
     warnings = [*result.warnings, *result.sample.warnings]
     blocks = (
         opening(f"Held-out comparison, leaving out {result.held_out}", result.sample),
+        paragraph(slice_note(result.image)),
         signpost("Scores"),
         table(["Method", *map(score_title, names)], scores),
         paragraph(f"{reading(result.basis)} {_best(result)}"),
@@ -61,6 +63,7 @@ def comparison_report(result: Comparison) -> Report:
     )
     document = {
         **sample_keys(result.sample),
+        **slice_keys(result.image),
         "converged": all(each.converged for each in standings.values()),
         "notes": [*result.sample.notes, *result.notes],
         "folds": result.folds,

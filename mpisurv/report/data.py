@@ -2,12 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mpisurv.arrays import Floats
 from mpisurv.data.baseline_table import BaselineTable
 from mpisurv.data.description import Description
 from mpisurv.data.hdf5 import Header
@@ -15,6 +13,7 @@ from mpisurv.design.schema import Schema
 from mpisurv.errors import counted, listed
 from mpisurv.report.baseline_table import baseline_block, baseline_keys, write_baseline_table
 from mpisurv.report.formats import sample_keys
+from mpisurv.report.images import image_keys, images_block
 from mpisurv.report.layout import (
     NOTHING,
     Block,
@@ -55,45 +54,21 @@ def conversion_report(target: Path, files: Mapping[str, Header], by_site: bool) 
             covariates,
             *map(paragraph, _roles(first.schema)),
             baselines(first.schema),
-            _images(first.schema),
+            images_block(first.schema.image),
         ),
         table(["Site", "File", "Rows"], listing, left=(0, 1)) if sites else NOTHING,
         warning_list(first.warnings or ()),
     )
     document = {"output": str(target), "rows": rows, "left_out": left_out, "columns": first.schema.columns}
-    return Report(blocks, document | {"notes": first.notes} | ({"sites": sites} if sites else {}), first.warnings or ())
-
-
-def simulation_report(target: Path, header: Header, coefficients: Mapping[str, float], theta: Floats | None) -> Report:
-    truth = [[name, number(value)] for name, value in coefficients.items()]
-    blocks = (
-        lines(line(f"Wrote {counted(header.rows, 'row')} to {target}. {header.notes[0]}"), _images(header.schema)),
-        table(["Term", "True coefficient"], truth if len(truth) <= 12 else [*truth[:10], ["...", ""], truth[-1]])
-        if truth
-        else line("The true matrix is in the output of --json, and follows from the seed."),
-    )
-    document = {
-        "output": str(target),
-        "rows": header.rows,
-        "columns": header.schema.columns,
-        "coefficients": coefficients,
-    }
-    return Report(blocks, document if theta is None else {**document, "theta": theta})
+    document |= {"notes": first.notes, **image_keys(first.schema.image)}
+    if sites:
+        document["sites"] = sites
+    return Report(blocks, document, first.warnings or ())
 
 
 def _roles(schema: Schema) -> list[str]:
     roles = "; ".join(f"{ROLES[role]} {name!r}" for role, name in schema.options.row_roles.items())
     return [f"Roles: {roles}."] if roles else []
-
-
-def _images(schema: Schema) -> Block:
-    if schema.image is None:
-        return NOTHING
-    steps = asdict(schema.image.preparation)
-    taken = "; ".join(f"{name} {value}" for name, value in steps.items() if value not in (None, "none"))
-    return paragraph(
-        f"Images: {' x '.join(map(str, schema.image.shape))}" + f" ({taken})" * bool(taken) + ".", rest="  "
-    )
 
 
 def info_report(found: Description, stored_bytes: int, baseline: BaselineTable | None = None) -> Report:
@@ -117,7 +92,7 @@ def info_report(found: Description, stored_bytes: int, baseline: BaselineTable |
     if found.zero_times:
         facts.append(f"Zero times: {counted(found.zero_times, 'row')}. A model of log time needs --min-time.")
     blocks = (
-        lines(opening("Survival data", found.sample), *map(paragraph, facts), _images(found.schema)),
+        lines(opening("Survival data", found.sample), *map(paragraph, facts), images_block(found.schema.image)),
         NOTHING if baseline and baseline.by else _ranges(found),
         baseline_block(baseline) if baseline else NOTHING,
         warning_list(found.sample.warnings),
@@ -128,7 +103,8 @@ def info_report(found: Description, stored_bytes: int, baseline: BaselineTable |
         "levels": {term.name: term.levels for term in found.schema.terms if term.levels},
         "means": dict(zip(columns, found.mean, strict=True)),
         "follow_up": {"shortest": found.shortest, "longest": found.longest, "time_at_risk": found.time_at_risk},
-        "image_shape": found.schema.image and found.schema.image.shape,
+        "image_shape": None,
+        **image_keys(found.schema.image),
         "strata": found.schema.stratum_labels or None,
         "zero_times": found.zero_times,
         "late_entries": found.late_entries,

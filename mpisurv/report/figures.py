@@ -44,7 +44,12 @@ CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ufffe\uffff]")  # no font dr
 
 @contextmanager
 def figure(
-    title: str, caption: str = "", height: float = 4.5, width: float = 7.5, panels: tuple[int, int] = (1, 1)
+    title: str,
+    caption: str = "",
+    height: float = 4.5,
+    width: float = 7.5,
+    panels: tuple[int, int] = (1, 1),
+    widths: Sequence[float] | None = None,  # of the columns of panels, in proportion
 ) -> Iterator[tuple[Drawing, Any]]:
     """A figure, whose label is the caption, and its axes. The style holds for what is drawn inside the block."""
     import matplotlib  # slow, so only when a figure is wanted
@@ -53,7 +58,7 @@ def figure(
     with matplotlib.rc_context(STYLE):
         drawing = Figure(figsize=(width, height), layout="constrained", label=caption)
         drawing.suptitle(title)
-        axes = drawing.subplots(*panels)
+        axes = drawing.subplots(*panels, width_ratios=widths)
         for each in drawing.axes:
             each.tick_params(grid_color="#E6E6E6")  # ticks are made late, perhaps outside the block
         yield drawing, axes

@@ -1,4 +1,4 @@
-"""JSON for programs, and CSV that is safe to open in a spreadsheet."""
+"""JSON for programs, CSV that is safe to open in a spreadsheet, and NIfTI."""
 
 import csv
 import json
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mpisurv.arrays import Array
+from mpisurv.arrays import Array, Floats
 from mpisurv.data.blocks import Sample
 
 Columns = Mapping[str, Array | Sequence[Any]]
@@ -19,6 +19,7 @@ FORMULA = re.compile(r"(^|(?<=[;\t]))(?=\s*(?!-\d+(\.\d+)?$)[-=+@\t])")
 LONG_FILE = 100_000  # cells; fewer are written sooner than Arrow is imported
 CONTAINERS = (Mapping, list, tuple)
 NUMPY_TYPES = (np.ndarray, np.generic)
+ALIGNED = 2  # NIfTI's code for a space that is shared with other files
 
 
 def sample_keys(sample: Sample) -> dict[str, Any]:
@@ -79,6 +80,17 @@ def write_csv(path: Path, batches: Iterable[Columns]) -> None:
                 file.write(lines)
             else:
                 writer.writerows(zip(*(map(_cell, _native(column)) for column in batch.values()), strict=True))
+
+
+def write_nifti(volume: Array, affine: Floats, space: int, path: Path) -> None:
+    """`affine` leads to mm. `space` is NIfTI's code for where those are measured from, or 0 if that is unknown."""
+    import nibabel
+
+    image: Any = nibabel.Nifti1Image(volume.astype(np.float32), affine)
+    image.set_sform(affine, space)
+    image.set_qform(affine, space)
+    image.header.set_xyzt_units("mm")
+    image.to_filename(path)
 
 
 def _by_arrow(batch: Columns) -> str | None:

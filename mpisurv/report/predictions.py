@@ -7,6 +7,7 @@ from mpisurv.errors import InputError, counted, listed
 from mpisurv.model.bands import why_no_band
 from mpisurv.model.model import Model
 from mpisurv.model.predictions import Question
+from mpisurv.report.images import slice_keys, slice_note
 from mpisurv.report.layout import left_out_rows, line, lines, paragraph, warning_list
 from mpisurv.report.numbers import number
 from mpisurv.report.report import Report
@@ -17,7 +18,8 @@ def prediction_report(model: Model, sample: Sample, output: Path, question: Ques
     notes = [*_notes(model, question), *sample.notes]
     warnings = [*_warnings(model, question), *sample.warnings]
     wrote = line(f"Wrote predictions for {counted(sample.rows, 'row')} to {output}.")
-    blocks = (lines(wrote, left_out_rows(sample.left_out), *map(paragraph, notes)), warning_list(warnings))
+    sliced = paragraph(slice_note(model.schema.image))
+    blocks = (lines(wrote, left_out_rows(sample.left_out), sliced, *map(paragraph, notes)), warning_list(warnings))
     document = {
         "method": model.method,
         "output": str(output),
@@ -25,6 +27,7 @@ def prediction_report(model: Model, sample: Sample, output: Path, question: Ques
         "left_out": sample.left_out,
         "notes": notes,
         "ranks": sample.ranks,
+        **slice_keys(model.schema.image),
     }
     return Report(blocks, document, warnings)
 

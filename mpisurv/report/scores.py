@@ -14,6 +14,7 @@ from mpisurv.metrics.integrated import INTEGRATED
 from mpisurv.metrics.scoring import Basis, Scores
 from mpisurv.report.figures import Drawing, Figures, panel_grid
 from mpisurv.report.formats import records, sample_keys, write_csv
+from mpisurv.report.images import slice_keys, slice_note
 from mpisurv.report.layout import Block, heading, lines, opening, paragraph, signpost, table, warning_list
 from mpisurv.report.numbers import fixed
 from mpisurv.report.report import Files, Report
@@ -68,6 +69,7 @@ def scores_report(result: Scores) -> Report:
     seen = "Rows" if result.sample.counted is None else "Subjects"
     blocks = (
         opening(f"Scores of the {result.method} model", result.sample),
+        paragraph(slice_note(result.image)),
         signpost("Scores"),
         table(["Score", "Value", "95% interval"], rows),
         paragraph(f"Pairs: {pairs} in risk. {reading(result.basis)}"),
@@ -83,6 +85,7 @@ def scores_report(result: Scores) -> Report:
     document = {
         "method": result.method,
         **sample_keys(result.sample),
+        **slice_keys(result.image),
         **estimate_keys(result.estimates),
         "horizon": result.horizon,
         "notes": [*result.sample.notes, *result.notes],

@@ -37,7 +37,7 @@ class Design(Protocol):
 
 
 def schema_of(design: Design) -> Schema:
-    image = ImageLayout(design.theta.shape) if isinstance(design, ImageDesign) else None
+    image = getattr(design, "layout", None)
     return Schema(tuple(Term(name) for name in design.coefficients if name != INTERCEPT), image=image)
 
 
@@ -151,6 +151,10 @@ class ImageDesign:
     theta: Floats
     errors: str
     censored: float
+
+    @property
+    def layout(self) -> ImageLayout:
+        return ImageLayout(self.theta.shape)
 
     @property
     def coefficients(self) -> dict[str, float]:

@@ -208,7 +208,8 @@ def _remarks(blocks: Blocks, settings: TraceSettings, judged: Verdict, finals: l
             "Each subject has its own slice, so pixels may not line up. The map is put on the median one."
         )
     if not judged.images_help:
-        remarks.warnings.append("The images add nothing that held-out subjects confirm. Do not interpret the map.")
+        subject = "This slice adds" if blocks.schema.image and blocks.schema.image.slice_place() else "The images add"
+        remarks.warnings.append(f"{subject} nothing that held-out subjects confirm. Do not interpret the map.")
     if not all(final.closed for final in finals):
         remarks.not_converged(
             "The solver did not close its duality gap. "
