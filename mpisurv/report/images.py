@@ -1,5 +1,6 @@
 """What every result says of its images: their size and, if they are slices of volumes, which slice."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
@@ -9,6 +10,8 @@ from mpisurv.arrays import Floats
 from mpisurv.design.images import ImageLayout, SlicePlace
 from mpisurv.report.layout import NOTHING, Block, lines, paragraph
 from mpisurv.wording import offered, option
+
+OTHER_SLICES = "The other slices were not examined."
 
 
 def slice_of(layout: ImageLayout | None) -> SlicePlace | None:
@@ -31,7 +34,7 @@ def slice_name(place: SlicePlace) -> str:
 def slice_note(layout: ImageLayout | None) -> str:
     """Empty unless the images are slices of volumes."""
     place = slice_of(layout)
-    return f"Only {slice_name(place)} is used. The other slices were not examined." if place else ""
+    return f"Only {slice_name(place)} is used. {OTHER_SLICES}" if place else ""
 
 
 def slice_keys(layout: ImageLayout | None) -> dict[str, Any]:
@@ -71,6 +74,8 @@ def image_keys(layout: ImageLayout | None) -> dict[str, Any]:
     keys: dict[str, Any] = {"image_shape": layout.shape}
     if layout.is_volume and layout.affine:
         keys["voxel_size"] = voxel_sizes(layout)
+    if (mask := layout.mask()) is not None:
+        keys["mask_voxels"] = int(mask.sum())
     return keys | slice_keys(layout)
 
 
@@ -84,7 +89,7 @@ def coordinate(value: float) -> str:
     return f"{round(value, 1) + 0.0:g}"
 
 
-def by(sizes: Any) -> str:
+def by(sizes: Iterable[float]) -> str:
     return " x ".join(str(size) if isinstance(size, int) else f"{size:.3g}" for size in sizes)
 
 
@@ -92,6 +97,8 @@ def _steps(layout: ImageLayout) -> list[str]:
     """Those that the shape and the note on the slice do not tell."""
     steps = layout.preparation
     taken = []
+    if (mask := layout.mask()) is not None:
+        taken.append(f"within a mask of {mask.sum():,} of the source's {mask.size:,} voxels")
     if steps.smooth:
         taken.append(f"smoothed by {steps.smooth:g} {'mm' if layout.affine else 'pixels'}")
     if (place := layout.slice_place()) and not place.is_each_brightest:

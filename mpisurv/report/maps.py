@@ -1,5 +1,6 @@
 """Figures of a map: a matrix as a heat map, and a volume as three views through each peak."""
 
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import permutations
@@ -10,7 +11,7 @@ import numpy as np
 from mpisurv.arrays import Floats
 from mpisurv.design.images import ANATOMICAL_AXES, ImageLayout
 from mpisurv.report.figures import Drawing, figure
-from mpisurv.report.images import coordinate, slice_name, voxel_sizes
+from mpisurv.report.images import coordinate, slice_note, voxel_sizes
 from mpisurv.trace.peaks import Peak
 from mpisurv.trace.regression import TraceFit
 
@@ -27,7 +28,6 @@ OVERLAY = (
     (0.8, "#0A82FF"),
     (1.0, "#8CFFFF"),
 )
-COLOUR_LABEL = "Red: brighter means sooner. Blue: later."
 
 
 @dataclass(frozen=True)
@@ -91,8 +91,7 @@ def draw_matrix(result: TraceFit, layout: ImageLayout, overlay: bool) -> Drawing
         proportion = theta.shape[0] * height / (theta.shape[1] * width)
     limit = np.abs(theta).max() or 1.0
     title = ["Effect of each pixel on log time" + (", over the mean image" if overlay else "")]
-    if place := layout.slice_place():
-        title += [f"Only {slice_name(place)}", "The other slices were not examined"]
+    title += textwrap.wrap(slice_note(layout), 64)
     with figure(
         "\n".join([*title, *_cautions(result)]),
         "A brighter pixel goes with a sooner event where the map is red, and a later one where it is blue.",
@@ -106,7 +105,7 @@ def draw_matrix(result: TraceFit, layout: ImageLayout, overlay: bool) -> Drawing
         image = axes.imshow(
             theta, "RdBu", vmin=-limit, vmax=limit, alpha=opacity, aspect="auto", interpolation="nearest", **placing
         )
-        drawing.colorbar(image, label=COLOUR_LABEL, shrink=0.9)
+        drawing.colorbar(image, label="Red: brighter means sooner. Blue: later.", shrink=0.9)
         if layout.is_oriented:
             _rising(axes, across, up)
             axes.set(xlabel=_long_label(across), ylabel=_long_label(up))
@@ -121,13 +120,13 @@ def draw_volume(result: TraceFit, layout: ImageLayout, peaks: Sequence[Peak]) ->
     first, second, third = (ruler.length for ruler in rulers(layout, voxels[0]))
     # All views have one height, and so the width that their proportions ask for.
     widths = np.clip([second / third, first / third, first / second], 0.25, 4)
-    row_height = min(7.0 / widths.sum(), 3.0) + 0.85
+    row_height = min(7.0 / widths.sum(), 3.0) + 0.72
     title = ["Effect of each voxel on log time, over the mean image" if peaks else "The mean image. The map is zero."]
     title += _cautions(result)
     with figure(
         "\n".join(title),
         _volume_caption(layout, bool(peaks)),
-        height=0.3 * len(title) + row_height * len(voxels) + (0.75 if peaks else 0),
+        height=0.3 * len(title) + row_height * len(voxels) + (0.6 if peaks else 0.1),
         width=9,
         panels=(len(voxels), 3),
         widths=widths.tolist(),
@@ -149,8 +148,8 @@ def draw_volume(result: TraceFit, layout: ImageLayout, peaks: Sequence[Peak]) ->
                 }
                 row[0].annotate(f"Peak {number}", rotation=90, ha="right", va="center", weight="bold", **beside)
         if peaks:
-            label = f"Effect on log time. {COLOUR_LABEL}"
-            bar = drawing.colorbar(image, ax=panels, location="bottom", label=label, shrink=0.6, aspect=35, pad=0.02)
+            label = "A brighter voxel goes with a sooner event (red to yellow) or a later one (blue)"
+            bar = drawing.colorbar(image, ax=panels, location="bottom", label=label, shrink=0.6, aspect=40, pad=0.03)
             bar.ax.set_facecolor("#999999")
             bar.ax.grid(visible=False)
     return drawing
@@ -236,7 +235,9 @@ def _cautions(result: TraceFit) -> list[str]:
 
 
 def _volume_caption(layout: ImageLayout, has_peaks: bool) -> str:
-    sentences = ["Three views through each of the strongest peaks." if has_peaks else "Three views through the middle."]
+    sentences = ["Three views through the middle."]
+    if has_peaks:
+        sentences = ["Three views through each of the strongest peaks. Effects below a tenth of the largest fade out."]
     if not layout.is_oriented:
         sentences.append("The images do not say which way they face, so the axes give their own indices, and no side.")
         return " ".join(sentences)

@@ -47,6 +47,7 @@ def peaks_block(peaks: Sequence[Peak], folds: int, is_confirmed: bool) -> Block:
         table(list(columns), zip(*columns.values(), strict=True), words),
         paragraph(
             "The effect is the change in log time for each unit of that voxel. A fold agrees if, within one voxel, "
-            "its own map has the same sign and at least half its greatest size. Folds share rows, so that is no test."
+            "its own map has the same sign and at least a third of its greatest size. Folds share rows, and often "
+            "agree on noise, so that is no test."
         ),
     )

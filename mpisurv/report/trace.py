@@ -15,7 +15,7 @@ from mpisurv.report.cross_validation import draw_validation, unfolding_name, val
 from mpisurv.report.figures import Figures
 from mpisurv.report.fit import fit_report
 from mpisurv.report.formats import ALIGNED, write_csv, write_nifti
-from mpisurv.report.images import by, image_keys, slice_name, slice_note, to_whole_volumes, voxel_sizes
+from mpisurv.report.images import OTHER_SLICES, by, image_keys, slice_name, to_whole_volumes, voxel_sizes
 from mpisurv.report.layout import NOTHING, Block, heading, lines, paragraph, sections, table
 from mpisurv.report.maps import draw_matrix, draw_volume
 from mpisurv.report.numbers import fixed, number
@@ -64,40 +64,43 @@ def trace_report(result: TraceFit) -> Report:
 def _verdict(result: TraceFit, layout: ImageLayout) -> Block:
     verdict = result.verdict
     place = layout.slice_place()
-    caveat = slice_note(layout)
+    caveat = OTHER_SLICES
     if verdict.images_help:
         subject = f"{slice_name(place)} improves" if place else "the images improve"
         finding = f"{subject} the prediction of held-out subjects"
     else:
         subject = f"{slice_name(place)} adds" if place else "the images add"
         finding = f"{subject} nothing that held-out subjects confirm"
-        caveat = f"{caveat} {to_whole_volumes()}" if place else ""
+        caveat = f"{caveat} {to_whole_volumes()}"
     scores = {"Gehan's loss (lower is better)": verdict.loss, "Harrell's C": verdict.concordance}
     rows = (
         [name, fixed(with_images), fixed(without), fixed(gap.value, sign="+"), interval(gap, "+")]
         for name, (with_images, without, gap) in scores.items()
     )
     return sections(
-        lines(heading(f"VERDICT: {finding}."), paragraph(caveat), paragraph(result.wild)),
+        lines(heading(f"VERDICT: {finding}."), paragraph(caveat if place else ""), paragraph(result.wild)),
         table(["Held-out score", "With images", "Without", "Difference", "95% interval"], rows),
     )
 
 
 def _about_map(result: TraceFit, layout: ImageLayout) -> Block:
     searches = result.searches
-    verdict = result.verdict
     how = "as given" if result.settings.strength else f"by {len(result.fold_maps)}-fold cross-validation"
-    sentences = []
+    findings = _findings(result, layout)
     if len(searches) == 1:
-        sentences.append(f"lambda is {number(searches[0].strength)}, {how}.")
-    else:
-        each = "; ".join(
-            f"{number(search.strength)} and {search.rank} along {unfolding_name(search, layout)}" for search in searches
-        )
-        sentences.append(f"The map is the mean of three unfoldings. Their lambda, {how}, and rank are: {each}.")
+        return paragraph(f"lambda is {number(searches[0].strength)}, {how}. {findings}")
+    rows = ([unfolding_name(search, layout), number(search.strength), str(search.rank)] for search in searches)
+    return lines(
+        table(["Unfolded along", "lambda", "Rank"], rows),
+        paragraph(f"The map is the mean of these three fits, with lambda {how}. {findings}"),
+    )
+
+
+def _findings(result: TraceFit, layout: ImageLayout) -> str:
     if not result.theta.any():
-        return paragraph(" ".join([*sentences, "The map is zero."]))
-    sentences.append(_structure(result, layout))
+        return "The map is zero."
+    verdict = result.verdict
+    sentences = [_structure(result, layout)]
     if layout.is_volume and layout.affine:
         sentences.append(f"A voxel is {by(voxel_sizes(layout))} mm.")
     if not np.isnan(verdict.agreement):
@@ -105,7 +108,7 @@ def _about_map(result: TraceFit, layout: ImageLayout) -> Block:
             f"Two folds' maps correlate at {fixed(verdict.agreement, 2)}. "
             f"Folds share rows, so noise alone gives about {verdict.chance_agreement:.2f}, and often more."
         )
-    return paragraph(" ".join(filter(None, sentences)))
+    return " ".join(filter(None, sentences))
 
 
 def _structure(result: TraceFit, layout: ImageLayout) -> str:
@@ -113,7 +116,7 @@ def _structure(result: TraceFit, layout: ImageLayout) -> str:
     theta = result.theta
     cell = "voxel" if layout.is_volume else "pixel"
     if result.settings.penalty == "ridge":
-        return f"Ridge shrinks every {cell}'s effect, and sets none to zero."
+        return f"Ridge keeps every {cell} that varies, and shrinks them all."
     if result.settings.penalty == "lasso":
         return f"The lasso keeps {np.count_nonzero(theta):,} of the map's {theta.size:,} {cell}s."
     if layout.is_volume:

@@ -9,8 +9,7 @@ from mpisurv.arrays import Floats
 from mpisurv.design.images import ImageLayout
 
 MOST_PEAKS = 10
-LEAST_SHARE = 1 / 3  # of the strongest peak; below that lie the streaks that a map of low rank leaves
-STRONG_SHARE = 1 / 2  # of a fold's strongest voxel
+STRONG_SHARE = 1 / 3  # of a map's strongest voxel; below that lie the streaks that a map of low rank leaves
 MIDLINE_SLACK = 0.1  # of the field of view's width, by which x = 0 may be off its centre
 STANDARD_SPACES = (3, 4)  # NIfTI's codes for Talairach and MNI, where x = 0 is the midline
 
@@ -48,11 +47,11 @@ def peaks(theta: Floats, fold_maps: Floats, layout: ImageLayout) -> list[Peak]:
 
 
 def extrema(theta: Floats) -> list[Voxel]:
-    """The voxels that none of their 26 neighbours passes in their own direction. Of equal neighbours, the first."""
+    """The strong voxels that none of their 26 neighbours passes in their direction. Of equal neighbours, the first."""
     highest = (theta > 0) & (theta == maximum_filter(theta, 3))
     lowest = (theta < 0) & (-theta == maximum_filter(-theta, 3))
     size = np.abs(theta)
-    candidates = (highest | lowest) & (size >= LEAST_SHARE * size.max())
+    candidates = (highest | lowest) & (size >= STRONG_SHARE * size.max())
     found: list[Voxel] = []
     for at in np.argwhere(candidates)[np.argsort(-size[candidates], kind="stable")]:
         voxel = tuple(at.tolist())
