@@ -57,6 +57,7 @@ def _draw_search(axes: Any, search: Search) -> None:
     axes.axhline(losses[0], color=RED, linestyle="--", label="Without images")
     if search.chosen:
         axes.axvline(search.penalties[search.chosen], color="black", linewidth=0.8, label="Chosen")
+    axes.set_xlim(search.penalties[-1] / 1.25, search.penalties[1] * 1.25)  # there may be only one
     log_scale(axes, "x")
     axes.set_xlabel("lambda")
 
