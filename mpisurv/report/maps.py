@@ -118,8 +118,8 @@ def draw_volume(result: TraceFit, layout: ImageLayout, peaks: Sequence[Peak]) ->
     """A row of three views for each leading peak or, if the map is zero, through the middle."""
     voxels = [peak.voxel for peak in peaks[:MOST_DRAWN]] or [tuple(count // 2 for count in layout.shape)]
     first, second, third = (ruler.length for ruler in rulers(layout, voxels[0]))
-    # All views have one height, and so the width that their proportions ask for.
-    widths = np.clip([second / third, first / third, first / second], 0.25, 4)
+    # All views have one height, but for those of a thin slab, which would crowd out the other.
+    widths = np.clip([second / third, first / third, first / second], 0.6, 1.5)
     row_height = min(7.0 / widths.sum(), 3.0) + 0.72
     title = ["Effect of each voxel on log time, over the mean image" if peaks else "The mean image. The map is zero."]
     title += _cautions(result)
@@ -133,9 +133,9 @@ def draw_volume(result: TraceFit, layout: ImageLayout, peaks: Sequence[Peak]) ->
     ) as (drawing, panels):
         for number, (row, voxel) in enumerate(zip(np.reshape(panels, (-1, 3)), voxels, strict=True), 1):
             marks = rulers(layout, voxel)
-            for axes, cut, width in zip(row, marks, widths, strict=True):
+            for axes, cut in zip(row, marks, strict=True):
                 across, up = (ruler for ruler in marks if ruler is not cut)
-                axes.set_box_aspect(1 / width)
+                axes.set_box_aspect(np.clip(up.length / across.length, 0.25, 4))
                 image = _draw_view(axes, result, voxel[cut.axis], cut, across, up)
                 if peaks:
                     _draw_crosshairs(axes, across.at(voxel[across.axis]), up.at(voxel[up.axis]))
