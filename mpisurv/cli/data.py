@@ -11,7 +11,7 @@ from typer import Argument, Option
 from mpisurv.cli.images import with_steps
 from mpisurv.cli.job import Job
 from mpisurv.cli.options import Data, Folder, Force, split, times
-from mpisurv.design.images import ImageOptions, Preparation
+from mpisurv.design.image_options import ImageOptions, Preparation
 from mpisurv.design.names import folded_name, list_items
 from mpisurv.design.options import TableOptions
 from mpisurv.errors import InputError

@@ -8,7 +8,7 @@ from typer import Option
 from mpisurv.cli.job import Job
 from mpisurv.cli.models import usable_model
 from mpisurv.cli.options import BlockCount, Data, Folder, Force, ModelPath, Seed, split, times
-from mpisurv.design.images import ImageOptions
+from mpisurv.design.image_options import ImageOptions
 from mpisurv.design.options import TableOptions
 from mpisurv.methods import BLOCKS, CAPABILITIES, STRATA, named, rivals, trainers
 

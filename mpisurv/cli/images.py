@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from mpisurv.design.images import SCALINGS, ImageOptions, Preparation
+from mpisurv.design.image_options import SCALINGS, ImageOptions, Preparation
 from mpisurv.errors import InputError
 
 

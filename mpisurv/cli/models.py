@@ -13,7 +13,7 @@ from mpisurv.averaging.methods import CANDIDATES, CandidateRule
 from mpisurv.cli.images import with_steps
 from mpisurv.cli.job import Job, command
 from mpisurv.cli.options import BlockCount, Data, Folder, Force, ModelPath, times
-from mpisurv.design.images import ImageOptions, Preparation
+from mpisurv.design.image_options import ImageOptions, Preparation
 from mpisurv.design.names import folded_name, list_items
 from mpisurv.design.options import Given, TableOptions
 from mpisurv.errors import InputError, listed

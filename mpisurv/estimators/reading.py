@@ -234,7 +234,7 @@ def _prepared(images: Floats, rows: Ints, layout: ImageLayout | None, comm: Comm
     preparer = Preparer(layout)
     prepared = np.empty((len(images), *layout.shape))
     for at, row in enumerate(rows):
-        prepared[at] = preparer.prepared(Voxels(images[at]), f"row {row + 1}")
+        prepared[at] = preparer.prepared(Voxels(images[at]), f"row {row} (counting from 0)")
     return layout, prepared
 
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from mpisurv.arrays import Floats
 from mpisurv.design.grids import VoxelGrid
-from mpisurv.design.images import ImageLayout, ImageOptions
+from mpisurv.design.image_options import ImageOptions
+from mpisurv.design.images import ImageLayout
 from mpisurv.errors import InputError, counted, listed
 from mpisurv.images.finding import require_one_kind_each
 from mpisurv.images.masks import read_mask

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mpisurv.design.grids import VoxelGrid
-from mpisurv.design.images import ImageOptions
+from mpisurv.design.image_options import ImageOptions
 from mpisurv.errors import InputError
 from mpisurv.images.finding import by_identifier, find_files
 from mpisurv.images.sources import Image, ImageSource, Voxels, read_values

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from mpisurv.design.grids import VoxelGrid
-from mpisurv.design.images import ANATOMICAL_AXES, ImageLayout, Preparation
+from mpisurv.design.image_options import ANATOMICAL_AXES, Preparation
+from mpisurv.design.images import ImageLayout
 from mpisurv.errors import InputError
 from mpisurv.wording import option
 

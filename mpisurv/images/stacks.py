@@ -14,7 +14,7 @@ import numpy as np
 
 from mpisurv.arrays import Array
 from mpisurv.design.grids import VoxelGrid
-from mpisurv.design.images import ImageOptions
+from mpisurv.design.image_options import ImageOptions
 from mpisurv.design.levels import as_label
 from mpisurv.errors import InputError, listed
 from mpisurv.images.sources import Image, ImageSource, Voxels, read_values

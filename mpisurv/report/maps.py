@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from mpisurv.arrays import Floats
-from mpisurv.design.images import ANATOMICAL_AXES, ImageLayout
+from mpisurv.design.image_options import ANATOMICAL_AXES
+from mpisurv.design.images import ImageLayout
 from mpisurv.report.figures import Drawing, figure
 from mpisurv.report.images import coordinate, slice_note, voxel_sizes
 from mpisurv.trace.peaks import Peak

@@ -20,7 +20,8 @@ from mpisurv.data.partition import block_sizes, share_of
 from mpisurv.data.spellings import require_one_padding
 from mpisurv.data.writing import RowWriter
 from mpisurv.design.formula import parse
-from mpisurv.design.images import ImageLayout, ImageOptions
+from mpisurv.design.image_options import ImageOptions
+from mpisurv.design.images import ImageLayout
 from mpisurv.design.names import list_items, names_subjects
 from mpisurv.design.options import ROW_ROLES, Given, TableOptions
 from mpisurv.design.schema import Schema

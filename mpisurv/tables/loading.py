@@ -8,7 +8,7 @@ import h5py
 
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.loading import DataFiles, require_file
-from mpisurv.design.images import ImageOptions
+from mpisurv.design.image_options import ImageOptions
 from mpisurv.design.options import Given, TableOptions
 from mpisurv.design.schema import Schema
 from mpisurv.errors import InputError, listed

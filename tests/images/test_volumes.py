@@ -10,7 +10,8 @@ from scans import AFFINE, IDS, VOLUMES, save
 from scipy import ndimage
 
 from mpisurv.design.grids import VoxelGrid
-from mpisurv.design.images import Preparation, SlicePlace
+from mpisurv.design.image_options import Preparation
+from mpisurv.design.images import SlicePlace
 from mpisurv.errors import InputError
 from mpisurv.images.planning import plan_layout
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from samples import B, numbers, read_table, write_table
 
-from mpisurv.design.images import ImageOptions
+from mpisurv.design.image_options import ImageOptions
 from mpisurv.design.options import TableOptions
 from mpisurv.errors import InputError
 from mpisurv.parallel.comm import SERIAL

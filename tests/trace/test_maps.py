@@ -9,7 +9,8 @@ from samples import numbers, read_table, write_table
 from scans import save
 
 from mpisurv import load
-from mpisurv.design.images import ImageLayout, ImageOptions, Preparation
+from mpisurv.design.image_options import ImageOptions, Preparation
+from mpisurv.design.images import ImageLayout
 from mpisurv.design.options import TableOptions
 from mpisurv.parallel.comm import SERIAL
 from mpisurv.report.images import slice_note
