@@ -7,6 +7,7 @@ from typing import Self
 
 import nibabel
 import numpy as np
+from nibabel.affines import apply_affine, from_matvec
 from scipy.ndimage import affine_transform, gaussian_filter
 
 from mpisurv.arrays import Array, Floats
@@ -39,7 +40,7 @@ class Brains:
         shape = np.array(image.shape) // size
         whole = image.get_fdata()[tuple(slice(count * size) for count in shape)]
         coarse = whole.reshape(shape[0], size, shape[1], size, shape[2], size).mean(axis=(1, 3, 5)) / whole.max()
-        to_fine = nibabel.affines.from_matvec(size * np.eye(3), np.full(3, (size - 1) / 2))
+        to_fine = from_matvec(size * np.eye(3), np.full(3, (size - 1) / 2))
         return cls(np.where(coarse > BACKGROUND, coarse, 0), image.affine @ to_fine)
 
     def usual(self, age: float) -> Floats:
@@ -70,9 +71,10 @@ class Brains:
 
 def blobs(effect: str, shape: tuple[int, ...], affine: Floats) -> Floats:
     """On any grid, with a height of 1."""
-    places = nibabel.affines.apply_affine(affine, np.moveaxis(np.indices(shape), 0, -1))
+    places = apply_affine(affine, np.moveaxis(np.indices(shape), 0, -1))
     squares = {centre: np.sum((places - centre) ** 2, axis=-1) for centre in EFFECTS[effect]}
-    return sum(sign * np.exp(-squares[centre] / (2 * BLOB_SD**2)) for centre, sign in EFFECTS[effect].items())
+    each = [sign * np.exp(-squares[centre] / (2 * BLOB_SD**2)) for centre, sign in EFFECTS[effect].items()]
+    return np.sum(each, axis=0)
 
 
 def dice(found: nibabel.Nifti1Image, effect: str, brains: Brains) -> float:

@@ -5,10 +5,11 @@ from typing import Annotated
 
 from typer import Option
 
+from mpisurv.cli.images import with_steps
 from mpisurv.cli.job import Job
 from mpisurv.cli.models import usable_model
 from mpisurv.cli.options import BlockCount, Data, Folder, Force, ModelPath, Seed, split, times
-from mpisurv.design.image_options import ImageOptions
+from mpisurv.design.image_options import ImageOptions, Preparation
 from mpisurv.design.options import TableOptions
 from mpisurv.methods import BLOCKS, CAPABILITIES, STRATA, named, rivals, trainers
 
@@ -47,6 +48,8 @@ def score(
 def compare(
     job: Job,
     table: TableOptions,
+    pictures: ImageOptions | None,
+    steps: Preparation,
     data: Data,
     methods: Annotated[
         list[str] | None,
@@ -67,7 +70,8 @@ def compare(
 
     fitters = {name: named(name) for name in split(methods)}
     labelled, folder = times(at, MAX_TIMES), job.result_folder("comparison", output, force, data)
-    with open_data(data, table, job.comm, blocks=blocks, uses=[each.name for each in CAPABILITIES]) as rows:
+    uses = [each.name for each in CAPABILITIES]
+    with open_data(data, table, job.comm, blocks=blocks, uses=uses, images=with_steps(pictures, steps)) as rows:
         held = (
             site_folds(rows)
             if rows.sample.sites and folds is None

@@ -38,7 +38,7 @@ for body in (
     *(models.fitting(method) for method in METHODS if method is not KM),
     command(models.predict, takes=(IMAGES,)),
     command(evaluation.score, takes=(IMAGES,), draws=True),
-    command(evaluation.compare, takes=(FORMULAS, EXTREMES, STRATA, BLOCKS), draws=True),
+    command(evaluation.compare, takes=(FORMULAS, EXTREMES, STRATA, BLOCKS, IMAGES), draws=True),
     command(studies.simulate),
     command(studies.reproduce, draws=True),
     command(doctor.doctor),

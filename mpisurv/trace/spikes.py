@@ -37,10 +37,10 @@ def spike_warning(blocks: Blocks, ranges: Ranges) -> str:
     layout = blocks.schema.image
     if not offered("clip") or not layout or layout.source_shape is None:
         remedy = "clip the images to that range"
-    elif layout.preparation.scale == "none":
+    elif layout.preparation.scale == "none" and not (layout.is_volume and layout.shape != layout.source_shape):
         remedy = f"read the images again with {option('clip', f'{least:g},{greatest:g}')}"
-    else:  # the limits are those of the images before they are scaled
-        remedy = f"read the images again with {option('clip')}"
+    else:  # it acts before they are scaled, and before a volume is averaged down
+        remedy = f"read the images again with {option('clip')}, at the limits of the sound files' own values"
     return (
         f"The images of {counted(count, 'subject')} spike to as much as {worst:.3g}, where all others lie between "
         f"{least:g} and {greatest:g}: {listed(names, most=MOST_NAMED)}{more}. Spikes can hide what the images tell. "

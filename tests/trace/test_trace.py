@@ -166,9 +166,11 @@ def test_predictions_and_their_curves_hold_on_new_subjects(one_or_three, tmp_pat
 
 
 def test_compare_finds_that_the_images_help(serial, tmp_path):
-    x, time, event, images, _ = problem(3150, (8, 9))
-    train = write_hdf5(tmp_path / "d.h5", x[:150], time[:150], event[:150], image=images[:150])
-    methods = serial.json("compare", train, "--methods", "trace,bj", "--folds", 3)["methods"]
+    x, time, event, images, _ = problem(150, (8, 9))
+    np.savez(tmp_path / "scans.npz", id=range(150), scans=images)
+    table = write_table(tmp_path / "t.csv", id=range(150), time=time, event=event, a=x[:, 0], b=x[:, 1])
+    options = "--images", tmp_path / "scans.npz", "--methods", "trace:ridge,bj", "--folds", 3
+    methods = serial.json("compare", table, *options)["methods"]
     assert methods["bj"]["differences"]["concordance"]["interval"][1] < 0
 
 
