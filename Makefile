@@ -21,7 +21,7 @@ demo: $(INSTALLED)
 # Compile first, on both cores. Otherwise every process that starts before the caches are filled does it again.
 test: $(INSTALLED)
 	$(BIN)/python -m compileall -q mpisurv
-	$(BIN)/python -c 'from mpisurv.kernels import expansion, residuals, times, shrinkage' & \
+	$(BIN)/python -c 'from mpisurv.kernels import expansion, residuals, times, shrinkage, coordinates' & \
 		$(BIN)/python -c 'import mpisurv.kernels.following; from mpisurv.kernels.compile import load; load(False)'; wait
 	$(BIN)/pytest -n 2 --dist worksteal
 

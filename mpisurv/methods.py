@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from mpisurv.competitors import Fitted
     from mpisurv.data.blocks import Blocks
     from mpisurv.metrics.comparison import Trainer
+    from mpisurv.model.fit import Fit
     from mpisurv.model.model import Model
 
 USUAL_RIVALS = ("bj", "bj:splines", "cox", "aft", "aft:lognormal", "full", "rc-smma")
@@ -75,6 +76,7 @@ class Method:
     only_if: Mapping[Capability, Callable[[Any], bool]] = field(default_factory=dict)  # a test of the settings
     log_time: bool = False  # whether it models the log of time, which must then be above zero
     model: str = ""  # gives the model and its warnings alone. Without it, `compare` does not take the method.
+    penalised: str = ""  # takes the place of `fit` and `model` if the settings have a penalty
     identity: str = ""  # gives what a checkpoint depends on, if `fit` takes one
     holds_fit: bool = False  # whether a regression's result has its Fit as `.fit`, among other things, or is one
 
@@ -97,11 +99,13 @@ METHODS = (
         AveragingSettings,
         fit="averaging.pipeline:average",
         model="averaging.pipeline:averaged_model",
+        penalised="penalised.buckley_james:penalised_buckley_james",
         report="report.fit:fit_report",
         supports=(FORMULAS, EXTREMES, ENTRY, BLOCKS, *SAMPLING, OFFSET),
         log_time=True,
         only_if={
-            **dict.fromkeys((ENTRY, EXTREMES, *SAMPLING, OFFSET), lambda settings: settings.parts.imputes),
+            **dict.fromkeys((EXTREMES, *SAMPLING, OFFSET), lambda settings: settings.parts.imputes),
+            ENTRY: lambda settings: settings.parts.imputes and not settings.penalty,
             BLOCKS: lambda settings: settings.by_block,
         },
     ),
@@ -111,8 +115,10 @@ METHODS = (
         CoxSettings,
         fit="cox.regression:cox",
         model="cox.regression:cox_model",
+        penalised="cox.penalised:penalised_cox",
         report="report.fit:fit_report",
         supports=(FORMULAS, EXTREMES, ENTRY, STRATA, *SAMPLING, OFFSET, RESIDUALS),
+        only_if={RESIDUALS: lambda settings: not settings.penalty},
     ),
     AFT := Method(
         "aft",
@@ -160,6 +166,10 @@ class Fitter:
         test = self.method.only_if.get(capability)
         return capability in self.method.supports and (test is None or test(self.settings))
 
+    @property
+    def is_penalised(self) -> bool:
+        return bool(self.method.penalised and self.settings.penalty)
+
     def lacks(self, blocks: "Blocks") -> Capability | None:
         """What these data have that can be neither used nor set aside."""
         return next((each for each in CAPABILITIES if each.found and each.found(blocks) and not self.uses(each)), None)
@@ -180,7 +190,11 @@ class Fitter:
         blocks = self.prepared(blocks)
         if blocks.schema.causes and self.uses(FORMULAS) and self.settings.is_cause_specific:
             blocks = blocks.noted(CAUSE_SPECIFIC)
-        result = function(self.method.fit)(blocks.warned(*self._judge_extremes(blocks)), self.settings, **extra)
+        result: Any
+        if self.is_penalised:
+            result = self._penalised_fit(blocks, judges_extremes=True)
+        else:
+            result = function(self.method.fit)(blocks.warned(*self._judge_extremes(blocks)), self.settings, **extra)
         if not predicts or self.method is KM:
             return result
         fit = result.fit if self.method.holds_fit else result
@@ -190,12 +204,32 @@ class Fitter:
     def model(self, blocks: "Blocks", competitors: "Fitted | None" = None) -> tuple["Model", list[str]]:
         """The model and its warnings, for when only predictions matter. Wild values are kept. Collective."""
         blocks = self.prepared(blocks)
-        model, warnings = function(self.method.model)(blocks, self.settings)
+        if self.is_penalised:
+            model, warnings = self._penalised_fit(blocks, judges_extremes=False).model_and_warnings
+        else:
+            model, warnings = function(self.method.model)(blocks, self.settings)
         return self._completed(model, blocks, competitors), warnings
 
     def screen(self, blocks: "Blocks") -> list[str]:
         """Refuse the wild values that `fit` would, and warn of others. With none, nothing is fitted. Collective."""
-        return self._judge_extremes(self.prepared(blocks)) if self.uses(EXTREMES) and not self.lacks(blocks) else []
+        if not self.uses(EXTREMES) or self.lacks(blocks):
+            return []
+        blocks = self.prepared(blocks)
+        return self._judge_extremes(self._adjusters(blocks) if self.is_penalised else blocks)
+
+    def _penalised_fit(self, prepared: "Blocks", judges_extremes: bool) -> "Fit":
+        """The adjusters have no penalty to hold them, so they must first pass as a model of their own. Collective."""
+        if self.settings.adjust:
+            adjusters = self._adjusters(prepared)
+            prepared = prepared.warned(*self._judge_extremes(adjusters) if judges_extremes else ())
+            model, warnings = function(self.method.model)(adjusters, self.settings.plain)
+            if not model.converged:
+                raise InputError(f"The terms of {option('adjust')} cannot be fitted alone. {warnings[0]}")
+        return function(self.method.penalised)(prepared, self.settings)
+
+    def _adjusters(self, prepared: "Blocks") -> "Blocks":
+        names = function("data.adjusters:adjusters_of")(prepared.schema, self.settings.adjust)
+        return function("data.adjusters:with_terms")(prepared, names)
 
     def _completed(self, model: "Model", prepared: "Blocks", competitors: "Fitted | None" = None) -> "Model":
         """With what only predictions need. Collective."""
@@ -213,11 +247,14 @@ class Fitter:
         return function("model.extremes:judge_extremes")(prepared, lambda rows: fit(rows, self.settings.plain)[0])
 
     def _refusal(self, lacking: Capability, blocks: "Blocks") -> InputError:
-        refuser = (
-            option("method", self.settings.method) if lacking in self.method.only_if else command(self.method.name)
-        )
+        refuser = command(self.method.name)
+        if lacking in self.method.only_if:
+            refuser += f" with {option('penalty')}" if self.is_penalised else ""
+            refuser = refuser if self.is_penalised else option("method", self.settings.method)
         able = (
-            f"{command(each.name)} without {option('method')}" if lacking in each.only_if else command(each.name)
+            f"{command(each.name)} without {option('penalty' if self.is_penalised else 'method')}"
+            if lacking in each.only_if
+            else command(each.name)
             for each in METHODS
             if lacking in each.supports
         )

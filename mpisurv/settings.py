@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import MISSING, dataclass, replace
 
 from mpisurv.averaging.methods import AveragingSettings, Weighing
+from mpisurv.design.penalising import Penalising
 from mpisurv.design.settings import POSITIVE, Confidence, Settings, at_least, choice, setting
 from mpisurv.errors import InputError
 from mpisurv.wording import command, option
@@ -32,7 +33,7 @@ class LikelihoodSettings(Weighing):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.average and (self.candidates or self.criterion or self.penalty != 2):
+        if not self.average and (self.candidates or self.criterion or self.per_coefficient != 2):
             raise InputError(
                 f"{option('candidates')}, {option('criterion')} and {option('phi')} need {option('average', True)}."
             )
@@ -56,10 +57,20 @@ class LikelihoodSettings(Weighing):
 
 
 @dataclass(frozen=True)
-class CoxSettings(LikelihoodSettings):
+class CoxSettings(Penalising, LikelihoodSettings):
     ties: str = choice("efron", ("efron", "breslow"), "How tied events share a risk set.")
-    route: str = choice("auto", ("auto", "sums", "rows"), "What crosses ranks. The fit is the same.")
+    route: str = choice("auto", ("auto", "sums", "rows", "gather"), "What crosses ranks. The fit is the same.")
     fine_gray: bool = setting(False, "", "Model the absolute risk of the event, where others compete with it.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.refuse_with_penalty("ties", "route")
+        if self.route == "gather" and not self.penalty:
+            raise InputError(f"{option('route', 'gather')} needs {option('penalty')}.")
+
+    @property
+    def plain(self) -> "CoxSettings":
+        return CoxSettings(self.ties, "auto" if self.route == "gather" else self.route) if self.penalty else self
 
     @property
     def is_cause_specific(self) -> bool:

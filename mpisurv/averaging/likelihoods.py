@@ -38,7 +38,7 @@ def average_likelihood(
         if criterion in SCORED_CRITERIA:
             weights, solved = criteria.scored(criterion, loss, fits, sizes, blocks.sample.events), True
         else:
-            weights, solved = criteria.mallows(loss, fits, estimate, sizes, settings.penalty)
+            weights, solved = criteria.mallows(loss, fits, estimate, sizes, settings.per_coefficient)
         weights, solved = blocks.comm.broadcast((weights, solved))
     if not solved:
         remarks.not_converged(UNSOLVED)

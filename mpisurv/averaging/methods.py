@@ -1,8 +1,9 @@
 """The averaging methods, each a choice of four parts, and the options that may go with each."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
+from mpisurv.design.penalising import Penalising
 from mpisurv.design.settings import POSITIVE, Settings, at_least, choice, setting
 from mpisurv.errors import InputError
 from mpisurv.wording import option
@@ -75,7 +76,7 @@ class Weighing(Settings):
             )
 
     @property
-    def penalty(self) -> float:
+    def per_coefficient(self) -> float:
         """phi"""
         return 2.0 if self.phi is None else self.phi
 
@@ -92,7 +93,7 @@ class Weighing(Settings):
 
 
 @dataclass(frozen=True)
-class AveragingSettings(Weighing):
+class AveragingSettings(Penalising, Weighing):
     """A recipe and its options. A combination that has no meaning is refused on construction."""
 
     method: str = choice("bj", RECIPES, "How censoring is treated, and the candidates fitted.")
@@ -101,9 +102,13 @@ class AveragingSettings(Weighing):
     censoring_curve: str = choice("global", ("global", "block"), "Where IPC weights come from.")
     as_published: bool = setting(False, "", "Follow the paper, without our repairs.")
     spread: str = choice("auto", ("auto", "constant"), "For bj: whether the spread of log time may depend on x.")
+    route: str = choice("auto", ("auto", "sums", "gather"), "What crosses ranks under a penalty. The fit is the same.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.refuse_with_penalty("route", "spread")
+        if self.route != "auto" and not self.penalty:
+            raise InputError(f"{option('route')} needs {option('penalty')}.")
         parts = self.parts
         jackknife = parts.criterion == "jackknife"
         for name, given, why in (
@@ -131,7 +136,7 @@ class AveragingSettings(Weighing):
             raise InputError(f"{option('criterion', 'jackknife')} needs {option('candidates')} nested, forward or svd.")
         if parts.candidates == "svd" and parts.criterion not in ("mallows", "jackknife"):
             raise InputError(f"SVD candidates are weighed by {option('criterion')} mallows or jackknife.")
-        if self.penalty != 2 and "mallows" not in parts.criterion:
+        if self.per_coefficient != 2 and "mallows" not in parts.criterion:
             raise InputError(
                 f"{option('phi')} is the Mallows penalty, and has no meaning with the {parts.criterion} criterion."
             )
@@ -145,9 +150,9 @@ class AveragingSettings(Weighing):
         return replace(recipe, candidates=rule or recipe.candidates, criterion=self.criterion or recipe.criterion)
 
     @property
-    def plain(self) -> Self:
+    def plain(self) -> "AveragingSettings":
         """A spread that varies would take up wild values, and be ruined in place of the slopes."""
-        return replace(self, spread="constant")
+        return AveragingSettings(spread="constant") if self.penalty else replace(self, spread="constant")
 
     @property
     def by_block(self) -> bool:

@@ -92,7 +92,7 @@ def describe(
     kind = KINDS.get(parts.candidates, f"{parts.candidates} candidates")
     description = f"{count:,} {kind}, by the {parts.criterion} criterion"
     if "mallows" in parts.criterion and penalties is None:
-        description += f" (phi = {settings.penalty:g})"
+        description += f" (phi = {settings.per_coefficient:g})"
     return Average(description, count, names, weights[shown], penalties)
 
 

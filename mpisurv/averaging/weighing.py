@@ -56,7 +56,7 @@ def _components(
     if settings.parts.criterion == "jackknife":
         weights = jackknife.over_components(blocks, problem, components)
     else:
-        weights = components.mallows_weights(loss.variance, settings.penalty), True
+        weights = components.mallows_weights(loss.variance, settings.per_coefficient), True
     return Weighed(components.fit(weights[0]), loss.minimiser(), weights[0], None), weights[1]
 
 
@@ -75,12 +75,12 @@ def _models(blocks: Blocks, problem: Problem, settings: AveragingSettings, remar
     elif parts.criterion == "jackknife":
         weights = jackknife.over_nested(blocks, problem, candidates)
     elif parts.criterion == "mallows":
-        weights = criteria.mallows(loss, fits, largest, sizes, settings.penalty)
+        weights = criteria.mallows(loss, fits, largest, sizes, settings.per_coefficient)
     else:  # event-mallows: each block chooses its own weights, and an Allreduce averages them
         total, solved = np.zeros(len(fits)), True
         for block in problem.local_blocks:
             own = problem.scaling.least_squares(block.events).with_residual_variance(largest, block.events.rows)
-            chosen, best = criteria.mallows(own, fits, largest, sizes, settings.penalty)
+            chosen, best = criteria.mallows(own, fits, largest, sizes, settings.per_coefficient)
             total, solved = total + block.share * chosen, solved and best
         weights = blocks.comm.sum(total), solved
     return Weighed(weights[0] @ fits, largest, weights[0], candidates), weights[1]

@@ -26,12 +26,16 @@ class Grid:
     @classmethod
     def around(cls, residuals: Outcomes, comm: Comm, size: int = NODES) -> Self:
         """Spans all residuals, but is dense where the events are, so an outlier costs nothing. Collective."""
-        values = residuals.time
-        count, total, squares = comm.sum(kernels.event_sums(values, residuals.event, _weight(residuals)))
+        return cls.spanning(comm.sum(event_sums(residuals)), comm.extent(residuals.time), size)
+
+    @classmethod
+    def spanning(cls, sums: Floats, extent: tuple[float, float], size: int) -> Self:
+        """From all ranks' `event_sums`, and their least and greatest residuals."""
+        count, total, squares = sums
         centre = total / count
         variance = squares / count - centre**2
         spread = np.sqrt(variance) if variance > max(1e-20, 1e-12 * centre**2) else 1.0
-        ends = np.array(comm.extent(values)) - centre
+        ends = np.array(extent) - centre
         first, last = ends / (spread + np.abs(ends))
         last = max(last, first + 1e-6)
         squashed = np.linspace(first, last, size)
@@ -175,6 +179,10 @@ def residual_survival(residuals: Outcomes, comm: Comm) -> tuple[Floats, Floats]:
     counts[others] = np.roll(counts[others], 2, axis=1)
     survival = Grid(np.pad(grid.nodes, (0, 2), "edge"), grid.shape).law(counts).survival
     return np.append(grid.nodes[0] - 2e-9, grid.nodes - 1e-9), np.append(1.0, survival[1:-1])
+
+
+def event_sums(residuals: Outcomes) -> tuple[float, float, float]:
+    return kernels.event_sums(residuals.time, residuals.event, _weight(residuals))
 
 
 def _weight(residuals: Outcomes) -> Floats:

@@ -51,6 +51,8 @@ def fitting(method: Method) -> Callable[..., int | None]:
         if settings.get("candidates") not in (None, *CANDIDATES):
             settings["candidates"] = _listed_models(job, settings["candidates"])
         fitter = method(**settings)
+        if residuals and not fitter.uses(RESIDUALS):
+            raise InputError("--residuals does not go with --penalty. Leave one out.")
         if table.covariates is None and not table.formula:
             table = replace(table, covariates=fitter.settings.covariates)
         folder = job.result_folder("fit", output, force, data)
@@ -65,7 +67,7 @@ def fitting(method: Method) -> Callable[..., int | None]:
             if method.identity:
                 with job.resumable(output, lambda: function(method.identity)(rows, fitter.settings)) as checkpoint:
                     result = fit(checkpoint=checkpoint)
-            elif output and RESIDUALS in method.supports:
+            elif output and fitter.uses(RESIDUALS):
                 result = fit(detail=Detail.RESIDUALS if residuals else Detail.DIAGNOSTICS)
             else:
                 result = fit()

@@ -58,10 +58,14 @@ class Placement:
     def covariates(self, blocks: Blocks) -> Array:
         """x for each record, in float32 where that loses nothing."""
         is_single = not blocks.comm.any(not blocks.is_float32)
-        x = np.empty((len(self), blocks.schema.width), np.float32 if is_single else np.float64)
-        for rows, tile in _in_step(blocks):
+        return self.moved(blocks.tiles(), blocks.schema.width, np.float32 if is_single else np.float64)
+
+    def moved(self, tiles: Iterator[tuple[slice, Array]], width: int, dtype: type) -> Array:
+        """From this rank's rows of any matrix, a tile at a time, a row for each record."""
+        x: Array = np.empty((len(self), width), dtype)
+        for rows, tile in _in_step(tiles, width, self.legs[0].shipment.comm):
             for leg in self.legs:
-                values, arrivals = leg.shipment.send_next(rows, tile.astype(x.dtype, copy=False))
+                values, arrivals = leg.shipment.send_next(rows, tile.astype(dtype, copy=False))
                 x[leg.places[arrivals]] = values
         return x
 
@@ -176,9 +180,8 @@ def _from_moments(moments: Ints) -> tuple[Floats, Bools]:
     return np.subtract(MIDDLE, moments, out=moments).view(np.float64), event
 
 
-def _in_step(blocks: Blocks) -> Iterator[tuple[slice, Floats]]:
+def _in_step(tiles: Iterator[tuple[slice, Array]], width: int, comm: Comm) -> Iterator[tuple[slice, Array]]:
     """This rank's tiles, and then empty ones for as long as any other rank has more. Collective."""
-    tiles = blocks.tiles()
-    nothing = (slice(0, 0), np.empty((0, blocks.schema.width)))
-    while blocks.comm.any((tile := next(tiles, nothing)) is not nothing):
+    nothing = (slice(0, 0), np.empty((0, width)))
+    while comm.any((tile := next(tiles, nothing)) is not nothing):
         yield tile

@@ -105,15 +105,18 @@ def cox_model(blocks: Blocks, settings: CoxSettings) -> tuple[Model, list[str]]:
 def choose_route(blocks: Blocks, centre: Floats, settings: CoxSettings) -> Route:
     """Collective."""
     efron, route = settings.ties == "efron", settings.route
-    if blocks.schema.many_strata:
-        if route == "sums":
-            raise InputError(
-                f"{option('route', 'sums')} would send sums for each of over {MAX_STRATA:,} strata. Leave it out."
-            )
-        route = "rows"
+    require_few_strata_to_sum(blocks.schema, settings)
+    route = "rows" if blocks.schema.many_strata else route
     most = SUMS_LIMIT // (len(centre) + 1) if route == "auto" else np.inf
     summed = None if route == "rows" else SummedByTime.of(blocks, centre, efron, settings.fine_gray, most)
     return summed or SortedRows.of(blocks, centre, efron, settings.fine_gray)
+
+
+def require_few_strata_to_sum(schema: Schema, settings: CoxSettings) -> None:
+    if schema.many_strata and settings.route == "sums":
+        raise InputError(
+            f"{option('route', 'sums')} would send sums for each of over {MAX_STRATA:,} strata. Leave it out."
+        )
 
 
 def standardisation(blocks: Blocks) -> tuple[Floats, Floats]:

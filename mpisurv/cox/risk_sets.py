@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from mpisurv.kernels.tiles import add_weighted_rows
 from mpisurv.parallel.comm import Comm
 
 TILE_CELLS = 100_000  # so that a tile stays in a core's own cache from one kernel to the next
+TILES_IN_A_PRODUCT = 16
 ONES = np.empty(0)  # as the kernels' weights
 
 
@@ -159,12 +161,25 @@ class RiskSets:
 
     def mean_products(self, covariates: Covariates, risk: Floats, power: int) -> Iterator[tuple[slice, Floats]]:
         """For each tile, the sum over its events of clock^power m m'. The caller then finds the tile in cache."""
+        for rows, means in self._packed_means(covariates, risk, power):
+            yield rows, means.T @ means
+
+    def sum_of_mean_products(self, covariates: Covariates, risk: Floats) -> Floats:
+        """This rank's sum of m m', in float32. With many columns, a product is quick only if it takes many rows."""
+        total = np.zeros((len(covariates.centre),) * 2)
+        tiles = (means.astype(np.float32) for _, means in self._packed_means(covariates, risk, 0))
+        while some := list(islice(tiles, TILES_IN_A_PRODUCT)):
+            means = np.vstack(some)
+            total += means.T @ means
+        return total
+
+    def _packed_means(self, covariates: Covariates, risk: Floats, power: int) -> Iterator[tuple[slice, Floats]]:
         x = covariates.x
         scan = _Pass(self, covariates, risk)
         packed = np.empty((2 * min(_tile_rows(x), len(x)), len(covariates.centre)))
         for rows in tile_spans(x):
             filled = kernels.pack_means(*scan.arguments(rows, self.clock[rows], power, scan.sums, packed))
-            yield rows, packed[:filled].T @ packed[:filled]
+            yield rows, packed[:filled]
 
     def own_means(self, covariates: Covariates, risk: Floats) -> Iterator[OwnMeans]:
         """Two passes, since risk sets add up from the latest time, and A from the earliest."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -18,6 +18,32 @@ from mpisurv.kernels.event_sums import score_terms
 from mpisurv.kernels.risk_sets import survival_before
 from mpisurv.kernels.tiles import add_weighted_rows, multiply
 from mpisurv.parallel.comm import Comm
+
+
+class SortedRecords(NamedTuple):
+    """All that the route needs but x."""
+
+    sets: RiskSets
+    placement: Placement
+    weight: Array | None  # None if all are one
+
+    @classmethod
+    def of(cls, blocks: Blocks, efron: bool, fine_gray: bool = False) -> Self:
+        """Collective."""
+        comm, outcomes = blocks.comm, blocks.outcomes
+        placement, stratum, time, event = place(outcomes, blocks.strata, comm, fine_gray)
+        weight = None
+        if outcomes.entry is not None or outcomes.weight is not None:
+            own = np.ones(len(outcomes), np.int8) if outcomes.weight is None else outcomes.weight
+            weight = placement.held(own, -own)
+        if stratum is None and outcomes.weight is None:
+            clock = _scanned_clock(time, event, weight, comm)
+        else:
+            clock = placement.held(_clock(outcomes, comm))
+        of_events = None if outcomes.weight is None else weight
+        return cls(
+            RiskSets.of(comm, efron, stratum, time, event, clock, of_events, outcomes.is_counted), placement, weight
+        )
 
 
 @dataclass(frozen=True)
@@ -38,19 +64,7 @@ class SortedRows:
         """Collective."""
         comm, outcomes = blocks.comm, blocks.outcomes
         late_entry = outcomes.entry is not None
-        placement, stratum, time, event = place(outcomes, blocks.strata, comm, fine_gray)
-
-        weight = None
-        if late_entry or outcomes.weight is not None:
-            own = np.ones(len(outcomes), np.int8) if outcomes.weight is None else outcomes.weight
-            weight = placement.held(own, -own)
-        if stratum is None and outcomes.weight is None:
-            clock = _scanned_clock(time, event, weight, comm)
-        else:
-            clock = placement.held(_clock(outcomes, comm))
-        of_events = None if outcomes.weight is None else weight
-        sets = RiskSets.of(comm, efron, stratum, time, event, clock, of_events, outcomes.is_counted)
-        del stratum
+        sets, placement, weight = SortedRecords.of(blocks, efron, fine_gray)
         offset = None if blocks.offset is None else placement.held(blocks.offset)
         if fine_gray:
             is_competing = outcomes.of_any_cause.event & ~outcomes.event

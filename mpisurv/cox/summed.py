@@ -112,12 +112,11 @@ class SummedByTime(InPlace):
         np.exp(risk, out=risk)
         if outcomes.weight is not None:
             risk *= outcomes.weight
-        summed = self._by_record(self.exits, risk)
-        summed = comm.sum(summed if self.entries is None else summed - self._by_record(self.entries, risk))
+        summed = comm.sum(self.leaving(risk))
         return Point(numerators - self.sets.log_denominators(summed), risk, summed, shifts[self.sets.strata])
 
     def expected(self, point: Point, power: int = 0) -> Floats:
-        exposure = self._while_at_risk(self.sets.cumulative_hazards(point.record_risk, power))
+        exposure = self.while_at_risk(self.sets.cumulative_hazards(point.record_risk, power))
         return np.multiply(np.maximum(exposure, 0, out=exposure), point.risk, out=exposure)
 
     def score(self, point: Point) -> Floats:
@@ -133,8 +132,8 @@ class SummedByTime(InPlace):
         for rows, x in self.blocks.tiles():
             add_weighted_rows(x, self.centre, self._observed(rows) * clock[self.exits[rows]] - expected[rows], score)
             products += gram(x, self.centre, expected[rows])
-            self._add_to_records(rows, x, point, sums)
-        means = sum(each for _, each in self.sets.mean_products(self._pooled(sums), point.record_risk, power))
+            self.add_to_records(rows, x, self.centre, point.risk, sums)
+        means = sum(each for _, each in self.sets.mean_products(self.pooled(sums), point.record_risk, power))
         return comm.sum(score), comm.sum(products) - means
 
     def at_ends(self, values: Floats) -> tuple[Floats, Floats | float]:
@@ -143,8 +142,8 @@ class SummedByTime(InPlace):
     def covariates(self, point: Point) -> Covariates:
         sums = np.zeros((len(self.sets.time), len(self.centre)))
         for rows, x in self.blocks.tiles():
-            self._add_to_records(rows, x, point, sums)
-        return self._pooled(sums)
+            self.add_to_records(rows, x, self.centre, point.risk, sums)
+        return self.pooled(sums)
 
     def terms(self, point: Point) -> Iterator[Terms]:
         covariates = self.covariates(point)
@@ -157,7 +156,7 @@ class SummedByTime(InPlace):
 
         expected, weights = self.expected(point), self.blocks.outcomes.weights
         for rows, x in self.blocks.tiles():
-            score, schoenfeld = self._while_at_risk(hazards, rows), means[self.exits[rows]]
+            score, schoenfeld = self.while_at_risk(hazards, rows), means[self.exits[rows]]
             observed = self._observed(rows).astype(float)
             score_terms(x, self.centre, observed, expected[rows], point.risk[rows], score, schoenfeld)
             if has_pulls:
@@ -165,28 +164,34 @@ class SummedByTime(InPlace):
             yield Terms(rows, score, schoenfeld)
 
     def entering(self, point: Point) -> Floats | None:
-        return None if self.entries is None else self.blocks.comm.sum(self._by_record(self.entries, point.risk))
+        return None if self.entries is None else self.blocks.comm.sum(self.by_record(self.entries, point.risk))
 
     def _observed(self, rows: slice = slice(None)) -> Array:
         outcomes = self.blocks.outcomes
         return outcomes.event[rows] if outcomes.weight is None else outcomes.event[rows] * outcomes.weight[rows]
 
-    def _while_at_risk(self, running: Floats, rows: slice = slice(None)) -> Floats:
+    def while_at_risk(self, running: Floats, rows: slice = slice(None)) -> Floats:
         """From sums up to each record's time, those from each row's entry to its exit."""
         found = running[self.exits[rows]]
         if self.entries is not None:
             found -= running[self.entries[rows]]
         return found
 
-    def _by_record(self, records: Ints, risk: Floats) -> Floats:
+    def by_record(self, records: Ints, risk: Floats) -> Floats:
         return np.bincount(records, risk, len(self.sets.time)).astype(float)
 
-    def _add_to_records(self, rows: slice, x: Floats, point: Point, sums: Floats) -> None:
-        add_to_slots(x, self.centre, point.risk[rows], self.exits[rows], sums)
-        if self.entries is not None:
-            add_to_slots(x, self.centre, -point.risk[rows], self.entries[rows], sums)
+    def leaving(self, risk: Floats) -> Floats:
+        """This rank's risk that leaves at each record, less that which enters."""
+        leaving = self.by_record(self.exits, risk)
+        return leaving if self.entries is None else leaving - self.by_record(self.entries, risk)
 
-    def _pooled(self, sums: Floats) -> Covariates:
+    def add_to_records(self, rows: slice, x: Floats, centre: Floats, risk: Floats, sums: Floats) -> None:
+        """The same for risk (x - centre), in a tile."""
+        add_to_slots(x, centre, risk[rows], self.exits[rows], sums)
+        if self.entries is not None:
+            add_to_slots(x, centre, -risk[rows], self.entries[rows], sums)
+
+    def pooled(self, sums: Floats) -> Covariates:
         """Collective."""
         return Covariates(self.blocks.comm.sum(sums), np.zeros(sums.shape[1]), np.ones(len(sums)))
 

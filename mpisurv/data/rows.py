@@ -62,7 +62,7 @@ class ArrayRows:
     def numbers(self) -> Ints:
         return np.arange(self.first, self.first + len(self))
 
-    def ids(self) -> None:
+    def ids(self) -> Array | None:
         return None
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import Field, dataclass, field, fields
 from numbers import Real
 from types import UnionType
-from typing import Any, Self, get_args
+from typing import Any, get_args
 
 from mpisurv.errors import InputError, require_among
 from mpisurv.wording import option
@@ -81,7 +81,7 @@ class Settings:
         return True
 
     @property
-    def plain(self) -> Self:
+    def plain(self) -> "Settings":
         """Those under which wild values are judged."""
         return self
 

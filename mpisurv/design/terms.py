@@ -12,7 +12,7 @@ from mpisurv.design.features import Bend, Cut, Factor, Feature, Spline, column_n
 from mpisurv.errors import InputError
 from mpisurv.wording import using
 
-MAX_COLUMNS = 2000
+MAX_COLUMNS = 100_000
 
 
 @dataclass(frozen=True)

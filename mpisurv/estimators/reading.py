@@ -47,7 +47,7 @@ class _GivenRows(ArrayRows):
     def numbers(self) -> Ints:
         return self.positions
 
-    def ids(self) -> Array | None:  # type: ignore[override]
+    def ids(self) -> Array | None:
         return self.identifiers
 
 

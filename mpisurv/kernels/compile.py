@@ -22,13 +22,14 @@ from mpisurv import kernels
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-SLOW = ("following", "shrinkage")  # most of the compiling, and only sequential and trace fits need them
+SLOW = ("following", "shrinkage", "coordinates")  # most of the compiling, which few fits need
 CACHE_BYTES = 4 << 20  # enough for every kernel
 # Sums may be reordered, which lets them vectorise. NaN and infinity keep their meaning.
 OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
 FLOAT, INT, BOOL = types.float64, types.int64, types.boolean
 VECTOR = types.Array(FLOAT, 1, "C", readonly=True)
 MATRIX = types.Array(FLOAT, 2, "C", readonly=True)
+SINGLE_MATRIX = types.Array(types.float32, 2, "C", readonly=True)
 MATRICES = types.Array(FLOAT, 3, "C", readonly=True)
 INDICES = types.Array(INT, 1, "C", readonly=True)
 INDEX_MATRIX = types.Array(INT, 2, "C", readonly=True)

@@ -214,6 +214,8 @@ def pack_means(
             a, target = np.sqrt(weight) / whole[width], out[filled]
             for j in range(width):
                 target[j] = a * whole[j]
+            if failing[width]:  # the others that tie with this event have no weight
+                failing[:] = 0.0
             filled += 1
         else:  # the sum is (a s1 - b e1)(a s1 - b e1)' + (c e1)(c e1)'
             square, mixed, both = tie_sums(deaths[i], failing[width] / whole[width], efron)[3:]

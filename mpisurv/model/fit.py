@@ -10,6 +10,7 @@ import numpy as np
 from mpisurv.arrays import Array, Floats, Ints
 from mpisurv.data.blocks import Sample
 from mpisurv.model.model import Model
+from mpisurv.model.penalised import Penalised
 from mpisurv.model.residuals import Drifts, Influence
 from mpisurv.numerics.chi_square import ChiSquare
 
@@ -106,6 +107,7 @@ class Fit:
     influential: list[Influence] | None = None
     drifts: Drifts | None = None
     residuals: dict[str, Array] | None = None  # of this rank's rows alone, with their numbers and identifiers
+    penalised: Penalised | None = None
 
     @property
     def standard_errors(self) -> dict[str, float] | None:

@@ -29,7 +29,7 @@ class Shipment:
 
     def __init__(self, destination: Array, comm: Comm) -> None:
         """A row whose destination is `comm.size` goes nowhere."""
-        self._comm, self.destination = comm, destination.astype(np.min_scalar_type(comm.size))
+        self.comm, self.destination = comm, destination.astype(np.min_scalar_type(comm.size))
         self._sent = self._counts(self.destination)
         self._arrived = comm.exchange(self._sent, np.ones(comm.size, np.int64))[0]
         self._next = np.cumsum(self._arrived) - self._arrived
@@ -46,7 +46,7 @@ class Shipment:
 
     def bring_back(self, answers: Array) -> Array:
         """One answer for each arrival, back to its row. A row that went nowhere gets zero."""
-        returned = self._comm.exchange(answers, self._arrived)[0]
+        returned = self.comm.exchange(answers, self._arrived)[0]
         at_home = np.zeros((len(self.destination), *returned.shape[1:]), returned.dtype)
         at_home[np.argsort(self.destination, kind="stable")[: len(returned)]] = returned
         return at_home
@@ -55,10 +55,10 @@ class Shipment:
         counts = self._counts(destination)
         if counts.max() < len(values):
             values = values.take(np.argsort(destination, kind="stable")[: counts.sum()], axis=0)
-        return self._comm.exchange(values, counts)
+        return self.comm.exchange(values, counts)
 
     def _counts(self, destination: Array) -> Ints:
-        return np.bincount(destination, minlength=self._comm.size + 1)[:-1]
+        return np.bincount(destination, minlength=self.comm.size + 1)[:-1]
 
 
 class RangePartition(Shipment):

@@ -17,6 +17,7 @@ from mpisurv.job import progress
 from mpisurv.job.checkpoint import Checkpoint, Codec
 from mpisurv.metrics.gehan import gehan_loss
 from mpisurv.parallel.comm import SERIAL, Comm
+from mpisurv.penalised.search import all_results, own_share
 from mpisurv.settings import TraceSettings
 from mpisurv.trace.path import Coefficients, Path
 from mpisurv.trace.pixels import Unfolding
@@ -68,25 +69,16 @@ class Problem:
         """For each course, each fold's."""
         count = len(self.folds.names)
         tasks = [(*course, fold) for course in courses for fold in range(count)]
-        found = self._shared([self._fold_fit(*task) for task in self._own(tasks)])
+        found = all_results([self._fold_fit(*task) for task in own_share(tasks, self.sharers)], self.sharers)
         return [found[start : start + count] for start in range(0, len(found), count)]
 
     def final_fits(self, courses: Sequence[Course]) -> list[FinalFit]:
         """To all rows, at the last penalty of each course."""
-        return self._shared(
-            [
-                self._kept(f"{unfolding.axis} all", partial(self._final_fit, unfolding, penalties), FINAL)
-                for unfolding, penalties in self._own(courses)
-            ]
-        )
-
-    def _own(self, tasks: Sequence[T]) -> Sequence[T]:
-        return tasks[self.sharers.rank :: self.sharers.size]
-
-    def _shared(self, own: list[T]) -> list[T]:
-        """The results of all the tasks, in order."""
-        hands = self.sharers.collect(own)
-        return [hands[at % len(hands)][at // len(hands)] for at in range(sum(map(len, hands)))]
+        own = [
+            self._kept(f"{unfolding.axis} all", partial(self._final_fit, unfolding, penalties), FINAL)
+            for unfolding, penalties in own_share(courses, self.sharers)
+        ]
+        return all_results(own, self.sharers)
 
     def _kept(self, name: str, work: Callable[[], T], codec: Codec[T]) -> T:
         return self.checkpoint.unit(name, work, codec, self.blocks.comm.is_root)

@@ -10,14 +10,15 @@ from mpisurv.metrics.estimate import Estimate, Influenced
 from mpisurv.metrics.gehan import gehan_loss
 from mpisurv.metrics.scores import Judge
 from mpisurv.parallel.comm import Comm
+from mpisurv.penalised.search import PenaltyGrid
 from mpisurv.settings import TraceSettings
 from mpisurv.trace.dealing import FoldFits, Problem
 from mpisurv.trace.pixels import Unfolding
 
 PATH_LENGTHS = (20, 30, 40)  # a path is made longer while its last penalty wins
 STILL_FALLING = 0.01  # by this much over three steps; with more pixels than rows, the loss only levels off
-FIRST_PATH_FALLS_TO = 0.01
-FIRST_RIDGE_PATH_FALLS_TO = 1e-5  # its penalty goes with the square of the pixels
+GRID = PenaltyGrid(PATH_LENGTHS[0], 0.01)
+RIDGE_GRID = PenaltyGrid(PATH_LENGTHS[0], 1e-5)  # its penalty goes with the square of the pixels
 EVIDENCE = 2.33  # standard errors by which the images must lower the held-out loss: 1%, one-sided
 FEWEST_IN_FOLD = 8  # rows; with fewer, a held-out score is no evidence
 
@@ -118,12 +119,9 @@ def verdict(problem: Problem, validated: Sequence[Validated]) -> Verdict:
 
 
 def _penalties(largest: float, length: int, settings: TraceSettings) -> Floats:
-    falls_to = FIRST_RIDGE_PATH_FALLS_TO if settings.penalty == "ridge" else FIRST_PATH_FALLS_TO
-    ratio = falls_to ** (1 / (PATH_LENGTHS[0] - 1))
-    penalties = np.append(np.inf, largest * ratio ** np.arange(PATH_LENGTHS[-1]))
-    if settings.strength is None:
-        return penalties[: 1 + length]
-    return np.append(penalties[penalties > settings.strength], settings.strength)
+    grid = RIDGE_GRID if settings.penalty == "ridge" else GRID
+    penalties = grid.penalties(largest, settings.strength)
+    return penalties if settings.strength else penalties[: 1 + length]
 
 
 def _compared(pairs: list[list[Influenced]], comm: Comm) -> tuple[float, float, Estimate]:

@@ -1,0 +1,48 @@
+"""Cox's regression with a penalty, for many columns."""
+
+import numpy as np
+
+from mpisurv.arrays import Floats, Ints
+from mpisurv.censoring.kaplan_meier import sketch
+from mpisurv.cox.likelihood import baseline
+from mpisurv.cox.penalised_loss import CoxLoss
+from mpisurv.cox.regression import TARGET, assumptions, require_few_strata_to_sum
+from mpisurv.data.blocks import Blocks
+from mpisurv.job import progress
+from mpisurv.model.curves import HazardCurve
+from mpisurv.model.fit import Fit
+from mpisurv.model.model import Model
+from mpisurv.penalised.loss import ALL
+from mpisurv.penalised.regression import solve
+from mpisurv.settings import CoxSettings
+
+MOST_SUMMED = 2000  # event times. Each round sends two sums at each, for each of 60 fits.
+
+
+def penalised_cox(blocks: Blocks, settings: CoxSettings) -> Fit:
+    """Collective: every rank returns the same."""
+    comm, schema = blocks.comm, blocks.schema
+    require_few_strata_to_sum(schema, settings)
+
+    def loss_of(rows: Blocks, membership: Ints, sizes: Floats, is_gathered: bool) -> CoxLoss:
+        most_summed = np.inf
+        if not is_gathered and settings.route != "sums":
+            most_summed = 0 if settings.route == "rows" or schema.many_strata else MOST_SUMMED
+        return CoxLoss.of(rows, membership, sizes, settings.ties == "efron", most_summed)
+
+    found = solve(blocks, settings, settings.route, loss_of, is_of_time=False)
+    remarks = found.remarks
+    remarks.details["ties"] = settings.ties
+    remarks.assumptions += assumptions(blocks)
+    with progress.stage("curves"):
+        centre = found.columns.centre
+        level = float(centre @ found.slopes)
+        curve = HazardCurve.none(level)
+        if not schema.many_strata:
+            curve = baseline(found.loss.sets[ALL], found.loss.point(found.predictor), level, len(schema.strata or ()))
+        model = Model(
+            schema, "cox", TARGET, centre, level, found.slopes, curve, blocks.longest_time(), remarks.converged
+        )
+        kaplan_meier = sketch(blocks.outcomes.logged(), comm)
+    title = f"Penalised Cox regression, with {settings.ties.title()}'s ties: {found.title}"
+    return Fit(title, model, blocks.sample, remarks, found.columns.spread, kaplan_meier, penalised=found.findings)

@@ -1,0 +1,57 @@
+"""The terms that a fit of many columns adjusts for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mpisurv.arrays import Array, Ints
+from mpisurv.data.blocks import Blocks
+from mpisurv.data.rows import ArrayRows, Rows
+from mpisurv.design.features import names_in
+from mpisurv.design.names import find_column, list_items
+from mpisurv.design.schema import Schema
+from mpisurv.design.terms import Product, Term
+from mpisurv.errors import InputError
+from mpisurv.wording import option
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Numbered(ArrayRows):
+    """Some columns of other rows, whose numbers and identifiers they keep."""
+
+    source: Rows
+
+    def numbers(self) -> Ints:
+        return self.source.numbers()
+
+    def ids(self) -> Array | None:
+        return self.source.ids()
+
+
+def adjusters_of(schema: Schema, given: Sequence[str]) -> tuple[str, ...]:
+    """In the schema's order. A variable's name stands for every term that is built from adjusters alone."""
+    offered = dict.fromkeys([*schema.names, *schema.stored.names]) if given else {}
+    try:
+        named = {find_column(name, offered, "the model") for name in list_items(given, offered)}
+    except InputError as error:
+        raise InputError(f"{error} Each of {option('adjust')} must be among the covariates.") from error
+    return tuple(term.name for term in schema.terms if term.name in named or _variables(term) <= named)
+
+
+def with_terms(blocks: Blocks, names: Sequence[str]) -> Blocks:
+    """The same rows, in memory, with these terms alone. One pass."""
+    located = [blocks.schema.located[name] for name in names]
+    columns = np.array([column for _, span in located for column in span], np.int64)
+    x = np.empty((len(blocks), len(columns)))
+    for rows, tile in blocks.tiles() if len(columns) else ():
+        x[rows] = tile[:, columns]
+    parts = [replace(part, rows=_Numbered(x[span], source=part.rows)) for part, span in blocks.spans()]
+    schema = replace(blocks.schema, terms=tuple(term for term, _ in located), design=None, ranges=None)
+    return replace(blocks, schema=schema, parts=parts, expansion=None)
+
+
+def _variables(term: Term) -> set[str]:
+    if isinstance(term, Product):
+        return {name for feature in term.features for name in names_in(feature.expression)}
+    return {term.name}

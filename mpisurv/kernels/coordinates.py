@@ -1,0 +1,98 @@
+"""Penalised quadratic problems, by coordinate descent; and the sums that standardise their columns."""
+
+import numpy as np
+
+from mpisurv.arrays import Array, Floats, Ints
+from mpisurv.kernels.compile import FLOAT, INDICES, INT, MATRIX, OUT_MATRIX, OUT_VECTOR, SINGLE_MATRIX, VECTOR, kernel
+
+PLAIN_SWEEPS = 6  # a problem that needs more is ill-conditioned, and gains from overshooting each move
+OVERSHOOT = 1.5
+
+
+@kernel(SINGLE_MATRIX, INDICES, VECTOR, VECTOR, VECTOR, INDICES, FLOAT, OUT_VECTOR, OUT_VECTOR, OUT_VECTOR)
+def _sweep(
+    metric: Array,
+    starts: Ints,
+    bounds: Floats,
+    lasso: Floats,
+    ridge: Floats,
+    terms: Ints,
+    overshoot: float,
+    gradient: Floats,
+    slopes: Floats,
+    pulled: Floats,
+) -> float:
+    """Move each of these terms once. Returns the greatest change that a move made in its own gradient.
+
+    With h the term's bound, and z = gradient + h b, the new b is z max(0, 1 - lasso / |z|) / (h + ridge).
+    """
+    greatest = 0.0
+    for term in terms:
+        first, stop = starts[term], starts[term + 1]
+        bound = bounds[term] / overshoot
+        squares = 0.0
+        for j in range(first, stop):
+            pulled[j] = gradient[j] + bound * slopes[j]
+            squares += pulled[j] * pulled[j]
+        length = np.sqrt(squares)
+        factor = (1 - lasso[term] / length) / (bound + ridge[term]) if length > lasso[term] else 0.0
+        for j in range(first, stop):
+            move = factor * pulled[j] - slopes[j]
+            if move != 0:
+                slopes[j] = factor * pulled[j]
+                greatest = max(greatest, abs(move) * bounds[term])
+                row = metric[j]
+                for k in range(len(gradient)):
+                    gradient[k] -= move * row[k]
+    return greatest
+
+
+@kernel(SINGLE_MATRIX, INDICES, VECTOR, VECTOR, VECTOR, FLOAT, INT, OUT_VECTOR, OUT_VECTOR)
+def descend(
+    metric: Array,
+    starts: Ints,
+    bounds: Floats,
+    lasso: Floats,
+    ridge: Floats,
+    tolerance: float,
+    most: int,
+    gradient: Floats,
+    slopes: Floats,
+) -> int:
+    """In place, minimise -g'd + d'Hd / 2 + the sum over terms of lasso |b| + ridge |b|^2 / 2, where b = slopes + d.
+
+    Term t has the columns from starts[t] to starts[t + 1], and `bounds` holds the greatest eigenvalue of each one's
+    block of H. A sweep over all terms alternates with sweeps over those that are not zero. Returns the sweeps.
+    """
+    everything = np.arange(len(bounds))
+    chosen = everything
+    pulled = np.empty(len(slopes))
+    is_whole = True
+    for sweeps in range(1, most + 1):
+        overshoot = OVERSHOOT if sweeps > PLAIN_SWEEPS else 1.0
+        is_still = (
+            _sweep(metric, starts, bounds, lasso, ridge, chosen, overshoot, gradient, slopes, pulled) <= tolerance
+        )
+        if is_whole and is_still:
+            return sweeps
+        if is_whole:
+            chosen = np.flatnonzero(slopes[starts[:-1]])
+        elif is_still:
+            chosen = everything
+        is_whole = is_still
+    return most
+
+
+@kernel(MATRIX, VECTOR, VECTOR, OUT_MATRIX)
+def add_column_sums(x: Floats, shift: Floats, weight: Floats, out: Floats) -> None:
+    """out's rows gather each column's weighted sum of x - shift and of its square, its greatest -x, and greatest x."""
+    total, squares, negated_least, greatest = out[0], out[1], out[2], out[3]
+    for i in range(len(x)):
+        row, mass = x[i], weight[i]
+        for j in range(len(row)):
+            value = row[j] - shift[j]
+            total[j] += mass * value
+            squares[j] += mass * value * value
+        for j in range(len(row)):
+            negated_least[j] = -row[j] if -row[j] > negated_least[j] else negated_least[j]
+            greatest[j] = row[j] if row[j] > greatest[j] else greatest[j]

@@ -1,0 +1,35 @@
+"""How a penalised model was chosen."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpisurv.arrays import Floats
+
+
+@dataclass(frozen=True)
+class PenaltyPath:
+    name: str  # lasso or ridge
+    alpha: float
+    penalties: Floats  # falling. The first is infinite, and leaves the adjusters alone.
+    slopes: Floats  # (penalties, columns): of the fits to all rows, in the user's units
+    losses: Floats | None  # on held-out rows; None if there were no folds
+    weights: Floats  # of each fit, in the model
+
+    @property
+    def best(self) -> int:
+        """The position of the least loss."""
+        return len(self.penalties) - 1 if self.losses is None else int(np.argmin(self.losses))
+
+
+@dataclass(frozen=True)
+class Penalised:
+    penalty: str  # stack, lasso or ridge
+    is_tuned: bool  # or else lambda was given, and is the last of its path
+    paths: tuple[PenaltyPath, ...]
+    adjusters: tuple[str, ...]  # terms
+    folds: str | None  # in words
+    loss_name: str
+    # The model's own, from each row's prediction by the fits that left it out. Tuning on them flatters both.
+    loss: float | None
+    concordance: float | None

@@ -1,0 +1,130 @@
+"""Fits along falling penalties. Each works in the few terms that matter, and one product then checks the rest."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mpisurv.arrays import Bools, Floats, Ints
+from mpisurv.errors import InputError
+from mpisurv.penalised.descent import Descent, Fits
+from mpisurv.penalised.loss import Problem
+from mpisurv.penalised.terms import Terms
+from mpisurv.wording import option
+
+MOST_WORKING = 5000  # columns, whose metric takes 100 MB
+NEARLY_ALL = 0.6  # of the columns; a working set of more is not worth a copy
+NEAR = 0.9  # a term whose pull is this share of the next penalty is taken in too, so that a set lasts longer
+
+
+class TooManyChosen(InputError):
+    def __init__(self, *_: object) -> None:
+        super().__init__(
+            f"At so small a penalty the lasso would choose from over {MOST_WORKING:,} columns at once, which is the "
+            f"limit. Give a larger {option('strength')} or {option('alpha')}."
+        )
+
+
+class Crew:
+    """Fits that share a working set and a metric. Every method is collective."""
+
+    def __init__(self, problem: Problem, terms: Terms, start: Fits) -> None:
+        self._problem = problem
+        self._terms = terms
+        self._folds = len(start.folds)
+        self._descent = Descent(problem, terms, terms.is_free)
+        self.fits = start
+        self.rounds = 0
+        self.converged = True
+
+    @property
+    def needs_check(self) -> bool:
+        return not self._descent.working.all()
+
+    def aim(self, penalties: Floats) -> None:
+        """Start a fit of each fold at each penalty, from that fold's last."""
+        last = np.arange(len(self.fits.folds))[-self._folds :]
+        self.fits = self.fits[np.tile(last, len(penalties))]
+        self.fits.penalties = np.repeat(penalties, self._folds)
+        self.admit(penalties[-1])
+
+    def admit(self, penalty: Floats | float) -> bool:
+        """Widen the working set if a term outside it would move at these penalties. Says whether one would."""
+        terms = self._terms
+        pulls = np.max(terms.pull(self.fits.gradients) / np.reshape(penalty, (-1, 1)), axis=0)
+        wanted = None
+        if np.any(pulls[~self._descent.working] > 1):
+            pulls[terms.lengths(self.fits.slopes).any(axis=0)] = np.inf
+            wanted = self._most_pulled(pulls)
+        wanted = self._problem.loss.comm.broadcast(wanted)
+        if wanted is not None:
+            if not (wanted & ~self._descent.working).any():
+                raise TooManyChosen
+            del self._descent  # with its copy of x
+            self._descent = Descent(self._problem, terms, wanted)
+        return wanted is not None
+
+    def solve(self, exactly_at: float | None) -> None:
+        """Leaves the gradients outside the working set as they were."""
+        fits, columns = self.fits, self._descent.columns
+        working = replace(fits, slopes=fits.slopes[:, columns], gradients=fits.gradients[:, columns])
+        rounds, converged = self._descent.solve(working, exactly_at)
+        fits.slopes[:, columns] = working.slopes
+        fits.gradients[:, columns] = working.gradients
+        self.rounds += rounds
+        self.converged = converged
+
+    def _most_pulled(self, pulls: Floats) -> Bools:
+        sizes = self._terms.sizes
+        wanted = pulls > NEAR
+        count = sizes[wanted].sum()
+        if sizes.sum() <= MOST_WORKING and count > NEARLY_ALL * sizes.sum():
+            return np.ones(len(pulls), bool)
+        if count > MOST_WORKING and self._terms.alpha:
+            order = np.argsort(-pulls, kind="stable")
+            wanted[order[np.cumsum(sizes[order]) > MOST_WORKING]] = False
+        return wanted | np.isinf(pulls)
+
+
+class Path:
+    """Every method is collective, over the ranks of the loss."""
+
+    def __init__(self, problem: Problem, terms: Terms, folds: Ints, together: bool) -> None:
+        """Fits the adjusters alone. The folds go `together` in one crew, or each in its own."""
+        self._problem = problem
+        start = Fits.at_zero(problem, folds)
+        members = [np.arange(len(folds))] if together else np.arange(len(folds))[:, None]
+        self.crews = [Crew(problem, terms, start[each]) for each in members]
+        for crew in self.crews:
+            crew.solve(exactly_at=0.0)
+        if terms.is_free.any():
+            self._check(self.crews)
+
+    @property
+    def fits(self) -> list[Fits]:
+        return [crew.fits for crew in self.crews]
+
+    @property
+    def converged(self) -> bool:
+        """Whether the present fits to all rows did."""
+        return all(crew.converged for crew in self.crews)
+
+    def advance(self, penalties: Floats, exactly_at: float | None = None) -> None:
+        """Each crew then holds a fit of each of its folds at each penalty."""
+        waiting = self.crews
+        for crew in waiting:
+            crew.aim(penalties)
+        while waiting:
+            for crew in waiting:
+                crew.solve(exactly_at)
+            waiting = [crew for crew in waiting if crew.needs_check]
+            self._check(waiting)
+            waiting = [crew for crew in waiting if crew.admit(crew.fits.penalties)]
+
+    def _check(self, crews: list[Crew]) -> None:
+        """The gradients of all the columns, from one pass over x."""
+        if not crews:
+            return
+        residuals = np.vstack([crew.fits.residuals for crew in crews])
+        folds = np.concatenate([crew.fits.folds for crew in crews])
+        for crew, own in zip(crews, np.split(self._problem.scores(residuals, folds), len(crews)), strict=True):
+            crew.fits.gradients = own

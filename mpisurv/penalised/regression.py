@@ -1,0 +1,198 @@
+"""A penalised regression, up to its coefficients: the lasso's, ridge's, or the stack of both their paths."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import compress
+from typing import Generic
+
+import numpy as np
+
+from mpisurv.arrays import Floats, Ints
+from mpisurv.data.adjusters import adjusters_of
+from mpisurv.data.blocks import Blocks
+from mpisurv.data.folds import seeded_folds
+from mpisurv.data.identifiability import check_the_event
+from mpisurv.design.penalising import Penalising
+from mpisurv.errors import InputError, counted, listed
+from mpisurv.job import progress
+from mpisurv.metrics.pairs import NO_PAIRS, count_pairs
+from mpisurv.model.fit import Remarks
+from mpisurv.model.penalised import Penalised, PenaltyPath
+from mpisurv.penalised import validation
+from mpisurv.penalised.columns import Columns
+from mpisurv.penalised.path import MOST_WORKING
+from mpisurv.penalised.routes import AnyLoss, Held
+from mpisurv.penalised.stacking import stacked
+from mpisurv.penalised.terms import Terms
+from mpisurv.penalised.validation import Trail
+from mpisurv.wording import option
+
+FOLDS = 10
+FOLDS_OF_MANY = 5
+MANY_ROWS = 20_000
+FEWEST_EVENTS = 5
+TITLES = {"stack": "the average of the lasso and ridge paths", "lasso": "lasso", "ridge": "ridge"}
+
+
+@dataclass(frozen=True)
+class Solution(Generic[AnyLoss]):
+    columns: Columns
+    slopes: Floats  # in the user's units
+    rows: Blocks  # the outcomes that the loss was given
+    loss: AnyLoss
+    # For the rows that the loss holds, about the centre. A fit with many columns all but reproduces its own rows,
+    # so the curves come from each row's prediction by the fits that left it out, if there were folds.
+    predictor: Floats
+    findings: Penalised
+    remarks: Remarks
+
+    @property
+    def title(self) -> str:
+        [first, *_] = self.findings.paths
+        title = TITLES[self.findings.penalty]
+        return title.replace("lasso", "elastic net") if 0 < first.alpha < 1 else title
+
+
+def solve(
+    blocks: Blocks,
+    settings: Penalising,
+    route: str,
+    loss_of: Callable[[Blocks, Ints, Floats, bool], AnyLoss],
+    is_of_time: bool,
+) -> Solution[AnyLoss]:
+    """A model `is_of_time` if a higher predictor means a later event. Its curves always need folds. Collective."""
+    comm, schema = blocks.comm, blocks.schema
+    remarks = Remarks()
+    adjusters = adjusters_of(schema, settings.adjust)
+    _require_enough(blocks)
+    with progress.stage("standardising"):
+        columns = Columns.of(blocks)
+    terms = _terms(blocks, columns, adjusters, settings, remarks)
+
+    count, membership, description = 0, np.zeros(len(blocks), np.int64), None
+    if settings.strength is None or is_of_time:
+        usual = FOLDS_OF_MANY if blocks.sample.rows > MANY_ROWS else FOLDS
+        count = min(usual, blocks.sample.events) if settings.folds is None else settings.folds
+        blocks, folds = seeded_folds(blocks, count, settings.seed).split(blocks)
+        membership, description = folds.membership, folds.description
+        remarks.warnings += folds.warnings
+        _require_events_outside(blocks, membership, count)
+    with progress.stage("arranging"):
+        held = Held.of(blocks, columns, membership, count, route, loss_of)
+    remarks.details["route"] = "gather" if held.is_gathered else held.loss.route
+
+    trails = _trails(held, terms, settings, remarks)
+    with progress.stage("weighing"):
+        whole = sum(list(trails.values())[1:], next(iter(trails.values())))
+        weights = comm.broadcast(_weights(held, whole, settings))
+        slopes = weights @ whole.slopes
+        predictor = weights @ whole.held_out if count else (held.x @ slopes.astype(held.x.dtype)).astype(float)
+        loss = float(held.loss.held_out(predictor[None])[0]) if count else None
+        concordance = _concordance(held, -predictor if is_of_time else predictor) if count else None
+
+    shares = np.split(weights, np.cumsum([len(trail.penalties) for trail in trails.values()]))
+    paths = tuple(
+        PenaltyPath(
+            name,
+            terms.alpha if name == "lasso" else 0.0,
+            trail.penalties,
+            columns.in_own_units(trail.slopes),
+            trail.losses if count else None,
+            share,
+        )
+        for (name, trail), share in zip(trails.items(), shares, strict=False)
+    )
+    is_tuned = settings.strength is None
+    findings = Penalised(
+        str(settings.penalty), is_tuned, paths, adjusters, description, held.loss.name, loss, concordance
+    )
+    own_units = comm.broadcast(columns.in_own_units(slopes[None])[0])
+    return Solution(columns, own_units, held.rows, held.loss, predictor, findings, remarks)
+
+
+def _require_enough(blocks: Blocks) -> None:
+    events = blocks.sample.events
+    if events < FEWEST_EVENTS:
+        raise InputError(
+            f"A penalised fit needs {FEWEST_EVENTS} events, and the data have {events}. {check_the_event()}"
+        )
+
+
+def _require_events_outside(blocks: Blocks, membership: Ints, count: int) -> None:
+    events = blocks.comm.sum(np.bincount(membership[blocks.outcomes.event], minlength=count))
+    if np.count_nonzero(events) < 2:
+        raise InputError(
+            "All the events are in one group of rows that is held out whole, so no fold can check another. "
+            f"Check any {option('cluster')} and {option('id')}."
+        )
+
+
+def _terms(
+    blocks: Blocks, columns: Columns, adjusters: tuple[str, ...], settings: Penalising, remarks: Remarks
+) -> Terms:
+    schema = blocks.schema
+    sizes = np.array(list(map(len, schema.spans)), np.int64)
+    ranks = np.array(list(map(columns.rank, schema.spans)), np.int64)
+    is_free = np.isin(schema.names, adjusters)
+    if not ranks[~is_free].any():
+        raise InputError(
+            f"No column that varies is left to penalise. Leave out {option('penalty')}, or choose more covariates."
+        )
+    if constant := list(compress(schema.names, ranks == 0)):
+        remarks.details["constant"] = constant
+        remarks.warnings.append(f"Constant, and so left out: {counted(len(constant), 'column')}, {listed(constant)}.")
+    if lopsided := list(compress(schema.columns, columns.is_lopsided)):
+        remarks.warnings.append(
+            f"One row holds nearly all the variance in {counted(len(lopsided), 'column')}: {listed(lopsided)}. A wild "
+            "value hides its column from the fit, so check them for codes that mean missing, or take logarithms."
+        )
+    weights = np.sqrt(np.maximum(ranks, 1)) * ~is_free
+    return Terms(sizes[sizes > 0], weights[sizes > 0], settings.alpha or 1.0)
+
+
+def _trails(held: Held[AnyLoss], terms: Terms, settings: Penalising, remarks: Remarks) -> dict[str, Trail]:
+    """Collective."""
+    walks = {"lasso": validation.lasso_trail, "ridge": validation.ridge_trail}
+    names = list(walks) if settings.penalty == "stack" else [str(settings.penalty)]
+    if "ridge" in names and not validation.can_hold_ridge(held):
+        why = f"Ridge takes up to {MOST_WORKING:,} columns or, on the route {option('route', 'gather')}, as many rows."
+        if names == ["ridge"]:
+            raise InputError(
+                f"{why} Give {option('penalty', 'lasso')}, with a small {option('alpha')} to come near it."
+            )
+        remarks.warnings.append(f"{why} So this is the average of the lasso's path alone.")
+        names.remove("ridge")
+
+    trails = {}
+    for name in names:
+        with progress.stage(name):
+            trail = trails[name] = walks[name](held, terms, settings.strength)
+        if trail.is_cut_short:
+            remarks.warnings.append(
+                f"The held-out loss was still falling where the {name} path ends, at lambda = "
+                f"{trail.penalties[-1]:.3g}. A smaller one may predict better."
+            )
+        if not trail.converged:
+            remarks.not_converged(f"The {name} fit to all rows did not converge. Try a larger {option('strength')}.")
+    return trails
+
+
+def _weights(held: Held[AnyLoss], candidates: Trail, settings: Penalising) -> Floats:
+    """Collective."""
+    if settings.penalty == "stack":
+        # Each path starts from the same fit, with the adjusters alone.
+        is_distinct = np.isfinite(candidates.penalties)
+        is_distinct[0] = True
+        weights = np.zeros(len(is_distinct))
+        weights[is_distinct] = stacked(held.loss, candidates.held_out[is_distinct], candidates.losses[is_distinct])
+        return weights
+    chosen = np.argmin(candidates.losses) if settings.strength is None else -1
+    return np.eye(len(candidates.penalties))[chosen]
+
+
+def _concordance(held: Held[AnyLoss], risk: Floats) -> float | None:
+    """Harrell's, within any strata. Collective."""
+    rows = held.rows
+    pairs = count_pairs(rows.outcomes, held.loss.at_own_rows(risk), rows.comm, rows.strata)
+    lower, tied, total = rows.comm.sum(pairs)
+    return float((lower + tied / 2) / total) if total > NO_PAIRS else None

@@ -1,0 +1,79 @@
+"""Where the rows are held. Tall data stay spread over the ranks. Wide data are gathered, and the folds dealt out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Generic, Self, TypeVar
+
+import numpy as np
+
+from mpisurv.arrays import Array, Floats, Ints
+from mpisurv.data.blocks import Blocks
+from mpisurv.parallel.comm import SERIAL, Comm
+from mpisurv.penalised.columns import Columns
+from mpisurv.penalised.loss import ALL, Loss, Problem, in_place
+
+AnyLoss = TypeVar("AnyLoss", bound=Loss)
+MOST_DOUBLE_CELLS = 5_000_000  # a larger x is held in float32, which halves its memory and the time of a pass
+MOST_GATHERED_CELLS = 500_000_000  # 2 GB
+SLAB_CELLS = 4_000_000  # that are gathered at once
+
+
+@dataclass(frozen=True)
+class Held(Generic[AnyLoss]):
+    x: Array
+    loss: AnyLoss
+    rows: Blocks  # the outcomes, as the loss was given them
+    is_gathered: bool
+    sharers: Comm  # the ranks that each hold all the rows
+
+    @classmethod
+    def of(
+        cls,
+        blocks: Blocks,
+        columns: Columns,
+        membership: Ints,
+        folds: int,
+        route: str,
+        loss_of: Callable[[Blocks, Ints, Floats, bool], AnyLoss],
+    ) -> Self:
+        """`loss_of` takes the rows, their folds, each fit's N, and whether they are gathered. Collective."""
+        comm = blocks.comm
+        rows, width = blocks.sample.rows, blocks.schema.width
+        dtype = np.float64 if rows * width <= MOST_DOUBLE_CELLS else np.float32
+        weights = blocks.outcomes.weights
+        sizes = comm.broadcast(comm.sum([weights.sum(where=membership != fold) for fold in (*range(folds), ALL)]))
+        tiles = columns.tiles(blocks, dtype)
+        is_wide = rows < 2 * width and rows * width <= MOST_GATHERED_CELLS
+        if route != "gather" and not (route == "auto" and is_wide):
+            loss = loss_of(blocks, membership, sizes, False)
+            return cls(loss.arranged(tiles, width, dtype), loss, blocks, False, SERIAL)
+
+        x = _gathered(in_place(tiles, len(blocks), width, dtype, order="F"), rows, comm)
+        whole = _outcomes_of_all(blocks)
+        return cls(x, loss_of(whole, comm.concatenate(membership), sizes, True), whole, True, comm)
+
+    @property
+    def problem(self) -> Problem:
+        return Problem(self.x, self.loss)
+
+
+def _gathered(own: Array, rows: int, comm: Comm) -> Array:
+    """Column by column in memory, since working sets are picked from it again and again. Collective."""
+    if comm.size == 1:
+        return own
+    x = np.empty((rows, own.shape[1]), own.dtype, order="F")
+    step = max(1, SLAB_CELLS // rows)
+    for start in range(0, own.shape[1], step):
+        x[:, start : start + step] = comm.concatenate(own[:, start : start + step])
+    return x
+
+
+def _outcomes_of_all(blocks: Blocks) -> Blocks:
+    """As the data of one process, with no columns. Collective."""
+    gather = blocks.comm.concatenate
+    outcomes = blocks.outcomes.moved(gather)
+    whole = Blocks.from_arrays(np.empty((len(outcomes), 0)), outcomes, schema=blocks.schema.stored.keeping([]))
+    strata = None if blocks.strata is None else gather(blocks.strata)
+    if blocks.schema.many_strata:
+        strata = np.unique(gather(np.asarray(blocks.strata)), return_inverse=True)[1]
+    return replace(whole, strata=strata, offset=None if blocks.offset is None else gather(blocks.offset))

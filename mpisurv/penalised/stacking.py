@@ -1,0 +1,52 @@
+"""The weights on the simplex under which the candidates' held-out predictions fit best."""
+
+import numpy as np
+
+from mpisurv.arrays import Array, Floats
+from mpisurv.numerics.programs import simplex_minimum, square_root
+from mpisurv.penalised.descent import Fits, rise_in_loss
+from mpisurv.penalised.loss import ALL, Loss, Problem
+
+MOST_STEPS = 50
+SETTLED = 1e-10  # a step's gain in the log-likelihood
+SHORTEST = 1e-3  # of a step
+
+
+def stacked(loss: Loss, held_out: Array, losses: Floats) -> Floats:
+    """Newton's method, from the best of the candidates, whose predictions are (candidates, rows). Collective.
+
+    Neighbours on a path are nearly collinear, so the metric is of each one's difference from the best.
+    """
+    comm = loss.comm
+    best = int(np.argmin(losses))
+    problem = Problem(held_out.astype(float).T, loss)
+    differences = np.ascontiguousarray((held_out - held_out[best]).T, np.float32)
+
+    def at(weights: Floats) -> Fits:
+        return Fits.at(problem, np.array([ALL]), np.zeros(1), weights[None])
+
+    start = np.eye(len(losses))[best]
+    fit = at(start)
+    share = 1.0
+    for _ in range(MOST_STEPS):
+        weights = fit.slopes[0]
+        gradient = (fit.gradients[0] - fit.gradients[0, best]) * loss.sizes[ALL]
+        metric = loss.information(differences, fit.predictors[0], ALL)
+        step = _minimum(metric, gradient, weights) - weights
+        step, gain = comm.broadcast((step, share * gradient @ step / fit.variances[0]))
+        if gain < SETTLED or share < SHORTEST:
+            break
+        trial = at(weights + share * step)
+        if comm.broadcast(rise_in_loss(fit, trial)[0] <= 0):
+            fit = trial
+        else:
+            share /= 2
+    # Without a likelihood, the weights solve an equation, which the held-out loss need not favour.
+    return fit.slopes[0] if comm.broadcast(loss.held_out(fit.predictors)[0] < losses[best]) else start
+
+
+def _minimum(metric: Floats, gradient: Floats, weights: Floats) -> Floats:
+    """Of -g'd + d'Hd / 2, at weights + d on the simplex. With R R' = H / 2, that is |d R|^2 - g'd."""
+    root = square_root(metric / 2)
+    found, _ = simplex_minimum(root - weights @ root, -gradient)
+    return found

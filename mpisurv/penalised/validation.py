@@ -1,0 +1,175 @@
+"""The lasso's path and ridge's, with each row's predictions from the fits that left it out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mpisurv.arrays import Array, Floats
+from mpisurv.job import progress
+from mpisurv.penalised.loss import ALL, Problem, pieces
+from mpisurv.penalised.path import MOST_WORKING, Path, TooManyChosen
+from mpisurv.penalised.routes import Held
+from mpisurv.penalised.search import PenaltyGrid, own_share
+from mpisurv.penalised.terms import Terms
+
+LASSO = PenaltyGrid(50, 0.001)
+WIDE_LASSO = PenaltyGrid(50, 0.05)  # with more columns than rows
+RIDGE = PenaltyGrid(15, 0.1 / 300)
+LARGEST_RIDGE = 300  # times p events / N^2
+RISES = 5  # of the held-out loss, running, that end a path
+STILL_FALLING = 0.01  # of its whole fall, in three steps
+BATCH = 5  # penalties; twice as many without folds
+BATCH_CELLS = 20_000_000  # fits x rows, each of about 30 bytes
+
+
+@dataclass(frozen=True)
+class Trail:
+    """A path, or a stretch of one."""
+
+    penalties: Floats
+    slopes: Floats  # (penalties, p), standardised
+    held_out: Array  # (penalties, rows that the loss holds); it has no rows if there are no folds
+    losses: Floats
+    converged: bool
+    is_cut_short: bool = False  # whether it ends while its loss is still falling
+
+    def __add__(self, more: "Trail") -> "Trail":
+        arrays = (np.concatenate(pair) for pair in zip(self._arrays, more._arrays, strict=True))
+        return Trail(*arrays, self.converged and more.converged)  # type: ignore[call-arg, arg-type]
+
+    def first(self, count: int) -> "Trail":
+        return Trail(*(array[:count] for array in self._arrays), self.converged)  # type: ignore[call-arg, arg-type]
+
+    @property
+    def _arrays(self) -> tuple[Array, ...]:
+        return self.penalties, self.slopes, self.held_out, self.losses
+
+
+class Walker:
+    """Takes the fits of all the folds along a path. Every method is collective."""
+
+    def __init__(self, held: Held[Any], problem: Problem, terms: Terms) -> None:
+        self._held = held
+        self._problem = problem
+        self._terms = terms
+        self._count = len(problem.loss.sizes) - 1  # of the folds
+        folds = np.array(own_share([*range(self._count), ALL], held.sharers), np.int64)
+        self._path = Path(problem, terms, folds, together=not held.is_gathered)
+
+    def largest_penalty(self) -> float:
+        """Before any step: the least at which the lasso leaves every penalised term at zero."""
+        gradients = [fits.gradients[fits.folds == ALL] for fits in self._path.fits]
+        pulls = [self._terms.pull(each)[:, ~self._terms.is_free].max(initial=0) for each in gradients]
+        return self._problem.loss.comm.broadcast(float(self._held.sharers.max(max(pulls, default=0))))
+
+    def along(self, penalties: Floats, ends_exactly: bool = False) -> Iterator[Trail]:
+        """A few penalties at a time. The first is infinite."""
+        yield self._shared([self._at_present(penalties[:1])])
+        batch = BATCH if self._count else 2 * BATCH
+        at_once = min(batch, max(1, BATCH_CELLS // (self._held.rows.sample.rows * (self._count + 1))))
+        if self._held.is_gathered or not self._terms.alpha:  # each penalty has a metric, or a factor, of its own
+            at_once = 1
+        for start in range(1, len(penalties), batch):
+            stop = min(start + batch, len(penalties))
+            found = []
+            with self._held.sharers.together():
+                for some in np.split(penalties[start:stop], range(at_once, stop - start, at_once)):
+                    self._path.advance(some, exactly_at=penalties[-1] if ends_exactly else None)
+                    found.append(self._at_present(some))
+            progress.advance(stop, len(penalties))
+            yield self._shared(found)
+
+    def _at_present(self, penalties: Floats) -> Trail:
+        """This rank's part, with zeros for the folds of others."""
+        x, membership = self._problem.x, self._problem.loss.membership
+        slopes = np.zeros((len(penalties), x.shape[1]))
+        held_out = np.zeros((len(penalties), len(x) if self._count else 0), x.dtype)
+        for fits in self._path.fits:
+            for fold in np.unique(fits.folds):
+                own = fits.folds == fold
+                if fold == ALL:
+                    slopes[:] = fits.slopes[own]
+                else:
+                    np.copyto(held_out, fits.predictors[own], where=membership == fold)
+        return Trail(penalties, slopes, held_out, np.zeros(len(penalties)), self._path.converged)
+
+    def _shared(self, parts: list[Trail]) -> Trail:
+        sharers, loss = self._held.sharers, self._problem.loss
+        own = sum(parts[1:], parts[0])
+        held_out = sharers.sum(own.held_out).astype(own.held_out.dtype) if sharers.size > 1 else own.held_out
+        losses = sharers.broadcast(loss.comm.broadcast(loss.held_out(held_out))) if self._count else own.losses
+        return Trail(own.penalties, sharers.sum(own.slopes), held_out, losses, not sharers.any(not own.converged))
+
+
+def lasso_trail(held: Held[Any], terms: Terms, strength: float | None) -> Trail:
+    """Collective."""
+    walker = Walker(held, held.problem, terms)
+    grid = WIDE_LASSO if held.x.shape[1] > held.rows.sample.rows else LASSO
+    return _walked(walker, grid, max(walker.largest_penalty(), 1e-10), strength)
+
+
+def can_hold_ridge(held: Held[Any]) -> bool:
+    """Its metric is a square, in the columns or, if they are gathered, in the rows."""
+    return (min(held.x.shape) if held.is_gathered else held.x.shape[1]) <= MOST_WORKING
+
+
+def ridge_trail(held: Held[Any], terms: Terms, strength: float | None) -> Trail:
+    """Collective. With more columns than rows, X = U D V', and the fit is to the columns U D. Then b = X' U D^-1 c."""
+    x, outcomes = held.x, held.rows.outcomes
+    terms = replace(terms, alpha=0.0)
+    is_free = terms.at_columns(terms.is_free)
+    events = held.rows.comm.broadcast(float(held.rows.comm.sum(outcomes.weights.sum(where=outcomes.event))))
+    largest = LARGEST_RIDGE * np.count_nonzero(~is_free) * events / held.loss.sizes[ALL] ** 2
+    if not held.is_gathered or np.count_nonzero(~is_free) <= len(x):
+        return _walked(Walker(held, held.problem, terms), RIDGE, largest, strength)
+
+    vectors, lengths = held.sharers.broadcast(_directions(x, is_free) if held.sharers.is_root else (x, x))
+    adjusters = x[:, is_free]
+    rotated = np.hstack([adjusters, vectors * lengths])
+    weights = np.append(np.zeros(adjusters.shape[1]), np.ones(len(lengths)))
+    walker = Walker(held, Problem(rotated, held.loss), Terms(np.ones(len(weights), np.int64), weights, 0.0))
+    trail = _walked(walker, RIDGE, largest, strength)
+    of_adjusters, of_directions = np.hsplit(trail.slopes, [adjusters.shape[1]])
+    slopes = (((of_directions / lengths) @ vectors.T).astype(x.dtype) @ x).astype(float)
+    slopes[:, is_free] = of_adjusters
+    return replace(trail, slopes=slopes)
+
+
+def _directions(x: Array, is_free: Array) -> tuple[Floats, Floats]:
+    """U and D, for the penalised columns."""
+    products = np.zeros((len(x), len(x)))
+    for columns in pieces(x.T, fewest=2048):
+        piece = x.T[columns][~is_free[columns]]
+        products += piece.T @ piece
+    values, vectors = np.linalg.eigh(products)
+    kept = values > 10 * np.finfo(x.dtype).eps * values[-1]
+    return vectors[:, kept], np.sqrt(values[kept])
+
+
+def _walked(walker: Walker, grid: PenaltyGrid, largest: float, strength: float | None) -> Trail:
+    """To the given strength, or until the held-out loss shows where to stop. Collective."""
+    stretches = walker.along(grid.penalties(largest, strength), ends_exactly=strength is not None)
+    trail = next(stretches)
+    if strength is not None:
+        return sum(stretches, trail)
+    try:
+        for stretch in stretches:
+            trail += stretch
+            for count in range(len(trail.losses) - len(stretch.losses) + 1, len(trail.losses) + 1):
+                losses = trail.losses[:count]
+                if _has_turned(losses) or (count > grid.usual and not _is_falling(losses)):
+                    return trail.first(count)
+    except TooManyChosen:
+        pass  # the fits so far stand
+    return replace(trail, is_cut_short=len(trail.losses) <= RISES or _is_falling(trail.losses))
+
+
+def _has_turned(losses: Floats) -> bool:
+    return len(losses) > RISES and bool(np.all(np.diff(losses[-RISES - 1 :]) > 0))
+
+
+def _is_falling(losses: Floats) -> bool:
+    is_best = losses[-1] == losses.min()
+    return bool(is_best and losses[-4] - losses[-1] > STILL_FALLING * (losses[0] - losses[-1]))
