@@ -21,7 +21,6 @@ from mpisurv.penalised.columns import Tiles
 from mpisurv.penalised.loss import ALL, Evaluation, gram, in_place
 
 REACH = 100.0  # of a predictor, about its centre. Within it, no sum of risks can overflow.
-NONE = np.empty(0)  # as the kernels' `staying`
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class CoxLoss:
         mean_offset = 0.0 if blocks.offset is None else float(comm.sum(blocks.offset.sum())) / blocks.sample.rows
         offset = 0.0 if blocks.offset is None else blocks.offset - mean_offset
         placement = None
-        summed = SummedByTime.of(blocks, NONE, efron, False, most_summed) if most_summed else None
+        summed = SummedByTime.of(blocks, np.empty(0), efron, False, most_summed) if most_summed else None
         if summed:
             whole = summed.sets
             weight[summed.idle] = 0
@@ -96,12 +95,10 @@ class CoxLoss:
         denominators = np.empty(len(folds))
         hazards = np.empty(by_record.shape)
         of_first = np.empty(len(folds))
-        for at, sets in enumerate(self.sets[fold] for fold in folds):
-            records = sets.records()
-            denominators[at] = kernels.log_denominators(by_record[at], NONE, *records, later[at])
-            of_first[at] = kernels.hazard_steps(
-                by_record[at], NONE, *records, later[at], sets.clock, 0, True, hazards[at]
-            )
+        for at, fold in enumerate(folds):
+            sets = self.sets[fold]
+            denominators[at] = sets.log_denominators(by_record[at], later[at])
+            hazards[at], of_first[at] = sets.hazard_steps(by_record[at], 0, True, later[at])
             kernels.sum_from_earliest(hazards[at], sets.fresh)
 
         whole = self.sets[ALL]
@@ -135,11 +132,7 @@ class CoxLoss:
         folds = np.full(len(predictors), ALL)
         risks, numerators = self._risks(predictors, folds)
         by_record = self._by_record(risks)
-        records = self.sets[ALL].records()
-        denominators = [
-            kernels.log_denominators(risk, NONE, *records, later)
-            for risk, later in zip(by_record, self._from_later(by_record), strict=True)
-        ]
+        denominators = list(map(self.sets[ALL].log_denominators, by_record, self._from_later(by_record)))
         return self._total(np.array(denominators), numerators) / self.sizes[ALL]
 
     def point(self, predictor: Floats) -> Point:

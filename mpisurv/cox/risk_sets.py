@@ -145,15 +145,17 @@ class RiskSets:
         """The same for s1, from a tile's place and its x."""
         return lambda rows, x: x[:0]
 
-    def log_denominators(self, risk: Floats) -> float:
-        """This rank's part of the sum over events of log E."""
-        return kernels.log_denominators(risk, self.staying(risk), *self.records(), self.later(risk))
+    def log_denominators(self, risk: Floats, later: float | None = None) -> float:
+        """This rank's part of the sum over events of log E. Given what `later` would give, it is not collective."""
+        later = self.later(risk) if later is None else later
+        return kernels.log_denominators(risk, self.staying(risk), *self.records(), later)
 
-    def hazard_steps(self, risk: Floats, power: int, own: bool) -> tuple[Floats, float]:
+    def hazard_steps(self, risk: Floats, power: int, own: bool, later: float | None = None) -> tuple[Floats, float]:
         """And the first stratum's total."""
+        later = self.later(risk) if later is None else later
         steps = np.empty(len(risk))
         records = risk, self.staying(risk), *self.records()
-        return steps, kernels.hazard_steps(*records, self.later(risk), self.clock, power, own, steps)
+        return steps, kernels.hazard_steps(*records, later, self.clock, power, own, steps)
 
     def cumulative_hazards(self, risk: Floats, power: int = 0, own: bool = True) -> Floats:
         """At each record, the sum of clock^power / E up to its time: its `own`, or its stratum's."""
