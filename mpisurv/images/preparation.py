@@ -17,8 +17,8 @@ ROUNDING = 1e-12  # a spread below this share of an image's mean is none
 
 
 @dataclass(frozen=True)
-class _Blocks:
-    """The stored voxels, each of which stands for a block of the source's."""
+class _Averaging:
+    """How each stored voxel is made from a block of the source's."""
 
     weights: list[AxisWeights]  # F: blur, crop and average
     # With a mask m, a block's mean is F(m x) / F(m). It is stored times the share of the block that is inside, so that
@@ -36,12 +36,12 @@ class Preparer:
         if mask is not None and layout.affine is not None:
             mask = np.asfortranarray(mask)  # as NIfTI images lie in memory
         self._outside = None if mask is None else ~mask
-        self._blocks_at = cache(self._blocks)
+        self._averaging_at = cache(self._averaging)
 
     def prepared(self, voxels: Voxels, whose: str) -> Floats:
         steps, layout = self._steps, self._layout
         is_own_slice = steps.slice == "each-brightest"
-        blocks = self._blocks_at(int(np.argmax(self.slice_totals(voxels))) if is_own_slice else layout.place)
+        averaging = self._averaging_at(int(np.argmax(self.slice_totals(voxels))) if is_own_slice else layout.place)
 
         def values_in(box: Box) -> Floats:
             values = voxels[box]
@@ -50,16 +50,16 @@ class Preparer:
             return self._masked(values, box)
 
         with np.errstate(all="ignore"):
-            image = reduced(values_in, blocks.weights, voxels.raw).reshape(layout.shape)
+            image = reduced(values_in, averaging.weights, voxels.raw).reshape(layout.shape)
             if not np.isfinite(image).all():
                 raise InputError(f"The image of {whose} has missing or infinite values{self._remedy_for_gaps()}")
-            if blocks.inside_weight is not None:
-                image = image / blocks.inside_weight
+            if averaging.inside_weight is not None:
+                image = image / averaging.inside_weight
             if steps.clip and not layout.is_volume:
                 image = image.clip(steps.clip[0], steps.clip[1])
-            image = _scaled(image, steps.scale, blocks.inside_share)
-            if blocks.inside_share is not None:
-                image = np.where(blocks.inside_share > 0, blocks.inside_share * image, 0)
+            image = _scaled(image, steps.scale, averaging.inside_share)
+            if averaging.inside_share is not None:
+                image = np.where(averaging.inside_share > 0, averaging.inside_share * image, 0)
         if not np.isfinite(image).all():
             raise InputError(
                 f"{option('image_scale')} {steps.scale} cannot be applied to {whose}, whose image is blank or negative."
@@ -85,12 +85,12 @@ class Preparer:
             np.copyto(values, 0, where=self._outside[box])
         return values
 
-    def _blocks(self, index: int) -> _Blocks:
+    def _averaging(self, index: int) -> _Averaging:
         """`index` is that of any slice."""
         weights = self._weights(index, self._steps.smooth or 0)
         outside = self._outside
         if outside is None:
-            return _Blocks(weights)
+            return _Averaging(weights)
         inside_weight, inside_share = (
             reduced(lambda box: 1.0 - outside[box], each, outside).reshape(self._layout.shape)
             for each in (weights, self._weights(index, 0))
@@ -98,7 +98,7 @@ class Preparer:
         if not inside_share.any():
             part = "the part that is kept" if self._axis is None else f"what is kept of slice {index}"
             raise InputError(f"The mask has no voxel in {part}. Choose another {option('slice')} or {option('crop')}.")
-        return _Blocks(weights, np.where(inside_share > 0, inside_weight, np.inf), inside_share)
+        return _Averaging(weights, np.where(inside_share > 0, inside_weight, np.inf), inside_share)
 
     def _weights(self, index: int, smooth: float) -> list[AxisWeights]:
         grid = self._layout.source_grid

@@ -42,7 +42,7 @@ from mpisurv.tables.survey import KEPT, Survey
 LONGEST_NAME = 240  # of a site, in its file's name
 
 Piece = tuple[int, int, dict[str, Array]]  # a site's position, the first row there, and the datasets' rows
-Place = tuple[str, int, int]  # a subject, its site's position, and its row there
+SubjectRow = tuple[str, int, int]  # a subject, its site's position, and its row there
 Route = Callable[[Piece], Iterable[tuple[int, Piece]]]  # to ranks
 
 
@@ -76,7 +76,7 @@ class ReadTable:
 
     def write(self, writers: Sequence[RowWriter], route: Route | None) -> None:
         """Each site has a writer. `route` says which rank writes which rows, unless each writes its own. Collective."""
-        places: list[Place] = []  # of this rank's rows, if they have images
+        places: list[SubjectRow] = []  # of this rank's rows, if they have images
 
         def store(rounds: Iterator[list[Piece]]) -> None:
             for site, start, rows in _delivered(rounds, route, self.comm) if route else chain.from_iterable(rounds):
@@ -104,7 +104,7 @@ class ReadTable:
             self.write([RowWriter.create(Path(scratch.name), header, text_bytes=self.text_bytes)], to_owners)
             return open_file(Path(scratch.name))
 
-    def _row_pieces(self, places: list[Place]) -> Iterator[list[Piece]]:
+    def _row_pieces(self, places: list[SubjectRow]) -> Iterator[list[Piece]]:
         """All but the images, whose `places` are noted instead. Collective, before the first."""
         roles, plan = self.roles, self.plan
         first_row = 1 + int(self.comm.before(self.mine.count, "sum"))
@@ -217,7 +217,9 @@ def read_table(
         yield ReadTable(comm, roles, plan, spool, mine, survey.text_bytes, pictures, may_repeat, reader.spelling.cased)
 
 
-def _image_pieces(pictures: Pictures, layout: ImageLayout, places: list[Place], comm: Comm) -> Iterator[list[Piece]]:
+def _image_pieces(
+    pictures: Pictures, layout: ImageLayout, places: list[SubjectRow], comm: Comm
+) -> Iterator[list[Piece]]:
     """An equal share of all images, whichever ranks read their rows. Collective, before the first."""
     place_of = {subject: (site, row) for each in comm.collect(places) for subject, site, row in each}
     for batch in pictures.prepared(place_of, layout):
