@@ -51,7 +51,10 @@ def image_steps(
 
 def with_steps(images: ImageOptions | None, steps: Preparation) -> ImageOptions | None:
     if images is None and astuple(steps) != astuple(Preparation()):
-        raise InputError("Images are prepared as they are read with --images, so those options need it.")
+        raise InputError(
+            "Images are prepared as they are read, so those options need a table and --images. "
+            "An HDF5 file holds its images prepared already: to change them, convert again."
+        )
     return images and ImageOptions(images.source, images.ids, images.key, steps)
 
 

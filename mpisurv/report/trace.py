@@ -138,7 +138,7 @@ def _sites(model: Model) -> Block:
         return NOTHING
     intercepts = _site_intercepts(model)
     rows = [[site, number(intercepts[site]), fixed(level, sign="+")] for site, level in model.sites.items()]
-    rest = f"The other {len(rows) - MOST_SITES:,} are in the JSON. " if len(rows) > MOST_SITES else ""
+    rest = f"The JSON has all {len(rows):,}. " if len(rows) > MOST_SITES else ""
     return lines(
         heading("Each site's intercept"),
         table(["Site", "Intercept", "Less the mean"], rows[:MOST_SITES]),

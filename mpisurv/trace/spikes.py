@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from mpisurv.data.blocks import Blocks
+from mpisurv.design.images import ImageLayout
 from mpisurv.errors import counted, listed
 from mpisurv.numerics.quantiles import quantiles
 from mpisurv.trace.pixels import Ranges
@@ -37,15 +38,22 @@ def spike_warning(blocks: Blocks, ranges: Ranges) -> str:
     layout = blocks.schema.image
     if not offered("clip") or not layout or layout.source_shape is None:
         remedy = "clip the images to that range"
-    elif layout.preparation.scale == "none" and not (layout.is_volume and layout.shape != layout.source_shape):
+    elif _clips_stored_values(layout):
         remedy = f"read the images again with {option('clip', f'{least:g},{greatest:g}')}"
-    else:  # it acts before they are scaled, and before a volume is averaged down
+    else:
         remedy = f"read the images again with {option('clip')}, at the limits of the sound files' own values"
     return (
         f"The images of {counted(count, 'subject')} spike to as much as {worst:.3g}, where all others lie between "
         f"{least:g} and {greatest:g}: {listed(names, most=MOST_NAMED)}{more}. Spikes can hide what the images tell. "
         f"If they are faults, {remedy}, or leave those subjects out."
     )
+
+
+def _clips_stored_values(layout: ImageLayout) -> bool:
+    """Clipping comes before any scaling, and before a volume is smoothed or averaged down."""
+    steps = layout.preparation
+    is_blurred = bool(steps.smooth) or layout.shape != layout.source_shape
+    return steps.scale == "none" and not (layout.is_volume and is_blurred)
 
 
 def _rounded_outwards(least: float, greatest: float) -> tuple[float, float]:
