@@ -36,6 +36,7 @@ class Folds:
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     scatter: int | None = None  # a seed, if `membership` is only that of the first subject that each row counts
+    are_sites: bool = False
 
     def in_round(self, index: int) -> range:
         return range(index, len(self.names), self.rounds)
@@ -128,7 +129,7 @@ def site_folds(blocks: Blocks) -> Folds:
     description = f"each of {len(names)} sites in turn"
     if rounds < len(names):
         description = f"{len(names)} sites in {rounds} groups, one group at a time"
-    return Folds(description, [names[block] for block in sorted(names)], membership, rounds, warnings)
+    return Folds(description, [names[block] for block in sorted(names)], membership, rounds, warnings, are_sites=True)
 
 
 def _dealt(bond: Bond, blocks: Blocks, count: int, seed: int, causes: int) -> Ints:

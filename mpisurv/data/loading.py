@@ -130,7 +130,7 @@ class DataFiles:
             data = replace(data, schema=replace(data.schema, image=None)).noted("The images are not used here.")
         if data.schema.image:
             data = with_files_as_sites(data, headers[0].site.name if has_sites and headers[0].site else None)
-        data = with_sites_for(like, data) if like else data
+        data = with_sites_for(like, data, self._paths[0].stem) if like else data
         self._comm.any(False)  # and checks them once the others have stamped theirs
         for file in self._files.values():
             file.stamp.check()
@@ -163,9 +163,10 @@ class DataFiles:
         names = dict.fromkeys(offered.names)
         given = offered.keeping([find_column(name, names, self._source) for name in model.names])
         if difference := disagreement(model, given if model.image else replace(given, image=None), outcomes):
+            source = "the table as DATA, with --images" if model.image else "the table as DATA"
             raise InputError(
                 f"The model and {self._source} disagree: {difference}. "
-                "Give the table as DATA, and it will be read as the model's own was."
+                f"Give {source}, and it will be read as the model's own was."
             )
         return replace(given, terms=model.terms, image=best_known([model.image, given.image]))
 

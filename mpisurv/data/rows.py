@@ -95,9 +95,11 @@ class ChosenRows:
 
     def images(self) -> Iterator[Floats]:
         start = 0
-        for tile in self._source.images():
-            yield tile[self._chosen[start : start + len(tile)]]
+        for tile in self._source.images() if self._count else ():
+            rows = tile[self._chosen[start : start + len(tile)]]
             start += len(tile)
+            if len(rows):
+                yield rows
 
     def numbers(self) -> Ints:
         return self._source.numbers()[self._chosen]

@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from mpisurv.data.blocks import Blocks, Grouping
-from mpisurv.data.grouping import by_file
+from mpisurv.data.grouping import SITE, by_file
 from mpisurv.design.levels import positions
 from mpisurv.design.schema import Schema
 from mpisurv.errors import listed
@@ -17,13 +19,18 @@ def with_files_as_sites(blocks: Blocks, column: str | None) -> Blocks:
     return replace(blocks, sites=replace(sites, name=column or sites.name))
 
 
-def with_sites_for(model: Schema, blocks: Blocks) -> Blocks:
-    """For a model's new rows, whose column of sites, if they have it, was read as their strata. Collective."""
+def with_sites_for(model: Schema, blocks: Blocks, file_stem: str | None = None) -> Blocks:
+    """For a model's new rows, whose column of sites, if they have it, was read as their strata. Collective.
+
+    Sites that were converted apart are named by their files, so a lone file of such a name is that site.
+    """
     if model.sites is None:
         return blocks
     name = model.sites.name
     if blocks.strata is not None and blocks.schema.strata:
         blocks = replace(blocks, sites=Grouping(name, blocks.schema.stratum_labels, blocks.strata))
+    elif blocks.sites is None and name == SITE and file_stem and file_stem in (model.sites.levels or ()):
+        blocks = replace(blocks, sites=Grouping(name, [file_stem], np.zeros(len(blocks), np.int64)))
     blocks = replace(blocks, strata=None, schema=replace(blocks.schema, strata=None, many_strata=False))
     blocks = blocks.with_options(strata=())
     if blocks.sites is None:

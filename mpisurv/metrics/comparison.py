@@ -15,7 +15,7 @@ from mpisurv.data.causes import warned_of_lost_causes
 from mpisurv.data.folds import Folds
 from mpisurv.design.images import ImageLayout
 from mpisurv.design.outcomes import Outcomes
-from mpisurv.errors import InputError, counted
+from mpisurv.errors import InputError, counted, listed
 from mpisurv.job import progress
 from mpisurv.job.checkpoint import NO_CHECKPOINT, Checkpoint, Codec
 from mpisurv.metrics.calibration import CalibrationGroup, calibration
@@ -90,6 +90,7 @@ class _Record:
     survival: dict[str, Floats]  # of each local row, from the fit that never saw it; NaN if it gave none
     scores: dict[int, dict[str, Influenced]] = field(default_factory=dict)  # by fold
     converged: bool = True
+    has_site_intercepts: bool = False
     warnings: list[str] = field(default_factory=list)  # of the first fit that had any
 
 
@@ -198,6 +199,7 @@ def compare(
                 del records[name]
                 continue
             record.converged &= model.converged
+            record.has_site_intercepts = bool(model.sites)
             record.warnings = record.warnings or [f"{name}, without {left_out}: {warning}" for warning in warnings]
         del training, tests  # before the next are made
     if not records:
@@ -215,11 +217,23 @@ def compare(
         for name in records
         if not records[name].converged
     ]
+    warnings += _unequal_sites(records, folds)
     warnings += failures + folds.warnings + [warning for record in records.values() for warning in record.warnings]
     events = list(map(round, pool.fold_totals(pool.outcomes.unweighted.weights * pool.outcomes.event)))
     notes = folds.notes + notes
     image = blocks.schema.image
     return Comparison(sample, folds.description, folds.names, events, standings, basis, warnings, notes, image)
+
+
+def _unequal_sites(records: Mapping[str, _Record], folds: Folds) -> list[str]:
+    """A warning, if some methods learn the held-out rows' own sites and others do not."""
+    favoured = [name for name, record in records.items() if record.has_site_intercepts]
+    if folds.are_sites or len(favoured) in (0, len(records)):
+        return []
+    return [
+        f"Each site has its own intercept only in {listed(favoured)}, so a lead there may come from the sites and not "
+        f"the images. Leave out {option('folds')}, and each site is held out in turn."
+    ]
 
 
 def with_positive_times(blocks: Blocks) -> Blocks:

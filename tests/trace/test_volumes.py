@@ -103,6 +103,7 @@ def test_sites_predict_as_a_covariate_would_and_others_take_the_mean(on, scanner
     frame = pd.DataFrame({"age": columns["age"], "scanner": columns["scanner"], "image": list(np.load(scans)["scans"])})
     assert mpisurv.load(tmp_path / "fit").predict(frame) == pytest.approx(own)
 
+    assert "with --images" in on[1].refusal("predict", tmp_path / "fit", table, "-o", tmp_path / "none.csv")
     unnamed = write_table(tmp_path / "u.csv", id=columns["id"], age=columns["age"])
     usual, said = predicted("fit", unnamed, "--images", scans)
     assert (usual.mean(), "no column 'scanner'" in " ".join(said.split())) == (pytest.approx(own.mean()), True)
@@ -112,23 +113,35 @@ def test_sites_predict_as_a_covariate_would_and_others_take_the_mean(on, scanner
     assert "'Philips'" in said
 
 
+def site_files(folder):
+    """Two that were written apart."""
+    cohorts = {name: cohort(40, (2, 2), seed=seed) for seed, name in enumerate(["north", "south"])}
+    return [write_hdf5(folder / f"{name}.h5", *rows, image=images) for name, (*rows, images) in cohorts.items()]
+
+
+def test_compare_holds_sites_out_or_says_that_only_trace_knows_them(serial, tmp_path):
+    arguments = "compare", *site_files(tmp_path), "--methods", "trace:ridge:ipcw:lambda=1:folds=2,cox"
+    said = "only in 'trace:ridge"
+    assert said not in " ".join(serial.json(*arguments)["warnings"])
+    assert said in " ".join(serial.json(*arguments, "--folds", 2)["warnings"])
+
+
+def test_a_lone_site_file_takes_its_own_intercept(serial, tmp_path):
+    files = site_files(tmp_path)
+    serial.json("trace", *files, "--penalty", "ridge", "--lambda", 1, "--folds", 2, "-o", tmp_path / "fit")
+    serial.json("predict", tmp_path / "fit", *files, "-o", tmp_path / "both.csv")
+    serial.json("predict", tmp_path / "fit", files[1], "-o", tmp_path / "lone.csv")
+    both, lone = (numbers(read_table(tmp_path / name)["linear_predictor"]) for name in ("both.csv", "lone.csv"))
+    assert lone == pytest.approx(both[40:])
+
+
 def test_subjects_with_spikes_are_named_with_limits_that_mend_them(one_or_three, tmp_path):
     _, time, event, images = cohort(60, (3, 4))
     images[[7, 55], 2, 2] = 200, -90
     np.savez(tmp_path / "scans.npz", id=[f"s{row}" for row in range(60)], scans=images)
     table = write_table(tmp_path / "t.csv", id=[f"s{row}" for row in range(60)], time=time, event=event)
-    arguments = (
-        "trace",
-        table,
-        "--images",
-        tmp_path / "scans.npz",
-        "--folds",
-        2,
-        "--penalty",
-        "ridge",
-        "--route",
-        "gather",
-    )
+    options = "--folds", 2, "--penalty", "ridge", "--route", "gather"
+    arguments = "trace", table, "--images", tmp_path / "scans.npz", *options
     warning = one_or_three.json(*arguments)["warnings"][0]
     assert "2 subjects spike to as much as 200" in warning
     assert "'s7', 's55'" in warning
@@ -136,6 +149,16 @@ def test_subjects_with_spikes_are_named_with_limits_that_mend_them(one_or_three,
     others = np.delete(images, [7, 55], axis=0)
     assert list(map(float, limits.split(","))) == pytest.approx([others.min(), others.max()], abs=0.1)
     assert not any("spike" in each for each in one_or_three.json(*arguments, "--clip", limits)["warnings"])
+
+
+def test_the_limits_of_smoothed_volumes_are_not_offered_for_their_sources(serial, tmp_path):
+    _, time, event, volumes = cohort(40, (2, 2, 2))
+    volumes[7, 0, 0, 0] = 500
+    np.savez(tmp_path / "scans.npz", id=np.arange(40), scans=volumes)
+    table = write_table(tmp_path / "t.csv", id=range(40), time=time, event=event)
+    options = "--smooth", 3, "--penalty", "ridge", "--lambda", 1, "--folds", 2
+    warning = serial.json("trace", table, "--images", tmp_path / "scans.npz", *options)["warnings"][0]
+    assert "--clip, at the limits of the sound files" in warning
 
 
 def test_heavy_censoring_is_not_taken_for_ties():
