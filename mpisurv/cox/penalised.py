@@ -1,5 +1,7 @@
 """Cox's regression with a penalty, for many columns."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from mpisurv.arrays import Floats, Ints
@@ -8,6 +10,7 @@ from mpisurv.cox.likelihood import baseline
 from mpisurv.cox.penalised_loss import CoxLoss
 from mpisurv.cox.regression import TARGET, assumptions, require_few_strata_to_sum
 from mpisurv.data.blocks import Blocks
+from mpisurv.design.schema import Schema
 from mpisurv.job import progress
 from mpisurv.model.curves import HazardCurve
 from mpisurv.model.fit import Fit
@@ -24,13 +27,7 @@ def penalised_cox(blocks: Blocks, settings: CoxSettings) -> Fit:
     comm, schema = blocks.comm, blocks.schema
     require_few_strata_to_sum(schema, settings)
 
-    def loss_of(rows: Blocks, membership: Ints, sizes: Floats, is_gathered: bool) -> CoxLoss:
-        most_summed = np.inf
-        if not is_gathered and settings.route != "sums":
-            most_summed = 0 if settings.route == "rows" or schema.many_strata else MOST_SUMMED
-        return CoxLoss.of(rows, membership, sizes, settings.ties == "efron", most_summed)
-
-    found = solve(blocks, settings, settings.route, loss_of, is_of_time=False)
+    found = solve(blocks, settings, settings.route, loss_for(schema, settings), is_of_time=False)
     remarks = found.remarks
     remarks.details["ties"] = settings.ties
     remarks.assumptions += assumptions(blocks)
@@ -46,3 +43,13 @@ def penalised_cox(blocks: Blocks, settings: CoxSettings) -> Fit:
         kaplan_meier = sketch(blocks.outcomes.logged(), comm)
     title = f"Penalised Cox regression, with {settings.ties.title()}'s ties: {found.title}"
     return Fit(title, model, blocks.sample, remarks, found.columns.spread, kaplan_meier, penalised=found.findings)
+
+
+def loss_for(schema: Schema, settings: CoxSettings) -> Callable[[Blocks, Ints, Floats, bool], CoxLoss]:
+    def loss_of(rows: Blocks, membership: Ints, sizes: Floats, is_gathered: bool) -> CoxLoss:
+        most_summed = np.inf
+        if not is_gathered and settings.route != "sums":
+            most_summed = 0 if settings.route == "rows" or schema.many_strata else MOST_SUMMED
+        return CoxLoss.of(rows, membership, sizes, settings.ties == "efron", most_summed)
+
+    return loss_of

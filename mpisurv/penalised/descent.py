@@ -16,7 +16,7 @@ MOST_ROUNDS = 200
 MOST_SWEEPS = 5000
 USUAL_ROUNDS = 3
 PATIENCE = 4  # rounds beyond the usual, after which a new metric is worth its cost
-FORCING = 0.02  # a step is solved for until its own violation is this share of the fit's
+FORCING = 0.05  # a step is solved for until its own violation is this share of the fit's
 # A fit is done when no score is further from where it should be than this many of its standard errors:
 OF_FOLDS = 0.02
 OF_PATH = 0.01
