@@ -34,7 +34,7 @@ def mpisurv(x: Any, times: Any, event: Any, penalties: Any, folds: int) -> Fit:
         columns = Columns.of(blocks)
         membership = np.arange(len(x)) % max(folds, 1)
         held = Held.of(blocks, columns, membership, folds, "auto", loss_for(blocks.schema, CoxSettings()))
-        walker = Walker(held, held.problem, Terms(np.ones(x.shape[1], np.int64), np.ones(x.shape[1]), 1.0))
+        walker = Walker(held, held.objective, Terms(np.ones(x.shape[1], np.int64), np.ones(x.shape[1]), 1.0))
         stretches = walker.along(np.append(np.inf, penalties))
         return columns.in_own_units(np.vstack([stretch.slopes for stretch in stretches]))[1:]
 

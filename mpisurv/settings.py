@@ -156,6 +156,6 @@ class TraceSettings(Settings):
         if side > MOST_DECOMPOSED and route != "stream" and (solver != "fista" or route == "gram"):
             raise InputError(
                 f"That would decompose a matrix of side {side:,}, and the limit is {MOST_DECOMPOSED:,}. "
-                f"Leave the solver and the route to be chosen, or {option('resize')} the images."
+                f"Leave the solver and the route to be chosen, or use fewer pixels."
             )
         return replace(self, solver=solver)

@@ -9,7 +9,7 @@ from scipy.linalg import cho_factor, cho_solve
 
 from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.kernels import coordinates
-from mpisurv.penalised.loss import ALL, Problem
+from mpisurv.penalised.loss import ALL, Objective
 from mpisurv.penalised.terms import Terms
 
 MOST_ROUNDS = 200
@@ -42,19 +42,21 @@ class Fits:
     residuals: Array
 
     @classmethod
-    def at_zero(cls, problem: Problem, folds: Ints) -> Self:
+    def at_zero(cls, objective: Objective, folds: Ints) -> Self:
         """Collective."""
-        slopes = np.zeros((len(folds), problem.x.shape[1]))
-        return cls.at(problem, folds, np.zeros(len(folds)), slopes)
+        slopes = np.zeros((len(folds), objective.x.shape[1]))
+        return cls.at(objective, folds, np.zeros(len(folds)), slopes)
 
     @classmethod
-    def at(cls, problem: Problem, folds: Ints, penalties: Floats, slopes: Floats) -> Self:
+    def at(cls, objective: Objective, folds: Ints, penalties: Floats, slopes: Floats) -> Self:
         """Two products with x. Collective."""
-        predictors = slopes.astype(problem.x.dtype) @ problem.x.T
+        predictors = slopes.astype(objective.x.dtype) @ objective.x.T
         residuals = np.empty_like(predictors)
-        values, variances = problem.loss.evaluate(predictors, folds, residuals)
-        values = np.full(len(folds), np.nan) if values is None else values / problem.loss.sizes[folds]
-        return cls(folds, penalties, slopes, problem.scores(residuals, folds), values, variances, predictors, residuals)
+        values, variances = objective.loss.evaluate(predictors, folds, residuals)
+        values = np.full(len(folds), np.nan) if values is None else values / objective.loss.sizes[folds]
+        return cls(
+            folds, penalties, slopes, objective.scores(residuals, folds), values, variances, predictors, residuals
+        )
 
     def __getitem__(self, chosen: Ints | Bools) -> Self:
         return type(self)(*(getattr(self, each.name)[chosen] for each in fields(self)))
@@ -111,11 +113,11 @@ class Metric:
 class Descent:
     """Slopes outside the working set stay at zero. Every method is collective."""
 
-    def __init__(self, problem: Problem, terms: Terms, working: Bools) -> None:
+    def __init__(self, objective: Objective, terms: Terms, working: Bools) -> None:
         self.working = working
         self._terms, self.columns = terms.among(working)
-        self._problem = problem.in_columns(self.columns)
-        self._comm = problem.loss.comm
+        self._objective = objective.in_columns(self.columns)
+        self._comm = objective.loss.comm
         self._metric: Metric | None = None
         self._extra_rounds = 0  # since the metric was made
 
@@ -140,7 +142,7 @@ class Descent:
 
             finely = np.maximum(FORCING * violations, tolerances / 4)
             slopes = self._steps(fits, self._metric, moving, stiffness, finely)
-            trials = Fits.at(self._problem, fits.folds[moving], fits.penalties[moving], slopes)
+            trials = Fits.at(self._objective, fits.folds[moving], fits.penalties[moving], slopes)
             is_taken, stiffness[moving] = self._comm.broadcast(self._judged(fits, moving, trials, stiffness[moving]))
             fits[moving[is_taken]] = trials if is_taken.all() else trials[is_taken]
         is_near = violations <= NEAR_ENOUGH * self._errors(fits, self._metric)
@@ -149,9 +151,9 @@ class Descent:
     def _new_metric(self, fits: Fits) -> Metric:
         """At the last fit, which has the least penalty and, if any does, all the rows."""
         self._extra_rounds = 0
-        loss = self._problem.loss
+        loss = self._objective.loss
         fold = int(fits.folds[-1])
-        x = self._problem.x.astype(np.float32, copy=False)
+        x = self._objective.x.astype(np.float32, copy=False)
         matrix = (loss.information(x, fits.predictors[-1].astype(float), fold) / loss.sizes[fold]).astype(np.float32)
         diagonal = np.maximum(matrix.diagonal(), 0)
         matrix[np.diag_indices_from(matrix)] = diagonal * (1 + 1e-4) + LEAST_CURVATURE  # above float32's rounding
@@ -159,11 +161,11 @@ class Descent:
 
     def _errors(self, fits: Fits, metric: Metric) -> Floats:
         """The standard error of a typical column's gradient."""
-        return np.sqrt(metric.bounds.mean() * fits.variances / self._problem.loss.sizes[fits.folds])
+        return np.sqrt(metric.bounds.mean() * fits.variances / self._objective.loss.sizes[fits.folds])
 
     def _tolerances(self, fits: Fits, metric: Metric, exactly_at: float | None) -> Floats:
         errors = self._errors(fits, metric)
-        of_all = np.where(fits.penalties == exactly_at, EXACTLY[self._problem.x.itemsize], OF_PATH) * errors
+        of_all = np.where(fits.penalties == exactly_at, EXACTLY[self._objective.x.itemsize], OF_PATH) * errors
         of_all = np.minimum(of_all, np.where(fits.penalties > 0, OF_PENALTY * fits.penalties, np.inf))
         return np.where(fits.folds == ALL, of_all, OF_FOLDS * errors)
 
@@ -182,5 +184,5 @@ class Descent:
         before = replace(fits, predictors=fits.values, residuals=fits.values)[moving]  # without copying the long ones
         costs = [self._terms.cost(each.slopes, each.penalties) for each in (before, trials)]
         rise = rise_in_loss(before, trials) + costs[1] - costs[0]
-        is_taken = rise <= ROUNDING[self._problem.x.itemsize]
+        is_taken = rise <= ROUNDING[self._objective.x.itemsize]
         return is_taken, np.where(is_taken, np.maximum(stiffness / 1.5, 1), stiffness * 3)

@@ -59,7 +59,7 @@ class Loss(Protocol):
 
 
 @dataclass(frozen=True)
-class Problem:
+class Objective:
     x: Array  # standardised: (rows that the loss holds, p)
     loss: Loss
 
@@ -70,11 +70,11 @@ class Problem:
             scores += residuals[:, rows] @ self.x[rows]
         return self.loss.comm.sum(scores) / self.loss.sizes[folds, None]
 
-    def in_columns(self, columns: Ints) -> "Problem":
+    def in_columns(self, columns: Ints) -> "Objective":
         if len(columns) == self.x.shape[1]:
             return self
         x = self.x.T[columns].T if self.x.flags.f_contiguous else self.x.take(columns, axis=1)
-        return Problem(x, self.loss)
+        return Objective(x, self.loss)
 
 
 def gram(x: Array, weights: Floats) -> Floats:

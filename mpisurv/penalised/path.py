@@ -7,7 +7,7 @@ import numpy as np
 from mpisurv.arrays import Bools, Floats, Ints
 from mpisurv.errors import InputError
 from mpisurv.penalised.descent import Descent, Fits
-from mpisurv.penalised.loss import Problem
+from mpisurv.penalised.loss import Objective
 from mpisurv.penalised.terms import Terms
 from mpisurv.wording import option
 
@@ -27,11 +27,11 @@ class TooManyChosen(InputError):
 class Crew:
     """Fits that share a working set and a metric. Every method is collective."""
 
-    def __init__(self, problem: Problem, terms: Terms, start: Fits) -> None:
-        self._problem = problem
+    def __init__(self, objective: Objective, terms: Terms, start: Fits) -> None:
+        self._objective = objective
         self._terms = terms
         self._folds = len(start.folds)
-        self._descent = Descent(problem, terms, terms.is_free)
+        self._descent = Descent(objective, terms, terms.is_free)
         self.fits = start
         self.rounds = 0
         self.converged = True
@@ -55,12 +55,12 @@ class Crew:
         if np.any(pulls[~self._descent.working] > 1):
             pulls[terms.lengths(self.fits.slopes).any(axis=0)] = np.inf
             wanted = self._most_pulled(pulls)
-        wanted = self._problem.loss.comm.broadcast(wanted)
+        wanted = self._objective.loss.comm.broadcast(wanted)
         if wanted is not None:
             if not (wanted & ~self._descent.working).any():
                 raise TooManyChosen
             del self._descent  # with its copy of x
-            self._descent = Descent(self._problem, terms, wanted)
+            self._descent = Descent(self._objective, terms, wanted)
         return wanted is not None
 
     def solve(self, exactly_at: float | None) -> None:
@@ -85,15 +85,15 @@ class Crew:
         return wanted | np.isinf(pulls)
 
 
-class Path:
+class PathFits:
     """Every method is collective, over the ranks of the loss."""
 
-    def __init__(self, problem: Problem, terms: Terms, folds: Ints, together: bool) -> None:
+    def __init__(self, objective: Objective, terms: Terms, folds: Ints, together: bool) -> None:
         """Fits the adjusters alone. The folds go `together` in one crew, or each in its own."""
-        self._problem = problem
-        start = Fits.at_zero(problem, folds)
+        self._objective = objective
+        start = Fits.at_zero(objective, folds)
         members = [np.arange(len(folds))] if together else np.arange(len(folds))[:, None]
-        self.crews = [Crew(problem, terms, start[each]) for each in members]
+        self.crews = [Crew(objective, terms, start[each]) for each in members]
         for crew in self.crews:
             crew.solve(exactly_at=0.0)
         if terms.is_free.any():
@@ -126,5 +126,5 @@ class Path:
             return
         residuals = np.vstack([crew.fits.residuals for crew in crews])
         folds = np.concatenate([crew.fits.folds for crew in crews])
-        for crew, own in zip(crews, np.split(self._problem.scores(residuals, folds), len(crews)), strict=True):
+        for crew, own in zip(crews, np.split(self._objective.scores(residuals, folds), len(crews)), strict=True):
             crew.fits.gradients = own

@@ -10,7 +10,7 @@ from mpisurv.arrays import Array, Floats, Ints
 from mpisurv.data.blocks import Blocks
 from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.penalised.columns import Columns
-from mpisurv.penalised.loss import ALL, Loss, Problem, in_place
+from mpisurv.penalised.loss import ALL, Loss, Objective, in_place
 
 AnyLoss = TypeVar("AnyLoss", bound=Loss)
 MOST_DOUBLE_CELLS = 5_000_000  # a larger x is held in float32, which halves its memory and the time of a pass
@@ -53,8 +53,8 @@ class Held(Generic[AnyLoss]):
         return cls(x, loss_of(whole, comm.concatenate(membership), sizes, True), whole, True, comm)
 
     @property
-    def problem(self) -> Problem:
-        return Problem(self.x, self.loss)
+    def objective(self) -> Objective:
+        return Objective(self.x, self.loss)
 
 
 def _gathered(own: Array, rows: int, comm: Comm) -> Array:

@@ -5,7 +5,7 @@ import numpy as np
 from mpisurv.arrays import Array, Floats
 from mpisurv.numerics.programs import simplex_minimum, square_root
 from mpisurv.penalised.descent import Fits, rise_in_loss
-from mpisurv.penalised.loss import ALL, Loss, Problem
+from mpisurv.penalised.loss import ALL, Loss, Objective
 
 MOST_STEPS = 50
 SETTLED = 1e-10  # a step's gain in the log-likelihood
@@ -19,11 +19,11 @@ def stacked(loss: Loss, held_out: Array, losses: Floats) -> Floats:
     """
     comm = loss.comm
     best = int(np.argmin(losses))
-    problem = Problem(held_out.astype(float).T, loss)
+    objective = Objective(held_out.astype(float).T, loss)
     differences = np.ascontiguousarray((held_out - held_out[best]).T, np.float32)
 
     def at(weights: Floats) -> Fits:
-        return Fits.at(problem, np.array([ALL]), np.zeros(1), weights[None])
+        return Fits.at(objective, np.array([ALL]), np.zeros(1), weights[None])
 
     start = np.eye(len(losses))[best]
     fit = at(start)

@@ -8,8 +8,8 @@ import numpy as np
 
 from mpisurv.arrays import Array, Floats
 from mpisurv.job import progress
-from mpisurv.penalised.loss import ALL, Problem, pieces
-from mpisurv.penalised.path import MOST_WORKING, Path, TooManyChosen
+from mpisurv.penalised.loss import ALL, Objective, pieces
+from mpisurv.penalised.path import MOST_WORKING, PathFits, TooManyChosen
 from mpisurv.penalised.routes import Held
 from mpisurv.penalised.search import PenaltyGrid, own_share
 from mpisurv.penalised.terms import Terms
@@ -50,19 +50,19 @@ class Trail:
 class Walker:
     """Takes the fits of all the folds along a path. Every method is collective."""
 
-    def __init__(self, held: Held[Any], problem: Problem, terms: Terms) -> None:
+    def __init__(self, held: Held[Any], objective: Objective, terms: Terms) -> None:
         self._held = held
-        self._problem = problem
+        self._objective = objective
         self._terms = terms
-        self._count = len(problem.loss.sizes) - 1  # of the folds
+        self._count = len(objective.loss.sizes) - 1  # of the folds
         folds = np.array(own_share([*range(self._count), ALL], held.sharers), np.int64)
-        self._path = Path(problem, terms, folds, together=not held.is_gathered)
+        self._path = PathFits(objective, terms, folds, together=not held.is_gathered)
 
     def largest_penalty(self) -> float:
         """Before any step: the least at which the lasso leaves every penalised term at zero."""
         gradients = [fits.gradients[fits.folds == ALL] for fits in self._path.fits]
         pulls = [self._terms.pull(each)[:, ~self._terms.is_free].max(initial=0) for each in gradients]
-        return self._problem.loss.comm.broadcast(float(self._held.sharers.max(max(pulls, default=0))))
+        return self._objective.loss.comm.broadcast(float(self._held.sharers.max(max(pulls, default=0))))
 
     def along(self, penalties: Floats, ends_exactly: bool = False) -> Iterator[Trail]:
         """A few penalties at a time. The first is infinite."""
@@ -83,7 +83,7 @@ class Walker:
 
     def _at_present(self, penalties: Floats) -> Trail:
         """This rank's part, with zeros for the folds of others."""
-        x, membership = self._problem.x, self._problem.loss.membership
+        x, membership = self._objective.x, self._objective.loss.membership
         slopes = np.zeros((len(penalties), x.shape[1]))
         held_out = np.zeros((len(penalties), len(x) if self._count else 0), x.dtype)
         for fits in self._path.fits:
@@ -96,7 +96,7 @@ class Walker:
         return Trail(penalties, slopes, held_out, np.zeros(len(penalties)), self._path.converged)
 
     def _shared(self, parts: list[Trail]) -> Trail:
-        sharers, loss = self._held.sharers, self._problem.loss
+        sharers, loss = self._held.sharers, self._objective.loss
         own = sum(parts[1:], parts[0])
         held_out = sharers.sum(own.held_out).astype(own.held_out.dtype) if sharers.size > 1 else own.held_out
         losses = sharers.broadcast(loss.comm.broadcast(loss.held_out(held_out))) if self._count else own.losses
@@ -105,7 +105,7 @@ class Walker:
 
 def lasso_trail(held: Held[Any], terms: Terms, strength: float | None) -> Trail:
     """Collective."""
-    walker = Walker(held, held.problem, terms)
+    walker = Walker(held, held.objective, terms)
     grid = WIDE_LASSO if held.x.shape[1] > held.rows.sample.rows else LASSO
     return _walked(walker, grid, max(walker.largest_penalty(), 1e-10), strength)
 
@@ -123,13 +123,13 @@ def ridge_trail(held: Held[Any], terms: Terms, strength: float | None) -> Trail:
     events = held.rows.comm.broadcast(float(held.rows.comm.sum(outcomes.weights.sum(where=outcomes.event))))
     largest = LARGEST_RIDGE * np.count_nonzero(~is_free) * events / held.loss.sizes[ALL] ** 2
     if not held.is_gathered or np.count_nonzero(~is_free) <= len(x):
-        return _walked(Walker(held, held.problem, terms), RIDGE, largest, strength)
+        return _walked(Walker(held, held.objective, terms), RIDGE, largest, strength)
 
     vectors, lengths = held.sharers.broadcast(_directions(x, is_free) if held.sharers.is_root else (x, x))
     adjusters = x[:, is_free]
     rotated = np.hstack([adjusters, vectors * lengths])
     weights = np.append(np.zeros(adjusters.shape[1]), np.ones(len(lengths)))
-    walker = Walker(held, Problem(rotated, held.loss), Terms(np.ones(len(weights), np.int64), weights, 0.0))
+    walker = Walker(held, Objective(rotated, held.loss), Terms(np.ones(len(weights), np.int64), weights, 0.0))
     trail = _walked(walker, RIDGE, largest, strength)
     of_adjusters, of_directions = np.hsplit(trail.slopes, [adjusters.shape[1]])
     slopes = (((of_directions / lengths) @ vectors.T).astype(x.dtype) @ x).astype(float)

@@ -19,7 +19,7 @@ from mpisurv.metrics.gehan import gehan_loss
 from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.penalised.search import all_results, own_share
 from mpisurv.settings import TraceSettings
-from mpisurv.trace.path import Coefficients, Path
+from mpisurv.trace.path import Coefficients, TracePath
 from mpisurv.trace.pixels import Unfolding
 
 T = TypeVar("T")
@@ -45,7 +45,7 @@ class FinalFit:
 
 
 @dataclass(frozen=True)
-class Problem:
+class Cohort:
     """Every method is collective, over the ranks of the blocks and over the `sharers`."""
 
     blocks: Blocks
@@ -61,9 +61,9 @@ class Problem:
         images = comm.concatenate(self.images)
         return replace(self, blocks=self.blocks.gathered(), images=images, folds=folds, sharers=comm)
 
-    def path(self, unfolding: Unfolding, chosen: Bools | None = None) -> Path:
+    def path(self, unfolding: Unfolding, chosen: Bools | None = None) -> TracePath:
         chosen = np.ones(len(self.blocks), bool) if chosen is None else chosen
-        return Path(self.blocks, self.images, chosen, unfolding, self.settings)
+        return TracePath(self.blocks, self.images, chosen, unfolding, self.settings)
 
     def fold_fits(self, courses: Sequence[Course]) -> list[list[FoldFits]]:
         """For each course, each fold's."""

@@ -54,7 +54,7 @@ class Coefficients:
         return fitted if blocks.sites is None else fitted + self.site_levels[blocks.sites.membership]
 
 
-class Path:
+class TracePath:
     """Weighted least squares on the images, with the adjusters projected out. Every method is collective.
 
     With each row times the root of its share of the weight, Q the adjusters' basis and y the response,

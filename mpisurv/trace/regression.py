@@ -23,7 +23,7 @@ from mpisurv.model.fit import Fit, Remarks
 from mpisurv.model.model import Model
 from mpisurv.settings import TraceSettings
 from mpisurv.trace import validation
-from mpisurv.trace.dealing import FinalFit, Problem
+from mpisurv.trace.dealing import FinalFit, Cohort
 from mpisurv.trace.path import Coefficients
 from mpisurv.trace.pixels import ALL_ALIKE, Pixels, Ranges
 from mpisurv.trace.spikes import spike_warning
@@ -31,6 +31,7 @@ from mpisurv.trace.validation import FEWEST_IN_FOLD, Validated, Verdict
 from mpisurv.wording import option
 
 SOME_SIGNAL = 0.55  # a concordance; only a predictor with that much can be stretched
+FEWEST_AT_A_SITE = 10  # on average
 STRUCTURES = {
     "nuclear": "is made of a few patterns of rows and columns",
     "lasso": "is made of a few single pixels",
@@ -78,24 +79,24 @@ def trace(blocks: Blocks, settings: TraceSettings, checkpoint: Checkpoint = NO_C
         ranges = Ranges.of(blocks)
         wild = spike_warning(blocks, ranges)
         pixels = Pixels.among(ranges)
-        problem = _arranged(Problem(blocks, pixels.read(blocks), folds, settings, checkpoint))
-    blocks = problem.blocks
-    settings = problem.settings
+        cohort = _arranged(Cohort(blocks, pixels.read(blocks), folds, settings, checkpoint))
+    blocks = cohort.blocks
+    settings = cohort.settings
 
     with progress.stage("cross-validating"):
         unfoldings = pixels.unfoldings(settings.penalty)
-        start = problem.path(unfoldings[0])
-        largest = problem.sharers.broadcast([start.largest_penalty(each) for each in unfoldings])
+        start = cohort.path(unfoldings[0])
+        largest = cohort.sharers.broadcast([start.largest_penalty(each) for each in unfoldings])
         scale = start.scaling.scale
         del start  # with its copy of the images
         size = np.sqrt(largest[0]) if settings.penalty == "ridge" else largest[0]
         if not size > 1e-10 * np.abs(ranges.mean).max():
             raise InputError(ALL_ALIKE)
-        validated = validation.cross_validated(problem, unfoldings, largest)
-        judged = validation.verdict(problem, validated)
+        validated = validation.cross_validated(cohort, unfoldings, largest)
+        judged = validation.verdict(cohort, validated)
 
     with progress.stage("fitting"):
-        finals = problem.final_fits([(each.unfolding, each.penalties[: each.chosen + 1]) for each in validated])
+        finals = cohort.final_fits([(each.unfolding, each.penalties[: each.chosen + 1]) for each in validated])
     remarks = _remarks(blocks, settings, judged, finals)
     remarks.warnings[:0] = filter(None, [wild])
     remarks.details["lambda_max"] = largest if len(largest) > 1 else largest[0]
@@ -105,7 +106,7 @@ def trace(blocks: Blocks, settings: TraceSettings, checkpoint: Checkpoint = NO_C
         # A fit with more pixels than rows all but reproduces its own rows, so the curves come from held-out ones.
         logged = blocks.outcomes.logged()
         flattened = settings.treatment == "ipcw" and judged.concordance[0] > SOME_SIGNAL
-        curve = residual_curve(blocks, logged, validation.held_out(problem, validated), flattened, remarks)
+        curve = residual_curve(blocks, logged, validation.held_out(cohort, validated), flattened, remarks)
 
     found = Coefficients.mean([final.coefficients for final in finals])
     theta = pixels.as_image(found.theta)
@@ -138,16 +139,16 @@ def identity(blocks: Blocks, settings: TraceSettings) -> dict[str, Any]:
     return seeded_folds(blocks, settings.folds, settings.seed).identity(blocks) | asdict(settings)
 
 
-def _arranged(problem: Problem) -> Problem:
+def _arranged(cohort: Cohort) -> Cohort:
     """With the route and the solver that suit its shape. Collective."""
-    comm = problem.blocks.comm
-    rows = problem.blocks.sample.rows
-    pixels = problem.images.shape[1]
-    settings = problem.settings.with_route(rows, pixels)
+    comm = cohort.blocks.comm
+    rows = cohort.blocks.sample.rows
+    pixels = cohort.images.shape[1]
+    settings = cohort.settings.with_route(rows, pixels)
     if settings.route == "gather" and comm.size > 1:
-        problem = problem.gathered()
-    settings = settings.with_solver(rows, pixels, lambda: _are_smooth(problem.images))
-    return replace(problem, settings=comm.broadcast(settings))
+        cohort = cohort.gathered()
+    settings = settings.with_solver(rows, pixels, lambda: _are_smooth(cohort.images))
+    return replace(cohort, settings=comm.broadcast(settings))
 
 
 def _are_smooth(images: Floats) -> bool:
@@ -187,6 +188,11 @@ def _remarks(blocks: Blocks, settings: TraceSettings, judged: Verdict, finals: l
         remarks.assumptions.append("Each site has its own intercept, with the images and without.")
         events = blocks.comm.sum(np.bincount(sites.membership, blocks.outcomes.event, len(sites.labels)))
         subjects = blocks.comm.sum(np.bincount(sites.membership, minlength=len(sites.labels)))
+        if subjects.sum() < FEWEST_AT_A_SITE * np.count_nonzero(subjects):
+            remarks.warnings.append(
+                f"With under {FEWEST_AT_A_SITE} subjects for each site, their intercepts add much noise, and a real "
+                "effect may be missed. Merge the sites that share a scanner."
+            )
         if idle := list(compress(sites.labels, (events == 0) & (subjects > 0))):
             remarks.warnings.append(f"There is no event at {listed(idle)}, so do not trust the intercept there.")
     if settings.treatment == "ipcw":

@@ -12,7 +12,7 @@ from mpisurv.metrics.scores import Judge
 from mpisurv.parallel.comm import Comm
 from mpisurv.penalised.search import PenaltyGrid
 from mpisurv.settings import TraceSettings
-from mpisurv.trace.dealing import FoldFits, Problem
+from mpisurv.trace.dealing import FoldFits, Cohort
 from mpisurv.trace.pixels import Unfolding
 
 PATH_LENGTHS = (20, 30, 40)  # a path is made longer while its last penalty wins
@@ -61,15 +61,15 @@ class Verdict:
         return bool(gain.value < -EVIDENCE * gain.standard_error)
 
 
-def cross_validated(problem: Problem, unfoldings: Sequence[Unfolding], largest: Sequence[float]) -> list[Validated]:
+def cross_validated(cohort: Cohort, unfoldings: Sequence[Unfolding], largest: Sequence[float]) -> list[Validated]:
     """Each unfolding's penalties start from its `largest`. Collective."""
-    comm = problem.blocks.comm
-    is_tuned = problem.settings.strength is None
+    comm = cohort.blocks.comm
+    is_tuned = cohort.settings.strength is None
     found: dict[int, Validated] = {}
     waiting = list(range(len(unfoldings)))
     for length in PATH_LENGTHS:
-        courses = [(unfoldings[at], _penalties(largest[at], length, problem.settings)) for at in waiting]
-        for at, (unfolding, penalties), fits in zip(waiting, courses, problem.fold_fits(courses), strict=True):
+        courses = [(unfoldings[at], _penalties(largest[at], length, cohort.settings)) for at in waiting]
+        for at, (unfolding, penalties), fits in zip(waiting, courses, cohort.fold_fits(courses), strict=True):
             chosen = np.argmin(sum(fit.losses for fit in fits)) if is_tuned else len(penalties) - 1
             found[at] = Validated(unfolding, penalties, fits, comm.broadcast(int(chosen)))
         waiting = comm.broadcast([at for at in waiting if is_tuned and found[at].is_cut_short])
@@ -83,21 +83,21 @@ def fold_maps(validated: Sequence[Validated]) -> Floats:
     return np.mean([[fold.thetas[each.chosen] for fold in each.folds] for each in validated], axis=0, dtype=float)
 
 
-def held_out(problem: Problem, validated: Sequence[Validated]) -> Floats:
+def held_out(cohort: Cohort, validated: Sequence[Validated]) -> Floats:
     """Each of this rank's rows' prediction from the fits that left it out."""
-    predictions = np.zeros(len(problem.blocks))
+    predictions = np.zeros(len(cohort.blocks))
     for each in validated:
         for fold, fits in enumerate(each.folds):
-            predictions[problem.folds.membership == fold] += fits.predictions[each.chosen]
+            predictions[cohort.folds.membership == fold] += fits.predictions[each.chosen]
     return predictions / len(validated)
 
 
-def verdict(problem: Problem, validated: Sequence[Validated]) -> Verdict:
+def verdict(cohort: Cohort, validated: Sequence[Validated]) -> Verdict:
     """Collective. Unless the penalty was given, each fold is judged at those that the other folds prefer."""
-    comm = problem.blocks.comm
-    count = len(problem.folds.names)
-    is_tuned = problem.settings.strength is None
-    all_outcomes = replace(problem.blocks.outcomes, competing=None)  # as the fit takes them
+    comm = cohort.blocks.comm
+    count = len(cohort.folds.names)
+    is_tuned = cohort.settings.strength is None
+    all_outcomes = replace(cohort.blocks.outcomes, competing=None)  # as the fit takes them
     gehan = []
     concordance = []
     for fold in range(count):
@@ -107,7 +107,7 @@ def verdict(problem: Problem, validated: Sequence[Validated]) -> Verdict:
         # As changes, so that it is exactly the same where no unfolding uses the images.
         changes = [own[at] - own[0] for own, at in zip(predictions, chosen, strict=True)]
         pair = without + np.mean(changes, axis=0), without
-        outcomes = all_outcomes[problem.folds.membership == fold]
+        outcomes = all_outcomes[cohort.folds.membership == fold]
         judge = Judge.of(outcomes, comm)
         gehan.append([gehan_loss(outcomes.logged().minus(fitted), comm) for fitted in pair])
         concordance.append([judge.concordance(-fitted).harrell for fitted in pair])

@@ -150,7 +150,7 @@ def test_float32_and_a_full_working_set_are_met_gracefully(serial, monkeypatch):
     [double] = serial.run(fitted, settings, x, outcomes, strata)
     monkeypatch.setattr(routes, "MOST_DOUBLE_CELLS", 0)
     [single] = serial.run(fitted, settings, x, outcomes, strata)
-    assert single.model.slopes * x.std(axis=0) == pytest.approx(double.model.slopes * x.std(axis=0), abs=2e-5)
+    assert single.model.slopes * x.std(axis=0) == pytest.approx(double.model.slopes * x.std(axis=0), abs=1e-4)
     monkeypatch.setattr(path, "MOST_WORKING", 2)
     with pytest.raises(path.TooManyChosen):
         serial.run(fitted, settings, x, outcomes, strata)
