@@ -23,7 +23,7 @@ from mpisurv.model.fit import Fit, Remarks
 from mpisurv.model.model import Model
 from mpisurv.settings import TraceSettings
 from mpisurv.trace import validation
-from mpisurv.trace.dealing import FinalFit, Cohort
+from mpisurv.trace.dealing import Cohort, FinalFit
 from mpisurv.trace.path import Coefficients
 from mpisurv.trace.pixels import ALL_ALIKE, Pixels, Ranges
 from mpisurv.trace.spikes import spike_warning

@@ -12,7 +12,7 @@ from mpisurv.metrics.scores import Judge
 from mpisurv.parallel.comm import Comm
 from mpisurv.penalised.search import PenaltyGrid
 from mpisurv.settings import TraceSettings
-from mpisurv.trace.dealing import FoldFits, Cohort
+from mpisurv.trace.dealing import Cohort, FoldFits
 from mpisurv.trace.pixels import Unfolding
 
 PATH_LENGTHS = (20, 30, 40)  # a path is made longer while its last penalty wins
