@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from mpisurv.averaging.methods import RECIPES, AveragingSettings
 from mpisurv.design.options import ROW_ROLES
 from mpisurv.design.settings import Settings, typed_as
+from mpisurv.design.terms import require_few_unpenalised
 from mpisurv.errors import InputError, listed, require_among
 from mpisurv.settings import AftSettings, CoxSettings, KmSettings, Rule, TraceSettings
 from mpisurv.wording import command, flag_name, offered, option
@@ -170,6 +171,11 @@ class Fitter:
     def is_penalised(self) -> bool:
         return bool(self.method.penalised and self.settings.penalty)
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it fits all its columns at once with no penalty, and so can take only a few thousand."""
+        return self.method in (AVERAGE, COX, AFT, SEQUENTIAL, TRACE) and not self.is_penalised
+
     def lacks(self, blocks: "Blocks") -> Capability | None:
         """What these data have that can be neither used nor set aside."""
         return next((each for each in CAPABILITIES if each.found and each.found(blocks) and not self.uses(each)), None)
@@ -183,7 +189,12 @@ class Fitter:
         if self.uses(STRATA):
             blocks = function("data.sampling:clustered_by_sets")(blocks)
         blocks = blocks.with_options(formula=(self.formula,)) if self.formula else blocks
-        return function("data.designing:designed")(blocks, self.settings.bends)
+        if self.is_narrow and not self.formula:  # before any splines are settled
+            require_few_unpenalised(blocks.schema.width)
+        blocks = function("data.designing:designed")(blocks, self.settings.bends)
+        if self.is_narrow:
+            require_few_unpenalised(blocks.schema.width)
+        return blocks
 
     def fit(self, blocks: "Blocks", predicts: bool = True, **extra: Any) -> Any:
         """All that the method's report needs. A model that `predicts` gets its competitors too. Collective."""
@@ -195,6 +206,9 @@ class Fitter:
             result = self._penalised_fit(blocks, judges_extremes=True)
         else:
             result = function(self.method.fit)(blocks.warned(*self._judge_extremes(blocks)), self.settings, **extra)
+        has_failed = self.is_narrow and not self.method.holds_fit and not result.remarks.converged
+        if has_failed and (why := function("data.identifiability:crowding")(blocks.sample.events, blocks.schema)):
+            result.remarks.not_converged(why)
         if not predicts or self.method is KM:
             return result
         fit = result.fit if self.method.holds_fit else result

@@ -60,7 +60,14 @@ def fitting(method: Method) -> Callable[..., int | None]:
         images = with_steps(pictures, steps)
         function(method.fit)  # imports are start-up, so they come before the first timed stage
         with open_data(
-            data, table, job.comm, blocks=blocks, log_time=method.log_time, uses=uses, images=images
+            data,
+            table,
+            job.comm,
+            blocks=blocks,
+            log_time=method.log_time,
+            narrow=fitter.is_narrow,
+            uses=uses,
+            images=images,
         ) as rows:
             rows = with_ranges(rows) if output else rows  # only a saved model predicts
             fit = partial(fitter.fit, rows, predicts=bool(output))

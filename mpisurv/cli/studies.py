@@ -19,7 +19,8 @@ from mpisurv.errors import InputError, require_among
 from mpisurv.job import progress
 from mpisurv.job.output import HDF5_SUFFIXES, Output, digest
 
-DESIGNS = ("distributed", "scalable", "sequential", "trace", "volumes")
+DESIGNS = ("distributed", "scalable", "sequential", "trace", "volumes", "wide")
+DEFAULT_ROWS = {"volumes": 200.0, "wide": 400.0}
 STUDIES = ("distributed", "nhanes", "scalable", "pbc", "sequential", "trace", "default")
 
 
@@ -27,7 +28,7 @@ def simulate(
     job: Job,
     design: Annotated[str, Argument(metavar="DESIGN", help=f"One of {', '.join(DESIGNS)}.")],
     out: Annotated[Path, Argument(metavar="OUT", help="The .h5 file to write or, for volumes, a folder.")],
-    rows: Annotated[float | None, Option(metavar="N", help="Such as 1e6. Default: 8192, or 200 volumes.")] = None,
+    rows: Annotated[float | None, Option(metavar="N", help="Such as 1e6. Default: the design's.")] = None,
     columns: Annotated[int | None, Option(metavar="P", min=1, max=MAX_COLUMNS, help="Besides the intercept.")] = None,
     censored: Annotated[float | None, Option(metavar="SHARE", help="Such as 0.4.")] = None,
     r2: Annotated[float | None, Option("--r2", metavar="R2", help="For distributed. Default: 0.5.")] = None,
@@ -38,24 +39,24 @@ def simulate(
     seed: Seed = 1,
     force: Force = False,
 ) -> None:
-    """Write simulated data, at any size: one of the papers' designs, or brain volumes with a planted effect."""
+    """Write simulated data, at any size: one of the papers' designs, brain volumes, or thousands of genes."""
     from mpisurv.data.hdf5 import Header
     from mpisurv.data.writing import RowWriter
     from mpisurv.report.report import Report
-    from mpisurv.report.simulation import simulation_report, with_cohort_files, with_planted
-    from mpisurv.studies import designs, volumes
+    from mpisurv.report.simulation import simulation_report, with_cohort_files, with_planted, with_sparse_truth
+    from mpisurv.studies import designs, volumes, wide
     from mpisurv.studies.simulation import simulated_chunks
 
     require_among("DESIGN", design, DESIGNS)
     is_volumes = design == "volumes"
     is_folder = is_volumes and out.suffix.lower() not in HDF5_SUFFIXES
     if rows is None:
-        rows = 200.0 if is_volumes else 8192.0
+        rows = DEFAULT_ROWS.get(design, 8192.0)
     if not (1 <= rows <= 1e12 and rows.is_integer()):
         raise InputError(f"--rows must be a whole number from 1 to 1e12, not {rows:g}.")
     if is_folder and not find_spec("nibabel"):
         raise InputError("Writing NIfTI files needs nibabel: `pip install nibabel`. Or end OUT in .h5.")
-    make = getattr(volumes if is_volumes else designs, design)
+    make = getattr({"volumes": volumes, "wide": wide}.get(design, designs), design)
     given = {
         "columns": columns,
         "censored": censored,
@@ -91,6 +92,8 @@ def simulate(
 
     def report() -> Report:
         written = simulation_report(out, header, chosen.coefficients, chosen.theta if design == "trace" else None)
+        if design == "wide":
+            written = with_sparse_truth(written, out)
         if is_volumes:
             written = with_planted(written, volumes.CENTRE, volumes.RADIUS)
         if is_folder:

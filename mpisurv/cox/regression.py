@@ -19,7 +19,13 @@ from mpisurv.cox.sorted_rows import SortedRows
 from mpisurv.cox.summed import SummedByTime
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
-from mpisurv.data.identifiability import check_the_event, leave_out, require_events_at_every_level, require_independent
+from mpisurv.data.identifiability import (
+    check_the_event,
+    leave_out,
+    require_events,
+    require_events_at_every_level,
+    require_independent,
+)
 from mpisurv.data.sampling import clustered_by_sets
 from mpisurv.design.outcomes import Units
 from mpisurv.design.schema import MAX_STRATA, Schema
@@ -153,6 +159,8 @@ def require_informative(schema: Schema, events: int, information: Floats) -> Non
             f"as when it follows the strata. {leave_out(schema)}"
         )
     if dependent := first_dependent(information):
+        if events < schema.width:
+            require_events(events, schema)
         others = listed(columns[at] for at in dependent[1])
         raise InputError(
             f"Column {columns[dependent[0]]!r} is collinear with {others} within the risk sets. {leave_out(schema)}"

@@ -11,7 +11,7 @@ from mpisurv.data.rows import ArrayRows, Rows
 from mpisurv.design.features import names_in
 from mpisurv.design.names import find_column, list_items
 from mpisurv.design.schema import Schema
-from mpisurv.design.terms import Product, Term
+from mpisurv.design.terms import MAX_UNPENALISED, Product, Term
 from mpisurv.errors import InputError
 from mpisurv.wording import option
 
@@ -43,6 +43,11 @@ def with_terms(blocks: Blocks, names: Sequence[str]) -> Blocks:
     """The same rows, in memory, with these terms alone. One pass."""
     located = [blocks.schema.located[name] for name in names]
     columns = np.array([column for _, span in located for column in span], np.int64)
+    if len(columns) > MAX_UNPENALISED:
+        raise InputError(
+            f"The terms of {option('adjust')} make {len(columns):,} columns, and the limit is {MAX_UNPENALISED:,}. "
+            "Adjust for fewer."
+        )
     x = np.empty((len(blocks), len(columns)))
     for rows, tile in blocks.tiles() if len(columns) else ():
         x[rows] = tile[:, columns]

@@ -3,12 +3,15 @@
 import numpy as np
 
 from mpisurv.design.schema import Schema
+from mpisurv.design.terms import for_many_columns
 from mpisurv.errors import InputError, counted, listed
 from mpisurv.numerics.moments import Moments
 from mpisurv.numerics.quadratic import first_dependent
 from mpisurv.wording import option, using
 
 CONSTANT = 1e-14  # a spread under this share of the mean is rounding
+SCANT_EVENTS = 3  # for each column. With fewer, some sum of MANY_COLUMNS may well put the events in perfect order.
+MANY_COLUMNS = 10
 
 
 def leave_out(schema: Schema) -> str:
@@ -21,10 +24,24 @@ def check_the_event() -> str:
     return f"Check {option('event')} and {option('event_value')}."
 
 
+def _use_fewer(schema: Schema) -> str:
+    fewer = "Use fewer covariates, or fewer curves and interactions." if schema.design else "Use fewer covariates."
+    return f"{fewer} {for_many_columns()}"
+
+
+def crowding(events: int, schema: Schema) -> str | None:
+    """The likely reason why a fit of these columns did not converge, if it is their number."""
+    if schema.width < MANY_COLUMNS or events >= SCANT_EVENTS * schema.width:
+        return None
+    return (
+        f"The fit did not converge, most likely because {counted(events, 'event')} are too few for "
+        f"{counted(schema.width, 'column')}. {_use_fewer(schema)}"
+    )
+
+
 def require_events(events: int, schema: Schema, where: str = "the data", remedy: str = "") -> None:
     if events <= (size := len(schema.columns) + 1):
-        fewer = "Use fewer covariates, or fewer curves and interactions." if schema.design else "Use fewer covariates."
-        remedy = remedy or (fewer if events else check_the_event())
+        remedy = remedy or (_use_fewer(schema) if events else check_the_event())
         raise InputError(
             f"There are too few events in {where}: {events:,}, for {counted(size, 'coefficient')}. {remedy}"
         )
@@ -54,6 +71,11 @@ def require_independent(moments: Moments, schema: Schema, among: str = "", remed
     for column in np.flatnonzero(moments.spread[:-1] <= CONSTANT * np.abs(moments.mean[:-1]))[:1]:
         raise InputError(f"Column {columns[column]!r} is constant{among}. {remedy}")
     if dependent := first_dependent(moments.scatter[:-1, :-1]):
+        if moments.rows <= schema.width:  # then any columns would be
+            raise InputError(
+                f"There are too few rows{among}: {moments.rows:,}, for {counted(schema.width, 'column')}. "
+                f"{_use_fewer(schema)}"
+            )
         column, others = dependent
         raise InputError(
             f"Column {columns[column]!r} is collinear with {listed(columns[at] for at in others)}{among}. {remedy}"

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple, Self
 from mpisurv.design import features
 from mpisurv.design.features import Bend, Cut, Factor, Feature, Spline, column_names
 from mpisurv.errors import InputError
-from mpisurv.wording import using
+from mpisurv.wording import command, option, using
 
 MAX_COLUMNS = 100_000
+MAX_UNPENALISED = 2_000  # columns, for a fit that holds several matrices of columns x columns
 
 
 @dataclass(frozen=True)
@@ -74,11 +75,13 @@ class Design:
     @cached_property
     def terms(self) -> tuple[Product, ...]:
         terms: list[Product] = []
-        covered: set[frozenset[str]] = {frozenset()}  # the earlier terms, and the intercept
+        earlier: dict[str, list[set[str]]] = {}  # by feature, the earlier terms that hold it
         width = 0
         for each in self.products:
-            terms.append(_coded(each, covered))
-            covered.add(frozenset(feature.name for feature in each))
+            terms.append(_coded(each, earlier))
+            names = {feature.name for feature in each}
+            for name in names:
+                earlier.setdefault(name, []).append(names)
             width += len(terms[-1].choices)
             require_few_columns(width, "formula")
         return tuple(terms)
@@ -105,14 +108,38 @@ def require_few_columns(count: int, chosen_by: str = "covariates") -> None:
         )
 
 
-def _coded(members: tuple[Feature, ...], earlier: set[frozenset[str]]) -> Product:
+def require_few_unpenalised(count: int) -> None:
+    if count > MAX_UNPENALISED:
+        raise InputError(
+            f"The covariates make {count:,} columns, and without a penalty the limit is {MAX_UNPENALISED:,}. "
+            f"Choose fewer{using('covariates')}. {for_many_columns()}"
+        )
+
+
+def for_many_columns() -> str:
+    """Follows a remedy that leaves columns out."""
+    return (
+        f"To keep them all, give {option('penalty', 'stack')} to {command('cox')} or {command('average')}; "
+        f"or test each in turn with {command('scan')}."
+    )
+
+
+def _lies_within(names: set[str], earlier: dict[str, list[set[str]]]) -> bool:
+    """Within one of those terms, or the intercept."""
+    if not names:
+        return True
+    candidates = min((earlier.get(name, []) for name in names), key=len)
+    return any(names <= term for term in candidates)
+
+
+def _coded(members: tuple[Feature, ...], earlier: dict[str, list[set[str]]]) -> Product:
     """By R's rule, a categorical feature loses its baseline if the rest of the term lies within an earlier one."""
     names = [feature.name for feature in members]
     categorical = [isinstance(feature, Factor | Cut) for feature in members]
     used = []
     for feature, has_levels in zip(members, categorical, strict=True):
         rest = set(names) - {feature.name}
-        has_baseline = has_levels and any(rest <= term for term in earlier)
+        has_baseline = has_levels and _lies_within(rest, earlier)
         used.append(range(has_baseline, len(column_names(feature))))
     require_few_columns(math.prod(map(len, used)), "formula")
 

@@ -19,7 +19,7 @@ def simulation_report(target: Path, header: Header, coefficients: Mapping[str, f
     wrote = line(f"Wrote {counted(header.rows, 'row')} to {target}. {header.notes[0]}")
     blocks = (
         lines(wrote, images_block(header.schema.image)),
-        table(["Term", "True coefficient"], truth if len(truth) <= 12 else [*truth[:10], ["...", ""], truth[-1]])
+        table(["Term", "True coefficient"], truth if len(truth) <= 15 else [*truth[:10], ["...", ""], truth[-1]])
         if truth
         else line("The true matrix is in the output of --json, and follows from the seed."),
     )
@@ -40,6 +40,14 @@ def with_planted(report: Report, centre: Sequence[float], radius: float) -> Repo
     )
     document = {**report.document, "planted": {"centre": centre, "radius": radius}}
     return replace(report, blocks=[*report.blocks, planted], document=document)
+
+
+def with_sparse_truth(report: Report, target: Path) -> Report:
+    advice = lines(
+        line("These are log hazard ratios, and every other column's is zero."),
+        line(f"To fit: mpisurv cox {quote(str(target))} --penalty stack --adjust age,sex,stage -o fit"),
+    )
+    return replace(report, blocks=[*report.blocks, advice])
 
 
 def with_cohort_files(report: Report, subjects: Path, true_map: Path, mask: Path) -> Report:

@@ -38,7 +38,8 @@ class Design(Protocol):
 
 def schema_of(design: Design) -> Schema:
     image = getattr(design, "layout", None)
-    return Schema(tuple(Term(name) for name in design.coefficients if name != INTERCEPT), image=image)
+    numeric = (Term(name) for name in design.coefficients if name != INTERCEPT)
+    return Schema(tuple(getattr(design, "terms", numeric)), image=image)
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class NormalDesign:
             z = (limit - law.mean) / law.stdev
             return law.stdev * (unit.pdf(z) - z * unit.cdf(-z))
 
-        return _falling_root(lambda limit: (excess(0) - excess(limit)) / limit - self.censored)
+        return falling_root(lambda limit: (excess(0) - excess(limit)) / limit - self.censored)
 
     def draw(self, random: np.random.Generator, rows: int, after: Draw | None = None) -> Draw:
         x = random.standard_normal((rows, len(self.slopes)))
@@ -165,7 +166,7 @@ class ImageDesign:
         """Tuned on a large sample of its own."""
         random, rows = np.random.default_rng(0), 200_000
         time = self._times(random.normal(0, np.linalg.norm(self.theta), rows), random)
-        return _falling_root(lambda limit: float(np.minimum(time, limit).mean()) / limit - self.censored)
+        return falling_root(lambda limit: float(np.minimum(time, limit).mean()) / limit - self.censored)
 
     def draw(self, random: np.random.Generator, rows: int, after: Draw | None = None) -> Draw:
         images = random.standard_normal((rows, *self.theta.shape))
@@ -189,7 +190,7 @@ def trace(
     return ImageDesign(left.T @ (left if shape[0] == shape[1] else right), errors, censored)
 
 
-def _falling_root(function: Callable[[float], float]) -> float:
+def falling_root(function: Callable[[float], float]) -> float:
     """Where a falling function of a positive number crosses zero, by bisection."""
     low, high = 1e-9, 1e12
     while high > low * (1 + 1e-12):

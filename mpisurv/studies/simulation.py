@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from mpisurv.arrays import Array
+from mpisurv.design.schema import INTERCEPT
 from mpisurv.job import progress
 from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.studies.designs import Design, schema_of
@@ -22,8 +23,9 @@ def simulated_chunks(design: Design, rows: int, seed: int, comm: Comm) -> Iterat
         yield from simulated_chunks(design, rows, seed, SERIAL) if comm.is_root else ()
         return
     drawn = None
-    image = schema_of(design).image
-    size = max(1, CHUNK_CELLS // (math.prod(image.shape) if image else max(len(design.coefficients), 50)))
+    schema = schema_of(design)
+    columns = schema.width + (INTERCEPT in design.coefficients)
+    size = max(1, CHUNK_CELLS // (math.prod(schema.image.shape) if schema.image else max(columns, 50)))
     for first in range(0, rows, size * comm.size):
         start, chunk = first + size * comm.rank, None
         if start < rows:

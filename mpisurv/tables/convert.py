@@ -25,7 +25,7 @@ from mpisurv.design.images import ImageLayout
 from mpisurv.design.names import list_items, names_subjects
 from mpisurv.design.options import ROW_ROLES, Given, TableOptions
 from mpisurv.design.schema import Schema
-from mpisurv.design.terms import Term
+from mpisurv.design.terms import Term, require_few_unpenalised
 from mpisurv.errors import InputError, writing
 from mpisurv.images.joining import Pictures
 from mpisurv.job import progress
@@ -172,6 +172,7 @@ def read_table(
     outcomes: bool = True,
     log_time: bool = False,
     to_fit: bool = True,
+    narrow: bool = False,
     like: Schema | None = None,
     given: Given = None,
 ) -> Iterator[ReadTable]:
@@ -187,6 +188,8 @@ def read_table(
                 options = replace(options, id=options.id or next(filter(names_subjects, files.names), None))
             roles = assign_roles(files.names, files.source, options, site, outcomes, like, given)
             roles = replace(roles, log_time=log_time)
+            if narrow:
+                require_few_unpenalised(len(roles.covariates))
             fitted = like.image if like else None
             pictures = Pictures(images, roles.options.id, fitted, comm, opened_files) if images else None
             reader = Reader.of(roles, files.names, pictures.identifiers if pictures else None)

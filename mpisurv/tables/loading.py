@@ -27,6 +27,7 @@ def open_data(
     outcomes: bool = True,
     log_time: bool = False,
     to_fit: bool = True,
+    narrow: bool = False,
     uses: Collection[str] = (),
     images: ImageOptions | None = None,
     like: Schema | None = None,
@@ -36,7 +37,8 @@ def open_data(
 
     One file is cut into `blocks` ranges, by default one for each rank. Without `outcomes`, no time or event is read.
     With `log_time`, a time of zero is among a table's faults and, if it is `to_fit`, so is a default covariate that
-    cannot be one, or a subject who is at risk twice at once.
+    cannot be one, or a subject who is at risk twice at once. For a `narrow` fit, a table of too many columns is
+    refused from its header.
     `uses` says which of "stratum" and "image" the caller can use, and `images` where a table's are.
     `like` is the schema of a model that will read the data, in its own terms.
     Rows without outcomes may be `given` the time to which they have survived, which becomes their entry.
@@ -62,6 +64,7 @@ def open_data(
                     outcomes=outcomes,
                     log_time=log_time,
                     to_fit=to_fit,
+                    narrow=narrow,
                     like=like,
                     given=given,
                 ) as table:

@@ -160,6 +160,6 @@ def test_what_cannot_be_read_is_explained(serial, tmp_path, text, options, messa
 
 def test_too_many_columns_or_levels_are_refused(serial, tmp_path):
     wide = write_table(tmp_path / "wide.csv", time=[1], event=[1], **{f"c{j}": [1] for j in range(2001)})
-    assert "the limit is 2,000" in serial.refusal("info", wide)
+    assert "without a penalty the limit is 2,000" in serial.refusal("cox", wide)
     tall = write_table(tmp_path / "tall.csv", time=range(1001), event=[1] * 1001, code=range(1001))
     assert "more than 1,000 different values" in serial.refusal("info", tall, "--categorical", "code")
