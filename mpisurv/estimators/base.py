@@ -144,8 +144,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         }
 
     def _fitter(self) -> Fitter:
+        return self._method(**self._settings())
+
+    def _settings(self) -> dict[str, Any]:
         """Each setting of the method is the parameter of the same name."""
-        return self._method(**{each.name: getattr(self, each.name) for each in fields(self._method.settings)})
+        return {each.name: getattr(self, each.name) for each in fields(self._method.settings)}
 
     # Reading.
 

@@ -10,8 +10,9 @@ from mpisurv.arrays import Array, Floats
 from mpisurv.data.blocks import Blocks
 from mpisurv.errors import InputError
 from mpisurv.estimators.base import Names
+from mpisurv.estimators.penalising import Penalisable
 from mpisurv.estimators.regressor import Averaging, Regressor
-from mpisurv.methods import AFT, AVERAGE, COX, TRACE
+from mpisurv.methods import AFT, AVERAGE, COX, RESIDUALS, TRACE
 from mpisurv.model.curves import ParametricCurve
 from mpisurv.model.fit import Detail, Fit
 from mpisurv.report.report import Report
@@ -22,8 +23,51 @@ DIAGNOSED_CELLS = 1_000_000  # of more, the diagnostics take long enough that th
 
 
 @dataclass(eq=False, repr=False)
-class ModelAveraging(Averaging):
-    """A model-averaged accelerated failure time regression. `predict` gives a log time: higher is later."""
+class ModelAveraging(Penalisable):
+    """A model-averaged accelerated failure time regression. `predict` gives a log time: higher is later.
+
+    Parameters
+    ----------
+    method : str
+        How censoring is treated, and the candidates fitted. The default, "bj", alone takes a penalty.
+    candidates, criterion, phi
+        Which models are averaged, what chooses their weights, and the Mallows penalty for each coefficient.
+    splines : bool
+        Let the averaging curve each numeric covariate's effect.
+    spread : {"auto", "constant"}
+        Whether the spread of log time may depend on X. Under a penalty it is constant.
+    keep_extremes : bool
+        Fit wild values as they are.
+    blocks, rounds, horizon, censoring_curve, as_published
+        For the methods of the papers, as the command's options.
+    penalty : {"stack", "lasso", "ridge"}, optional
+        For many columns. The stack averages the fits along the paths of the other two.
+    alpha : float, optional
+        The lasso's share of its penalty, above 0 and at most 1, which is the default. The rest is ridge.
+    strength : float, optional
+        Lambda, for the lasso or ridge. By default it is chosen by cross-validation.
+    adjust : names, or positions in X
+        The terms that are not penalised.
+    folds, seed : int
+        Of the cross-validation. By default there are 10 folds, or 5 above 20,000 rows.
+    route : {"auto", "sums", "gather"}
+        What crosses ranks under a penalty. The fit is the same.
+
+    Attributes
+    ----------
+    coef_, coef_names_, intercept_ : array, list of str, float
+        The effects on log time, in the columns' own units.
+    candidates_, weights_, penalties_
+        Without a penalty, each candidate's terms, its weight, and any ridge penalty of its own.
+    largest_coef_, largest_standard_errors_, largest_covariance_ : array
+        Without a penalty, those of the fit with every term.
+    strength_ : float
+        Under a penalty, the lambda that was used. None for the stack.
+    paths_ : dict
+        The paths of "lasso" and "ridge". Each has `penalties`, and for each its `slopes`, `losses` and `weights`.
+    selected_, selected_terms_ : array of bool, list of str
+        The coefficients that the lasso keeps, and the penalised terms among them. The stack gives its best lasso's.
+    """
 
     method: str = "bj"
     _: KW_ONLY
@@ -65,9 +109,12 @@ class _Likelihood(Averaging):
         return found
 
     def _fit(self, rows: Blocks) -> Fit:
+        fitter = self._fitter()
+        if self.residuals and not fitter.uses(RESIDUALS):
+            raise InputError("`residuals` does not go with `penalty`. Leave one out.")
         is_small = rows.sample.rows * rows.schema.width <= DIAGNOSED_CELLS
         detail = Detail.RESIDUALS if self.residuals else Detail.DIAGNOSTICS if is_small else Detail.BANDS
-        fit: Fit = self._fitter().fit(rows, detail=detail)
+        fit: Fit = fitter.fit(rows, detail=detail)
         self._residuals = fit.residuals
         return replace(fit, residuals=None)
 
@@ -78,13 +125,53 @@ class _Likelihood(Averaging):
 
 
 @dataclass(eq=False, repr=False)
-class CoxRegression(_Likelihood):
-    """Cox's proportional hazards regression. `predict` gives a log hazard ratio: higher is sooner."""
+class CoxRegression(Penalisable, _Likelihood):
+    """Cox's proportional hazards regression. `predict` gives a log hazard ratio: higher is sooner.
+
+    Parameters
+    ----------
+    ties : {"efron", "breslow"}
+        How tied events share a risk set.
+    strata : names, or positions in X
+        Each stratum has a baseline hazard of its own.
+    fine_gray : bool
+        Model the absolute risk of the event, where others compete with it.
+    average, candidates, criterion, phi, splines
+        Average over candidate models, as the command's options do.
+    keep_extremes, residuals : bool
+        Fit wild values as they are; and keep each row's residuals.
+    penalty : {"stack", "lasso", "ridge"}, optional
+        For many columns. The stack averages the fits along the paths of the other two.
+    alpha : float, optional
+        The lasso's share of its penalty, above 0 and at most 1, which is the default. The rest is ridge.
+    strength : float, optional
+        Lambda, for the lasso or ridge. By default it is chosen by cross-validation.
+    adjust : names, or positions in X
+        The terms that are not penalised.
+    folds, seed : int
+        Of the cross-validation. By default there are 10 folds, or 5 above 20,000 rows.
+    route : {"auto", "sums", "rows", "gather"}
+        What crosses ranks. The fit is the same. Only a penalised one can gather.
+
+    Attributes
+    ----------
+    coef_, coef_names_ : array, list of str
+        The log hazard ratios, in the columns' own units.
+    standard_errors_, covariance_ : array
+        None for an averaged or penalised fit.
+    residuals_ : dict of arrays
+        With `residuals=True`, for the rows that this rank gave to `fit`.
+    strength_ : float
+        Under a penalty, the lambda that was used. None for the stack.
+    paths_ : dict
+        The paths of "lasso" and "ridge". Each has `penalties`, and for each its `slopes`, `losses` and `weights`.
+    selected_, selected_terms_ : array of bool, list of str
+        The coefficients that the lasso keeps, and the penalised terms among them. The stack gives its best lasso's.
+    """
 
     ties: str = "efron"
     _: KW_ONLY
     strata: Names = ()
-    route: str = "auto"
     fine_gray: bool = False
     _method = COX
 

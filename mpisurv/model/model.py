@@ -114,7 +114,8 @@ class Model:
     def slope_estimates(self) -> tuple[Floats, Floats]:
         """The `estimates` and their covariance, without any intercept."""
         values = np.array(list(self.estimates.values()))
-        covariance = np.full((len(values), len(values)), np.nan) if self.covariance is None else self.covariance
+        unknown = np.broadcast_to(np.nan, (len(values), len(values)))  # which takes no memory
+        covariance = unknown if self.covariance is None else self.covariance
         first = len(values) - len(self.slopes)
         return values[first:], covariance[first:, first:]
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpisurv.arrays import Floats
+from mpisurv.design.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -33,3 +34,25 @@ class Penalised:
     # The model's own, from each row's prediction by the fits that left it out. Tuning on them flatters both.
     loss: float | None
     concordance: float | None
+
+    @property
+    def strength(self) -> float | None:
+        """Lambda. The stack has many."""
+        first = self.paths[0]
+        return None if self.penalty == "stack" else float(first.penalties[self.chosen(first)])
+
+    @property
+    def lasso_slopes(self) -> Floats | None:
+        first = self.paths[0]
+        return first.slopes[self.chosen(first)] if first.name == "lasso" else None
+
+    def chosen(self, path: PenaltyPath) -> int:
+        """The position of the model on its path or, for the stack, of the path's best fit."""
+        return path.best if self.is_tuned else len(path.penalties) - 1
+
+    def selected(self, schema: Schema) -> list[str] | None:
+        """The penalised terms that the lasso keeps."""
+        if self.lasso_slopes is None:
+            return None
+        kept = np.unique(np.array(schema.column_terms)[self.lasso_slopes != 0])
+        return [schema.terms[at].name for at in kept if schema.terms[at].name not in self.adjusters]
