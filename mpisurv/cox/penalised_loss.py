@@ -37,7 +37,7 @@ class CoxLoss:
     sets: list[RiskSets]  # without each fold, and then with ALL
     summed: SummedByTime | None
     placement: Placement | None
-    name: str = "Minus the log partial likelihood, for each row"
+    name: str = "Minus the log partial likelihood per row"
 
     @classmethod
     def of(cls, blocks: Blocks, membership: Ints, sizes: Floats, efron: bool, most_summed: float) -> Self:

@@ -20,7 +20,15 @@ FIGURE_RECORD = "figure_files"  # in summary.json: the digest of each figure's f
 FILE_RECORD = "files"  # and the names of the other files
 # Users give these names to files of their own. So one is removed only if the earlier run says that it wrote it.
 COMMON_NAMES = {
-    "fit": ("effects.csv", "residuals.csv", "schoenfeld.csv", "competing_events.csv", "peaks.csv", "theta.npy"),
+    "fit": (
+        "effects.csv",
+        "residuals.csv",
+        "schoenfeld.csv",
+        "competing_events.csv",
+        "peaks.csv",
+        "theta.npy",
+        "path.csv",
+    ),
     "Kaplan-Meier estimate": ("cumulative_incidence.csv",),
 }
 
@@ -28,7 +36,8 @@ COMMON_NAMES = {
 RESULT_FILES = {
     "fit": "model.h5 coefficients.csv coefficients.png weights.png kaplan_meier.png baseline_hazard.csv "
     "baseline_hazard.png precision.csv precision.png theta.csv theta.nii.gz cross_validation.csv "
-    "cross_validation.png heat_map.png heat_map_overlay.png peaks.png effects.png interactions.png schoenfeld.png",
+    "cross_validation.png heat_map.png heat_map_overlay.png peaks.png effects.png interactions.png schoenfeld.png "
+    "path.png",
     "Kaplan-Meier estimate": "kaplan_meier.csv kaplan_meier.png cumulative_incidence.png",
     "description": "baseline_table.csv",
     "scoring": "scores.csv calibration.csv calibration.png",

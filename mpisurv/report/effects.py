@@ -44,7 +44,7 @@ def draw_effects(model: Model, effects: Sequence[Effect]) -> Drawing:
         for axes, effect in _panels(panels, shown):
             [contrast] = effect.contrasts
             values = effect.of.values
-            if model.largest is None:
+            if model.covariance is not None and model.largest is None:
                 _band(axes, values, contrast, BLUE, label="95% band")
             elif model.covariance is not None:
                 _band(axes, values, contrast, GREY, label="Largest model's 95% band")

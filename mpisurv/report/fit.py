@@ -19,7 +19,7 @@ from mpisurv.model.fit import Z95, Average, Fit
 from mpisurv.model.model import FINE_GRAY, Competitor, Model, named
 from mpisurv.model.term_tests import linearity_tests, overall_test, term_tests
 from mpisurv.numerics.chi_square import ChiSquare
-from mpisurv.report import fit_figures, forest
+from mpisurv.report import fit_figures, forest, penalised, penalised_figures
 from mpisurv.report.data import baselines
 from mpisurv.report.effects import draw_effects, draw_interactions, effect_columns
 from mpisurv.report.figures import Figures
@@ -74,6 +74,14 @@ def fit_report(fit: Fit, outcome: Block = NOTHING) -> Report:
         "coefficients.png": partial(forest.draw_coefficients, fit),
         "kaplan_meier.png": partial(fit_figures.draw_kaplan_meier, fit),
     }
+    if found := fit.penalised:
+        outcome = penalised.held_out_block(fit, found)
+        figures["coefficients.png"] = partial(penalised_figures.draw_leading, fit, found)
+        files["path.csv"] = lambda path: write_csv(path, penalised.path_columns(fit, found))
+        figures["path.png"] = partial(penalised_figures.draw_paths, fit, found)
+        if found.folds:
+            files["cross_validation.csv"] = lambda path: write_csv(path, [penalised.validation_columns(fit, found)])
+            figures["cross_validation.png"] = partial(penalised_figures.draw_losses, fit, found)
     if fit.average:
         figures["weights.png"] = partial(fit_figures.draw_weights, fit.model, fit.average)
     if isinstance(curve := fit.model.curve, HazardCurve) and fit.model.has_curves:
@@ -105,7 +113,7 @@ def fit_report(fit: Fit, outcome: Block = NOTHING) -> Report:
         else alert(line("NOT CONVERGED. The numbers below are not estimates; see the warnings.")),
         outcome,
         signpost("Estimates"),
-        _coefficient_table(fit),
+        penalised.leading_block(fit, found) if found else _coefficient_table(fit),
         lines(paragraph(reading), baselines(model.schema), paragraph(_about_design(model))),
         _term_tests(tests),
         _likelihood(fit),
@@ -166,6 +174,8 @@ def _document(fit: Fit, tests: Tests) -> dict[str, Any]:
             "largest_model_standard_errors": fit.model.errors,
             "largest_model_covariance": covariance,
         }
+    if fit.penalised:
+        document |= penalised.penalised_keys(fit, fit.penalised)
     document |= {**fit.remarks.details, "assumptions": fit.remarks.assumptions}
     return {key: value for key, value in document.items() if value is not None}
 
@@ -179,6 +189,11 @@ def _coefficient_columns(fit: Fit) -> dict[str, Any]:
             errors = np.array(list(fit.standard_errors.values()))
             columns |= {"lower": np.exp(slopes - Z95 * errors), "upper": np.exp(slopes + Z95 * errors)}
             columns |= {"standard_error": errors, "p": 2 * ndtr(-np.abs(values / errors))}
+    if found := fit.penalised:
+        intercept = [np.nan] * (len(names) - len(fit.deviations))
+        columns["per_standard_deviation"] = np.append(intercept, fit.model.slopes * fit.deviations)
+        if found.penalty == "stack":
+            columns["best_lasso"] = np.append(intercept, found.paths[0].slopes[found.paths[0].best])
     if fit.average:
         columns["largest_model"] = list(fit.model.estimates.values())
         if largest_errors := fit.model.errors:

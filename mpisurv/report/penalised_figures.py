@@ -1,0 +1,138 @@
+"""Figures of a penalised fit. Effects are for one standard deviation, so that columns in any units share an axis."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mpisurv.arrays import Ints
+from mpisurv.model.fit import Fit
+from mpisurv.model.penalised import Penalised, PenaltyPath
+from mpisurv.report.figures import (
+    AMBER,
+    BLUE,
+    COLOURS,
+    GREY,
+    RED,
+    Drawing,
+    figure,
+    label_rows,
+    log_scale,
+    ratio_ticks,
+    rows_height,
+    shortened,
+)
+from mpisurv.report.fit_figures import titled
+from mpisurv.report.leading import is_adjuster, leading, path_title
+
+MOST_BARS, MOST_ADJUSTERS = 25, 15
+MOST_LINES = 150  # on each path
+NAMED_COLOURS = COLOURS[:-1]  # grey is for the other lines
+LEAST_WEIGHT = 0.005
+
+
+def draw_leading(fit: Fit, found: Penalised) -> Drawing:
+    model = fit.model
+    names = model.schema.columns
+    is_free = is_adjuster(fit, found)
+    adjusters = np.flatnonzero(is_free)[:MOST_ADJUSTERS]
+    strongest = leading(model.slopes, fit, found, MOST_BARS)
+    shown = np.append(adjusters, strongest)
+    used = np.count_nonzero(model.slopes[~is_free])
+    title = f"Leading columns: {len(strongest)} of the {used:,} not at zero" if used else "No penalised column is used"
+    caption = "Penalised ratios are shrunk towards 1, and have no intervals. coefficients.csv has every column."
+    with figure(titled(model, title), caption, rows_height(len(shown)) + 0.3) as (drawing, axes):
+        rows = np.arange(len(shown))
+        effects = (model.slopes * fit.deviations)[shown]
+        for chosen, colour, label in ((is_free[shown], GREY, "Adjuster"), (~is_free[shown], BLUE, "Penalised")):
+            if chosen.any():
+                axes.barh(rows[chosen], effects[chosen], 0.7, color=colour, label=label)
+        axes.axvline(0, color="black", linewidth=0.8)
+        axes.use_sticky_edges = False
+        label_rows(axes, [names[at] for at in shown])
+        ratio_ticks(axes.xaxis)
+        sooner = "below" if model.ratio == "time" else "above"
+        axes.set_xlabel(f"{model.ratio.capitalize()} ratio for one standard deviation ({sooner} 1: sooner)")
+        if len(adjusters):
+            drawing.legend(loc="outside lower center", ncols=2)
+    return drawing
+
+
+def draw_paths(fit: Fit, found: Penalised) -> Drawing:
+    names = fit.model.schema.columns
+    slopes = fit.model.slopes if fit.model.slopes[~is_adjuster(fit, found)].any() else found.paths[0].slopes[-1]
+    named = leading(slopes, fit, found, len(NAMED_COLOURS))
+    caption = (
+        "Each line is a penalised column, and a larger lambda shrinks it more. The leading ones are named, and up to "
+        f"{MOST_LINES} others are grey. The upright line marks the {'best' if found.is_tuned else 'given'} lambda."
+    )
+    with figure(titled(fit.model, "Coefficient path"), caption, **_grid(found)) as (drawing, _):
+        for axes, path in zip(drawing.axes, found.paths, strict=True):
+            handles = _draw_path(axes, path, named, fit, found)
+        drawing.axes[0].set_ylabel(f"Log {fit.model.ratio} ratio for one standard deviation")
+        if len(named):
+            drawing.legend(handles, [shortened(names[at], 24) for at in named], loc="outside right center")
+    return drawing
+
+
+def draw_losses(fit: Fit, found: Penalised) -> Drawing:
+    caption = (
+        f"{found.loss_name}, on held-out rows. The penalised columns help where a curve lies well below the dashed "
+        "line. A path ends once its loss has stopped falling."
+    )
+    with figure(titled(fit.model, "Cross-validation"), caption, **_grid(found)) as (drawing, _):
+        first, *others = drawing.axes
+        for axes in others:
+            axes.sharey(first)
+            axes.tick_params(labelleft=False)
+        legend: dict[str, Any] = {}
+        for axes, path in zip(drawing.axes, found.paths, strict=True):
+            _draw_losses(axes, path, found)
+            legend |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+        first.set_ylabel("Held-out loss (lower is better)")
+        first.ticklabel_format(axis="y", useOffset=False)
+        drawing.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=len(legend))
+    return drawing
+
+
+def _draw_path(axes: Any, path: PenaltyPath, named: Ints, fit: Fit, found: Penalised) -> Sequence[Any]:
+    """Returns the lines of the `named` columns."""
+    penalties, slopes = path.penalties[1:], path.slopes[1:]
+    others = np.setdiff1d(leading(np.abs(slopes).max(axis=0), fit, found, MOST_LINES), named)
+    marker = "o" if len(penalties) == 1 else ""
+    axes.plot(penalties, slopes[:, others] * fit.deviations[others], color="#CCCCCC", linewidth=0.6, marker=marker)
+    handles = [
+        axes.plot(penalties, slopes[:, at] * fit.deviations[at], color=colour, marker=marker)[0]
+        for at, colour in zip(named, NAMED_COLOURS, strict=False)
+    ]
+    _finish(axes, path, found)
+    return handles
+
+
+def _draw_losses(axes: Any, path: PenaltyPath, found: Penalised) -> None:
+    assert path.losses is not None
+    penalties, losses, weights = path.penalties[1:], path.losses[1:], path.weights[1:]
+    axes.plot(penalties, losses, "o-", markersize=3, color=BLUE, label="Each fit")
+    without = "Adjusters alone" if found.adjusters else "No covariates"
+    axes.axhline(path.losses[0], color=RED, linestyle="--", label=without)
+    if found.penalty == "stack":
+        axes.axhline(found.loss, color="black", linestyle=":", label="The stack")
+        for at in np.flatnonzero(weights >= LEAST_WEIGHT):
+            place = penalties[at], losses[at]
+            axes.plot(*place, "o", color=AMBER, markersize=8, label="Weight in the stack")
+            axes.annotate(f"{weights[at]:.0%}", place, (0, 8), textcoords="offset points", ha="center")
+    _finish(axes, path, found)
+
+
+def _finish(axes: Any, path: PenaltyPath, found: Penalised) -> None:
+    if at := found.chosen(path):
+        label = "Best lambda" if found.is_tuned else "Given lambda"
+        axes.axvline(path.penalties[at], color="black", linewidth=0.8, label=label)
+    axes.set_xlim(path.penalties[-1] / 1.25, path.penalties[1] * 1.25)  # there may be only one
+    log_scale(axes, "x")
+    axes.set_xlabel("lambda")
+    axes.set_title(path_title(path).capitalize(), size=10)
+
+
+def _grid(found: Penalised) -> dict[str, Any]:
+    return {"width": 5.5 + 2.5 * len(found.paths), "panels": (1, len(found.paths))}
