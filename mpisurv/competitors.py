@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from mpisurv.aft.regression import aft
 from mpisurv.arrays import Array, Floats, Ints
+from mpisurv.cox.penalised import penalised_cox
 from mpisurv.cox.regression import cox
 from mpisurv.data import passes
+from mpisurv.data.adjusters import adjusters_of, with_terms
 from mpisurv.data.blocks import Blocks, Part
 from mpisurv.data.identifiability import CONSTANT
 from mpisurv.design.agreement import stratum_positions
+from mpisurv.design.penalising import Penalising
 from mpisurv.design.settings import Settings
 from mpisurv.design.terms import Term
 from mpisurv.errors import InputError, counted, listed
@@ -26,6 +29,7 @@ from mpisurv.settings import AftSettings, CoxSettings
 from mpisurv.wording import option
 
 FEWEST_EVENTS = 3  # for each column; with fewer, the slopes would add more noise than they explain
+FEWEST_PENALISED = 20  # cases; fewer cannot choose a penalty
 MOST_ATTEMPTS = 3  # with some of the columns
 
 Fitted = dict[str, list[Competitor]]  # to one set of rows, by their settings and terms
@@ -39,11 +43,12 @@ def with_competitors(model: Model, blocks: Blocks, settings: Settings, fitted: F
     if blocks.outcomes.competing is None or model.method == FINE_GRAY or not (model.converged and model.has_curves):
         return model
     if not isinstance(settings, CoxSettings | AftSettings):
-        settings = CoxSettings()
+        settings = _as_cox(settings)
+    is_penalised = isinstance(settings, CoxSettings) and settings.penalty
     rows = replace(blocks, offset=None)  # which is part of the event's own predictor
     if model.curve.ratio != "hazard":
         rows = replace(rows, strata=None, schema=replace(rows.schema, strata=None, many_strata=False))
-    if not settings.average:  # only its penalty would use the robust errors
+    if not (settings.average or is_penalised):  # only an average's criterion, and folds, use the sampling units
         rows = replace(rows, outcomes=replace(rows.outcomes, units=None))
     fitted = {} if fitted is None else fitted
     key = f"{settings} {rows.outcomes.units is None} {rows.schema.to_json()}"
@@ -54,7 +59,54 @@ def with_competitors(model: Model, blocks: Blocks, settings: Settings, fitted: F
     return replace(model, competitors=blocks.comm.broadcast(tuple(found)), ranking_time=typical_time(blocks))
 
 
+def _as_cox(settings: Settings) -> CoxSettings:
+    """With any penalty, but not its lambda, which is on the scale of another loss."""
+    if not (isinstance(settings, Penalising) and settings.penalty):
+        return CoxSettings()
+    shared = {each.name: getattr(settings, each.name) for each in fields(Penalising) if each.name != "strength"}
+    return CoxSettings(**shared)
+
+
 def _competitors(rows: Blocks, settings: CoxSettings | AftSettings) -> list[Competitor]:
+    """Collective."""
+    if isinstance(settings, CoxSettings) and settings.penalty:
+        return _penalised_competitors(rows, settings)
+    return _unpenalised_competitors(rows, settings)
+
+
+def _penalised_competitors(rows: Blocks, settings: CoxSettings) -> list[Competitor]:
+    """Each starts as a model of the adjusters alone. If that is sound, the other columns join it. Collective."""
+    schema = rows.schema
+    names = adjusters_of(schema, settings.adjust)
+    columns = [column for name in names for column in schema.located[name][1]]
+    adjusters = with_terms(replace(rows, outcomes=replace(rows.outcomes, units=None)), names)
+    found = []
+    for code, simple in enumerate(_unpenalised_competitors(adjusters, settings.plain), 1):
+        why = f"has only {counted(simple.events, 'case')}"
+        if simple.events >= FEWEST_PENALISED and not simple.note:
+            why = "could not be fitted with the penalty"
+            fit = _attempt(rows.with_outcomes(rows.outcomes.of_cause(code)), settings)
+            if fit and (model := fit.model).converged:
+                found.append(
+                    replace(simple, centre=model.centre, level=model.level, slopes=model.slopes, curve=model.curve)
+                )
+                continue
+        note = f"The competing event {simple.cause!r} {why}, so its model has no penalised column."
+        if simple.note:
+            note = f"{simple.note} It has no penalised column."
+        found.append(_widened(replace(simple, note=note), columns, schema.width))
+    return found
+
+
+def _widened(competitor: Competitor, columns: Sequence[int], width: int) -> Competitor:
+    """From a model of these columns, one of all."""
+    centre, slopes = np.zeros((2, width))
+    centre[list(columns)] = competitor.centre
+    slopes[list(columns)] = competitor.slopes
+    return replace(competitor, centre=centre, slopes=slopes)
+
+
+def _unpenalised_competitors(rows: Blocks, settings: CoxSettings | AftSettings) -> list[Competitor]:
     """Wild values that spare the event's fit may wreck another's. That may not stop it, so they go. Collective."""
     wild = [] if rows.schema.options.keep_extremes else wild_rows(rows)
     unaveraged = _unaveraged(settings)
@@ -86,10 +138,8 @@ def _competitor(cause: str, rows: Blocks, settings: CoxSettings | AftSettings) -
     events, names = rows.sample.events, rows.schema.columns
 
     def made(model: Model, kept: Sequence[int], note: str = "") -> Competitor:
-        centre, slopes = np.zeros((2, len(names)))
-        centre[list(kept)] = model.centre
-        slopes[list(kept)] = model.slopes
-        return Competitor(cause, events, centre, model.level, slopes, model.curve, note)
+        narrow = Competitor(cause, events, model.centre, model.level, model.slopes, model.curve, note)
+        return _widened(narrow, kept, len(names))
 
     subject = f"The competing event {cause!r}"
     if not events:
@@ -166,7 +216,9 @@ def _unaveraged(settings: CoxSettings | AftSettings) -> CoxSettings | AftSetting
 
 
 def _fit(rows: Blocks, settings: CoxSettings | AftSettings) -> Fit:
-    return cox(rows, settings, Detail.MODEL) if isinstance(settings, CoxSettings) else aft(rows, settings, Detail.MODEL)
+    if isinstance(settings, AftSettings):
+        return aft(rows, settings, Detail.MODEL)
+    return penalised_cox(rows, settings) if settings.penalty else cox(rows, settings, Detail.MODEL)
 
 
 def _attempt(rows: Blocks, settings: CoxSettings | AftSettings) -> Fit | None:

@@ -27,9 +27,7 @@ if TYPE_CHECKING:
     from mpisurv.model.fit import Fit
     from mpisurv.model.model import Model
 
-USUAL_RIVALS = ("bj", "bj:splines", "cox", "aft", "aft:lognormal", "full", "rc-smma")
-IMAGE_RIVALS = ("trace", "trace:ridge")
-NUMBERS = {int: r"\d+", float: r"\d+\.?\d*"}  # as they are written in a method's name
+NUMBERS = {int: r"\d+", float: r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"}  # as they are written in a method's name
 CAUSE_SPECIFIC = "The coefficients are cause-specific: to them, a competing event is censoring."
 
 
@@ -261,14 +259,13 @@ class Fitter:
         return function("model.extremes:judge_extremes")(prepared, lambda rows: fit(rows, self.settings.plain)[0])
 
     def _refusal(self, lacking: Capability, blocks: "Blocks") -> InputError:
-        refuser = command(self.method.name)
-        if lacking in self.method.only_if:
-            refuser += f" with {option('penalty')}" if self.is_penalised else ""
-            refuser = refuser if self.is_penalised else option("method", self.settings.method)
+        refuser, obstacle = command(self.method.name), "method"
+        if self.is_penalised and lacking in self.method.only_if:
+            refuser, obstacle = f"{refuser} with {option('penalty')}", "penalty"
+        elif self.method is AVERAGE and lacking in self.method.only_if:
+            refuser = option("method", self.settings.method)
         able = (
-            f"{command(each.name)} without {option('penalty' if self.is_penalised else 'method')}"
-            if lacking in each.only_if
-            else command(each.name)
+            f"{command(each.name)} without {option(obstacle)}" if lacking in each.only_if else command(each.name)
             for each in METHODS
             if lacking in each.supports
         )
@@ -301,24 +298,6 @@ def named(name: str) -> Fitter:
         raise InputError(f"In the method {name!r}: {error}") from error
 
 
-def rivals(asked: Mapping[str, Fitter], blocks: "Blocks") -> Mapping[str, Fitter]:
-    """What `compare` sets against each other: the methods asked for or the usual ones, with each of any formulas."""
-    formulas = blocks.schema.options.formula
-    if len(formulas) > 1:
-        methods = asked or {"cox": COX()}
-        return {
-            f"{name} ~ {' '.join(formula.strip().removeprefix('~').split())}": replace(fitter, formula=formula)
-            for name, fitter in methods.items()
-            for formula in formulas
-        }
-    usual = {name: named(name) for name in (*USUAL_RIVALS, *(IMAGE_RIVALS if blocks.schema.image else ()))}
-    if blocks.is_case_control():
-        usual = {name: fitter for name, fitter in usual.items() if not fitter.method.log_time}
-    if blocks.schema.causes and blocks.outcomes.entry is None and not blocks.schema.many_strata:
-        usual["cox:fine-gray"] = COX(fine_gray=True)
-    return asked or {name: fitter for name, fitter in usual.items() if not fitter.lacks(blocks)}
-
-
 def trainers(fitters: Mapping[str, Fitter]) -> dict[str, "Trainer"]:
     """Each one's `model`. They share the competitors that are fitted to a set of rows, for as long as that lives."""
     shared: dict[int, Fitted] = {}
@@ -343,7 +322,7 @@ def _meaning(word: str, method: Method, name: str) -> tuple[str, Any]:
             return declared.name, not declared.default
         if kind in NUMBERS and re.fullmatch(f"{flag}={NUMBERS[kind]}", word):
             return declared.name, kind(word.partition("=")[2])
-        if declared.name != "method":
+        if declared.name not in ("method", "adjust"):
             allowed += declared.metadata["choices"] or [
                 flag if kind is bool else f"{flag}={declared.metadata['metavar']}"
             ]

@@ -8,10 +8,11 @@ from typer import Option
 from mpisurv.cli.images import with_steps
 from mpisurv.cli.job import Job
 from mpisurv.cli.models import usable_model
-from mpisurv.cli.options import BlockCount, Data, Folder, Force, ModelPath, Seed, split, times
+from mpisurv.cli.options import BlockCount, Data, Folder, Force, ModelPath, Seed, split, times, with_adjusters
 from mpisurv.design.image_options import ImageOptions, Preparation
 from mpisurv.design.options import TableOptions
-from mpisurv.methods import BLOCKS, CAPABILITIES, STRATA, named, rivals, trainers
+from mpisurv.methods import BLOCKS, CAPABILITIES, STRATA, trainers
+from mpisurv.rivals import asked_for, rivals
 
 MAX_TIMES = 20
 At = Annotated[list[str] | None, Option(metavar="T,...", help="Times for the Brier score, AUC and calibration.")]
@@ -53,7 +54,11 @@ def compare(
     data: Data,
     methods: Annotated[
         list[str] | None,
-        Option(metavar="A,B", help="The first is the reference. Add options after colons: rclma:saic:as-published."),
+        Option(metavar="A,B", help="The first is the reference. Add options after colons: cox:lasso:alpha=0.5."),
+    ] = None,
+    adjust: Annotated[
+        list[str] | None,
+        Option(metavar="A,B", help="Terms with no penalty, to see what the others add to them."),
     ] = None,
     folds: Annotated[int | None, Option(metavar="K", help="Default: 5, or each site in turn for site files.")] = None,
     seed: Seed = 1,
@@ -68,7 +73,8 @@ def compare(
     from mpisurv.report.comparison import comparison_report
     from mpisurv.tables.loading import open_data
 
-    fitters = {name: named(name) for name in split(methods)}
+    fitters = asked_for(split(methods), adjust or ())
+    table = with_adjusters(table, adjust)
     labelled, folder = times(at, MAX_TIMES), job.result_folder("comparison", output, force, data)
     uses = [each.name for each in CAPABILITIES]
     with open_data(data, table, job.comm, blocks=blocks, uses=uses, images=with_steps(pictures, steps)) as rows:
@@ -77,14 +83,14 @@ def compare(
             if rows.sample.sites and folds is None
             else seeded_folds(rows, 5 if folds is None else folds, seed, by_cause=True)
         )
-        chosen = rivals(fitters, rows)
+        chosen = rivals(fitters, rows, adjust or ())
         if any(fitter.method.log_time for fitter in chosen.values()):
             rows = comparison.with_positive_times(rows)
         # In all the rows, since a value that is wild only in some folds is not.
         rows = rows.warned(*dict.fromkeys(warning for fitter in chosen.values() for warning in fitter.screen(rows)))
         stratified = any(fitter.uses(STRATA) for fitter in chosen.values())
         by_block = any(fitter.uses(BLOCKS) for fitter in chosen.values())  # only then do the ranks matter
-        options = {"methods": list(chosen), "blocks": rows.sample.blocks if by_block else None}
+        options = {"methods": list(chosen), "adjust": adjust, "blocks": rows.sample.blocks if by_block else None}
         with job.resumable(output, lambda: held.identity(rows) | options) as checkpoint:
             result = comparison.compare(rows, trainers(chosen), held, labelled, bool(fitters), checkpoint, stratified)
     return job.deliver(lambda: comparison_report(result), folder)

@@ -12,7 +12,7 @@ from typer import Option
 from mpisurv.averaging.methods import CANDIDATES, CandidateRule
 from mpisurv.cli.images import with_steps
 from mpisurv.cli.job import Job, command
-from mpisurv.cli.options import BlockCount, Data, Folder, Force, ModelPath, times
+from mpisurv.cli.options import BlockCount, Data, Folder, Force, ModelPath, times, with_adjusters
 from mpisurv.design.image_options import ImageOptions, Preparation
 from mpisurv.design.names import folded_name, list_items
 from mpisurv.design.options import Given, TableOptions
@@ -53,6 +53,9 @@ def fitting(method: Method) -> Callable[..., int | None]:
         fitter = method(**settings)
         if residuals and not fitter.uses(RESIDUALS):
             raise InputError("--residuals does not go with --penalty. Leave one out.")
+        if blocks and fitter.is_penalised:
+            raise InputError("--blocks does not go with --penalty, whose fit pools the rows. Leave one out.")
+        table = with_adjusters(table, settings.get("adjust"))
         if table.covariates is None and not table.formula:
             table = replace(table, covariates=fitter.settings.covariates)
         folder = job.result_folder("fit", output, force, data)

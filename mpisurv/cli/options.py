@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import MISSING, Field, fields
+from dataclasses import MISSING, Field, fields, replace
 from inspect import Parameter, signature
 from pathlib import Path
 from typing import Annotated, Any, get_origin
 
 from typer import Argument, Option
 
+from mpisurv.design.names import folded_name
 from mpisurv.design.options import FileOptions, TableOptions
+from mpisurv.design.penalising import Penalising
 from mpisurv.design.settings import typed_as
 from mpisurv.errors import InputError
 from mpisurv.wording import option
@@ -30,15 +32,17 @@ BlockCount = Annotated[
 
 PANELS = {each.name: "Table options" for each in fields(TableOptions)}
 PANELS |= {each.name: "Where the file leaves a doubt" for each in fields(FileOptions)}
+PENALTY_PANEL = {each.name: "For many columns" for each in fields(Penalising)}
 
 
 def flags(kind: type) -> list[Parameter]:
     """An option for each field of a dataclass of settings. Those that it takes by position come first."""
     declared = {each.name: each for each in fields(kind)}
-    return [_flag(declared[name]) for name in signature(kind).parameters]
+    panels = PENALTY_PANEL if issubclass(kind, Penalising) else PANELS
+    return [_flag(declared[name], panels.get(name)) for name in signature(kind).parameters]
 
 
-def _flag(declared: Field[Any]) -> Parameter:
+def _flag(declared: Field[Any], panel: str | None) -> Parameter:
     kind = typed_as(declared)
     default = Parameter.empty if declared.default is MISSING else declared.default
     if kind is bool:
@@ -50,7 +54,7 @@ def _flag(declared: Field[Any]) -> Parameter:
         option(declared.name),
         metavar=declared.metadata["metavar"] or None,
         help=declared.metadata["help"],
-        rich_help_panel=PANELS.get(declared.name),
+        rich_help_panel=panel,
         callback=(lambda given: given != declared.default) if kind is bool else None,  # a switch flips its default
     )
     return Parameter(declared.name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, flag])
@@ -63,6 +67,16 @@ def table_options(where: list[str] | None, **given: Any) -> TableOptions:
     if where:
         given["where"] = where[0] if len(where) == 1 else " AND ".join(f"({each})" for each in where)
     return TableOptions(**given | lists)
+
+
+def with_adjusters(table: TableOptions, adjust: Sequence[str] | None) -> TableOptions:
+    """Naming a column in --adjust adds it to any --covariates."""
+    if table.covariates is None:
+        return table
+    named = set(map(folded_name, split(table.covariates)))
+    pieces = (piece for text in adjust or () for piece in text.split(","))
+    more = ",".join(piece for piece in pieces if folded_name(piece) not in named)
+    return replace(table, covariates=(more, *table.covariates)) if more else table
 
 
 def split(given: Sequence[str] | None) -> tuple[str, ...]:

@@ -14,7 +14,11 @@ def _names(given: str | Iterable[str] | None) -> tuple[str, ...]:
 
 @dataclass(frozen=True, kw_only=True)
 class Penalising(Settings):
-    penalty: str | None = choice(None, ("stack", "lasso", "ridge"), "For many columns. The stack averages the others.")
+    penalty: str | None = choice(
+        None,
+        ("stack", "lasso", "ridge"),
+        "Shrink the coefficients. If in doubt, stack: it averages lasso and ridge fits.",
+    )
     alpha: float | None = setting(
         None,
         "A",
@@ -22,8 +26,8 @@ class Penalising(Settings):
         within=("be above 0 and at most 1", lambda alpha: 0 < alpha <= 1),
     )
     strength: float | None = setting(None, "X", "The penalty's size. Default: cross-validated.", within=POSITIVE)
-    adjust: tuple[str, ...] = setting((), "A,B", "Terms that are not penalised.", tidy=_names)
-    folds: int | None = setting(None, "K", "That choose the penalty. Default: 10, or 5 above 20,000 rows.")
+    adjust: tuple[str, ...] = setting((), "A,B", "Terms with no penalty, such as age and sex.", tidy=_names)
+    folds: int | None = setting(None, "K", "Of the cross-validation. Default: 10, or 5 above 20,000 rows.")
     seed: int = setting(1, "S", "Fixes those folds.", within=at_least(0))
 
     def __post_init__(self) -> None:

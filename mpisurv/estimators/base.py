@@ -120,6 +120,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _fit(self, rows: Blocks) -> Any:
         """The result, as the command line gets it. Collective."""
         if BLOCKS in self._method.supports and self.blocks is not None:
+            if self._fitter().is_penalised:
+                raise InputError("`blocks` does not go with `penalty`, whose fit pools the rows. Leave one out.")
             rows = reading.cut(rows, self.blocks)
         return self._fitter().fit(rows)
 

@@ -44,7 +44,7 @@ def leading_block(fit: Fit, found: Penalised) -> Block:
     adjusters = np.flatnonzero(is_free)
     shown = leading(fit.model.slopes, fit, found, MOST_LEADING)
     used = np.count_nonzero(fit.model.slopes[~is_free])
-    count = f"Not zero: {used:,} of {counted(np.count_nonzero(~is_free), 'penalised column')}."
+    count = f"Not zero: {used:,} of {counted(len(is_free) - len(adjusters), 'penalised column')}."
     title = "Adjusters, which have no penalty"
     if len(adjusters) > MOST_ADJUSTERS:
         title += f": the first {MOST_ADJUSTERS} of {len(adjusters):,} columns"

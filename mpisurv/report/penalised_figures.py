@@ -1,11 +1,9 @@
 """Figures of a penalised fit. Effects are for one standard deviation, so that columns in any units share an axis."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from mpisurv.arrays import Ints
 from mpisurv.model.fit import Fit
 from mpisurv.model.penalised import Penalised, PenaltyPath
 from mpisurv.report.figures import (
@@ -59,19 +57,14 @@ def draw_leading(fit: Fit, found: Penalised) -> Drawing:
 
 
 def draw_paths(fit: Fit, found: Penalised) -> Drawing:
-    names = fit.model.schema.columns
-    slopes = fit.model.slopes if fit.model.slopes[~is_adjuster(fit, found)].any() else found.paths[0].slopes[-1]
-    named = leading(slopes, fit, found, len(NAMED_COLOURS))
     caption = (
         "Each line is a penalised column, and a larger lambda shrinks it more. The leading ones are named, and up to "
         f"{MOST_LINES} others are grey. The upright line marks the {'best' if found.is_tuned else 'given'} lambda."
     )
-    with figure(titled(fit.model, "Coefficient path"), caption, **_grid(found)) as (drawing, _):
+    with figure(titled(fit.model, "Coefficient path"), caption, 5.4, **_grid(found)) as (drawing, _):
         for axes, path in zip(drawing.axes, found.paths, strict=True):
-            handles = _draw_path(axes, path, named, fit, found)
+            _draw_path(axes, path, fit, found)
         drawing.axes[0].set_ylabel(f"Log {fit.model.ratio} ratio for one standard deviation")
-        if len(named):
-            drawing.legend(handles, [shortened(names[at], 24) for at in named], loc="outside right center")
     return drawing
 
 
@@ -89,14 +82,16 @@ def draw_losses(fit: Fit, found: Penalised) -> Drawing:
         for axes, path in zip(drawing.axes, found.paths, strict=True):
             _draw_losses(axes, path, found)
             legend |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+        first.margins(y=0.1)  # for the weights
         first.set_ylabel("Held-out loss (lower is better)")
         first.ticklabel_format(axis="y", useOffset=False)
         drawing.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=len(legend))
     return drawing
 
 
-def _draw_path(axes: Any, path: PenaltyPath, named: Ints, fit: Fit, found: Penalised) -> Sequence[Any]:
-    """Returns the lines of the `named` columns."""
+def _draw_path(axes: Any, path: PenaltyPath, fit: Fit, found: Penalised) -> None:
+    names = fit.model.schema.columns
+    named = leading(path.slopes[found.chosen(path) or -1], fit, found, len(NAMED_COLOURS))
     penalties, slopes = path.penalties[1:], path.slopes[1:]
     others = np.setdiff1d(leading(np.abs(slopes).max(axis=0), fit, found, MOST_LINES), named)
     marker = "o" if len(penalties) == 1 else ""
@@ -106,7 +101,9 @@ def _draw_path(axes: Any, path: PenaltyPath, named: Ints, fit: Fit, found: Penal
         for at, colour in zip(named, NAMED_COLOURS, strict=False)
     ]
     _finish(axes, path, found)
-    return handles
+    if handles:
+        labels = [shortened(names[at], 22) for at in named]
+        axes.legend(handles, labels, loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2, fontsize="small")
 
 
 def _draw_losses(axes: Any, path: PenaltyPath, found: Penalised) -> None:

@@ -13,10 +13,11 @@ from mpisurv.arrays import Floats
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.folds import seeded_folds
 from mpisurv.design.outcomes import Outcomes
-from mpisurv.methods import named, rivals
+from mpisurv.methods import named
 from mpisurv.metrics.comparison import compare
 from mpisurv.model.fit import Z95
 from mpisurv.model.model import Model
+from mpisurv.rivals import rivals
 from mpisurv.studies import default_cohorts, default_sampling
 from mpisurv.studies.charts import draw_lines
 from mpisurv.studies.study import Findings, Plan, Record, StudyTable, grouped, summarised
