@@ -52,7 +52,8 @@ def with_terms(blocks: Blocks, names: Sequence[str]) -> Blocks:
     for rows, tile in blocks.tiles() if len(columns) else ():
         x[rows] = tile[:, columns]
     parts = [replace(part, rows=_Numbered(x[span], source=part.rows)) for part, span in blocks.spans()]
-    schema = replace(blocks.schema, terms=tuple(term for term, _ in located), design=None, ranges=None)
+    terms = tuple(plain for term, _ in located for plain in _as_stored(term))
+    schema = replace(blocks.schema, terms=terms, design=None, ranges=None)
     return replace(blocks, schema=schema, parts=parts, expansion=None)
 
 
@@ -60,3 +61,8 @@ def _variables(term: Term) -> set[str]:
     if isinstance(term, Product):
         return {name for feature in term.features for name in names_in(feature.expression)}
     return {term.name}
+
+
+def _as_stored(term: Term) -> list[Term]:
+    """A formula's term leaves its variables behind, so each of its columns stands alone."""
+    return [Term(column) for column in term.columns] if isinstance(term, Product) else [term]

@@ -91,6 +91,9 @@ class PathFits:
     def __init__(self, objective: Objective, terms: Terms, folds: Ints, together: bool) -> None:
         """Fits the adjusters alone. The folds go `together` in one crew, or each in its own."""
         self._objective = objective
+        self.crews: list[Crew] = []
+        if not len(folds):  # there are more ranks than folds to deal
+            return
         start = Fits.at_zero(objective, folds)
         members = [np.arange(len(folds))] if together else np.arange(len(folds))[:, None]
         self.crews = [Crew(objective, terms, start[each]) for each in members]
