@@ -11,7 +11,7 @@ LOWEST_TESTS := tests/test_manual.py tests/tables/test_saved_tables.py tests/tab
 
 .PHONY: install install-lowest demo test test-lowest test-cluster lint clean \
 	bench bench-prediction bench-tables bench-formulas bench-sampling bench-competing bench-floor bench-plain bench-growth bench-traffic bench-large \
-	bench-volumes bench-wide
+	bench-volumes bench-wide bench-scan
 
 demo: $(INSTALLED)
 	$(BIN)/mpisurv convert data/flchain.csv out/flchain.h5 --force --time futime --event death \
@@ -21,7 +21,7 @@ demo: $(INSTALLED)
 # Compile first, on both cores. Otherwise every process that starts before the caches are filled does it again.
 test: $(INSTALLED)
 	$(BIN)/python -m compileall -q mpisurv
-	$(BIN)/python -c 'from mpisurv.kernels import expansion, residuals, times, shrinkage, coordinates' & \
+	$(BIN)/python -c 'from mpisurv.kernels import expansion, residuals, times, shrinkage, coordinates, small_fits' & \
 		$(BIN)/python -c 'import mpisurv.kernels.following; from mpisurv.kernels.compile import load; load(False)'; wait
 	$(BIN)/pytest -n 2 --dist worksteal
 
@@ -53,7 +53,7 @@ bench-prediction: $(INSTALLED)
 	$(BIN)/python benchmarks/prediction.py $(REAL_DATA) $(ARGS)
 
 # Each other script, such as: make bench-floor ARGS='--only cox'
-bench-tables bench-formulas bench-sampling bench-competing bench-floor bench-plain bench-growth bench-traffic bench-large bench-volumes bench-wide: bench-%: $(INSTALLED)
+bench-tables bench-formulas bench-sampling bench-competing bench-floor bench-plain bench-growth bench-traffic bench-large bench-volumes bench-wide bench-scan: bench-%: $(INSTALLED)
 	$(BIN)/python benchmarks/$*.py $(ARGS)
 
 install: $(INSTALLED)

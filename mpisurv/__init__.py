@@ -11,6 +11,7 @@ __all__ = [
     "InputError",
     "KaplanMeier",
     "ModelAveraging",
+    "Scan",
     "SequentialCox",
     "TraceRegression",
     "load",

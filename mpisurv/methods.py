@@ -17,7 +17,7 @@ from mpisurv.design.options import ROW_ROLES
 from mpisurv.design.settings import Settings, typed_as
 from mpisurv.design.terms import require_few_unpenalised
 from mpisurv.errors import InputError, listed, require_among
-from mpisurv.settings import AftSettings, CoxSettings, KmSettings, Rule, TraceSettings
+from mpisurv.settings import AftSettings, CoxSettings, KmSettings, Rule, ScanSettings, TraceSettings
 from mpisurv.wording import command, flag_name, offered, option
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ CAPABILITIES = (
     OFFSET := Capability("offset", "an offset", found=lambda blocks: blocks.offset is not None),
 )
 SAMPLING = (WEIGHTS, COUNTS, CLUSTERS, SURVEY)
-MISSING_CELLS = Capability("missing", "missing cells")  # which no method takes: the first pass over x refuses them
+MISSING_CELLS = Capability("missing", "missing cells")  # which a fit's first pass over x otherwise refuses
 FORMULAS = Capability("formula", "formulas")  # which every regression takes
 RESIDUALS = Capability("residuals", "residuals")  # a method with these takes a `detail` in its fit
 EXTREMES = Capability("extremes", "wild values")  # which a method that knows of them refuses, if they move its fit
@@ -150,6 +150,16 @@ METHODS = (
         log_time=True,
         holds_fit=True,
     ),
+    SCAN := Method(
+        "scan",
+        "Fit each term in turn, with any adjusters, and test it.",
+        ScanSettings,
+        fit="scan.scanning:scan",
+        identity="scan.scanning:identity",
+        report="report.scan:scan_report",
+        supports=(FORMULAS, EXTREMES, MISSING_CELLS, ENTRY, STRATA, COUNTS, OFFSET),
+        only_if={STRATA: lambda settings: not settings.distribution},
+    ),
 )
 
 
@@ -189,7 +199,9 @@ class Fitter:
         blocks = blocks.with_options(formula=(self.formula,)) if self.formula else blocks
         if self.is_narrow and not self.formula:  # before any splines are settled
             require_few_unpenalised(blocks.schema.width)
-        blocks = function("data.designing:designed")(blocks, self.settings.bends)
+        if self.uses(MISSING_CELLS):
+            blocks = function("scan.adjusting:with_whole_adjusters")(blocks, self.settings.adjust)
+        blocks = function("data.designing:designed")(blocks, self.settings.bends, self.uses(MISSING_CELLS))
         if self.is_narrow:
             require_few_unpenalised(blocks.schema.width)
         return blocks
@@ -199,6 +211,8 @@ class Fitter:
         blocks = self.prepared(blocks)
         if blocks.schema.causes and self.uses(FORMULAS) and self.settings.is_cause_specific:
             blocks = blocks.noted(CAUSE_SPECIFIC)
+        if self.method is SCAN:  # which judges the wild values of its adjusters alone, and has no model
+            return function(SCAN.fit)(blocks, self.settings, **extra)
         result: Any
         if self.is_penalised:
             result = self._penalised_fit(blocks, judges_extremes=True)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import MISSING, dataclass, replace
 
 from mpisurv.averaging.methods import AveragingSettings, Weighing
-from mpisurv.design.penalising import Penalising
+from mpisurv.design.penalising import Penalising, as_names
 from mpisurv.design.settings import POSITIVE, Confidence, Settings, at_least, choice, setting
 from mpisurv.errors import InputError
 from mpisurv.wording import command, option
@@ -77,11 +77,31 @@ class CoxSettings(Penalising, LikelihoodSettings):
         return not self.fine_gray
 
 
+def _law(name: str) -> str:
+    return str(name).lower().replace("-", "")
+
+
 @dataclass(frozen=True)
 class AftSettings(LikelihoodSettings):
-    distribution: str = choice(
-        "weibull", DISTRIBUTIONS, "The law of the times.", tidy=lambda name: str(name).lower().replace("-", "")
+    distribution: str = choice("weibull", DISTRIBUTIONS, "The law of the times.", tidy=_law)
+
+
+@dataclass(frozen=True)
+class ScanSettings(Settings):
+    adjust: tuple[str, ...] = setting((), "A,B", "Terms that are in every fit.", tidy=as_names)
+    distribution: str | None = choice(None, DISTRIBUTIONS, "Fit this AFT model, in place of Cox's.", tidy=_law)
+    ties: str = choice("efron", ("efron", "breslow"), "How tied events share a risk set.")
+    top: int | None = setting(
+        None,
+        "K",
+        "Fit only the K terms with the best score tests.",
+        within=("be a whole number from 1 up", lambda top: top >= 1 and top % 1 == 0),
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.distribution and self.ties != "efron":
+            raise InputError(f"{option('ties')} is for Cox's model, so it does not go with {option('distribution')}.")
 
 
 @dataclass(frozen=True)

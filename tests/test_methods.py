@@ -54,6 +54,8 @@ HONOURED = {
     "aft": {ENTRY, *SAMPLING, OFFSET},
     "sequential": {ENTRY, STRATA},
     "trace": {IMAGES},
+    "scan": {ENTRY, STRATA, COUNTS, OFFSET},
+    "scan --distribution weibull": {ENTRY, COUNTS, OFFSET},
 }
 NEEDED = {"km": "--at 1", "sequential": "--precision 0.06 --no-selection", "trace": "--lambda 0.08 --folds 2"}
 BY_NAME = {method.name: method for method in METHODS}
@@ -94,6 +96,8 @@ class Trial:
 
     def estimate(self, *sites):
         found = self.document(*sites)
+        if "leading" in found:
+            return found["leading"][0]["coefficient"]
         return found["coefficients"]["x1"] if "coefficients" in found else found["curves"][0]["at"][0]["survival"]
 
     def error(self, data):

@@ -182,9 +182,8 @@ def command(
         inputs = [path for each in named for path in (each if isinstance(each, list) else [each])]
         if job.comm.is_root:
             provenance.begin(job.arguments, inputs, job.comm.size, given.get("seed", given.get("shuffle")))
-        _load_kernels(
-            job.comm, slow_too=run.__name__ in ("sequential", "trace", "reproduce") or bool(given.get("penalty"))
-        )
+        is_slow = run.__name__ in ("sequential", "trace", "scan", "reproduce") or bool(given.get("penalty"))
+        _load_kernels(job.comm, slow_too=is_slow)
         with shared_cores(job.comm), progress.watched(job.monitor), job.held:
             return body(**made, **{name: given[name] for name in own})
 

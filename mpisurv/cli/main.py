@@ -17,11 +17,11 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 
 from mpisurv import __version__
-from mpisurv.cli import data, doctor, evaluation, models, studies
+from mpisurv.cli import data, doctor, evaluation, models, scan, studies
 from mpisurv.cli.job import command
 from mpisurv.errors import Exit, Halt, InputError, Paused, Stranded, naming_shortages
 from mpisurv.job.checkpoint import request_stop
-from mpisurv.methods import BLOCKS, EXTREMES, FORMULAS, IMAGES, KM, METHODS, MISSING_CELLS, STRATA
+from mpisurv.methods import BLOCKS, EXTREMES, FORMULAS, IMAGES, KM, METHODS, MISSING_CELLS, SCAN, STRATA
 from mpisurv.parallel import launch
 
 if TYPE_CHECKING:
@@ -35,7 +35,8 @@ for body in (
     command(data.convert, takes=(FORMULAS, EXTREMES, STRATA, IMAGES, MISSING_CELLS)),
     command(data.info, takes=(MISSING_CELLS,)),
     command(data.km, KM),
-    *(models.fitting(method) for method in METHODS if method is not KM),
+    *(models.fitting(method) for method in METHODS if method not in (KM, SCAN)),
+    command(scan.scan, SCAN),
     command(models.predict, takes=(IMAGES,)),
     command(evaluation.score, takes=(IMAGES,), draws=True),
     command(evaluation.compare, takes=(FORMULAS, EXTREMES, STRATA, BLOCKS, IMAGES), draws=True),

@@ -36,7 +36,7 @@ def adjusters_of(schema: Schema, given: Sequence[str]) -> tuple[str, ...]:
         named = {find_column(name, offered, "the model") for name in list_items(given, offered)}
     except InputError as error:
         raise InputError(f"{error} Each of {option('adjust')} must be among the covariates.") from error
-    return tuple(term.name for term in schema.terms if term.name in named or _variables(term) <= named)
+    return tuple(term.name for term in schema.terms if term.name in named or variables_of(term) <= named)
 
 
 def with_terms(blocks: Blocks, names: Sequence[str]) -> Blocks:
@@ -57,7 +57,7 @@ def with_terms(blocks: Blocks, names: Sequence[str]) -> Blocks:
     return replace(blocks, schema=schema, parts=parts, expansion=None)
 
 
-def _variables(term: Term) -> set[str]:
+def variables_of(term: Term) -> set[str]:
     if isinstance(term, Product):
         return {name for feature in term.features for name in names_in(feature.expression)}
     return {term.name}

@@ -38,8 +38,11 @@ LEVEL_BEYOND = (0.005, 0.995)  # a few extreme rows would otherwise set the slop
 FEWEST_TO_BEND = 10  # different values
 
 
-def designed(blocks: Blocks, splines: bool) -> Blocks:
-    """The rows in the terms of their formula, with a bend for each numeric term if `splines`. Collective."""
+def designed(blocks: Blocks, splines: bool, missing_allowed: bool = False) -> Blocks:
+    """The rows in the terms of their formula, with a bend for each numeric term if `splines`. Collective.
+
+    If missing cells are allowed, so is whatever is built from them, and knots and levels come from the other rows.
+    """
     schema = blocks.schema
     if not (schema.options.formula or splines):
         return blocks
@@ -49,7 +52,7 @@ def designed(blocks: Blocks, splines: bool) -> Blocks:
             raise InputError(f"A fit takes one {option('formula')}. To set several against each other, use `compare`.")
         products = typed_products(formula, schema)
         features = list(dict.fromkeys(feature for product in products for feature in product))
-        require_defined(blocks, features)
+        require_defined(blocks, features, missing_allowed)
 
         bendable = [feature for feature, *others in products if splines and not others and isinstance(feature, Value)]
         marked = _drawn_variables(products, bendable, schema)
@@ -58,7 +61,7 @@ def designed(blocks: Blocks, splines: bool) -> Blocks:
             if needs_data(feature) or feature in bendable:
                 waiting.setdefault(feature.expression, []).append(feature)
 
-        settled, landmarks = _settle(blocks, waiting, marked)
+        settled, landmarks = _settle(blocks, waiting, marked, missing_allowed)
 
         terms: list[tuple[Feature, ...]] = []
         for product in products:
@@ -69,7 +72,7 @@ def designed(blocks: Blocks, splines: bool) -> Blocks:
 
 
 def _settle(
-    blocks: Blocks, waiting: dict[Expression, list[Feature]], marked: list[str]
+    blocks: Blocks, waiting: dict[Expression, list[Feature]], marked: list[str], missing_allowed: bool
 ) -> tuple[dict[Feature, tuple[Feature, ...]], dict[str, Landmarks]]:
     """Each feature as it is settled, and then any bend; and the landmarks of the marked columns. Collective."""
     comm = blocks.comm
@@ -77,7 +80,8 @@ def _settle(
     landmarks = {}
     counts = blocks.outcomes.unweighted.weight  # as in R, weights of sampling move no knot
     for expression, values in zip(waiting, whole_columns(blocks, list(waiting)), strict=True):
-        ordered = Ordered.of(values, counts)
+        known = np.isfinite(values) if missing_allowed else slice(None)
+        ordered = Ordered.of(values[known], None if counts is None else counts[known])
         if comm.any(not (np.isfinite(ordered.values[:1]) & np.isfinite(ordered.values[-1:])).all()):
             passes.refuse_bad_cells(blocks)
         if expression in marked:

@@ -113,6 +113,8 @@ class Expansion:
             values = evaluate(expression, x, self._stored)
             for feature in features:
                 self._builders[feature](values, out=scratch[self._places[feature]])
+                if not isinstance(feature, Value):  # a missing cell is in no level, not even the baseline
+                    scratch[self._places[feature], np.flatnonzero(np.isnan(values))] = np.nan
         for product, (first, second, *more) in zip(scratch[self._height :], self._products, strict=True):
             np.multiply(scratch[first], scratch[second], out=product)
             for factor in more:

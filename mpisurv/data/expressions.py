@@ -26,15 +26,22 @@ def whole_columns(blocks: Blocks, expressions: Sequence[Expression]) -> Iterator
         yield from held[: len(batch)]
 
 
-def require_defined(blocks: Blocks, features: Sequence[Feature]) -> None:
+def require_defined(blocks: Blocks, features: Sequence[Feature], missing_allowed: bool = False) -> None:
     """R would drop such rows, or fail later and elsewhere. One pass. Collective."""
     features = [each for each in features if not (isinstance(each, Value) and isinstance(each.expression, str))]
     faulty = np.zeros(len(features))
     for _, x in blocks.tiles() if features else ():
         for at, feature in enumerate(features):
-            faulty[at] += _undefined(feature, evaluate(feature.expression, x, blocks.schema)).any()
+            undefined = _undefined(feature, evaluate(feature.expression, x, blocks.schema))
+            for name in names_in(feature.expression) if missing_allowed else ():
+                undefined &= np.isfinite(evaluate(name, x, blocks.schema))
+            faulty[at] += undefined.any()
     for at in np.flatnonzero(blocks.comm.max(faulty))[:1]:
-        passes.refuse_bad_cells(blocks)
+        if missing_allowed:
+            cells = whole_columns(blocks, list(names_in(features[at].expression)))
+            blocks = blocks.select(np.all([np.isfinite(each) for each in cells], axis=0))
+        else:
+            passes.refuse_bad_cells(blocks)
         raise _fault(blocks, features[at])
 
 

@@ -8,7 +8,7 @@ from mpisurv.errors import InputError
 from mpisurv.wording import option
 
 
-def _names(given: str | Iterable[str] | None) -> tuple[str, ...]:
+def as_names(given: str | Iterable[str] | None) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(map(str, () if given is None else given))
 
 
@@ -26,7 +26,7 @@ class Penalising(Settings):
         within=("be above 0 and at most 1", lambda alpha: 0 < alpha <= 1),
     )
     strength: float | None = setting(None, "X", "The penalty's size. Default: cross-validated.", within=POSITIVE)
-    adjust: tuple[str, ...] = setting((), "A,B", "Terms with no penalty, such as age and sex.", tidy=_names)
+    adjust: tuple[str, ...] = setting((), "A,B", "Terms with no penalty, such as age and sex.", tidy=as_names)
     folds: int | None = setting(None, "K", "Of the cross-validation. Default: 10, or 5 above 20,000 rows.")
     seed: int = setting(1, "S", "Fixes those folds.", within=at_least(0))
 

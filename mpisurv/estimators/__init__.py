@@ -8,4 +8,5 @@ from mpisurv.estimators.regressions import AFTRegression as AFTRegression
 from mpisurv.estimators.regressions import CoxRegression as CoxRegression
 from mpisurv.estimators.regressions import ModelAveraging as ModelAveraging
 from mpisurv.estimators.regressions import TraceRegression as TraceRegression
+from mpisurv.estimators.scan import Scan as Scan
 from mpisurv.estimators.sequential import SequentialCox as SequentialCox

@@ -28,7 +28,7 @@ def save(
     elif not report.figures:
         raise InputError("A loaded model has no report. Save it to a path that ends in .h5.")
     elif writes_folder:
-        kind = "fit" if FILE_NAME in report.files else "Kaplan-Meier estimate"
+        kind = "fit" if FILE_NAME in report.files else "scan" if "scan.csv" in report.files else "Kaplan-Meier estimate"
         refuse_other_results(kind, path)
         output = Output.results(kind, path, force, figures)
         output.check()
@@ -41,7 +41,7 @@ def save(
 def _save_model(report: Report, output: Output) -> None:
     """The very same model may be there already, as when another rank was quicker."""
     if FILE_NAME not in report.files:
-        raise InputError("A Kaplan-Meier estimate has no model file. Save it to a folder.")
+        raise InputError("A Kaplan-Meier estimate or a scan has no model file. Save it to a folder.")
     content = None
     try:
         with output.staged() as draft:

@@ -12,6 +12,7 @@ CLASSES = {
     "aft": "AFTRegression",
     "sequential": "SequentialCox",
     "trace": "TraceRegression",
+    "scan": "Scan",
 }
 PLAIN_WORDS = {"at": "the time"}  # it is `times` to some methods, and `at` to KaplanMeier
 # In Python, users do these things themselves, before and after a fit.

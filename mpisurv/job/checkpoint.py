@@ -39,8 +39,8 @@ class Checkpoint:
         """The kept result or else, unless asked to stop, the work's. Where ranks share the work, one `writes`."""
         if self.folder is None:
             return work()
-        path = self.folder / f"{hashlib.sha256((self.identity + name).encode()).hexdigest()[:20]}.unit"
-        if path.name in self.done:
+        path = self.folder / self._file_name(name)
+        if self.has(name):
             try:
                 return codec.decode(_unsealed(path.read_bytes()))
             except (OSError, ValueError) as error:
@@ -53,6 +53,13 @@ class Checkpoint:
         if writes:
             _write(path, _sealed(codec.encode(result)))
         return result
+
+    def has(self, name: str) -> bool:
+        """Whether that unit was there at the start."""
+        return self._file_name(name) in self.done
+
+    def _file_name(self, name: str) -> str:
+        return f"{hashlib.sha256((self.identity + name).encode()).hexdigest()[:20]}.unit"
 
     def discard(self) -> None:
         """Only what a checkpoint holds, in case the folder is the user's own."""

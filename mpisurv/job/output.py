@@ -39,6 +39,7 @@ RESULT_FILES = {
     "cross_validation.png heat_map.png heat_map_overlay.png peaks.png effects.png interactions.png schoenfeld.png "
     "path.png",
     "Kaplan-Meier estimate": "kaplan_meier.csv kaplan_meier.png cumulative_incidence.png",
+    "scan": "scan.csv volcano.png quantiles.png",
     "description": "baseline_table.csv",
     "scoring": "scores.csv calibration.csv calibration.png",
     "comparison": "comparison.csv comparison.png calibration.csv calibration.png",

@@ -1,7 +1,7 @@
 """How every kernel is compiled: once, for one signature, and cached on disk where that can be done.
 
 Ranks that compile different signatures at once can collide in the cache. The cache notices edits
-only to a kernel's own file, so `touch following.py event_sums.py` after editing what they call in risk_sets.py.
+only to a kernel's own file, so touch those that call it too, as following.py, event_sums.py and small_fits.py do.
 """
 
 import importlib
@@ -22,7 +22,7 @@ from mpisurv import kernels
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-SLOW = ("following", "shrinkage", "coordinates")  # most of the compiling, which few fits need
+SLOW = ("following", "shrinkage", "coordinates", "small_fits")  # most of the compiling, which few fits need
 CACHE_BYTES = 4 << 20  # enough for every kernel
 # Sums may be reordered, which lets them vectorise. NaN and infinity keep their meaning.
 OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
@@ -38,6 +38,11 @@ FLAG_MATRIX = types.Array(BOOL, 2, "C", readonly=True)
 BYTES = types.Array(types.uint8, 1, "C", readonly=True)
 SIGNS = types.Array(types.int8, 1, "C", readonly=True)
 OUT_VECTOR, OUT_MATRIX, OUT_MATRICES, OUT_INDICES = FLOAT[::1], FLOAT[:, ::1], FLOAT[:, :, ::1], INT[::1]
+
+
+def named_tuple(kind: type, *members: Any) -> Any:
+    """The type of a NamedTuple whose members have these types."""
+    return types.NamedTuple(members, kind)
 
 
 def kernel(*arguments: Any) -> Callable[[F], F]:

@@ -1,0 +1,46 @@
+"""The class for `mpisurv scan`."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from mpisurv.arrays import Array
+from mpisurv.errors import InputError
+from mpisurv.estimators.base import Estimator, Names, as_tuple
+from mpisurv.estimators.frames import Frame
+from mpisurv.methods import SCAN, STRATA
+from mpisurv.parallel.comm import Comm
+from mpisurv.report.scan_table import scan_table
+
+
+@dataclass(eq=False, repr=False)
+class Scan(Estimator):
+    """One Cox fit for each term of X, beside those named in `adjust`; or one AFT fit, with a `distribution`.
+
+    Each fit uses the rows that have its term. `top` fits only so many, by their score tests. It makes no predictions.
+    """
+
+    adjust: Names = ()
+    _: KW_ONLY
+    distribution: str | None = None
+    ties: str = "efron"
+    top: int | None = None
+    strata: Names = ()
+    formula: str | None = None
+    keep_extremes: bool = False
+    _method = SCAN
+
+    @property
+    def table_(self) -> dict[str, Array]:
+        """The columns of scan.csv, as `pandas.DataFrame` takes them."""
+        self._require_fitted()
+        return scan_table(self._result)
+
+    def _options(self) -> dict[str, Any]:
+        return super()._options() | {"keep_missing": True}
+
+    def _learn(self, x: Frame, y: Frame, comm: Comm) -> None:
+        adjust = [name if isinstance(name, str) else x.agreed(comm).find(name) for name in as_tuple(self.adjust)]
+        fitter = SCAN(adjust=adjust, distribution=self.distribution, ties=self.ties, top=self.top)
+        if as_tuple(self.strata) and not fitter.uses(STRATA):
+            raise InputError("`strata` is for Cox's model, so it does not go with `distribution`. Use `adjust`.")
+        self._result = fitter.fit(self._read(x, y, comm))

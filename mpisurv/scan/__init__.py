@@ -1,0 +1,1 @@
+"""One fit for each term, with the same adjusters."""
