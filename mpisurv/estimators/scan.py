@@ -38,9 +38,12 @@ class Scan(Estimator):
     def _options(self) -> dict[str, Any]:
         return super()._options() | {"keep_missing": True}
 
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"adjust": self._adjusters}
+
     def _learn(self, x: Frame, y: Frame, comm: Comm) -> None:
-        adjust = [name if isinstance(name, str) else x.agreed(comm).find(name) for name in as_tuple(self.adjust)]
-        fitter = SCAN(adjust=adjust, distribution=self.distribution, ties=self.ties, top=self.top)
-        if as_tuple(self.strata) and not fitter.uses(STRATA):
+        find = x.agreed(comm).find
+        self._adjusters = [name if isinstance(name, str) else find(name) for name in as_tuple(self.adjust)]
+        if as_tuple(self.strata) and not self._fitter().uses(STRATA):
             raise InputError("`strata` is for Cox's model, so it does not go with `distribution`. Use `adjust`.")
-        self._result = fitter.fit(self._read(x, y, comm))
+        super()._learn(x, y, comm)

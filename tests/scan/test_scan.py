@@ -105,12 +105,12 @@ def test_a_bad_column_gets_a_status(one_or_three, tmp_path, model):
     found = leading(one_or_three.json("scan", path, "--adjust", "x1", *model, *folder))
     assert found.status.sort_index().tolist() == [*columns, "enormous"]
     assert found.coefficient.dropna().index.tolist() == ["x2"]
-    assert found.p.dropna().index.tolist() == ["x2", "x7"]
+    assert sorted(found.p.dropna().index) == ["x2", "x7"]
 
 
 def test_an_unbounded_level_keeps_the_test_and_the_other_ratios():
     """In the limit its rows have no risk, so the fit is that without them."""
-    x, time, event = cohort(columns=1)
+    x, time, event = cohort(columns=2)
     level = np.where(~event & (np.arange(len(x)) % 2 == 0), "c", np.where(x[:, 0] > 0, "b", "a"))
     found = scanned({"g": level}, time, event)
     kept = level != "c"
