@@ -52,14 +52,14 @@ class Penalisable(Averaging):
 
     def _learn(self, x: Frame, y: Frame, comm: Comm) -> None:
         columns = x.agreed(comm)
-        self._adjusters = tuple(_named(each, columns) for each in as_tuple(self.adjust))
+        self._adjusters = tuple(named_adjuster(each, columns) for each in as_tuple(self.adjust))
         super()._learn(x, y, comm)
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"adjust": self._adjusters}
 
 
-def _named(adjuster: Any, x: Frame) -> str:
+def named_adjuster(adjuster: Any, x: Frame) -> str:
     """A name may be that of a formula's term, so only a position is looked up in X."""
     if isinstance(adjuster, str):
         return adjuster

@@ -15,7 +15,8 @@ from mpisurv.scan.scanning import Scan
 DISCOVERY = 0.05  # the q under which a term is counted and coloured
 LABELS = 10
 LABEL_GAP = 0.052  # as a share of the chart's height
-MARGIN = 0.32  # at each side, for the labels, as a share of the points' range
+LETTER = 0.021  # the room for one of a label, as a share of half the chart's width
+LEADER: dict[str, Any] = {"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "patchA": None}
 EVIDENCE = "-log\N{SUBSCRIPT ONE}\N{SUBSCRIPT ZERO} p"
 
 
@@ -50,10 +51,11 @@ def draw_volcano(scan: Scan, columns: Mapping[str, Array]) -> Drawing:
         axes.axvline(0, color="black", linewidth=0.6)
         reach = np.abs(effect).max(initial=0) or 1
         top = 1.06 * max(evidence.max(initial=0), 2)
-        axes.set(xlim=np.array([-1, 1]) * reach * (1 + 2 * MARGIN), ylim=(0, top), ylabel=EVIDENCE)
+        names = [_name(columns, line) for line in lines[:LABELS]]
+        edge = 1.15 * reach / (1 - LETTER * max(map(len, names), default=0))
+        axes.set(xlim=(-edge, edge), ylim=(0, top), ylabel=EVIDENCE)
         axes.set_xlabel(f"{ratio_name(scan)}, for one standard deviation or against the baseline level")
         ratio_ticks(axes.xaxis)
-        names = [_name(columns, line) for line in lines[:LABELS]]
         _label(axes, names, effect[:LABELS], evidence[:LABELS], reach, top)
         drawing.legend(loc="outside lower center", ncols=3, markerscale=6 / size, fontsize=9)
     return drawing
@@ -108,5 +110,5 @@ def _label(axes: Any, names: list[str], effect: Floats, evidence: Floats, reach:
                 ha="left" if side > 0 else "right",
                 va="center",
                 fontsize=8,
-                arrowprops={"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "relpos": (float(side < 0), 0.5)},
+                arrowprops=LEADER | {"relpos": (float(side < 0), 0.5)},
             )
