@@ -54,14 +54,14 @@ def designed(blocks: Blocks, splines: bool, missing_allowed: bool = False) -> Bl
         features = list(dict.fromkeys(feature for product in products for feature in product))
         require_defined(blocks, features, missing_allowed)
 
-        bendable = [feature for feature, *others in products if splines and not others and isinstance(feature, Value)]
+        bendable = {feature for feature, *others in products if splines and not others and isinstance(feature, Value)}
         marked = _drawn_variables(products, bendable, schema)
         waiting: dict[Expression, list[Feature]] = {name: [] for name in marked}
         for feature in features:
             if needs_data(feature) or feature in bendable:
                 waiting.setdefault(feature.expression, []).append(feature)
 
-        settled, landmarks = _settle(blocks, waiting, marked, missing_allowed)
+        settled, landmarks = _settle(blocks, waiting, set(marked), missing_allowed)
 
         terms: list[tuple[Feature, ...]] = []
         for product in products:
@@ -72,7 +72,7 @@ def designed(blocks: Blocks, splines: bool, missing_allowed: bool = False) -> Bl
 
 
 def _settle(
-    blocks: Blocks, waiting: dict[Expression, list[Feature]], marked: list[str], missing_allowed: bool
+    blocks: Blocks, waiting: dict[Expression, list[Feature]], marked: set[str], missing_allowed: bool
 ) -> tuple[dict[Feature, tuple[Feature, ...]], dict[str, Landmarks]]:
     """Each feature as it is settled, and then any bend; and the landmarks of the marked columns. Collective."""
     comm = blocks.comm
@@ -137,7 +137,7 @@ def _typed(feature: Feature, schema: Schema) -> Feature:
     return feature
 
 
-def _drawn_variables(products: list[tuple[Feature, ...]], bendable: list[Value], schema: Schema) -> list[str]:
+def _drawn_variables(products: list[tuple[Feature, ...]], bendable: set[Value], schema: Schema) -> list[str]:
     """The numeric columns whose effect is more than one slope."""
     names: list[str] = []
     for first, *others in products:

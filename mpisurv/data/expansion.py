@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 
 from mpisurv.arrays import Floats, Ints
+from mpisurv.data.rows import tile_rows
 from mpisurv.design.features import Bend, Cut, Expression, Factor, Feature, Spline, Value, column_names
 from mpisurv.design.schema import Schema
 from mpisurv.design.terms import Design, Product
@@ -59,12 +60,14 @@ class Expansion:
         self._products: list[list[int]] = []  # the rows that make each further one
 
         copied: dict[int, int] = {}
+        taken: set[int] = set()  # the stored columns among those
         factors: dict[int, list[int]] = {}
         self.width = 0
         for term in design.terms:
             columns = range(self.width, self.width + len(term.choices))
             self.width = columns.stop
-            if span := self._stored_span(term, set(copied.values())):
+            if span := self._stored_span(term, taken):
+                taken.update(span)
                 copied |= zip(columns, span, strict=True)
                 continue
             firsts = np.array([self._place(feature) for feature in term.features])
@@ -75,7 +78,7 @@ class Expansion:
         self._runs = _runs(self._copied)
         self._built = _Moves.of({column: self._row_of(rows) for column, rows in factors.items()})
         self._builders = {feature: _builder(feature) for feature in self._places}
-        self.tile_rows = max(1024, TILE_CELLS // (1 + self._stored.width + self._height + self.width))
+        self.tile_rows = tile_rows(1 + self._stored.width + self._height + self.width, 8 * TILE_CELLS)
 
     def apply(self, x: Floats) -> Floats:
         """X"""

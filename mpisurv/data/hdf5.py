@@ -22,7 +22,7 @@ from mpisurv.design.causes import distinct
 from mpisurv.design.grids import Turn
 from mpisurv.design.images import MAX_PIXELS, ImageLayout
 from mpisurv.design.schema import FORMAT_VERSIONS, Schema
-from mpisurv.design.terms import Term
+from mpisurv.design.terms import Term, require_few_columns
 from mpisurv.errors import InputError, listed
 from mpisurv.job.inputs import Stamp
 
@@ -122,10 +122,12 @@ def read_header(file: h5py.File, name: str) -> Header:
             raise malformed(f"/{key} is a link to something that is not there, or is no dataset")
     if "x" not in datasets or datasets["x"].ndim != 2:
         raise malformed("it has no matrix /x")
-    if "columns" not in datasets["x"].attrs:
-        raise malformed("/x has no attribute 'columns'")
+    named = datasets["x"].attrs.get("columns", file.get("columns"))
+    if named is None or isinstance(named, h5py.Group):
+        raise malformed("/x has no attribute 'columns', and there is no dataset /columns in its place")
     rows, width = datasets["x"].shape
-    columns = _texts(datasets["x"].attrs["columns"])
+    require_few_columns(width)
+    columns = _texts(named[()] if isinstance(named, h5py.Dataset) else named)
     if len(columns) != width:
         hint = " (R and Julia must write x transposed)" if len(columns) == rows else ""
         raise malformed(f"/x is {rows} x {width}, but {len(columns)} columns are named{hint}")
@@ -136,7 +138,7 @@ def read_header(file: h5py.File, name: str) -> Header:
     spare = frozenset(
         key for key, item in later.items() if isinstance(item, h5py.Dataset) and not _fault(key, item, rows)
     )
-    schema = Schema(tuple(Term(column) for column in columns))
+    schema = Schema(() if "schema" in file.attrs else tuple(map(Term, columns)))
     try:
         if "schema" in file.attrs:
             schema = Schema.from_json(_texts(file.attrs["schema"])[0])

@@ -141,10 +141,10 @@ class DataFiles:
         require_one_choice(options.formula, options.covariates)
         strata = set(map(folded_name, list_items(options.strata, offered.names)))
         outside_x = [*self._identifier, *(place.name for place in own_places(self._headers[0]).values())]
-        excluded = find_columns(options.exclude, [*offered.names, *outside_x], self._source)
+        excluded = set(find_columns(options.exclude, [*offered.names, *outside_x], self._source))
         wanted = [name for name in self._headers[0].schema.names if name not in with_role]
         wanted = wanted if options.covariates is None else find_columns(options.covariates, offered.names, self._source)
-        wanted = [name for name in wanted if name not in excluded and folded_name(name) not in strata]
+        wanted = [name for name in wanted if name not in excluded and not (strata and folded_name(name) in strata)]
 
         formula = options.formula
         if formula:
@@ -180,7 +180,7 @@ class DataFiles:
         for block, span in share_of(comm.rank, comm.size, sizes):
             site, offset = (block, 0) if several else (0, sum(sizes[:block]))
             header, path = headers[site], str(self._paths[site])
-            recoding = Recoding.between(_with_site(header).terms, schema, path)
+            recoding = Recoding.between(_with_site(header), schema, path)
             turn = header.schema.image.turn_to(schema.image) if header.schema.image and schema.image else Turn()
             rows = StoredRows(self._file(site), range(offset + span.start, offset + span.stop), recoding, turn)
             label = header.site.levels[0] if header.site and header.site.levels else None

@@ -9,11 +9,15 @@ import numpy as np
 from mpisurv.arrays import Array, Bools, Floats, Ints
 
 TILE_BYTES = 4 << 20  # fits in the last-level cache, and makes a read's overhead negligible
+LARGEST_TILE_BYTES = 32 << 20
 KEPT_BYTES = 32 << 20
 
 
-def tile_rows(columns: int) -> int:
-    return max(1024, TILE_BYTES // (8 * max(columns, 1)))
+def tile_rows(columns: int, wanted_bytes: int = TILE_BYTES) -> int:
+    """At least 1,024, which matrix products need to run at full speed, unless that takes too much memory."""
+    row_bytes = 8 * max(columns, 1)
+    fewest = min(1024, LARGEST_TILE_BYTES // row_bytes)
+    return max(1, fewest, wanted_bytes // row_bytes)
 
 
 class Rows(Protocol):

@@ -101,7 +101,7 @@ def check_headers(headers: dict[str, Header], options: TableOptions, outcomes: b
     for name, header in headers.items():
         if outcomes and (lacking := {"time", "event"} - header.datasets):
             raise InputError(f"{name} has no dataset /{max(lacking)}. See docs/formats.md.")
-        if difference := _difference(first, header):
+        if header is not first and (difference := _difference(first, header)):
             raise InputError(
                 f"The sites {first_name} and {name} disagree: {difference}. "
                 "Convert them together, with `mpisurv convert --site`."

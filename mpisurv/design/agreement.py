@@ -42,6 +42,8 @@ def event_codes(schema: Schema) -> frozenset[str | float]:
 def united(schemas: Sequence[Schema]) -> Schema:
     """The first, with every level and every censored code that any has. They must have no `disagreement`."""
     first = schemas[0]
+    if len(schemas) == 1:
+        return replace(first, censored=tuple(in_order(first.censored)))
     by_name = [{folded_name(term.name): term.levels or () for term in schema.terms} for schema in schemas]
     baselines = {folded_name(name): level for name, level in first.options.baselines.items()}
     terms = []

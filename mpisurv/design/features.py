@@ -1,7 +1,7 @@
 """What a formula makes of the stored columns. A term is one feature, or the product of several."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 FARTHEST = 1e300  # stands for an infinite break, which JSON cannot hold
@@ -105,7 +105,7 @@ def interval_labels(cut: Cut) -> tuple[str, ...]:
 
 def to_dict(feature: Feature) -> dict[str, Any]:
     kind = next(kind for kind, each in KINDS.items() if isinstance(feature, each))
-    return {"kind": kind, **asdict(feature)}
+    return {"kind": kind, **vars(feature)}
 
 
 def from_dict(stored: dict[str, Any]) -> Feature:

@@ -18,6 +18,8 @@ SUBJECT = re.compile(  # of those, the ones that cannot be a hospital's or a fam
     r"id|seqn|mrn|eid|pid|u?subjid|subject|patient|participant"
     r"|(\w+ )?(subj|subject|pat|patient|pt|person|participant|case|record|policy|member) ?(id|no|nr|num|number|barcode)"
 )
+WORD = re.compile(r"[^\W_]+")
+HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
 def names_subjects(name: str) -> bool:
@@ -26,7 +28,7 @@ def names_subjects(name: str) -> bool:
 
 def words_of(name: str) -> list[str]:
     """In lower case: those of days_to_death, Days to death and daysToDeath are the same."""
-    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    return WORD.findall(HUMP.sub(" ", name).casefold())
 
 
 def folded_name(name: str) -> str:
@@ -55,6 +57,8 @@ def find_columns(texts: Iterable[str], offered: Iterable[str], source: str) -> l
 
 def list_items(texts: Iterable[str], known: Collection[str]) -> Iterator[str]:
     """Commas part the items of a list option, apart from those within a name or a label that is `known`."""
+    if not (texts := list(texts)):
+        return
     whole = {folded_name(each) for each in known if "," in each}
     most_pieces = 1 + max((each.count(",") for each in whole), default=0)
     for text in texts:

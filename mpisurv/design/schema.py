@@ -33,6 +33,37 @@ LATER_OPTIONS = (
 EVENT_NOTE = "The event is "  # how that note starts
 
 
+class _Layout:
+    """The names and places that follow from some terms. With 100,000 of them, it pays to work these out once."""
+
+    def __init__(self, terms: tuple[Term, ...]) -> None:
+        self.terms = terms
+        self.names = [term.name for term in terms]
+        self.columns = [column for term in terms for column in term.columns]
+        require_few_columns(len(self.columns))
+        if INTERCEPT in map(str.casefold, self.names):
+            raise InputError(
+                f"The name {INTERCEPT!r} is reserved: every model has its own. "
+                f"Rename that column, or leave it out{using('exclude')}."
+            )
+        for names in (self.names, self.columns):
+            if len(set(names)) < len(names):
+                repeated = next(name for name, count in Counter(names).items() if count > 1)
+                raise InputError(f"The covariate {repeated!r} appears twice. Name each one once.")
+
+    def __reduce__(self) -> tuple[type, tuple[tuple[Term, ...]]]:
+        return _Layout, (self.terms,)
+
+    @cached_property
+    def spans(self) -> list[range]:
+        edges = accumulate((len(term.columns) for term in self.terms), initial=0)
+        return [range(start, stop) for start, stop in pairwise(edges)]
+
+    @cached_property
+    def located(self) -> dict[str, tuple[Term, range]]:
+        return dict(zip(self.names, zip(self.terms, self.spans, strict=True), strict=True))
+
+
 @dataclass(frozen=True)
 class Schema:
     terms: tuple[Term, ...]
@@ -47,45 +78,39 @@ class Schema:
     codes: tuple[str, ...] = ()  # all besides the event's, unless there is just one and it is censoring
     causes_unclear: bool = False  # whether none of several codes is plainly censoring, so that all count as censored
     sites: Term | None = None  # in a model of images: their column, with the sites that have an intercept each
+    _layout: _Layout = field(default=_Layout(()), compare=False, repr=False)  # a field, so that `replace` hands it on
 
     def __post_init__(self) -> None:
-        require_few_columns(len(self.columns))
-        if INTERCEPT in (name.casefold() for name in self.names):
-            raise InputError(
-                f"The name {INTERCEPT!r} is reserved: every model has its own. "
-                f"Rename that column, or leave it out{using('exclude')}."
-            )
-        for names in (self.names, self.columns):
-            if repeated := [name for name, count in Counter(names).items() if count > 1]:
-                raise InputError(f"The covariate {repeated[0]!r} appears twice. Name each one once.")
+        if self._layout.terms is not self.terms:
+            object.__setattr__(self, "_layout", _Layout(self.terms))
 
     @property
     def names(self) -> list[str]:
-        return [term.name for term in self.terms]
+        """Like the `columns` and the `spans`, it is shared, and must not be changed."""
+        return self._layout.names
 
     @property
     def columns(self) -> list[str]:
-        return [column for term in self.terms for column in term.columns]
+        return self._layout.columns
 
-    @cached_property
+    @property
     def width(self) -> int:
         return len(self.columns)
 
-    @cached_property
+    @property
     def spans(self) -> list[range]:
         """The positions of each term's columns."""
-        edges = accumulate((len(term.columns) for term in self.terms), initial=0)
-        return [range(start, stop) for start, stop in pairwise(edges)]
+        return self._layout.spans
 
     @cached_property
     def basis_columns(self) -> frozenset[str]:
         """Those whose coefficients mean something only together, as a spline's do."""
         return frozenset(column for term in self.terms if term.is_basis for column in term.columns)
 
-    @cached_property
+    @property
     def located(self) -> dict[str, tuple[Term, range]]:
         """Each term and its span, by name."""
-        return {term.name: (term, span) for term, span in zip(self.terms, self.spans, strict=True)}
+        return self._layout.located
 
     @property
     def stored(self) -> Self:
@@ -171,8 +196,8 @@ class Schema:
 
     def keeping(self, names: Sequence[str]) -> Self:
         """The schema of these terms alone, in this order."""
-        terms = {term.name: term for term in self.terms}
-        return replace(self, terms=tuple(terms[name] for name in names), ranges=None)
+        terms = self.terms if names == self.names else tuple(self.located[name][0] for name in names)
+        return replace(self, terms=terms, ranges=None)
 
     def designed(self, design: Design) -> Self:
         return replace(self, terms=design.terms, design=design)
@@ -196,10 +221,21 @@ class Schema:
         options = {name: value for name, value in asdict(self.options).items() if value}
         options |= {"event_value": values[0]} if len(values := self.options.event_value) == 1 else {}
         strata = self.strata if self._has_unclear_strata else self.stratum_labels or None
-        design = self.design and self.design.to_dict()
-        image = self.image and self.image.to_dict()
         return json.dumps(
-            asdict(self.stored) | {"options": options, "strata": strata, "design": design, "image": image}
+            {
+                "terms": [{"name": term.name, "levels": term.levels} for term in self.stored.terms],
+                "options": options,
+                "strata": strata,
+                "image": self.image and self.image.to_dict(),
+                "censored": self.censored,
+                "ranges": self.ranges,
+                "design": self.design and self.design.to_dict(),
+                "many_strata": self.many_strata,
+                "causes": self.causes,
+                "codes": self.codes,
+                "causes_unclear": self.causes_unclear,
+                "sites": self.sites and asdict(self.sites),
+            }
         )
 
     @classmethod

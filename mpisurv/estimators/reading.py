@@ -81,7 +81,8 @@ def for_fitting(x: Frame, y: Frame, options: TableOptions, comm: Comm, method: M
     offered = [name for name in x.names if name and not (takes_images and name.casefold() == IMAGE)]
     in_use = offered if options.covariates is None else (*options.covariates, *options.strata)
     in_use = used_variables(options.formula, offered, offered, ()) if options.formula else in_use
-    if leaked := [name for name in in_use if name.casefold() in map(str.casefold, outcome.names)]:
+    of_outcome = set(map(str.casefold, outcome.names))
+    if leaked := [name for name in in_use if name.casefold() in of_outcome]:
         raise InputError(f"X has {listed(leaked)}, which belongs to the outcome. It goes in y alone.")
     roles = assign_roles([*offered, *y.names], "X", options)
     roles = replace(roles, suspects=[])  # a frame's columns count as chosen

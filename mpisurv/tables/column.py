@@ -24,6 +24,7 @@ NOTHINGS = ("NoneType", "NAType", "NaTType")  # by name, since pandas may not be
 BREAKS = str.maketrans("\n\x1f", "  ", "\r\0")
 JOINER = "\x1f"  # which no label holds
 MIDNIGHT = re.compile(r" 00:00:00(\.0+)?$|(?<=:\d\d)\.0+\b")  # or a whole second's zeros
+NUMPY_TYPES = {pa.from_numpy_dtype(code).id: np.dtype(code) for code in "bhiqBHIQefd"}  # by Arrow's id
 DAY = np.timedelta64(1, "D")
 
 
@@ -111,7 +112,7 @@ class Column:
         return cls(codes, [Cell("", Kind.WORD, JOINER.join(cell.label for cell in row)) for row in rows])
 
     def __getitem__(self, rows: Bools | Ints | slice) -> "Column":
-        return replace(self, values=self.values[rows])
+        return Column(self.values[rows], self.cells, self.order, self.is_category, self.is_duration, self.is_complete)
 
     def labelled(self) -> "Column":
         """With each distinct number as a cell."""
@@ -137,7 +138,7 @@ class Column:
         return np.where(finite, Kind.NUMBER in kinds, Kind.MISSING in kinds)
 
     def has_number(self, rows: Bools) -> bool:
-        if self.cells is None and rows[:1].any() and math.isfinite(self.values[0]):
+        if self.cells is None and len(rows) and rows[0] and math.isfinite(self.values[0]):
             return True
         return Kind.NUMBER in self.kinds and bool(self.holds(Kind.NUMBER)[rows].any())
 
@@ -174,7 +175,7 @@ class Column:
 
 def from_arrow(numbers: pa.Array, missing: float = math.nan) -> Array:
     """With no copy, unless there are nulls. Arrow's own way imports pandas, which takes longer than most reads."""
-    dtype = np.dtype(f"{'f' if pa.types.is_floating(numbers.type) else str(numbers.type)[0]}{numbers.type.byte_width}")
+    dtype = NUMPY_TYPES[numbers.type.id]
     known, data = numbers.buffers()
     rows = slice(numbers.offset, numbers.offset + len(numbers))
     values = np.frombuffer(data or b"", dtype, rows.stop)[rows]
@@ -185,14 +186,14 @@ def from_arrow(numbers: pa.Array, missing: float = math.nan) -> Array:
 
 def _of_arrow(name: str, stored: pa.Array) -> Column:
     kind = stored.type
+    if kind.id in NUMPY_TYPES:
+        return Column(from_arrow(stored))
     if pa.types.is_dictionary(kind):
         values = stored.dictionary.to_pylist()
         is_chosen = kind.ordered or values != sorted(filter(None, values))  # pandas sorts those that it finds
         return Column.coded(from_arrow(stored.indices.cast("int32"), len(values)), values, values if is_chosen else ())
     if pa.types.is_decimal(kind):
         return Column(from_arrow(stored.cast("string").cast("float64")))  # a direct cast may miss by one bit
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        return Column(from_arrow(stored))
     if pa.types.is_duration(kind):
         return Column(from_arrow(stored.cast("int64")) / (DAY / np.timedelta64(1, kind.unit)), is_duration=True)
     if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType) or pa.types.is_null(kind):

@@ -194,10 +194,11 @@ def read_table(
             pictures = Pictures(images, roles.options.id, fitted, comm, opened_files) if images else None
             reader = Reader.of(roles, files.names, pictures.identifiers if pictures else None)
             files.optional = reader.watched
-            first_rows = files.first_rows(reader.names) if comm.is_root else None
-            trial = comm.broadcast(reader.read(first_rows)[1] if first_rows else Survey())
+            tried = reader.for_trial()
+            first_rows = files.first_rows(tried.names) if comm.is_root else None
+            trial = comm.broadcast(tried.read(first_rows)[1] if first_rows else Survey())
             reader = reader.after(trial)
-            batches = partial(files.batches, reader.names, reader.plain(trial))
+            batches = partial(files.batches, reader.names, reader.plain(tried.names, trial))
             spool = Spool(file)
             reader, mine, survey = survey_table(reader, batches, spool, comm)
             roles, plan = reader.roles, apply_rules(survey, reader)

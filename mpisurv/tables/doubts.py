@@ -7,6 +7,7 @@ import numpy as np
 from mpisurv.arrays import Array
 from mpisurv.data.subjects import Identified, Repeats, find_repeats
 from mpisurv.design.outcomes import Outcomes
+from mpisurv.design.terms import MAX_UNPENALISED
 from mpisurv.errors import refuse_all
 from mpisurv.parallel.comm import Comm
 from mpisurv.tables import encoding, suspects
@@ -16,11 +17,14 @@ from mpisurv.tables.spool import Spool
 
 WINDOWS, WINDOW_ROWS = 16, 256  # runs of rows, evenly spaced, so that few batches need be fetched
 GLIMPSED_CELLS = 2_000_000
+END_COVARIATES = 200  # are checked at each end of a wide table, where its subjects' own columns stand
 
 
 def doubts(spool: Spool, roles: Roles, plan: Plan, to_fit: bool, comm: Comm) -> list[str]:
     """Warnings, or a refusal of default covariates that cannot be ones. The same on any ranks. Collective."""
     unchosen = roles.covariates if roles.options.covariates is None and to_fit else []
+    if len(unchosen) > MAX_UNPENALISED:  # among so many measurements, some would show any sign by chance
+        unchosen = unchosen[:END_COVARIATES] + unchosen[-END_COVARIATES:]
     warnings: list[str] = []
     if unchosen or roles.suspects:
         pieces = [piece for mine in comm.to_root(list(_windows(spool, roles, plan, unchosen, comm))) for piece in mine]
@@ -53,12 +57,12 @@ def _windows(spool: Spool, roles: Roles, plan: Plan, names: list[str], comm: Com
         chosen = np.arange(first, first + size) % period < window
         first += size
         if chosen.any():
-            kept = spool[batch][chosen]
-            vectors = encoding.vectors(kept, roles, plan)
+            kept = spool[batch]
+            vectors = {name: vector[chosen] for name, vector in encoding.vectors(kept, roles, plan).items()}
             piece: dict[str | int, Array] = {0: vectors["time"], 1: vectors["event"]}
             piece[2] = (vectors["event"] == 0) & is_censoring[vectors.get("cause", 0)]
             for name in (*names, *roles.suspects):
-                column = kept.columns[name]
+                column = kept.columns[name][chosen]
                 piece[name] = column.codes(plan.levels[name], -1) if name in plan.levels else column.numbers()
             yield piece
 

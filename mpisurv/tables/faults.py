@@ -36,7 +36,8 @@ def line_faults(survey: Survey) -> Iterator[InputError]:
 def cell_faults(survey: Survey, reader: Reader, numeric: Collection[str]) -> Iterator[InputError]:
     roles = reader.roles
     quantities = {*roles.times, roles.given, roles.last_seen, *numeric, *roles.amounts.values()}
-    for name in reader.names:
+    sighted = {name for name, _ in survey.sightings}
+    for name in filter(sighted.__contains__, reader.names):
         is_date = roles.read_as.get(name) == "date" or bool(reader.where and name in reader.where.dates)
         doubt = _date_doubt() if is_date else _mark_doubt()
         if roles.read_as.get(name) == "date":

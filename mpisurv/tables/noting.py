@@ -24,8 +24,8 @@ AMISS = {
 
 
 def note_kinds(survey: Survey, name: str, column: Column, wanted: Bools) -> None:
-    for amiss, kinds in AMISS.items():
-        if column.cells and not column.kinds.isdisjoint(kinds):
+    for amiss, kinds in AMISS.items() if column.cells else ():
+        if not column.kinds.isdisjoint(kinds):
             survey.sight(name, amiss, wanted & column.holds(*kinds), column)
     if column.has_number(wanted):
         survey.traits.add((name, "numbers"))

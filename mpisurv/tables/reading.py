@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from mpisurv.tables.where import Where
 
 TOTALLED_COVARIATES = 4
+TRIED_COVARIATES = 500
 PROBED_ROWS = 5 * MAX_STRATA
 MANY_STRATA = (STRATA, "many")  # a trait
 PATIENT_CELLS = 20_000_000  # a table past a limit is still read this far, to list its other faults too
@@ -117,14 +118,21 @@ class Reader:
         roles = self.roles
         return {*roles.covariates, *roles.options.strata, roles.event, roles.site}
 
-    def plain(self, survey: Survey) -> dict[str, str]:
-        """The columns that seem to hold plain numbers alone, by this survey of some rows, and their decimal mark."""
+    def for_trial(self) -> "Reader":
+        """Of a wide table, with only some covariates from all across it. Those are enough to show its spelling."""
+        roles = self.roles
+        tried = roles.covariates[:: 1 + len(roles.covariates) // TRIED_COVARIATES]
+        return replace(self, roles=replace(roles, covariates=[*dict.fromkeys([*tried, *roles.options.missing_level])]))
+
+    def plain(self, tried: Collection[str], survey: Survey) -> dict[str, str]:
+        """The columns that may hold plain numbers alone, by a survey of some rows of the `tried`, and their mark."""
         roles = self.roles
         as_text = {roles.options.id, roles.subject, *roles.keyed, *(self.where.columns if self.where else ())}
         quantities = (
             name for name, reading in self.roles.read_as.items() if reading == "quantity" and name not in as_text
         )
-        names = [name for name in quantities if (name, "numbers") in survey.traits and not survey.clues["words", name]]
+        others = {name for name in tried if (name, "numbers") not in survey.traits or survey.clues["words", name]}
+        names = [name for name in quantities if name not in others]
         return dict.fromkeys(names, self.spelling.mark) if self.spelling.mark else {}
 
     def after(self, survey: Survey) -> "Reader":

@@ -198,14 +198,15 @@ def _with_formula(roles: Roles, names: Collection[str]) -> Roles:
     """A full stop stands for the default covariates, which then get their checks. Otherwise all count as chosen."""
     options = roles.options
     dot = [name for name in roles.covariates if folded_name(name) != "id" or options.id or name in roles.categorical]
-    used = formula_variables(options.formula, names, dot, options.exclude, roles.source)
+    used = formula_variables(options.formula, names, dot, set(options.exclude), roles.source)
     formulas = [parse(text, names) for text in options.formula]
     features = (feature for formula in formulas for product in formula.products for feature in product)
     factors = {feature.expression for feature in features if isinstance(feature, Factor)}
     options = replace(options, categorical=(*options.categorical, *filter(factors.__contains__, options.missing_level)))
     if not any(formula.has_dot for formula in formulas):
         return replace(roles, covariates=used, options=replace(options, covariates=tuple(used)))
-    identifier = options.id or next((name for name in roles.covariates if name not in dot and name not in used), None)
+    taken = {*dot, *used}
+    identifier = options.id or next((name for name in roles.covariates if name not in taken), None)
     return replace(roles, covariates=used, options=replace(options, id=identifier))
 
 

@@ -59,13 +59,13 @@ def apply_rules(survey: Survey, reader: Reader) -> Plan:
 
     terms = []
     for at, name in enumerate(roles.covariates):
-        with _noting(faults):
-            fitted = roles.model.terms[at] if roles.model else None
-            terms.append(
-                _numeric_term(name, survey, roles, plan)
-                if name in numeric
-                else _term(name, fitted, survey, roles, plan)
-            )
+        try:
+            if name in numeric:
+                terms.append(_numeric_term(name, survey, roles, plan))
+            else:
+                terms.append(_term(name, roles.model.terms[at] if roles.model else None, survey, roles, plan))
+        except InputError as fault:
+            faults.append(fault)
     with _noting(faults):
         plan.schema = replace(plan.schema, terms=tuple(terms))
     for rule in (_count_rows, _code_strata, _settle_time, _code_events):

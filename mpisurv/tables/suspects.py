@@ -37,9 +37,10 @@ def may_be_entry(name: str, time: str | None) -> bool:
     """An age at entry is a covariate. But where the `time` is an age, so is any other age a time of entry."""
     if time is None:
         return False
-    if any(word.startswith("age") for word in words_of(name)):
+    words = words_of(name)
+    if any(word.startswith("age") for word in words):
         return any(re.match("age|exit", word) for word in words_of(time))
-    return any(map(ENTRY_WORDS.fullmatch, words_of(name)))
+    return any(map(ENTRY_WORDS.fullmatch, words))
 
 
 def may_be_frequency(name: str) -> bool:

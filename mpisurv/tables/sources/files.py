@@ -73,9 +73,9 @@ class Files:
     ) -> Iterator[Batch]:
         (path, constants), source = self._parts[part], self._source(part)
         own = {name: at for at, name in enumerate(self._names(part)) if name}
-        if extra := set(map(folded_name, own)) - set(map(folded_name, self.names)):
+        if part and (extra := set(map(folded_name, own)) - set(map(folded_name, self.names))):
             raise InputError(f"{path} has columns that {self._parts[0][0]} lacks: {listed(sorted(extra))}.")
-        absent = {name for name in self.optional if folded_name(name) not in map(folded_name, own)}
+        absent = {name for name in self.optional if part and folded_name(name) not in map(folded_name, own)}
         found = {name: find_column(name, own, str(path)) for name in names if name not in absent}
         positions = {own[each]: plain.get(name) for name, each in found.items() if own[each] < len(source.names)}
         origin = Origin(path, part, len(self._parts) == 1, source.header_lines)

@@ -25,6 +25,7 @@ from mpisurv.tables.sources.lines import MAX_ROW_BYTES, SCANNED_BYTES, TextFile
 from mpisurv.tables.spelling import is_text
 
 SEPARATORS = ",;\t| "
+NUMERALS = "0123456789.,+-eE "
 CACHED_BYTES = 1 << 19
 RUN_BYTES = 256 << 20  # at most
 FEWEST_HEAD_LINES = 8  # of a very wide table
@@ -62,7 +63,9 @@ class Text:
                 all(map(str.isdigit, firsts)) and firsts == sorted(firsts, key=int)
             )
 
-        self._header = Header.find(path, list(_rows(head, self._separator)), expected, has_row_names)
+        lines = list(_rows(head, self._separator))
+        self._header = Header.find(path, lines, expected, has_row_names)
+        self._worded = _worded(lines[self._header.lines :])
         self.names, self.header_lines = self._header.names, self._header.lines
         reader = csv.reader(head, delimiter=self._separator, skipinitialspace=True)
         list(islice(reader, self.header_lines))
@@ -78,6 +81,7 @@ class Text:
 
     def batches(self, positions: Wanted, rows: int, team: Comm) -> Iterator[Batch]:
         size = min(min(rows, batch_rows(len(self.names))) * self._row_bytes, RUN_BYTES)
+        positions = {at: None if at in self._worded else mark for at, mark in positions.items()}
         is_level = cache(partial(recurs, self._all_lines))
         for run, quotes in self._file.runs(size, team):
             text, encodings = self._file.in_utf8(run)
@@ -168,6 +172,11 @@ def _head(stream: io.BufferedIOBase) -> list[bytes]:
 def _rows(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
     for row in csv.reader(lines, delimiter=separator, skipinitialspace=True):
         yield row[:-1] if separator == " " and row[-1:] == [""] else row  # aligned columns may end in spaces
+
+
+def _worded(rows: Sequence[Sequence[str]]) -> set[int]:
+    """The positions at which these rows have something that Arrow would read as no number."""
+    return {at for row in rows for at, cell in enumerate(row) if cell.strip(NUMERALS) and cell not in MISSING_WORDS}
 
 
 def _whole(column: pa.ChunkedArray) -> pa.Array:
