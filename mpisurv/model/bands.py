@@ -23,7 +23,7 @@ def why_no_band(model: Model, conditional: bool) -> str | None:
     elif model.schema.options.survey_strata:
         reason = "the curves of a survey"
     elif model.bands is None:
-        reason = "matched sets with robust errors, very many strata and columns, or a file that holds none"
+        reason = "penalised fits, matched sets with robust errors, very many strata and columns, or a file with none"
     elif conditional and model.bands.is_robust:
         reason = "survival from a given time, when the errors are robust"
     else:

@@ -104,6 +104,7 @@ def fit_report(fit: Fit, outcome: Block = NOTHING) -> Report:
         reading += f" It includes the offset {offset!r}."
     if fit.average and model.errors:
         reading += " Standard errors and intervals belong to the largest model, not to the averaged coefficients."
+    described = penalised.shown_terms(fit, found) if found else model.schema
     tests = _tests(model)
     warnings = [*fit.remarks.warnings, *fit.sample.warnings]
     blocks = (
@@ -114,7 +115,7 @@ def fit_report(fit: Fit, outcome: Block = NOTHING) -> Report:
         outcome,
         signpost("Estimates"),
         penalised.leading_block(fit, found) if found else _coefficient_table(fit),
-        lines(paragraph(reading), baselines(model.schema), paragraph(_about_design(model))),
+        lines(paragraph(reading), baselines(described), paragraph(_about_design(model))),
         _term_tests(tests),
         _likelihood(fit),
         influence_block(fit.influential),

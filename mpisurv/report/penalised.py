@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mpisurv.design.schema import Schema
 from mpisurv.errors import counted, listed
 from mpisurv.model.fit import Fit
 from mpisurv.model.penalised import Penalised, PenaltyPath
@@ -56,6 +57,13 @@ def leading_block(fit: Fit, found: Penalised) -> Block:
         paragraph(f"{count} {_about_best_lasso(fit, found)}".strip()),
         paragraph(NO_ERRORS),
     )
+
+
+def shown_terms(fit: Fit, found: Penalised) -> Schema:
+    """The schema of the adjusters, and of the terms that have a leading column."""
+    schema = fit.model.schema
+    leaders = np.array(schema.column_terms)[leading(fit.model.slopes, fit, found, MOST_LEADING)]
+    return schema.keeping([*found.adjusters, *(schema.terms[at].name for at in np.unique(leaders))])
 
 
 def penalised_keys(fit: Fit, found: Penalised) -> dict[str, Any]:
@@ -147,8 +155,8 @@ def _fits_table(fit: Fit, found: Penalised) -> Block:
             name,
             penalty,
             f"{np.count_nonzero(slopes[is_penalised]):,}",
-            fixed(loss),
-            fixed(loss - before, sign="+"),
+            fixed(loss, 5),
+            fixed(loss - before, 5, "+"),
         ]
 
     def chosen(path: PenaltyPath) -> list[str]:
@@ -158,7 +166,7 @@ def _fits_table(fit: Fit, found: Penalised) -> Block:
         return row(name, number(path.penalties[at]) if at else "infinite", path.slopes[at], path.losses[at])
 
     header = ["Fit", "lambda", "Penalised columns", "Held-out loss", "Change"]
-    rows = [["Adjusters alone" if found.adjusters else "No covariates", "", "0", fixed(before), ""]]
+    rows = [["Adjusters alone" if found.adjusters else "No covariates", "", "0", fixed(before, 5), ""]]
     rows += map(chosen, found.paths)
     if found.penalty == "stack":
         rows.append(row("The stack (this model)", "", fit.model.slopes, found.loss))
@@ -166,7 +174,7 @@ def _fits_table(fit: Fit, found: Penalised) -> Block:
 
 
 def _about_scores(fit: Fit, found: Penalised) -> Iterator[str]:
-    yield f"{found.loss_name} is the loss, over {found.folds}. Lower is better."
+    yield f"{found.loss_name} is the loss, from {found.folds}; lower is better."
     if found.penalty == "stack":
         shares = [f"{path.weights[1:].sum():.0%} on the {path_title(path)} path" for path in found.paths]
         if (rest := sum(path.weights[0] for path in found.paths)) >= 0.005:
@@ -195,7 +203,7 @@ def _columns_table(title: str, positions: list[int], fit: Fit) -> Block:
 
 
 def _about_best_lasso(fit: Fit, found: Penalised) -> str:
-    if found.penalty != "stack" or found.lasso_slopes is None:
+    if found.lasso_slopes is None or np.array_equal(found.lasso_slopes != 0, fit.model.slopes != 0):
         return ""
     names = fit.model.schema.columns
     kept = [names[at] for at in leading(found.lasso_slopes, fit, found)]

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from mpisurv.errors import counted
 from mpisurv.model.fit import Fit
 from mpisurv.model.penalised import Penalised, PenaltyPath
 from mpisurv.report.figures import (
@@ -33,13 +34,20 @@ def draw_leading(fit: Fit, found: Penalised) -> Drawing:
     model = fit.model
     names = model.schema.columns
     is_free = is_adjuster(fit, found)
-    adjusters = np.flatnonzero(is_free)[:MOST_ADJUSTERS]
-    strongest = leading(model.slopes, fit, found, MOST_BARS)
+    has_ratio = np.array([name not in model.schema.basis_columns for name in names])
+    adjusters = np.flatnonzero(is_free & has_ratio)[:MOST_ADJUSTERS]
+    strongest = leading(model.slopes * has_ratio, fit, found, MOST_BARS)
     shown = np.append(adjusters, strongest)
-    used = np.count_nonzero(model.slopes[~is_free])
-    title = f"Leading columns: {len(strongest)} of the {used:,} not at zero" if used else "No penalised column is used"
+    used = int(np.count_nonzero(model.slopes[~is_free]))
+    title = f"{counted(used, 'penalised column')} not at zero"
+    if len(strongest) < used:
+        title += f": the leading {len(strongest)}"
     caption = "Penalised ratios are shrunk towards 1, and have no intervals. coefficients.csv has every column."
     with figure(titled(model, title), caption, rows_height(len(shown)) + 0.3) as (drawing, axes):
+        if not len(shown):
+            axes.text(0.5, 0.5, "There is no ratio to show.", ha="center", va="center")
+            axes.set_axis_off()
+            return drawing
         rows = np.arange(len(shown))
         effects = (model.slopes * fit.deviations)[shown]
         for chosen, colour, label in ((is_free[shown], GREY, "Adjuster"), (~is_free[shown], BLUE, "Penalised")):

@@ -112,6 +112,14 @@ def test_one_fit(slurm, serial, pbc, tmp_path, library):
     assert (found["ranks"], found["coefficients"]) == (4, pytest.approx(serial.json("cox", pbc, *SIX)["coefficients"]))
 
 
+def test_a_penalised_fit_and_a_scan(slurm, serial, pbc, tmp_path):
+    log, out, options = tmp_path / "log", tmp_path / "out", (*SIX, "--adjust", "age")
+    job = slurm("sbatch", "--wait", "--ntasks=2", "-o", log, ROOT / "job_scripts/wide.sbatch", pbc, out, *options)
+    assert job.returncode == 0, log.read_text()
+    assert summary(out / "fit")["selected"] == serial.json("cox", pbc, "--penalty", "stack", *options)["selected"]
+    assert summary(out / "scan")["ranks"] == 2
+
+
 SHELLS = {
     "salloc": ("salloc -n 2", {}),
     "salloc-with-interactive-step": ("salloc -n 2 srun --interactive --preserve-env --pty", {}),

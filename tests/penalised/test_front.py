@@ -105,6 +105,14 @@ def test_a_curve_is_drawn_with_no_band(arrays):
     assert not model.fit(*arrays).plot("effects").axes[0].collections
 
 
+def test_a_wild_adjuster_is_found_inside_a_spline(arrays):
+    x, y = arrays
+    model = mpisurv.CoxRegression(formula="ns(age, df = 2) + g1", penalty="ridge", strength=0.1, adjust="age")
+    with pytest.warns(mpisurv.FitWarning) as warned:
+        model.fit(x.assign(age=x.age.mask(x.index == 20, 99999)), y)
+    assert any("wild values in 1 row" in str(each.message) for each in warned)
+
+
 def test_adjusters_join_the_covariates(serial, table):
     words = ("--penalty", "lasso", "--lambda", 0.05, "--covariates", "g1,G2", "--adjust", "age,g2")
     assert list(serial.json("cox", table, *words)["coefficients"]) == ["age", "g1", "g2"]
