@@ -35,6 +35,7 @@ INDICES = types.Array(INT, 1, "C", readonly=True)
 INDEX_MATRIX = types.Array(INT, 2, "C", readonly=True)
 FLAGS = types.Array(BOOL, 1, "C", readonly=True)
 FLAG_MATRIX = types.Array(BOOL, 2, "C", readonly=True)
+POSITIONS = types.uint32[::1]
 BYTES = types.Array(types.uint8, 1, "C", readonly=True)
 SIGNS = types.Array(types.int8, 1, "C", readonly=True)
 OUT_VECTOR, OUT_MATRIX, OUT_MATRICES, OUT_INDICES = FLOAT[::1], FLOAT[:, ::1], FLOAT[:, :, ::1], INT[::1]

@@ -18,17 +18,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpisurv.arrays import Bools, Floats, Ints
+from mpisurv.arrays import Array, Bools, Floats
 from mpisurv.kernels.compile import (
     BOOL,
     FLAGS,
     FLOAT,
-    INDICES,
     INT,
     MATRIX,
-    OUT_INDICES,
     OUT_MATRIX,
     OUT_VECTOR,
+    POSITIONS,
     VECTOR,
     kernel,
     named_tuple,
@@ -44,16 +43,19 @@ SMALL_STEP = 1e-5  # on the way to infinity the gain vanishes too, but the step 
 
 
 class Records(NamedTuple):
-    """The exits of rows, and their late entries. Each event time's events are side by side."""
+    """The exits of rows, and their late entries. Each event time's events are side by side.
+
+    Positions are unsigned, which spares each look-up a test for a negative one.
+    """
 
     law: int
     efron: bool
     weight: Floats  # the row's count; negative for an entry, and zero where a cell is missing
     event: Bools
     fresh: Bools  # whether it is the first of its stratum
-    slot: Ints  # twice the position of the latest event time at which it is at risk, plus one if it fails then
-    first: Ints  # for each event time: its first event,
-    stop: Ints  # the record after its last,
+    slot: Array  # twice the position of the latest event time at which it is at risk, plus one if it fails then
+    first: Array  # for each event time: its first event,
+    last: Array  # its last,
     is_earliest: Bools  # and whether it ends its stratum
 
 
@@ -71,7 +73,7 @@ class State(NamedTuple):
 
 
 OUT_FLAGS = BOOL[::1]
-RECORDS = named_tuple(Records, INT, BOOL, OUT_VECTOR, OUT_FLAGS, OUT_FLAGS, *[OUT_INDICES] * 3, OUT_FLAGS)
+RECORDS = named_tuple(Records, INT, BOOL, OUT_VECTOR, OUT_FLAGS, OUT_FLAGS, *[POSITIONS] * 3, OUT_FLAGS)
 STATE = named_tuple(State, *[OUT_VECTOR] * 4, OUT_MATRIX, *[OUT_VECTOR] * 3)
 
 
@@ -93,9 +95,11 @@ def add_multiple(values: Floats, factor: float, total: Floats) -> None:
 def _cox(records: Records, state: State) -> float:
     weight, event, fresh, slot = records.weight, records.event, records.fresh, records.slot
     predictor, risk, running, hazard = state.predictor, state.risk, state.running, state.by_slot
-    at_risk = 0.0
+    first, last, ties = records.first, records.last, state.ties
     for i in range(len(risk)):
         risk[i] = weight[i] * np.exp(predictor[i])
+    at_risk = 0.0
+    for i in range(len(risk)):
         at_risk = risk[i] if fresh[i] else at_risk + risk[i]
         running[i] = at_risk
 
@@ -103,11 +107,11 @@ def _cox(records: Records, state: State) -> float:
     product = 1.0  # of denominators, so that one logarithm serves many events
     for t in range(len(records.first) - 1, -1, -1):
         deaths = failing = 0.0
-        for i in range(records.first[t], records.stop[t]):
+        for i in range(first[t], last[t] + np.uint32(1)):
             deaths += weight[i]
             failing += risk[i]
             value += weight[i] * predictor[i]
-        inverse = 1 / running[records.stop[t] - 1] if deaths else 0.0
+        inverse = 1 / running[last[t]] if deaths else 0.0
         logs, step, escaped, square, mixed, tied = 0.0, deaths, 0.0, deaths, 0.0, 0.0
         if deaths > 1:
             logs, step, escaped, square, mixed, tied = tie_sums(deaths, failing * inverse, records.efron)
@@ -120,9 +124,9 @@ def _cox(records: Records, state: State) -> float:
         so_far = step * inverse + (0.0 if records.is_earliest[t] else so_far)
         hazard[2 * t] = so_far
         hazard[2 * t + 1] = so_far - escaped * inverse
-        state.ties[t, 0] = square * inverse**2
-        state.ties[t, 1] = mixed * inverse**2
-        state.ties[t, 2] = tied * inverse**2
+        ties[t, 0] = square * inverse**2
+        ties[t, 1] = mixed * inverse**2
+        ties[t, 2] = tied * inverse**2
 
     for i in range(len(risk)):
         state.diagonal[i] = risk[i] * hazard[slot[i]]
@@ -141,7 +145,7 @@ def _subtract_means(records: Records, state: State, x: Floats, out: Floats) -> N
         running[i] = total
     so_far = 0.0
     for t in range(len(records.first) - 1, -1, -1):
-        first, last = records.first[t], records.stop[t] - 1
+        first, last = records.first[t], records.last[t]
         s1 = running[last]
         e1 = s1 - running[first] + risk[first] * x[first]
         so_far = ties[t, 0] * s1 - ties[t, 1] * e1 + (0.0 if records.is_earliest[t] else so_far)
@@ -312,16 +316,18 @@ def climb(
     return value, False
 
 
-@kernel(VECTOR, INDICES, FLAGS, VECTOR, OUT_VECTOR)
-def standardise(x: Floats, rows: Ints, event: Bools, weight: Floats, out: Floats) -> tuple[float, float]:
+@kernel(VECTOR, POSITIONS, FLAGS, VECTOR, OUT_VECTOR)
+def standardise(x: Floats, rows: Array, event: Bools, weight: Floats, out: Floats) -> tuple[float, float]:
     """The values of the records' rows, with zero where there is no weight. Returns the scale, and their length.
 
     The centre is the events'. So is the scale if they vary, since a wild value on a censored row may count for nothing.
     The scale is zero for a constant.
     """
+    for i in range(len(out)):
+        out[i] = x[rows[i]]
     events = total = 0.0
     for i in range(len(out)):
-        out[i] = x[rows[i]] if weight[i] else 0.0
+        out[i] = out[i] if weight[i] else 0.0
         events += weight[i] * event[i]
         total += weight[i] * event[i] * out[i]
     centre = total / events

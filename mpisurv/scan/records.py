@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from mpisurv.arrays import Bools, Floats, Ints
+from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.data.blocks import Blocks
 from mpisurv.kernels.error_laws import LAWS
 from mpisurv.kernels.small_fits import COX, Records, State
@@ -17,7 +17,7 @@ class FollowUp:
     """A row has a record for its exit and, if it enters late, one with a negative weight for its entry."""
 
     records: Records
-    rows: Ints  # of each record
+    rows: Array  # of each record
     time: Floats  # of each record; for an AFT model its log, less any offset
     offset: Floats  # of each record's predictor
     counts: Floats  # of each row: the subjects that it stands for
@@ -27,11 +27,11 @@ class FollowUp:
     def of(cls, whole: Blocks, settings: ScanSettings) -> Self:
         """`whole` has all the rows."""
         outcomes = whole.logged() if settings.distribution else whole.outcomes
-        rows = np.arange(len(whole))
+        rows = np.arange(len(whole), dtype=np.uint32)
         time = outcomes.time
         if outcomes.entry is not None:
             late = np.flatnonzero(np.asarray(whole.outcomes.entry) > 0)
-            rows = np.r_[rows, late]
+            rows = np.r_[rows, rows[late]]
             time = np.r_[time, outcomes.entry[late]]
         is_exit = np.arange(len(rows)) < len(whole)
         counts = np.array(outcomes.weights)
@@ -40,7 +40,7 @@ class FollowUp:
         failures = counts * outcomes.event
 
         if settings.distribution:
-            no_places, no_flags = np.empty(0, np.int64), np.empty(0, bool)
+            no_places, no_flags = np.empty(0, np.uint32), np.empty(0, bool)
             law = LAWS[settings.distribution]
             records = Records(law, False, weight, event, no_flags, no_places, no_places, no_places, no_flags)
             return cls(records, rows, time, np.zeros(len(rows)), counts, failures)
@@ -72,6 +72,7 @@ def _cox_records(stratum: Ints, time: Floats, event: Bools, weight: Floats, efro
     ends_stratum = np.roll(fresh, -1)
     ends_time = event & (ends_stratum | (time != np.roll(time, -1)))
     event_time = np.cumsum(ends_time) - ends_time
-    stop = np.flatnonzero(ends_time) + 1
-    first = stop - np.bincount(event_time[event])
-    return Records(COX, efron, weight, event, fresh, 2 * event_time + event, first, stop, ends_stratum[ends_time])
+    last = np.flatnonzero(ends_time)
+    first = last + 1 - np.bincount(event_time[event])
+    slot, first, last = (each.astype(np.uint32) for each in (2 * event_time + event, first, last))
+    return Records(COX, efron, weight, event, fresh, slot, first, last, ends_stratum[ends_time])

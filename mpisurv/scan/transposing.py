@@ -15,6 +15,7 @@ from mpisurv.job import progress
 from mpisurv.parallel.comm import Comm
 
 HELD_BYTES = 32 << 20  # a longer copy goes to disk
+TALL_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -54,11 +55,24 @@ def column_store(blocks: Blocks) -> Iterator[ColumnStore]:
     """One pass over x, however many times its columns are then asked for. Collective."""
     comm = blocks.comm
     kind = np.dtype(np.float64 if comm.any(not blocks.is_float32) else np.float32)
+    width = blocks.schema.width
     tiles = []
     with SpooledTemporaryFile(HELD_BYTES) as file:
         with progress.stage("transposing"), writing(f"a copy of the covariates in {gettempdir()}"):
-            for rows, x in blocks.tiles():
-                file.write(np.ascontiguousarray(x.T, kind).data)
+            for rows, pieces in _tall_tiles(blocks, kind):
+                file.write(np.concatenate(pieces, axis=1, out=np.empty((width, rows.stop - rows.start), kind)).data)
                 tiles.append(rows)
             file.flush()
-        yield ColumnStore(comm, file, kind, blocks.schema.width, tiles, comm.collect(len(blocks)))
+        yield ColumnStore(comm, file, kind, width, tiles, comm.collect(len(blocks)))
+
+
+def _tall_tiles(blocks: Blocks, kind: np.dtype[Any]) -> Iterator[tuple[slice, list[Array]]]:
+    """Runs of transposed tiles. A tile of very wide data has a few rows, and would make every later read tiny."""
+    start = 0
+    pieces = []
+    for rows, x in blocks.tiles():
+        pieces.append(x.astype(kind).T)
+        if rows.stop == len(blocks) or (rows.stop - start) * x.shape[1] * kind.itemsize >= TALL_BYTES:
+            yield slice(start, rows.stop), pieces
+            start = rows.stop
+            pieces = []

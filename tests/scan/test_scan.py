@@ -1,6 +1,7 @@
 """One fit for each term: against R, against the other commands, and with every kind of bad column."""
 
 import json
+from threading import Event
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from samples import PBC, PBC_OUTCOME, ROOT, write_hdf5
 from scipy import special, stats
 
 import mpisurv
+from mpisurv.data import hdf5
 from mpisurv.job import checkpoint
 from mpisurv.scan import transposing
 from mpisurv.scan.findings import false_discovery_rates, minus_log10_p
@@ -169,25 +171,26 @@ def test_top_fits_the_best_scores_and_its_q_is_never_smaller():
 
 
 def stopped_after_one_slab(comm, arguments):
-    """Its copy of x is on disk."""
-    write, held = checkpoint._write, transposing.HELD_BYTES
+    """Its copy of x is on disk, in several tiles."""
+    write = checkpoint._write
 
     def writing_then_signal(path, content):
         write(path, content)
         if path.suffix == ".unit":
             checkpoint.request_stop()
 
-    checkpoint._write, transposing.HELD_BYTES = writing_then_signal, 1
-    try:
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(checkpoint, "_write", writing_then_signal)
+        patch.setattr(checkpoint, "stop_requested", Event())
+        patch.setattr(transposing, "HELD_BYTES", 1)
+        patch.setattr(transposing, "TALL_BYTES", 1)
+        patch.setattr(hdf5, "tile_rows", lambda _: 7)
         return _command(comm, [str(argument) for argument in arguments]).status
-    finally:
-        checkpoint._write, transposing.HELD_BYTES = write, held
-        checkpoint.stop_requested.clear()
 
 
 @pytest.mark.parametrize("top", [(), ("--top", 10)], ids=["all", "top"])
 def test_it_resumes_on_other_ranks_and_refuses_other_data(on, tmp_path, top):
-    x, time, event = cohort(rows=1100, columns=50)  # several tiles, on one rank
+    x, time, event = cohort(columns=50)
     path = write_hdf5(tmp_path / "d.h5", x.astype(np.float32), time, event)
     command = ("scan", path, "--adjust", "x3", *top, "-o")
     assert on[3].run(stopped_after_one_slab, (*command, tmp_path / "out")) == [75] * 3
