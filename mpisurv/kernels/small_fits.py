@@ -38,7 +38,7 @@ from mpisurv.kernels.risk_sets import tie_sums
 COX = -1  # in place of an error law
 MAX_STEPS, MAX_HALVINGS = 100, 30
 LONGEST_MOVE = 3.0  # of an event's predictor, in one step. A longer one could leap to where all is flat.
-SMALL_GAIN = 1e-12  # the square of the distance to the maximum, in standard errors
+SMALL_GAIN = 1e-14  # the square of the distance to the maximum, in standard errors
 SMALL_STEP = 1e-5  # on the way to infinity the gain vanishes too, but the step does not
 
 

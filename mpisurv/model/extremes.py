@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpisurv.arrays import Bools, Floats
+from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.expansion import evaluate
 from mpisurv.data.expressions import whole_columns
@@ -184,17 +184,27 @@ def _survey(stored: Blocks, expressions: list[Expression], chosen: Bools) -> tup
 
 def _beyond_a_gap(distances: Floats, blocks: Blocks) -> Bools | None:
     """The wild ones, if any. Distances are shares of the greatest, so that no unit matters. Collective."""
-    bins = np.maximum(np.frexp(distances * np.sqrt(2))[1] + BINS - 2, 0)  # the greatest is in the middle of the last
+    bins = distance_bins(distances)
     is_off = distances > 0
     subjects = blocks.outcomes.weights[is_off] if blocks.outcomes.is_counted else None
     counts = blocks.comm.sum(np.bincount(bins[is_off], subjects, BINS).astype(float))
+    last = last_tame_bin(counts, blocks.sample.subjects)
+    return None if last is None else (bins > last) & is_off
+
+
+def distance_bins(distances: Floats) -> Ints:
+    """A distance of one is in the middle of the last."""
+    return np.maximum(np.frexp(distances * np.sqrt(2))[1] + BINS - 2, 0)
+
+
+def last_tame_bin(counts: Array, subjects: float) -> int | None:
+    """From the subjects in each bin, without those at the median. None if no bin is wild."""
     below = np.cumsum(counts)
     above = below[-1] - below
-    few = min(MOST_OF_ALL * blocks.sample.subjects, MOST_OF_COUNTED * below[-1])
-    for last in range(BINS - 1 - EMPTY_BINS):
-        if below[last] >= FEWEST_BELOW and above[last] == above[last + EMPTY_BINS] <= few:
-            return (bins > last) & is_off
-    return None
+    few = min(MOST_OF_ALL * subjects, MOST_OF_COUNTED * below[-1])
+    last = slice(BINS - 1 - EMPTY_BINS)
+    is_gap = (below[last] >= FEWEST_BELOW) & (above[last] == above[EMPTY_BINS:-1]) & (above[last] <= few)
+    return int(is_gap.argmax()) if is_gap.any() else None
 
 
 def _described(blocks: Blocks, column: _Column, rows: Bools) -> tuple[str, str | None]:

@@ -45,6 +45,7 @@ def scan_table(scan: Scan) -> dict[str, Array]:
         "wald_p": scan.p("wald")[owner],
         "score_p": scan.p("score")[owner],
         "standard_deviation": columns["standard_deviation"],
+        "wild_rows": np.nan_to_num(columns["wild"]).astype(np.int64),
         "level_rows": columns["rows"],
         "level_events": columns["events"],
     }

@@ -34,7 +34,9 @@ class Status(IntEnum):
 
 COUNTS = [("rows", float), ("events", float)]
 TERM = np.dtype([("status", int), *COUNTS, ("df", float), ("chi_square", float), ("wald", float), ("score", float)])
-COLUMN = np.dtype([("coefficient", float), ("standard_error", float), ("standard_deviation", float), *COUNTS])
+COLUMN = np.dtype(
+    [("coefficient", float), ("standard_error", float), ("standard_deviation", float), ("wild", float), *COUNTS]
+)
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Findings:
     """NaN stands wherever a number was not found."""
 
     terms: Array  # of TERM. Its `chi_square` is that of the likelihood ratio.
-    columns: Array  # of COLUMN. The counts are those of a categorical term's level.
+    columns: Array  # of COLUMN. Its rows and events are those of a categorical term's level.
 
     @classmethod
     def blank(cls, terms: int, columns: int) -> Self:

@@ -65,7 +65,7 @@ class _Position:
 class TermFitter:
     def __init__(self, follow_up: FollowUp, adjusters: Floats, widest: int) -> None:
         """`adjusters` is (rows, columns), and no term has more columns than the `widest`."""
-        self._follow_up = follow_up
+        self.follow_up = follow_up
         self._is_aft = follow_up.records.law != kernels.COX
         self._known = 2 * self._is_aft + adjusters.shape[1]
         self._columns = np.ones((self._known + widest, len(follow_up.rows)))
@@ -85,7 +85,7 @@ class TermFitter:
 
     def fit(self, x: Floats, term: Array, columns: Array, only_score: bool) -> Status:
         """x is (the term's columns, rows). Fills in the findings of the `term` and of its `columns`."""
-        failures = self._follow_up.failures
+        failures = self.follow_up.failures
         missing: Bools = np.logical_or.reduce(np.isnan(x))
         lacking = np.count_nonzero(missing)
         term["rows"] = len(missing) - lacking
@@ -95,7 +95,7 @@ class TermFitter:
         if not events:
             return Status.NO_EVENTS
 
-        records = self._records_without(missing) if lacking else self._follow_up.records
+        records = self._records_without(missing) if lacking else self.follow_up.records
         scales = self._standardise(x, records, self._known)
         if np.isnan(scales).any():
             return Status.ENORMOUS
@@ -140,7 +140,7 @@ class TermFitter:
         else:
             is_known = variances * events < VAST_VARIANCE * self._units(here.point) ** 2
             scales = np.where(is_known, scales, np.nan)
-        columns["standard_deviation"] = [kernels.deviation(values, self._follow_up.counts) for values in x]
+        columns["standard_deviation"] = [kernels.deviation(values, self.follow_up.counts) for values in x]
         columns["coefficient"] = slopes / scales
         columns["standard_error"] = np.sqrt(variances) / scales
         return Status.UNBOUNDED if informed < df else Status.PARTLY_COLLINEAR if df < len(x) else Status.OK
@@ -148,18 +148,18 @@ class TermFitter:
     def count_levels(self, x: Floats, columns: Array) -> None:
         """The rows and the events at each level of a categorical term, but its baseline."""
         columns["rows"] = np.count_nonzero(x == 1, axis=1)
-        columns["events"] = (x == 1) @ self._follow_up.failures
+        columns["events"] = (x == 1) @ self.follow_up.failures
 
     def _records_without(self, missing: Bools) -> Records:
-        records = self._follow_up.records
-        return records._replace(weight=records.weight * ~missing[self._follow_up.rows])
+        records = self.follow_up.records
+        return records._replace(weight=records.weight * ~missing[self.follow_up.rows])
 
     def _standardise(self, x: Floats, records: Records, start: int) -> Floats:
         """Into the columns from `start` on. Returns their scales, with NaN for one that is beyond the arithmetic."""
         scales = np.empty(len(x))
         for at, values in enumerate(x):
             out = self._columns[start + at]
-            scale, length = kernels.standardise(values, self._follow_up.rows, records.event, records.weight, out)
+            scale, length = kernels.standardise(values, self.follow_up.rows, records.event, records.weight, out)
             scales[at] = scale if length < LONGEST and scale < np.inf else np.nan
         return scales
 
@@ -168,7 +168,7 @@ class TermFitter:
     ) -> _Position | None:
         """The null, if it converges. A fit `like` it, to more rows, gives the predictor and a rough information."""
         columns = self._columns[: self._known]
-        state.predictor[:] = like.state.predictor if like else self._follow_up.offset + start @ columns
+        state.predictor[:] = like.state.predictor if like else self.follow_up.offset + start @ columns
         here = _Position(records, state, events, 0.0, start.copy(), np.empty(len(start)), np.eye(len(start)))
         here.value = kernels.evaluate(records, state, columns, here.point, here.score)
         if like:

@@ -15,7 +15,7 @@ from mpisurv.data.blocks import Blocks, Sample
 from mpisurv.data.fingerprint import fingerprint
 from mpisurv.design.schema import Schema
 from mpisurv.design.terms import Term
-from mpisurv.errors import InputError
+from mpisurv.errors import InputError, counted, listed
 from mpisurv.job import progress
 from mpisurv.job.checkpoint import NO_CHECKPOINT, Checkpoint
 from mpisurv.scan.adjusting import adjuster_warnings
@@ -23,6 +23,7 @@ from mpisurv.scan.findings import CODEC, Findings, false_discovery_rates, minus_
 from mpisurv.scan.fits import TermFitter
 from mpisurv.scan.records import FollowUp
 from mpisurv.scan.transposing import ColumnStore, column_store
+from mpisurv.scan.wild import wild_rows
 from mpisurv.settings import ScanSettings
 from mpisurv.wording import option
 
@@ -99,10 +100,13 @@ def scan(blocks: Blocks, settings: ScanSettings, checkpoint: Checkpoint = NO_CHE
             chosen = blocks.comm.broadcast(_best_scores(findings, int(settings.top)))
         with progress.stage("fitting"):
             dealer.work_through(chosen, only_score=False)
-    findings = Findings(findings.terms[scanned], findings.columns[_columns_of(schema, scanned)])
+    columns = _columns_of(schema, scanned)
+    findings = blocks.comm.broadcast(Findings(findings.terms[scanned], findings.columns[columns]))
+    if not schema.options.keep_extremes:
+        blocks = blocks.warned(*_wild_warnings(schema, columns[findings.columns["wild"] > 0]))
     strata = () if blocks.strata is None else schema.options.strata or ("stratum",)
     terms = [schema.terms[term] for term in scanned]
-    return Scan(settings, blocks.sample, names, strata, terms, blocks.comm.broadcast(findings))
+    return Scan(settings, blocks.sample, names, strata, terms, findings)
 
 
 def identity(blocks: Blocks, settings: ScanSettings) -> dict[str, Any]:
@@ -165,6 +169,7 @@ class _Dealer:
 
     def _fit(self, slab: Sequence[int], x: Floats, only_score: bool) -> Findings:
         found = Findings.blank(len(slab), len(x))
+        found.columns["wild"] = wild_rows(x, self.fitter.follow_up.counts)
         start = 0
         for index, term in zip(slab, found.terms, strict=True):
             span = slice(start, start + len(self.schema.spans[index]))
@@ -173,6 +178,18 @@ class _Dealer:
                 self.fitter.count_levels(x[span], found.columns[span])
             start = span.stop
         return found
+
+
+def _wild_warnings(schema: Schema, columns: Ints) -> list[str]:
+    """A spline's columns are no data, and may well be nearly zero in most rows."""
+    names = [name for name in np.array(schema.columns, object)[columns] if name not in schema.basis_columns]
+    if not names:
+        return []
+    return [
+        f"There are wild values in {counted(len(names), 'column')}: {listed(names, 5)}. They are fitted as they are, "
+        f"and may decide those fits. If one is a code for missing, give {option('missing_value')} where the table is "
+        "read. If a column is skewed, scan its logarithm."
+    ]
 
 
 def _columns_of(schema: Schema, terms: Sequence[int] | Ints) -> Ints:

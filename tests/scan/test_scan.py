@@ -131,7 +131,9 @@ def test_hard_columns_are_told_from_unbounded_ones():
     last_censored = time == time[~event].max()
     early = np.isin(time, np.sort(time[event])[[0, 1, 3]])
     columns = {"wild": np.where(last_censored, -1e7, x[:, 1]), "rare": 1.0 * early, "order": -np.log(time)}
-    found = scanned(columns, time, event)
+    with pytest.warns(mpisurv.FitWarning, match="wild values in 1 column: 'wild'"):
+        found = scanned(columns, time, event)
+    assert found.wild_rows.to_dict() == {"wild": 1, "rare": 0, "order": 0}
     assert found.status.to_dict() == {"wild": "ok", "rare": "ok", "order": "unbounded"}
     for name in ("wild", "rare"):
         alone = mpisurv.CoxRegression(keep_extremes=True).fit(columns[name][:, None], {"time": time, "event": event})
