@@ -17,7 +17,7 @@ from samples import ROOT
 from mpisurv.cli.main import app
 
 PAGES = {path: path.read_text(encoding="utf-8") for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
-WORKED_PAGES = ("tutorial", "python", "formulas", "weights", "residuals", "recipes", "predictions", "trace")
+WORKED_PAGES = ("tutorial", "python", "formulas", "weights", "residuals", "recipes", "predictions", "trace", "scan")
 FENCED = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 

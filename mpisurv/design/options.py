@@ -67,7 +67,7 @@ class FilterOptions:
 
     where: str | None = setting(None, "EXPR", "Keep the rows that meet this SQL condition.")
     drop_missing: bool = setting(False, "", "Leave out rows that lack a cell in use.")
-    keep_missing: bool = setting(False, "", "Keep rows that lack a covariate, with NaN there. No fit takes them.")
+    keep_missing: bool = setting(False, "", "Keep rows that lack a covariate, with NaN there. Only a scan fits them.")
     keep_extremes: bool = setting(False, "", "Fit wild values as they are, even if they move the fit.")
 
 

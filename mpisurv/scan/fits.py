@@ -19,7 +19,7 @@ from mpisurv.wording import option
 FLOOR = 1e-9  # a column that tells less than this for each event tells nothing
 VAST_VARIANCE = 1e4  # over the events: that of a parameter that has a share in a direction under the floor
 LONGEST = 1e10  # a column beyond this, in its events' standard deviations, is beyond the arithmetic
-FAR = 15  # a fit that stalls with log ratios this large has run away until the arithmetic failed
+FAR = 7  # a fit that stalls with typical log ratios this large has run away until the arithmetic failed
 
 
 @dataclass
@@ -180,7 +180,9 @@ class TermFitter:
         return None if self._is_aft and not (here.factorised()[1][:2] > 0).all() else here
 
     def _has_run_away(self, point: Floats, columns: Floats) -> bool:
-        return bool(np.ptp(point[self._known :] @ columns[self._known :]) > FAR)
+        """Each distinct value counts once, so that a rare level can show it, and a wild row cannot."""
+        log_ratios = np.unique(point[self._known :] @ columns[self._known :])
+        return bool(np.median(np.abs(log_ratios)) > FAR)
 
     def _units(self, point: Floats) -> float:
         """A slope, over its parameter. An AFT model's is -sigma."""

@@ -72,7 +72,7 @@ def _cox_records(stratum: Ints, time: Floats, event: Bools, weight: Floats, efro
     ends_stratum = np.roll(fresh, -1)
     ends_time = event & (ends_stratum | (time != np.roll(time, -1)))
     event_time = np.cumsum(ends_time) - ends_time
-    last = np.flatnonzero(ends_time)
-    first = last + 1 - np.bincount(event_time[event])
-    slot, first, last = (each.astype(np.uint32) for each in (2 * event_time + event, first, last))
+    last = np.flatnonzero(ends_time).astype(np.uint32)
+    first = (last + 1 - np.bincount(event_time[event])).astype(np.uint32)
+    slot = (2 * event_time + event).astype(np.uint32)
     return Records(COX, efron, weight, event, fresh, slot, first, last, ends_stratum[ends_time])
