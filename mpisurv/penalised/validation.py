@@ -16,8 +16,9 @@ from mpisurv.penalised.terms import Terms
 
 LASSO = PenaltyGrid(50, 0.001)
 WIDE_LASSO = PenaltyGrid(50, 0.05)  # with more columns than rows
-RIDGE = PenaltyGrid(15, 0.1 / 300)
-LARGEST_RIDGE = 300  # times p events / N^2
+LARGEST_RIDGE = 300  # times p / N, which is as a prior under which the predictor has a variance of 1 / 300
+LEAST_RIDGE = 0.1  # times p events / N^2
+RIDGE_STEP = 1.77  # from one penalty to the next
 RISES = 5  # of the held-out loss, running, that end a path
 STILL_FALLING = 0.01  # of its whole fall, in three steps
 BATCH = 5  # penalties; twice as many without folds
@@ -121,16 +122,19 @@ def ridge_trail(held: Held[Any], terms: Terms, strength: float | None) -> Trail:
     terms = replace(terms, alpha=0.0)
     is_free = terms.at_columns(terms.is_free)
     events = held.rows.comm.broadcast(float(held.rows.comm.sum(outcomes.weights.sum(where=outcomes.event))))
-    largest = LARGEST_RIDGE * np.count_nonzero(~is_free) * events / held.loss.sizes[ALL] ** 2
+    size = held.loss.sizes[ALL]
+    largest = LARGEST_RIDGE * np.count_nonzero(~is_free) / size
+    falls_to = LEAST_RIDGE / LARGEST_RIDGE * events / size
+    grid = PenaltyGrid(1 + round(-np.log(falls_to) / np.log(RIDGE_STEP)), falls_to)
     if not held.is_gathered or np.count_nonzero(~is_free) <= len(x):
-        return _walked(Walker(held, held.objective, terms), RIDGE, largest, strength)
+        return _walked(Walker(held, held.objective, terms), grid, largest, strength)
 
     vectors, lengths = held.sharers.broadcast(_directions(x, is_free) if held.sharers.is_root else (x, x))
     adjusters = x[:, is_free]
     rotated = np.hstack([adjusters, vectors * lengths])
     weights = np.append(np.zeros(adjusters.shape[1]), np.ones(len(lengths)))
     walker = Walker(held, Objective(rotated, held.loss), Terms(np.ones(len(weights), np.int64), weights, 0.0))
-    trail = _walked(walker, RIDGE, largest, strength)
+    trail = _walked(walker, grid, largest, strength)
     of_adjusters, of_directions = np.hsplit(trail.slopes, [adjusters.shape[1]])
     slopes = (((of_directions / lengths) @ vectors.T).astype(x.dtype) @ x).astype(float)
     slopes[:, is_free] = of_adjusters
