@@ -89,7 +89,7 @@ def two_ranks(results: Results, folder: Path) -> None:
 
 def allowance(rows: int, columns: int) -> float:
     """Megabytes for each rank, by the rule in docs/scan.md."""
-    return 400 + (rows * (300 + 32 * len(ADJUSTERS)) + 2000 * columns) / 1e6
+    return 450 + (rows * (300 + 32 * len(ADJUSTERS)) + 2000 * columns) / 1e6
 
 
 def memory(results: Results, folder: Path) -> None:

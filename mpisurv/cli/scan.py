@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from mpisurv.cli.job import Job
-from mpisurv.cli.options import Data, Folder, Force
+from mpisurv.cli.options import Data, Folder, Force, with_adjusters
 from mpisurv.design.options import TableOptions
 from mpisurv.errors import InputError
 from mpisurv.methods import SCAN, STRATA, function
@@ -18,6 +18,7 @@ def scan(
     fitter = SCAN(**settings)
     if table.strata and not fitter.uses(STRATA):
         raise InputError("--strata is for Cox's model, so it does not go with --distribution. Name them in --adjust.")
+    table = with_adjusters(table, fitter.settings.adjust)
     folder = job.result_folder("scan", output, force, data)
     function(SCAN.fit)  # imports are start-up, so they come before the first timed stage
 

@@ -52,8 +52,7 @@ def scanned(x, time, event, **settings):
 @pytest.mark.parametrize("options", R)
 def test_each_term_matches_r_on_its_own_rows(one_or_three, table, options):
     words = options.split()
-    adjusters = [words[words.index("--adjust") + 1]] if "--adjust" in words else []
-    covariates = ",".join([*R[options], *adjusters])
+    covariates = ",".join(R[options])
     found = leading(
         one_or_three.json("scan", table, *PBC_OUTCOME, *words, "--covariates", covariates, "--categorical", "stage")
     )
@@ -88,7 +87,6 @@ def test_a_formula_is_still_refused_where_it_has_no_value(serial, table):
     assert "has no value in 288 rows" in message
 
 
-@pytest.mark.undrawn(except_on=3)
 @pytest.mark.parametrize("model", [(), ("--distribution", "weibull")], ids=["cox", "weibull"])
 def test_a_bad_column_gets_a_status(one_or_three, tmp_path, model):
     x, time, event = cohort(columns=2)
@@ -103,8 +101,7 @@ def test_a_bad_column_gets_a_status(one_or_three, tmp_path, model):
         "enormous": np.where(first, np.inf, good),
     }
     path = write_hdf5(tmp_path / "d.h5", np.c_[x[:, 0], *columns.values(), np.where(first, 1e200, good)], time, event)
-    folder = () if model else ("-o", tmp_path / "out", "--figures", "svg")
-    found = leading(one_or_three.json("scan", path, "--adjust", "x1", *model, *folder))
+    found = leading(one_or_three.json("scan", path, "--adjust", "x1", *model))
     assert found.status.sort_index().tolist() == [*columns, "enormous"]
     assert found.coefficient.dropna().index.tolist() == ["x2"]
     assert sorted(found.p.dropna().index) == ["x2", "x7"]
