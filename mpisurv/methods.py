@@ -260,6 +260,8 @@ class Fitter:
     def _completed(self, model: "Model", prepared: "Blocks", competitors: "Fitted | None" = None) -> "Model":
         """With what only predictions need. Collective."""
         outcomes = prepared.outcomes
+        if self.is_penalised:
+            model = replace(model, penalty=self.settings.penalty)
         if outcomes.entry is not None:
             model = replace(model, first_entry=prepared.comm.extent(outcomes.entry)[0])
         if outcomes.competing is None:

@@ -59,7 +59,7 @@ def info(
     force: Force = False,
 ) -> None:
     """Describe a data set: rows, events, columns, follow-up and size; or make its baseline table."""
-    from mpisurv.data.baseline_table import baseline_table
+    from mpisurv.data.baseline_table import MOST_COVARIATES, baseline_table
     from mpisurv.data.description import describe
     from mpisurv.report.data import info_report
     from mpisurv.tables.loading import input_files, open_data
@@ -69,7 +69,8 @@ def info(
         table = job.comm.broadcast(_reading_groups(table, by, data) if job.comm.is_root else table)
     with open_data(data, table, job.comm, to_fit=False, uses=("stratum", "image")) as blocks:
         found = describe(blocks, missing_allowed=bool(by))
-        baseline = baseline_table(blocks, by) if by or output else None
+        is_wanted = by or (output and len(blocks.schema.terms) <= MOST_COVARIATES)
+        baseline = baseline_table(blocks, by) if is_wanted else None
     job.deliver(lambda: info_report(found, sum(file.stat().st_size for file in input_files(data)), baseline), folder)
 
 

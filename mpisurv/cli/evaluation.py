@@ -35,13 +35,14 @@ def score(
     from mpisurv.data.ranges import out_of_range
     from mpisurv.metrics import scoring
     from mpisurv.model.file import model_path
+    from mpisurv.model.sparsity import stored_slopes
     from mpisurv.report.scores import scores_report
     from mpisurv.tables.loading import open_data
 
     labelled, folder = times(at, MAX_TIMES), job.result_folder("scoring", output, force, [model_path(model), *data])
     fitted = usable_model(job, model, table)
     with open_data(data, table, job.comm, like=fitted.schema, images=pictures) as rows:
-        _, warnings = out_of_range(rows, fitted.schema)
+        _, warnings = out_of_range(rows, fitted.schema, stored_slopes(fitted))
         scores = scoring.score(fitted, rows.warned(*warnings), labelled, math.inf if horizon is None else horizon)
     job.deliver(lambda: scores_report(scores), folder)
 

@@ -107,6 +107,7 @@ def predict(
     from mpisurv.job import progress
     from mpisurv.model.file import model_path
     from mpisurv.model.predictions import Question, doubts, predictions, predictor_of
+    from mpisurv.model.sparsity import stored_slopes
     from mpisurv.report.formats import write_csv
     from mpisurv.report.predictions import prediction_report
     from mpisurv.tables.loading import input_files, open_data
@@ -121,7 +122,7 @@ def predict(
         open_data(data, table, job.comm, outcomes=False, like=fitted.schema, images=pictures, given=since) as rows,
         progress.stage("predicting"),
     ):
-        far, warnings = out_of_range(rows, fitted.schema)
+        far, warnings = out_of_range(rows, fitted.schema, stored_slopes(fitted))
         predictor = predictor_of(fitted, rows)
         warnings += doubts(fitted, rows, predictor, question)
         columns = predictions(fitted, rows, predictor, question, far)
@@ -148,8 +149,9 @@ def _time_or_column(given: str | None) -> Given:
 
 def usable_model(job: Job, path: Path, table: TableOptions) -> "Model":
     from mpisurv.model.file import load_model
+    from mpisurv.model.sparsity import trimmed
 
-    [model] = job.comm.broadcast([load_model(path)] if job.comm.is_root else [])
+    [model] = job.comm.broadcast([trimmed(load_model(path))] if job.comm.is_root else [])
     names = model.schema.stored.names
     excluded = set(map(folded_name, list_items(table.exclude, names)))  # an identifier may be
     if table.covariates is not None or table.categorical or excluded & set(map(folded_name, names)):

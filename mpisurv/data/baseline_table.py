@@ -15,11 +15,14 @@ from mpisurv.data.blocks import Blocks
 from mpisurv.data.grouping import grouping
 from mpisurv.data.term_values import term_values
 from mpisurv.design.levels import MISSING_LEVEL
+from mpisurv.errors import InputError
 from mpisurv.job import progress
 from mpisurv.numerics.quantiles import Ordered, quantiles_of_sorted, weighted_quantiles
 from mpisurv.parallel.comm import Comm
+from mpisurv.wording import using
 
 ALL_ROWS = "(all)"
+MOST_COVARIATES = 2000
 QUARTILES = (0.25, 0.5, 0.75)
 SKEWED = 1.0  # skewness, either way, past which a mean and SD mislead
 
@@ -129,6 +132,11 @@ class _Cells:
 def baseline_table(blocks: Blocks, by: str | None) -> BaselineTable:
     """Collective. Only counts and sums cross ranks."""
     comm, outcomes = blocks.comm, blocks.outcomes
+    if (count := len(blocks.schema.terms)) > MOST_COVARIATES:
+        raise InputError(
+            f"A baseline table takes up to {MOST_COVARIATES:,} covariates, and these data have {count:,}. "
+            f"Choose some{using('covariates')}."
+        )
     with progress.stage("describing"):
         groups = grouping(blocks, by) if by else None
         members = [np.flatnonzero(groups.membership == at) for at in range(len(groups.labels))] if groups else []

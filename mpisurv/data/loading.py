@@ -16,7 +16,7 @@ from mpisurv.data.blocks import Blocks, Part, Sample
 from mpisurv.data.causes import with_causes
 from mpisurv.data.hdf5 import DataFile, Header, StoredRows, read_header
 from mpisurv.data.partition import block_sizes, share_of
-from mpisurv.data.ranges import SITE_ROWS, quartiles, unit_warnings
+from mpisurv.data.ranges import SITE_CELLS, SITE_ROWS, quartiles, unit_warnings
 from mpisurv.data.recoding import Recoding
 from mpisurv.data.sampling import as_drawn, lost_role_notes
 from mpisurv.data.sites import with_files_as_sites, with_sites_for
@@ -47,9 +47,10 @@ from mpisurv.design.names import find_column, find_columns, folded_name, list_it
 from mpisurv.design.options import Given, TableOptions
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.design.schema import Schema
-from mpisurv.errors import InputError, listed
+from mpisurv.errors import InputError, counted, listed
 from mpisurv.parallel.comm import Comm
 
+MOST_UNIT_WARNINGS = 10
 AT_CONVERSION = " Such options go to `mpisurv convert`."
 
 
@@ -302,15 +303,18 @@ class DataFiles:
         if not data.sample.sites:
             return []
         found = []
+        looked_at = min(SITE_ROWS, SITE_CELLS // (1 + data.schema.width))
         for part in data.parts:
             if isinstance(part.rows, StoredRows) and part.rows.span.start == 0 and len(part.rows):
-                first_rows = replace(part.rows, span=range(min(SITE_ROWS, self._headers[part.block].rows)))
+                first_rows = replace(part.rows, span=range(min(looked_at, self._headers[part.block].rows)))
                 x = np.vstack([tile.copy() for tile in first_rows.tiles()])
                 found.append((part.site or part.file or "", quartiles(np.c_[x, first_rows.vector("time")])))
         sites = dict(site for mine in self._comm.to_root(found) for site in mine)
         by_site = np.array(list(sites.values()))
         columns = [*data.schema.columns, data.schema.options.time_column]
         warnings = list(unit_warnings(list(sites), columns, by_site)) if sites else []
+        if (more := len(warnings) - MOST_UNIT_WARNINGS) > 0:
+            warnings[MOST_UNIT_WARNINGS:] = [f"The sites differ as much in {counted(more, 'more column')}."]
         for role in ("time", "event"):
             names = {getattr(header.schema.options, role) for header in self._headers} - {None}
             if len(set(map(folded_name, names))) > 1:

@@ -12,10 +12,13 @@ from mpisurv.errors import counted, listed
 from mpisurv.kernels.ranges import widen
 
 SITE_ROWS = 1000  # the first of each site, from which its quartiles come
+SITE_CELLS = 10_000_000  # at most
 FEWEST_VALUES = 8  # that differ, for a column to be a measurement
 LEAST_FACTOR = 2  # between two units; pounds and kilograms differ by 2.2
 SURE_FACTOR = 8  # however spread out the values are
 APART = 2.5  # interquartile ranges, between the medians of two sites
+LEAST_SHIFT = 0.1  # in a linear predictor, and so about a tenth of a hazard or a time
+NAMED_COLUMNS = 8
 
 
 def with_ranges(blocks: Blocks) -> Blocks:
@@ -27,10 +30,12 @@ def with_ranges(blocks: Blocks) -> Blocks:
     return replace(blocks, schema=replace(blocks.schema, ranges=tuple(ranges)))
 
 
-def out_of_range(blocks: Blocks, fitted: Schema) -> tuple[Bools, list[str]]:
+def out_of_range(blocks: Blocks, fitted: Schema, slopes: Floats | None = None) -> tuple[Bools, list[str]]:
     """Which of this rank's rows lie far outside what a model saw, and any warning. One pass. Collective.
 
     Far is past the range by half its width. A measurement that was never near zero is far at a quarter of its least.
+    Among thousands of columns nearly every row is far in some. So with `slopes`, as (causes, columns), a row counts
+    only if those cells move its prediction: sum(slope * distance past the range) is over LEAST_SHIFT, or is unknown.
     """
     far_rows = np.zeros(len(blocks), bool)
     if not fitted.ranges:
@@ -38,19 +43,27 @@ def out_of_range(blocks: Blocks, fitted: Schema) -> tuple[Bools, list[str]]:
     least, greatest = np.array(fitted.ranges).T
     low, high = least - (greatest - least) / 2, greatest + (greatest - least) / 2
     low = np.where(least > greatest / 100, np.maximum(low, least / 4), low)
-    counts = np.zeros(len(low))
+    slopes = np.full((1, len(low)), np.nan) if slopes is None else slopes
+    is_unknown = np.isnan(slopes[0])
+    slopes = np.nan_to_num(slopes)
+    blame = np.zeros(len(low))  # of each column: the shifts that it makes in the rows that count
     for rows, x in blocks.tiles():
         far = (x < low) | (x > high)
-        far_rows[rows] = far.any(axis=1)
-        counts += far[far_rows[rows]].sum(axis=0)
+        some = np.flatnonzero(far.any(axis=1))
+        far, x = far[some], x[some]
+        past = np.where(far & np.isfinite(x), x - x.clip(least, greatest), 0)  # an infinite cell is refused later
+        counts = (np.abs(past @ slopes.T) > LEAST_SHIFT).any(axis=1) | far[:, is_unknown].any(axis=1)
+        far_rows[rows][some[counts]] = True
+        blame += np.abs(past[counts]).sum(axis=0) * np.abs(slopes).max(axis=0)
+        blame[is_unknown & far[counts].any(axis=0)] = np.inf
+    blame = blocks.comm.sum(blame)
+    worst = np.argsort(-blame, kind="stable")[: min(NAMED_COLUMNS, np.count_nonzero(blame))]
     names = fitted.stored.columns
-    columns = [
-        f"{names[at]!r} ({least[at]:.4g} to {greatest[at]:.4g})" for at in np.flatnonzero(blocks.comm.sum(counts))
-    ]
+    columns = [f"{names[at]!r} ({least[at]:.4g} to {greatest[at]:.4g})" for at in worst]
     count, first = blocks.find(far_rows)
     warning = (
         f"In {counted(count, 'row')}, first {first}, values lie far outside those that the model was fitted to: "
-        f"{', '.join(columns[:8])}. Are they in the same unit? Such predictions cannot be trusted."
+        f"{', '.join(columns)}. Are they in the same unit? Such predictions cannot be trusted."
     )
     return far_rows, [warning] if count else []
 
@@ -68,10 +81,9 @@ def quartiles(first_rows: Floats) -> Floats:
 @np.errstate(all="ignore")
 def unit_warnings(sites: Sequence[str], columns: Sequence[str], by_site: Floats) -> Iterator[str]:
     """From `quartiles`, as (sites, 3, columns). Another unit multiplies the values, and so shifts their logarithms."""
-    for at, column in enumerate(columns):
+    for at in np.flatnonzero(_may_differ(by_site)).tolist():
+        column = columns[at]
         known = np.flatnonzero(np.isfinite(by_site[:, 1, at]))
-        if len(known) < 2:
-            continue
         lower, median, upper = by_site[known, :, at].T
         if (lower > 0).all():
             size = np.log(median)
@@ -88,3 +100,10 @@ def unit_warnings(sites: Sequence[str], columns: Sequence[str], by_site: Floats)
                 f"Column {column!r} may be in another unit at {listed(names[site] for site in odd)}. The middle half "
                 f"of its values lie {middles[0]}, and {middles[1]}. If so, the fit is wrong: convert it to one unit."
             )
+
+
+def _may_differ(by_site: Floats) -> Bools:
+    """The columns whose medians, or whose spreads, are far enough apart at some two sites to be worth a look."""
+    lower, median, upper = by_site.transpose(1, 0, 2)
+    medians, spreads = (np.fmax.reduce(size) / np.fmin.reduce(size) for size in (median, upper - lower))
+    return np.where(np.fmin.reduce(lower) > 0, medians > LEAST_FACTOR, spreads > SURE_FACTOR)

@@ -4,14 +4,14 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from mpisurv.design.calls import read_call
-from mpisurv.design.features import Feature, Value, names_in
+from mpisurv.design.features import Factor, Feature, Spline, Value, names_in
 from mpisurv.design.names import find_column, folded_name
 from mpisurv.design.syntax import Words
-from mpisurv.design.terms import MAX_COLUMNS
 from mpisurv.errors import InputError
 from mpisurv.wording import option
 
 MAX_ORDER = 10  # features in one interaction
+MAX_INTERACTIONS = 2000
 
 Terms = dict[frozenset[str], None]  # in order; each is the names of its features
 
@@ -71,6 +71,7 @@ class _Parser:
             self._spellings.setdefault(folded_name(name), []).append(name)
         self._features: dict[str, Feature] = {}  # in the order in which they first appear
         self._mentioned: list[str] = []
+        self._named: set[str] = set()  # those of them that stand outside any call
         self._has_dot = False
 
     def formula(self) -> Formula:
@@ -79,10 +80,18 @@ class _Parser:
         terms = self._sum()
         if words.next.kind != "end":
             raise words.unexpected("+, -, * or :")
+        for name in self._spanned(terms):
+            terms.pop(frozenset([name]), None)
         position = {name: at for at, name in enumerate(self._features)}
         ordered = (sorted(term, key=position.__getitem__) for term in sorted(terms, key=len) if term)
         products = tuple(tuple(self._features[name] for name in term) for term in ordered)
         return Formula(products, list(dict.fromkeys(self._mentioned)), self._has_dot)
+
+    def _spanned(self, terms: Terms) -> set[str]:
+        """The columns that only a full stop brings in, and whose line is already in a spline or a factor of them."""
+        alone = (feature for name, feature in self._features.items() if frozenset([name]) in terms)
+        spanned = {each.expression for each in alone if isinstance(each, Spline | Factor)}
+        return {name for name in spanned if isinstance(name, str)} - self._named
 
     def _sum(self) -> Terms:
         words = self._words
@@ -93,7 +102,8 @@ class _Parser:
             more = self._crossed()
             if sign == "+":
                 terms |= more
-                self._require_few(len(terms))
+                if any(len(term) > 1 for term in more):
+                    self._require_few_interactions(sum(len(term) > 1 for term in terms))
             elif frozenset() in more:
                 raise words.fault(start, "the intercept cannot be removed. Cox models have none to begin with.")
             else:
@@ -118,7 +128,7 @@ class _Parser:
     def _products(self, left: Terms, right: Terms) -> Terms:
         if frozenset() in left or frozenset() in right:
             raise self._words.fault(self._words.next, "what comes before this joins 1 to a term. Leave the 1 out.")
-        self._require_few(len(left) * len(right) // 2)  # a:b may come again as b:a
+        self._require_few_interactions(len(left) * len(right) // 2)  # a:b may come again as b:a
         products = dict.fromkeys(one | other for one in left for other in right)
         if max(map(len, products), default=0) > MAX_ORDER:
             raise self._words.fault(self._words.next, f"an interaction may join at most {MAX_ORDER} things.")
@@ -148,6 +158,7 @@ class _Parser:
                 raise words.fault(start, "that is the same for every row. Name a column in it.")
             return self._main_effects([feature])
         name = words.column()
+        self._named.add(name)
         return self._main_effects([Value(name, name)])
 
     def _main_effects(self, features: Iterable[Feature]) -> Terms:
@@ -165,6 +176,7 @@ class _Parser:
         self._mentioned.append(alike[0] if len(alike) == 1 else typed)
         return self._mentioned[-1]
 
-    def _require_few(self, terms: int) -> None:
-        if terms > MAX_COLUMNS:
-            raise self._words.fault(self._words.next, f"it makes over {MAX_COLUMNS:,} terms, which is the limit.")
+    def _require_few_interactions(self, count: int) -> None:
+        if count > MAX_INTERACTIONS:
+            problem = f"it makes over {MAX_INTERACTIONS:,} interactions, which is the limit. Name the ones that matter."
+            raise self._words.fault(self._words.next, problem)

@@ -18,12 +18,22 @@ SUBJECT = re.compile(  # of those, the ones that cannot be a hospital's or a fam
     r"id|seqn|mrn|eid|pid|u?subjid|subject|patient|participant"
     r"|(\w+ )?(subj|subject|pat|patient|pt|person|participant|case|record|policy|member) ?(id|no|nr|num|number|barcode)"
 )
+FEATURE = re.compile(  # the first column of a matrix with a gene in each row, as its `words_of`
+    r"(hugo|hgnc|ensembl|entrez)( \w+)*|(gene|probe|probe ?set|feature|transcript)s?( ?(id|name|symbol))?|symbol|id ref"
+)
+TRANSPOSE = (
+    "If its subjects are in columns, transpose it: each subject needs a row, with its outcome and its covariates."
+)
 WORD = re.compile(r"[^\W_]+")
 HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
 def names_subjects(name: str) -> bool:
     return bool(SUBJECT.fullmatch(" ".join(words_of(name))))
+
+
+def names_features(name: str) -> bool:
+    return bool(FEATURE.fullmatch(" ".join(words_of(name))))
 
 
 def words_of(name: str) -> list[str]:

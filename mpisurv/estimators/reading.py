@@ -94,11 +94,18 @@ def for_fitting(x: Frame, y: Frame, options: TableOptions, comm: Comm, method: M
 
 
 def for_model(
-    fitted: Schema, x: Frame, y: Frame | None, comm: Comm, drop_missing: bool = False, given: Given = None
+    fitted: Schema,
+    x: Frame,
+    y: Frame | None,
+    comm: Comm,
+    drop_missing: bool = False,
+    given: Given = None,
+    slopes: Floats | None = None,
 ) -> Blocks:
     """New rows, in a model's terms. Collective.
 
     Without y, every row stands as censored at zero, and its entry is the time to which it is `given` to have survived.
+    The `slopes` are as `out_of_range` takes them.
     """
     fitted = fitted.stored
     if y is not None:
@@ -119,7 +126,7 @@ def for_model(
     rows = with_sites_for(fitted, rows)
     rows = rows if given is None or isinstance(given, str) else surviving_to(rows, given)
     rows = rows.noted(*lost_role_notes(fitted.options, roles.options)) if y else rows
-    return rows.warned(*out_of_range(rows, fitted)[1])
+    return rows.warned(*out_of_range(rows, fitted, slopes)[1])
 
 
 def cut(rows: Blocks, count: int) -> Blocks:

@@ -26,6 +26,7 @@ from mpisurv.model.file import FILE_NAME, save_model
 from mpisurv.model.fit import Average, Fit
 from mpisurv.model.model import FINE_GRAY, Model
 from mpisurv.model.predictions import Question, band, doubts, predictor_of
+from mpisurv.model.sparsity import stored_slopes, trimmed
 from mpisurv.parallel.comm import SERIAL
 from mpisurv.report import layout
 from mpisurv.report.data import baselines
@@ -183,7 +184,7 @@ class Regressor(Estimator):
         if not self._model.converged:
             why = f" {self._whole.remarks.warnings[0]}" if self._whole else ""
             raise InputError(f"The fit did not converge, so it cannot predict.{why}")
-        return self._model
+        return trimmed(self._model)
 
     def _require_every_cause(self) -> None:
         if self._model.method == FINE_GRAY:
@@ -215,7 +216,9 @@ class Regressor(Estimator):
             return None, Predictor(np.empty(0), competing=np.empty((0, len(model.competitors))))
         column = given if isinstance(given, str) else None
         with worded_by(PREDICTING):
-            rows = reading.for_model(model.schema, self._as_fitted(x), None, SERIAL, given=column)
+            rows = reading.for_model(
+                model.schema, self._as_fitted(x), None, SERIAL, given=column, slopes=stored_slopes(model)
+            )
             if given is not None and column is None:
                 rows = surviving_to(rows, _given_times(given, x))
             return rows, predictor_of(model, rows)
@@ -228,7 +231,9 @@ class Regressor(Estimator):
                 raise InputError("All ranks must give the same `times` and `horizon`.")
             x = self._as_fitted(Frame.of(X, "X"))
             outcomes = Frame.of(y, "y").weighted(sample_weight, x)
-            rows = reading.for_model(model.schema, x, outcomes, comm, bool(self.drop_missing))
+            rows = reading.for_model(
+                model.schema, x, outcomes, comm, bool(self.drop_missing), slopes=stored_slopes(model)
+            )
             return scoring.score(model, rows, labelled, horizon)
 
 

@@ -5,7 +5,7 @@ With x(v) the model's columns when a covariate is v and all others are typical, 
     log ratio = d'b,    its variance = d' covariance d.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -17,6 +17,7 @@ from mpisurv.design.features import Bend, Cut, Factor, Feature, Spline, Value, n
 from mpisurv.design.schema import Schema
 from mpisurv.design.terms import Design
 from mpisurv.model.model import Model
+from mpisurv.model.sparsity import trimmed
 
 POINTS = 100  # on a curve
 MOST_PAIRS = 100  # of covariates that interact
@@ -57,6 +58,7 @@ class Effect:
 
 def effects(model: Model) -> list[Effect]:
     """Each curved effect, and then each interaction of two covariates."""
+    model = trimmed(model)
     design = model.schema.design
     if design is None or not model.converged or not (design.landmarks or max(map(len, design.products), default=0) > 1):
         return []
@@ -77,7 +79,18 @@ class _Probe:
         self._stored = Schema(design.variables)
         self._expansion = Expansion(design)
         self._estimates, self._covariance = model.slope_estimates()
+        self._own: dict[str, list[Feature]] = {name: [] for name in self._stored.names}  # of that variable alone
+        for feature in design.features:
+            if len(names := _variables([feature])) == 1:
+                self._own[names[0]].append(feature)
+        self._terms_with: dict[str, list[int]] = {name: [] for name in self._stored.names}
+        for at, product in enumerate(design.products):
+            for name in _variables(product):
+                self._terms_with[name].append(at)
         self.ranges = {name: self._range(name) for name in self._stored.names}
+        self._typical = self._rows(
+            np.zeros((1, self._stored.width)), {each.name: each.reference for each in self.ranges.values()}
+        )
 
     def effect(self, name: str) -> Effect:
         return Effect(self.ranges[name], None, [self._contrast(name, {}, "")], self._held(name))
@@ -95,32 +108,26 @@ class _Probe:
         return Effect(self.ranges[first], second, contrasts, self._held(first, second))
 
     def _held(self, name: str, modifier: str | None = None) -> list[str]:
-        partners = (names for names in map(_variables, self._design.products) if name in names)
+        partners = (_variables(self._design.products[at]) for at in self._terms_with[name])
         others = dict.fromkeys(other for names in partners for other in names if other not in (name, modifier))
         return [f"{other} = {self.ranges[other].reference_label}" for other in others]
 
     def _contrast(self, name: str, given: dict[str, float], within: str) -> Contrast:
         shown = self.ranges[name]
         values = np.append(shown.reference, shown.values)
-        typical = {each.name: each.reference for each in self.ranges.values()}
-        x = self._rows(len(values), {**typical, **given, name: values})
+        x = self._rows(self._typical.repeat(len(values), axis=0), {**given, name: values})
         with np.errstate(all="ignore"):
             columns = self._expansion.apply(x)
             changes = columns[1:] - columns[0]
             # Other terms may have no value in a made-up row, and unselected ones have no variance.
-            moving = [
-                column
-                for term, span in zip(self._design.terms, self._model.schema.spans, strict=True)
-                if name in _variables(term.features)
-                for column in span
-            ]
+            moving = [column for at in self._terms_with[name] for column in self._model.schema.spans[at]]
             changes = np.where(np.isfinite(changes), changes, np.nan)[:, moving]
             variances = np.vecdot(changes @ self._covariance[np.ix_(moving, moving)], changes)
         errors = np.sqrt(np.maximum(variances, 0))
         return Contrast(within, changes @ self._model.slopes[moving], changes @ self._estimates[moving], errors)
 
-    def _rows(self, count: int, values: dict[str, Floats | float]) -> Floats:
-        x = np.zeros((count, self._stored.width))
+    def _rows(self, x: Floats, values: Mapping[str, Floats | float]) -> Floats:
+        """The stored rows x, with these values written in."""
         for name, value in values.items():
             term, span = self._stored.located[name]
             column = np.reshape(value, (-1, 1))
@@ -129,7 +136,7 @@ class _Probe:
 
     def _range(self, name: str) -> Range:
         levels = self._stored.located[name][0].levels
-        own = [feature for feature in self._design.features if set(names_in(feature.expression)) == {name}]
+        own = self._own[name]
         for feature in own:
             if isinstance(feature, Factor) and feature.expression == name:
                 return _of_levels(name, feature.values, feature.levels)
@@ -151,7 +158,8 @@ class _Probe:
         lower, upper = level_limits(cut)
         if cut.expression == name:
             return _of_levels(name, np.clip(median, lower, upper).tolist(), cut.levels)
-        values = evaluate(cut.expression, self._rows(len(grid), {name: grid}), self._stored)
+        x = self._rows(np.zeros((len(grid), self._stored.width)), {name: grid})
+        values = evaluate(cut.expression, x, self._stored)
         inside = (values >= lower[:, None]) & (values <= upper[:, None])  # (intervals, points)
         present = np.flatnonzero(inside.any(axis=1))
         return _of_levels(name, grid[inside.argmax(axis=1)][present].tolist(), [cut.levels[at] for at in present])

@@ -35,6 +35,7 @@ MODEL_FIELDS = (
     "first_entry",
     "ranking_time",
     "site_levels",
+    "penalty",
 )
 COMPETITOR_FIELDS = ("cause", "events", "centre", "level", "slopes", "note")
 SPREAD_FIELDS = ("centre", "scale", "linear", "squared", "offset", "ranking_time")

@@ -63,6 +63,7 @@ class Model:
     first_entry: float = 0.0  # before which the fit saw no row
     ranking_time: float | None = None  # with competitors, curves cross, so rows are ranked by their absolute risk then
     site_levels: Floats | None = None  # what each of the schema's sites adds to the level. Any other adds nothing.
+    penalty: str | None = None  # stack, lasso or ridge
 
     @property
     def format_version(self) -> int:

@@ -1,10 +1,12 @@
 """Reports on a data set: what `convert` wrote, and what `info` found."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from mpisurv.data.baseline_table import BaselineTable
 from mpisurv.data.description import Description
@@ -29,6 +31,8 @@ from mpisurv.report.layout import (
 from mpisurv.report.numbers import counted_strata, number
 from mpisurv.report.report import Files, Report
 
+MOST_LISTED = 200  # columns; of more, the text has only the first few, and the JSON has all
+FIRST_FEW = 20
 ROLES = {
     "weights": "weights",
     "counts": "counts",
@@ -44,8 +48,9 @@ def conversion_report(target: Path, files: Mapping[str, Header], by_site: bool) 
     left_out = dict(sum((Counter(header.left_out) for header in files.values()), Counter[str]()))
     sites = {name: header.rows for name, header in files.items()} if by_site else {}
     listing = [[*(header.site.levels or ()), name, f"{header.rows:,}"] for name, header in files.items() if header.site]
-    wrote = f"Wrote {counted(rows, 'row')} to {target}" + f", in {counted(len(sites), 'site file')}" * by_site + "."
-    covariates = paragraph(f"Covariates: {', '.join(first.schema.names) or 'none'}.", rest="  ")
+    in_sites = f", in {counted(len(sites), 'site file')}" if by_site else ""
+    wrote = f"Wrote {counted(rows, 'row')} to {target}{in_sites}."
+    covariates = paragraph(f"Covariates: {_shortened(first.schema.names, ', ') or 'none'}.", rest="  ")
     blocks = (
         lines(
             line(wrote),
@@ -124,21 +129,40 @@ def info_report(found: Description, stored_bytes: int, baseline: BaselineTable |
 
 
 def _ranges(found: Description) -> Block:
+    width = found.schema.width
+    shown = slice(width if width <= MOST_LISTED else FIRST_FEW)
     columns = {
-        "Column": found.schema.columns,
-        "Least": list(map(number, found.least)),
-        "Weighted mean" if found.schema.options.weights else "Mean": list(map(number, found.mean)),
-        "Greatest": list(map(number, found.greatest)),
+        "Column": found.schema.columns[shown],
+        "Least": list(map(number, found.least[shown])),
+        "Weighted mean" if found.schema.options.weights else "Mean": list(map(number, found.mean[shown])),
+        "Greatest": list(map(number, found.greatest[shown])),
     }
     if found.missing.any():
-        columns["Missing"] = [f"{cells:,}" for cells in found.missing]
+        columns["Missing"] = [f"{cells:,}" for cells in found.missing[shown]]
     ranges = table(list(columns), zip(*columns.values(), strict=True)) if found.schema.columns else NOTHING
-    return sections(ranges, baselines(found.schema))
+    return sections(ranges, _other_columns(found) if width > MOST_LISTED else NOTHING, baselines(found.schema))
+
+
+def _other_columns(found: Description) -> Block:
+    least, greatest, missing = (each[FIRST_FEW:] for each in (found.least, found.greatest, found.missing))
+    extent = f"from {number(np.fmin.reduce(least))} to {number(np.fmax.reduce(greatest))}"
+    text = f"The other {len(least):,} columns run {extent}."
+    if constant := np.count_nonzero(least == greatest):
+        text += f" Constant: {constant:,} of them."
+    if missing.any():
+        text += f" Missing: {counted(int(missing.sum()), 'cell')}, in {np.count_nonzero(missing):,} of them."
+    return paragraph(f"{text} --json gives every column's mean.")
+
+
+def _shortened(items: Sequence[str], between: str) -> str:
+    if len(items) <= MOST_LISTED:
+        return between.join(items)
+    return f"{between.join(items[:FIRST_FEW])} and {len(items) - FIRST_FEW:,} more"
 
 
 def baselines(schema: Schema) -> Block:
     named = [f"{term.name} = {term.levels[0]}" for term in schema.terms if term.levels]
-    return paragraph(f"Baseline levels: {'; '.join(named)}.", rest="  ") if named else NOTHING
+    return paragraph(f"Baseline levels: {_shortened(named, '; ')}.", rest="  ") if named else NOTHING
 
 
 def _size(count: int) -> str:

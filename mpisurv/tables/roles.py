@@ -9,7 +9,7 @@ from mpisurv.design.causes import among
 from mpisurv.design.features import Factor
 from mpisurv.design.formula import formula_variables, parse, require_one_choice
 from mpisurv.design.levels import MISSING_LEVEL, meaning
-from mpisurv.design.names import find_column, folded_name, list_items, names_subjects
+from mpisurv.design.names import TRANSPOSE, find_column, folded_name, list_items, names_features, names_subjects
 from mpisurv.design.options import (
     LABEL_ROLES,
     ROW_ROLES,
@@ -166,6 +166,9 @@ def assign_roles(
     site = find(site, "site")
     if faults and len(names) == 1 and offered("encoding") and re.search(r"\W", "".join(names)):
         raise InputError(f"{faults[0]} Names must stand between commas, semicolons, tabs, bars or spaces.")
+    lacks_time = outcomes and not (found["time"] or found["end_date"])
+    if faults and lacks_time and names_features(first := next(iter(names), "")):
+        raise InputError(f"{faults[0]} The first column is {first!r}, as when each row is a gene. {TRANSPOSE}")
     refuse_all(source, faults)
 
     options = replace(options, **found, **lists, covariates=chosen, baseline=tuple(baselines))  # type: ignore[arg-type]

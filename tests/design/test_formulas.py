@@ -101,7 +101,9 @@ def test_a_bend_is_a_natural_spline_through_ones_and_zeros():
         pytest.param(f"I({'-' * 5000}age)", "nested more than 30 deep", id="signs"),
         pytest.param(f"I({'+'.join(['age'] * 5000)})", "more than 200 operations", id="long"),
         pytest.param("*".join(f"x{at}" for at in range(60)), "at most 10", id="exponential"),
-        pytest.param("({0})*({0})".format("+".join(f"x{at}" for at in range(1500))), "over 100,000 terms", id="square"),
+        pytest.param(
+            "({0})*({0})".format("+".join(f"x{at}" for at in range(1500))), "over 2,000 interactions", id="square"
+        ),
     ],
 )
 def test_what_is_no_formula_is_pointed_to(formula, words):

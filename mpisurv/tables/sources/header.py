@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from mpisurv.design.levels import MISSING
+from mpisurv.design.names import TRANSPOSE
 from mpisurv.errors import InputError, counted
 from mpisurv.tables import numbers
 from mpisurv.tables.sources.batch import Batch, Sighting
@@ -41,6 +42,9 @@ class Header:
             raise InputError(f"{path} has no column names in its first lines.")
         at = next(at for at, (found, words) in enumerate(likeness) if found == most_names and 2 * words > most_words)
         names = [str(cell).strip() for cell in head[at]]
+        down, _ = likeness_to_header([line[0] for line in head if len(line) > 1], expected)
+        if most_names == 1 and down > 1:
+            raise InputError(f"In {path}, names such as {names[0]!r} run down the first column. {TRANSPOSE}")
         below = [line for line in head[at + 1 :] if not is_blank(line)]
         notes = [f"The column names of {path.name} are on line {at + 1}; what is above them is not read."] if at else []
         if has_row_names and _have_one_more(below, names) and has_row_names(names, [row[0] for row in below]):
