@@ -78,7 +78,6 @@ def quartiles(first_rows: Floats) -> Floats:
     return np.where(is_measurement, found, np.nan)
 
 
-@np.errstate(all="ignore")
 def unit_warnings(sites: Sequence[str], columns: Sequence[str], by_site: Floats) -> Iterator[str]:
     """From `quartiles`, as (sites, 3, columns). Another unit multiplies the values, and so shifts their logarithms."""
     for at in np.flatnonzero(_may_differ(by_site)).tolist():
@@ -102,6 +101,7 @@ def unit_warnings(sites: Sequence[str], columns: Sequence[str], by_site: Floats)
             )
 
 
+@np.errstate(all="ignore")
 def _may_differ(by_site: Floats) -> Bools:
     """The columns whose medians, or whose spreads, are far enough apart at some two sites to be worth a look."""
     lower, median, upper = by_site.transpose(1, 0, 2)

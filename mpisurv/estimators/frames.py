@@ -18,6 +18,7 @@ from mpisurv.parallel.comm import Comm
 from mpisurv.tables.column import Column
 
 IMAGE = "image"
+WIDE_FRAME = 2000  # columns
 SAMPLE_WEIGHT = "sample_weight"  # the column that such an argument becomes
 
 
@@ -44,7 +45,10 @@ class Frame:
         if isinstance(native, nw.LazyFrame):
             raise InputError(f"{source} is a lazy frame. Collect it first.")
         if isinstance(native, nw.DataFrame):
-            columns = {str(column.name): column for column in native.iter_columns()}
+            numbers = _wide_numbers(data)
+            columns = {
+                str(name): numbers[name] if name in numbers else native.get_column(name) for name in native.columns
+            }
             return cls(source, len(native), columns, index=nw.maybe_get_index(native))
         if isinstance(native, nw.Series):
             name = "" if native.name is None else str(native.name)
@@ -190,6 +194,19 @@ def filled(cells: Any) -> Array:
     if not np.ma.is_masked(cells):
         return np.asarray(cells)
     return np.where(cells.mask, np.nan, cells.data if cells.dtype.kind in "fiu" else cells.data.astype(object))
+
+
+def _wide_numbers(data: Any) -> dict[Any, Array]:
+    """A wide pandas frame's plain numbers, a type at a time: a Series for each column would cost more than a fit."""
+    if not nw.dependencies.is_pandas_dataframe(data) or data.shape[1] <= WIDE_FRAME:
+        return {}
+    found: dict[Any, Array] = {}
+    types = data.dtypes.tolist()
+    for kind in set(types):
+        if isinstance(kind, np.dtype) and kind.kind in "fiu":
+            alike = data.iloc[:, [at for at, each in enumerate(types) if isinstance(each, np.dtype) and each == kind]]
+            found |= zip(alike.columns, alike.to_numpy().T, strict=True)
+    return found
 
 
 def _stored(series: "nw.Series[Any]") -> Any:
