@@ -251,7 +251,8 @@ class Fitter:
             model, warnings = function(self.method.model)(adjusters, self.settings.plain)
             if not model.converged:
                 raise InputError(f"The terms of {option('adjust')} cannot be fitted alone. {warnings[0]}")
-        return function(self.method.penalised)(prepared, self.settings)
+        fit = function(self.method.penalised)(prepared, self.settings)
+        return replace(fit, sample=fit.sample.without_robust_remarks())
 
     def _adjusters(self, prepared: "Blocks") -> "Blocks":
         names = function("data.adjusters:adjusters_of")(prepared.schema, self.settings.adjust)

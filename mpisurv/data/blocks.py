@@ -80,6 +80,11 @@ class Sample:
     def censored(self) -> int:
         return self.subjects - self.events - sum(self.competing.values())
 
+    def without_robust_remarks(self) -> Self:
+        notes = tuple(note for note in self.notes if note not in self.on_units)
+        warnings = tuple(warning for warning in self.warnings if warning not in self.on_units)
+        return replace(self, notes=notes, warnings=warnings, on_units=())
+
 
 @dataclass(frozen=True)
 class Blocks:

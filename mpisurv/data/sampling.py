@@ -167,10 +167,7 @@ def with_units(
 
 def _without_units(blocks: Blocks) -> Blocks:
     """And without what was said of them."""
-    sample = blocks.sample
-    notes = tuple(note for note in sample.notes if note not in sample.on_units)
-    warnings = tuple(warning for warning in sample.warnings if warning not in sample.on_units)
-    plain = replace(sample, notes=notes, warnings=warnings, units=None, on_units=())
+    plain = replace(blocks.sample.without_robust_remarks(), units=None)
     return replace(blocks, sample=plain, outcomes=replace(blocks.outcomes, units=None))
 
 

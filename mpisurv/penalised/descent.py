@@ -72,12 +72,13 @@ def rise_in_loss(before: Fits, after: Fits) -> Floats:
     return np.where(np.isnan(before.values), by_gradients, after.values - before.values)
 
 
-@dataclass(frozen=True)
 class Metric:
     """H, the information over N, in float32. It only gives directions, so the answer keeps all its digits."""
 
-    matrix: Array
-    terms: Terms
+    def __init__(self, matrix: Array, terms: Terms) -> None:
+        self.matrix = matrix
+        self.terms = terms
+        self._factors: dict[float, tuple[Floats, bool]] = {}  # by penalty
 
     @cached_property
     def bounds(self) -> Floats:
@@ -93,9 +94,8 @@ class Metric:
         """Of -g'd + d'Hd / 2 + the penalty, at slopes + d."""
         terms = self.terms
         if not terms.lasso.any():
-            return slopes + cho_solve(
-                self._factor(penalty), gradient - penalty * terms.at_columns(terms.ridge) * slopes
-            )
+            unbalanced = gradient - penalty * terms.at_columns(terms.ridge) * slopes
+            return slopes + cho_solve(self._factor(penalty), unbalanced)
         slopes = slopes.copy()
         problem = self.matrix, terms.starts, self.bounds, penalty * terms.lasso, penalty * terms.ridge
         coordinates.descend(*problem, tolerance, MOST_SWEEPS, gradient.copy(), slopes)
@@ -103,11 +103,12 @@ class Metric:
 
     def _factor(self, penalty: float) -> tuple[Floats, bool]:
         """Of H + the ridge. The last is kept, for the other folds and rounds."""
-        if vars(self).get("_factored", [None])[0] != penalty:
+        if penalty not in self._factors:
+            self._factors.clear()
             whole = self.matrix.astype(float)
             whole[np.diag_indices_from(whole)] += penalty * self.terms.at_columns(self.terms.ridge)
-            vars(self)["_factored"] = penalty, cho_factor(whole.T, overwrite_a=True, check_finite=False)
-        return vars(self)["_factored"][1]
+            self._factors[penalty] = cho_factor(whole.T, overwrite_a=True, check_finite=False)
+        return self._factors[penalty]
 
 
 class Descent:
@@ -121,13 +122,13 @@ class Descent:
         self._metric: Metric | None = None
         self._extra_rounds = 0  # since the metric was made
 
-    def solve(self, fits: Fits, exactly_at: float | None) -> tuple[int, bool]:
-        """In place, for fits in the working set's columns. Returns the rounds, and whether those of ALL converged.
+    def solve(self, fits: Fits, exactly_at: float | None) -> bool:
+        """In place, for fits in the working set's columns. Says whether those of ALL converged.
 
         A step that goes uphill is taken again with the metric made stiffer, which shortens it and keeps its zeros.
         """
         if not len(self.columns):
-            return 0, True
+            return True
         stiffness = np.ones(len(fits.folds))
         self._metric = self._metric or self._new_metric(fits)
         for rounds in range(MOST_ROUNDS):
@@ -146,7 +147,7 @@ class Descent:
             is_taken, stiffness[moving] = self._comm.broadcast(self._judged(fits, moving, trials, stiffness[moving]))
             fits[moving[is_taken]] = trials if is_taken.all() else trials[is_taken]
         is_near = violations <= NEAR_ENOUGH * self._errors(fits, self._metric)
-        return rounds, self._comm.broadcast(bool(is_near[fits.folds == ALL].all()))
+        return self._comm.broadcast(bool(is_near[fits.folds == ALL].all()))
 
     def _new_metric(self, fits: Fits) -> Metric:
         """At the last fit, which has the least penalty and, if any does, all the rows."""
@@ -166,8 +167,13 @@ class Descent:
     def _tolerances(self, fits: Fits, metric: Metric, exactly_at: float | None) -> Floats:
         errors = self._errors(fits, metric)
         of_all = np.where(fits.penalties == exactly_at, EXACTLY[self._objective.x.itemsize], OF_PATH) * errors
-        of_all = np.minimum(of_all, np.where(fits.penalties > 0, OF_PENALTY * fits.penalties, np.inf))
-        return np.where(fits.folds == ALL, of_all, OF_FOLDS * errors)
+        of_folds = OF_FOLDS * errors
+        of_penalty = np.where(fits.penalties > 0, OF_PENALTY * fits.penalties, np.inf)
+        if not self._terms.alpha and len(self.columns) > self._objective.loss.sizes[ALL]:
+            # With more columns than rows, all of ridge's scores are small long before its predictions settle.
+            of_penalty /= np.sqrt(len(self.columns))
+            of_folds = np.minimum(of_folds, of_penalty)
+        return np.where(fits.folds == ALL, np.minimum(of_all, of_penalty), of_folds)
 
     def _steps(self, fits: Fits, metric: Metric, moving: Ints, stiffness: Floats, tolerances: Floats) -> Floats:
         """The new slopes of the fits that are moving. The ranks share the work."""

@@ -35,8 +35,8 @@ class ImputedLoss:
     def of(cls, blocks: Blocks, membership: Ints, sizes: Floats) -> Self:
         """Collective."""
         logged = blocks.logged()
-        total, squares = blocks.comm.sum([logged.weights @ logged.time, logged.weights @ logged.time**2]) / sizes[-1]
-        return cls(blocks.comm, membership, sizes, logged, LEAST_VARIANCE * (squares - total**2))
+        mean, square = blocks.comm.sum([logged.weights @ logged.time, logged.weights @ logged.time**2]) / sizes[-1]
+        return cls(blocks.comm, membership, sizes, logged, LEAST_VARIANCE * (square - mean**2))
 
     def arranged(self, tiles: Tiles, width: int, dtype: type) -> Array:
         return in_place(tiles, len(self.logged), width, dtype)

@@ -17,7 +17,7 @@ NEAR = 0.9  # a term whose pull is this share of the next penalty is taken in to
 
 
 class TooManyChosen(InputError):
-    def __init__(self, *_: object) -> None:
+    def __init__(self, *_: object) -> None:  # as it passes between ranks, pickle gives it its message again
         super().__init__(
             f"At so small a penalty the lasso would choose from over {MOST_WORKING:,} columns at once, which is the "
             f"limit. Give a larger {option('strength')} or {option('alpha')}."
@@ -33,7 +33,6 @@ class Crew:
         self._folds = len(start.folds)
         self._descent = Descent(objective, terms, terms.is_free)
         self.fits = start
-        self.rounds = 0
         self.converged = True
 
     @property
@@ -67,11 +66,9 @@ class Crew:
         """Leaves the gradients outside the working set as they were."""
         fits, columns = self.fits, self._descent.columns
         working = replace(fits, slopes=fits.slopes[:, columns], gradients=fits.gradients[:, columns])
-        rounds, converged = self._descent.solve(working, exactly_at)
+        self.converged = self._descent.solve(working, exactly_at)
         fits.slopes[:, columns] = working.slopes
         fits.gradients[:, columns] = working.gradients
-        self.rounds += rounds
-        self.converged = converged
 
     def _most_pulled(self, pulls: Floats) -> Bools:
         sizes = self._terms.sizes

@@ -10,6 +10,7 @@ import numpy as np
 from mpisurv.arrays import Floats, Ints
 from mpisurv.data.adjusters import adjusters_of
 from mpisurv.data.blocks import Blocks
+from mpisurv.data.bonds import bonds
 from mpisurv.data.folds import seeded_folds
 from mpisurv.data.identifiability import check_the_event
 from mpisurv.design.penalising import Penalising
@@ -48,9 +49,10 @@ class Solution(Generic[AnyLoss]):
 
     @property
     def title(self) -> str:
-        [first, *_] = self.findings.paths
         title = TITLES[self.findings.penalty]
-        return title.replace("lasso", "elastic net") if 0 < first.alpha < 1 else title
+        if len(self.findings.paths) == 1:  # a stack may have had no room for ridge
+            title = title.replace("lasso and ridge paths", "lasso path")
+        return title.replace("lasso", "elastic net") if 0 < self.findings.paths[0].alpha < 1 else title
 
 
 def solve(
@@ -70,9 +72,8 @@ def solve(
     terms = _terms(blocks, columns, adjusters, settings, remarks)
 
     count, membership, description = 0, np.zeros(len(blocks), np.int64), None
-    if settings.strength is None or is_of_time:
-        usual = FOLDS_OF_MANY if blocks.sample.rows > MANY_ROWS else FOLDS
-        count = min(usual, blocks.sample.events) if settings.folds is None else settings.folds
+    if settings.strength is None or settings.folds is not None or is_of_time:
+        count = _usual_folds(blocks, settings.seed) if settings.folds is None else settings.folds
         blocks, folds = seeded_folds(blocks, count, settings.seed).split(blocks)
         membership, description = folds.membership, folds.description
         remarks.warnings += folds.warnings
@@ -83,8 +84,9 @@ def solve(
 
     trails = _trails(held, terms, settings, remarks)
     with progress.stage("weighing"):
-        whole = sum(list(trails.values())[1:], next(iter(trails.values())))
+        whole = Trail.joined(list(trails.values()))
         weights = comm.broadcast(_weights(held, whole, settings))
+        _judge_convergence(whole, weights, settings, remarks)
         slopes = weights @ whole.slopes
         predictor = weights @ whole.held_out if count else (held.x @ slopes.astype(held.x.dtype)).astype(float)
         loss = float(held.loss.held_out(predictor[None])[0]) if count else None
@@ -116,6 +118,13 @@ def _require_enough(blocks: Blocks) -> None:
         raise InputError(
             f"A penalised fit needs {FEWEST_EVENTS} events, and the data have {events}. {check_the_event()}"
         )
+
+
+def _usual_folds(blocks: Blocks, seed: int) -> int:
+    """No more than the events, or than the groups of rows that are held out whole. Collective."""
+    usual = FOLDS_OF_MANY if blocks.sample.rows > MANY_ROWS else FOLDS
+    groups = [bond.groups.count for bond in bonds(blocks, seed)]
+    return max(2, min(usual, blocks.sample.events, *groups))
 
 
 def _require_events_outside(blocks: Blocks, membership: Ints, count: int) -> None:
@@ -167,14 +176,30 @@ def _trails(held: Held[AnyLoss], terms: Terms, settings: Penalising, remarks: Re
     for name in names:
         with progress.stage(name):
             trail = trails[name] = walks[name](held, terms, settings.strength)
-        if trail.is_cut_short:
+        if settings.strength is None and trail.is_cut_short:
             remarks.warnings.append(
                 f"The held-out loss was still falling where the {name} path ends, at lambda = "
                 f"{trail.penalties[-1]:.3g}. A smaller one may predict better."
             )
-        if not trail.converged:
-            remarks.not_converged(f"The {name} fit to all rows did not converge. Try a larger {option('strength')}.")
     return trails
+
+
+def _judge_convergence(candidates: Trail, weights: Floats, settings: Penalising, remarks: Remarks) -> None:
+    """A fit that has no weight in the model does the model no harm."""
+    failed = ~candidates.converged
+    if not failed.any():
+        return
+    if not weights[failed].any():
+        remarks.warnings.append("Some fits along the path did not converge. The model uses none of them.")
+        return
+    remedy = f"a larger {option('strength')}"
+    if settings.penalty == "stack":
+        remedy = f"{option('penalty', 'lasso')} or {option('penalty', 'ridge')}, with {remedy}"
+    penalty = candidates.penalties[failed & (weights > 0)].max()
+    remarks.not_converged(
+        f"The fit at lambda = {penalty:.3g} did not converge. Look for a column that gives the outcome away, "
+        f"or give {remedy}."
+    )
 
 
 def _weights(held: Held[AnyLoss], candidates: Trail, settings: Penalising) -> Floats:

@@ -1,12 +1,13 @@
 """The lasso's path and ridge's, with each row's predictions from the fits that left it out."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
 
 import numpy as np
 
-from mpisurv.arrays import Array, Floats
+from mpisurv.arrays import Array, Bools, Floats
 from mpisurv.job import progress
 from mpisurv.penalised.loss import ALL, Objective, pieces
 from mpisurv.penalised.path import MOST_WORKING, PathFits, TooManyChosen
@@ -27,25 +28,25 @@ BATCH_CELLS = 20_000_000  # fits x rows, each of about 30 bytes
 
 @dataclass(frozen=True)
 class Trail:
-    """A path, or a stretch of one."""
+    """A path as the solver sees it, or a stretch of one. Each row of each array belongs to one penalty."""
 
     penalties: Floats
     slopes: Floats  # (penalties, p), standardised
     held_out: Array  # (penalties, rows that the loss holds); it has no rows if there are no folds
     losses: Floats
-    converged: bool
-    is_cut_short: bool = False  # whether it ends while its loss is still falling
+    converged: Bools  # of the fits to all rows
 
-    def __add__(self, more: "Trail") -> "Trail":
-        arrays = (np.concatenate(pair) for pair in zip(self._arrays, more._arrays, strict=True))
-        return Trail(*arrays, self.converged and more.converged)  # type: ignore[call-arg, arg-type]
+    @classmethod
+    def joined(cls, stretches: Sequence[Self]) -> Self:
+        return cls(*(np.concatenate([getattr(stretch, each.name) for stretch in stretches]) for each in fields(cls)))
 
-    def first(self, count: int) -> "Trail":
-        return Trail(*(array[:count] for array in self._arrays), self.converged)  # type: ignore[call-arg, arg-type]
+    def first(self, count: int) -> Self:
+        return type(self)(*(getattr(self, each.name)[:count] for each in fields(self)))
 
     @property
-    def _arrays(self) -> tuple[Array, ...]:
-        return self.penalties, self.slopes, self.held_out, self.losses
+    def is_cut_short(self) -> bool:
+        """Whether it ends before its held-out loss has stopped falling."""
+        return len(self.losses) <= RISES or _is_falling(self.losses)
 
 
 class Walker:
@@ -55,8 +56,8 @@ class Walker:
         self._held = held
         self._objective = objective
         self._terms = terms
-        self._count = len(objective.loss.sizes) - 1  # of the folds
-        folds = np.array(own_share([*range(self._count), ALL], held.sharers), np.int64)
+        self._fold_count = len(objective.loss.sizes) - 1
+        folds = np.array(own_share([*range(self._fold_count), ALL], held.sharers), np.int64)
         self._path = PathFits(objective, terms, folds, together=not held.is_gathered)
 
     def largest_penalty(self) -> float:
@@ -68,8 +69,8 @@ class Walker:
     def along(self, penalties: Floats, ends_exactly: bool = False) -> Iterator[Trail]:
         """A few penalties at a time. The first is infinite."""
         yield self._shared([self._at_present(penalties[:1])])
-        batch = BATCH if self._count else 2 * BATCH
-        at_once = min(batch, max(1, BATCH_CELLS // (self._held.rows.sample.rows * (self._count + 1))))
+        batch = BATCH if self._fold_count else 2 * BATCH
+        at_once = min(batch, max(1, BATCH_CELLS // (self._held.rows.sample.rows * (self._fold_count + 1))))
         if self._held.is_gathered or not self._terms.alpha:  # each penalty has a metric, or a factor, of its own
             at_once = 1
         for start in range(1, len(penalties), batch):
@@ -86,7 +87,7 @@ class Walker:
         """This rank's part, with zeros for the folds of others."""
         x, membership = self._objective.x, self._objective.loss.membership
         slopes = np.zeros((len(penalties), x.shape[1]))
-        held_out = np.zeros((len(penalties), len(x) if self._count else 0), x.dtype)
+        held_out = np.zeros((len(penalties), len(x) if self._fold_count else 0), x.dtype)
         for fits in self._path.fits:
             for fold in np.unique(fits.folds):
                 own = fits.folds == fold
@@ -94,14 +95,16 @@ class Walker:
                     slopes[:] = fits.slopes[own]
                 else:
                     np.copyto(held_out, fits.predictors[own], where=membership == fold)
-        return Trail(penalties, slopes, held_out, np.zeros(len(penalties)), self._path.converged)
+        converged = np.full(len(penalties), self._path.converged)
+        return Trail(penalties, slopes, held_out, np.zeros(len(penalties)), converged)
 
     def _shared(self, parts: list[Trail]) -> Trail:
         sharers, loss = self._held.sharers, self._objective.loss
-        own = sum(parts[1:], parts[0])
+        own = Trail.joined(parts)
         held_out = sharers.sum(own.held_out).astype(own.held_out.dtype) if sharers.size > 1 else own.held_out
-        losses = sharers.broadcast(loss.comm.broadcast(loss.held_out(held_out))) if self._count else own.losses
-        return Trail(own.penalties, sharers.sum(own.slopes), held_out, losses, not sharers.any(not own.converged))
+        losses = sharers.broadcast(loss.comm.broadcast(loss.held_out(held_out))) if self._fold_count else own.losses
+        converged = sharers.sum(1.0 - own.converged) == 0
+        return Trail(own.penalties, sharers.sum(own.slopes), held_out, losses, converged)
 
 
 def lasso_trail(held: Held[Any], terms: Terms, strength: float | None) -> Trail:
@@ -141,7 +144,7 @@ def ridge_trail(held: Held[Any], terms: Terms, strength: float | None) -> Trail:
     return replace(trail, slopes=slopes)
 
 
-def _directions(x: Array, is_free: Array) -> tuple[Floats, Floats]:
+def _directions(x: Array, is_free: Bools) -> tuple[Floats, Floats]:
     """U and D, for the penalised columns."""
     products = np.zeros((len(x), len(x)))
     for columns in pieces(x.T, fewest=2048):
@@ -155,19 +158,17 @@ def _directions(x: Array, is_free: Array) -> tuple[Floats, Floats]:
 def _walked(walker: Walker, grid: PenaltyGrid, largest: float, strength: float | None) -> Trail:
     """To the given strength, or until the held-out loss shows where to stop. Collective."""
     stretches = walker.along(grid.penalties(largest, strength), ends_exactly=strength is not None)
-    trail = next(stretches)
     if strength is not None:
-        return sum(stretches, trail)
-    try:
+        return Trail.joined(list(stretches))
+    trail = next(stretches)
+    with suppress(TooManyChosen):  # the fits so far stand
         for stretch in stretches:
-            trail += stretch
+            trail = Trail.joined([trail, stretch])
             for count in range(len(trail.losses) - len(stretch.losses) + 1, len(trail.losses) + 1):
                 losses = trail.losses[:count]
                 if _has_turned(losses) or (count > grid.usual and not _is_falling(losses)):
                     return trail.first(count)
-    except TooManyChosen:
-        pass  # the fits so far stand
-    return replace(trail, is_cut_short=len(trail.losses) <= RISES or _is_falling(trail.losses))
+    return trail
 
 
 def _has_turned(losses: Floats) -> bool:

@@ -185,7 +185,7 @@ def _about_scores(fit: Fit, found: Penalised) -> Iterator[str]:
     if found.is_tuned:
         yield f"These scores are optimistic, since the penalty was tuned on them. {command('compare')} gives fair ones."
     else:
-        yield f"They are optimistic if these rows guided your choice of {option('strength')}."
+        yield f"These scores are optimistic if these rows guided your choice of {option('strength')}."
 
 
 def _columns_table(title: str, positions: list[int], fit: Fit) -> Block:

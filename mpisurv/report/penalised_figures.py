@@ -28,6 +28,7 @@ MOST_BARS, MOST_ADJUSTERS = 25, 15
 MOST_LINES = 150  # on each path
 NAMED_COLOURS = COLOURS[:-1]  # grey is for the other lines
 LEAST_WEIGHT = 0.005
+LEAST_SPAN = 6  # the ratio of the ends of lambda's axis; on a shorter one the labels collide
 
 
 def draw_leading(fit: Fit, found: Penalised) -> Drawing:
@@ -133,7 +134,9 @@ def _finish(axes: Any, path: PenaltyPath, found: Penalised) -> None:
     if at := found.chosen(path):
         label = "Best lambda" if found.is_tuned else "Given lambda"
         axes.axvline(path.penalties[at], color="black", linewidth=0.8, label=label)
-    axes.set_xlim(path.penalties[-1] / 1.25, path.penalties[1] * 1.25)  # there may be only one
+    least, greatest = path.penalties[-1], path.penalties[1]
+    margin = max(1.25, np.sqrt(LEAST_SPAN * least / greatest))
+    axes.set_xlim(least / margin, greatest * margin)
     log_scale(axes, "x")
     axes.set_xlabel("lambda")
     axes.set_title(path_title(path).capitalize(), size=10)

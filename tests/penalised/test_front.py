@@ -10,6 +10,7 @@ from sklearn.model_selection import GridSearchCV
 
 import mpisurv
 from mpisurv.methods import COX, named
+from mpisurv.penalised.path import PathFits
 
 GENES = [f"g{at}" for at in range(1, 41)]
 QUICK = ("--folds", 3)
@@ -165,3 +166,26 @@ def test_each_competing_cause_gets_the_model_that_its_cases_allow(cohort, arrays
     assert list(found["3"]["coefficients"].values()) == pytest.approx([*rare.coef_, *np.zeros(40)])
     assert "only 8 cases" in found["3"]["note"]
     assert (model.predict_incidence(x, 2).sum(axis=1) <= 1 + 1e-9).all()
+
+
+def test_few_clusters_make_few_folds_and_no_talk_of_robust_errors(serial, cohort, tmp_path):
+    cohort[["time", "event", "g1", "g2"]].assign(clinic=np.arange(120) % 4).to_csv(tmp_path / "t.csv", index=False)
+    found = serial.json("cox", tmp_path / "t.csv", "--cluster", "clinic", "--penalty", "ridge")
+    assert found["held_out"]["folds"].startswith("4 folds of whole clusters")
+    assert "robust" not in json.dumps(found)
+
+
+def test_folds_check_a_given_lambda(arrays):
+    alone, checked = (mpisurv.CoxRegression(penalty="ridge", strength=1, folds=each).fit(*arrays) for each in (None, 2))
+    assert checked.coef_ == pytest.approx(alone.coef_, rel=1e-4)
+    assert alone.paths_["ridge"].losses is None
+    assert "from 2 folds" in " ".join(str(checked.summary()).split())
+
+
+@pytest.mark.parametrize(("failing", "is_used"), [(lambda penalty: 0 < penalty < 0.05, False), (lambda _: True, True)])
+def test_only_the_fits_in_the_model_must_converge(arrays, monkeypatch, failing, is_used):
+    monkeypatch.setattr(PathFits, "converged", property(lambda path: not failing(path.fits[0].penalties[-1])))
+    x, y = arrays
+    with pytest.warns(Warning, match="did not converge"):
+        model = mpisurv.CoxRegression(penalty="stack", folds=2).fit(x[["g1", "g2", *GENES[20:]]], y)
+    assert ("NOT CONVERGED" in str(model.summary())) == is_used

@@ -171,3 +171,10 @@ def test_buckley_james_is_a_minimum_for_its_own_imputation(on, penalty, route, c
     gradient = (imputed - imputed.mean()) @ x / 200 / x.std(axis=0)
     assert violation(gradient, serial.slopes * x.std(axis=0), strength, alpha=penalty == "lasso") < 0.005
     assert abs(imputed.mean()) < 0.005
+
+
+def test_ridge_holds_out_alike_by_both_routes_with_more_columns_than_rows(serial):
+    x, outcomes, _ = cohort(30, 80, tied=False)
+    settings = (CoxSettings(penalty="ridge", strength=0.1, folds=2, route=route) for route in ("gather", "sums"))
+    gathered, summed = (serial.run(fitted, each, x, outcomes)[0].penalised.loss for each in settings)
+    assert summed == pytest.approx(gathered, rel=0.005)
