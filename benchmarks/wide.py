@@ -16,7 +16,7 @@ from peers import installed
 
 from mpisurv.arrays import Array, Floats
 
-PARTS = ("peers", "ranks", "memory")
+PARTS = ("peers", "ranks", "memory", "dbcd")
 PYTHON_PEERS = "adelie==1.1.52 scikit-survival==0.26.0"
 CORRELATION = 0.5  # between neighbouring columns
 EFFECTS = 20  # each of 0.25, with either sign
@@ -139,12 +139,23 @@ def memory(results: Results, folder: Path) -> None:
             results.add(f"`{command}`", ranks, found.seconds, found.peak, allowed, stages=found.summary["seconds"])
 
 
+def breast_cancer(results: Results, folder: Path, table: Path) -> None:
+    results.table("Held-out concordance on DBCD, over its five folds", {"Command": "", "Concordance": ".3f"})
+    for command in "cox --penalty stack", "cox --penalty lasso", "cox --penalty ridge", "average --penalty stack":
+        found = []
+        for fold in range(1, 6):
+            mpisurv(f"{command} --exclude fold --force", table, "--where", f"fold != {fold}", "-o", folder / "fit")
+            found.append(mpisurv("score", folder / "fit", table, "--where", f"fold = {fold}").summary["concordance"])
+        results.add(f"`{command}`", np.mean(found), folds=found)
+
+
 def main(arguments: list[str] | None = None) -> None:
     command = parser(__doc__)
     command.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    command.add_argument("--dbcd", type=Path, metavar="CSV", help="SurvSet's DBCD: time, event, fold, and the genes.")
     command.add_argument("--rscript", default="Rscript")
     command.add_argument("--environment", type=Path, default=ROOT / "out/benchmarks/wide-env")
-    command.add_argument("--limit", type=float, default=150, help="Seconds for a peer's whole process.")
+    command.add_argument("--limit", type=float, default=100, help="Seconds for a peer's whole process.")
     options = command.parse_args(arguments)
     results = Results(options.out, "wide")
     warm_up()
@@ -158,6 +169,8 @@ def main(arguments: list[str] | None = None) -> None:
             two_ranks(results, folder)
         if "memory" in options.only:
             memory(results, folder)
+        if "dbcd" in options.only and options.dbcd:
+            breast_cancer(results, folder, options.dbcd)
 
 
 if __name__ == "__main__":
