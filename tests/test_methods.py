@@ -158,7 +158,9 @@ def images(trial, honoured):
 
 
 def blocks(trial, honoured):
-    """Only a method that works by block can tell where one site ends and the next begins."""
+    """Only a method that works by block can tell where one site ends and the next begins; or one of images, whose
+    sites have an intercept each."""
+    honoured = honoured or trial.words[0] == "trace"
     data = cohort(300)
     early = trial.estimate(rows_of(data, slice(60)), rows_of(data, slice(60, None)))
     late = trial.control.estimate(rows_of(data, slice(200)), rows_of(data, slice(200, None)))
