@@ -45,6 +45,8 @@ def load(path: str | PathLike[str], comm: Any = None) -> Regressor:
 
 def _of_its_class(model: Model, **shared: Any) -> Regressor:
     strata = model.schema.options.strata if model.schema.is_stratified else ()
+    if model.penalty:
+        shared["penalty"] = model.penalty
     if model.method in ("cox", FINE_GRAY):
         return CoxRegression(strata=strata, fine_gray=model.method == FINE_GRAY, **shared)
     if model.method == "sequential":
