@@ -9,21 +9,22 @@ import numpy as np
 from mpisurv.arrays import Array, Ints
 from mpisurv.design.terms import Term
 from mpisurv.errors import counted, listed
+from mpisurv.model.fit import Z95
 from mpisurv.report.figures import Figures, shortened
 from mpisurv.report.formats import sample_keys, write_csv
 from mpisurv.report.layout import Block, bullets, lines, opening, paragraph, table, warning_list
 from mpisurv.report.numbers import number, ratio
 from mpisurv.report.report import Report
-from mpisurv.report.scan_figures import DISCOVERY, draw_quantiles, draw_volcano, ratio_name
-from mpisurv.report.scan_table import Z_95, scan_table
+from mpisurv.report.scan_figures import DISCOVERY, FEWEST_FOR_INFLATION, draw_quantiles, draw_volcano, ratio_name
+from mpisurv.report.scan_table import scan_table
 from mpisurv.scan.findings import Status
-from mpisurv.scan.scanning import Scan
+from mpisurv.scan.scanning import ScanResult
 from mpisurv.settings import DISTRIBUTIONS
 from mpisurv.wording import option
 
-FEW_TERMS, LEADING_TERMS = 40, 15
+FEW_TERMS = 40  # the summary shows all of so many,
+LEADING_TERMS = 15  # and so many of more
 MOST_LEVELS = 12  # of a term, in the summary
-FEWEST_FOR_INFLATION = 100  # tests, under which a median says little
 MEANINGS = {
     Status.UNBOUNDED: "The likelihood rises for ever, as when a level has no events. That ratio is left out, p stands",
     Status.PARTLY_COLLINEAR: "Some of its columns tell nothing new, and the test is of the others",
@@ -37,10 +38,11 @@ MEANINGS = {
 }
 
 
-def scan_report(scan: Scan) -> Report:
+def scan_report(scan: ScanResult) -> Report:
     settings = scan.settings
     columns = scan_table(scan)
     shown = len(scan.terms) if len(scan.terms) <= FEW_TERMS else LEADING_TERMS
+    # Each term's first line, and then the end of the table.
     firsts = np.flatnonzero(np.r_[True, columns["term"][1:] != columns["term"][:-1], True])
     leading = np.split(np.arange(firsts[shown]), firsts[1:shown])
     statuses = Counter(map(Status, scan.findings.terms["status"].tolist()))
@@ -75,7 +77,7 @@ def scan_report(scan: Scan) -> Report:
     return Report(blocks, document, scan.sample.warnings, {"scan.csv": partial(write_csv, batches=[columns])}, figures)
 
 
-def _adjustment(scan: Scan) -> str:
+def _adjustment(scan: ScanResult) -> str:
     words = f"Each fit is adjusted for {listed(scan.adjusters)}." if scan.adjusters else "Each term is fitted alone."
     if scan.strata:
         words += f" Each stratum of {listed(scan.strata)} has its own baseline hazard."
@@ -86,10 +88,10 @@ def _adjustment(scan: Scan) -> str:
     return words
 
 
-def _discoveries(scan: Scan, discoveries: int) -> str:
+def _discoveries(scan: ScanResult, discoveries: int) -> str:
     tested = int(scan.is_tested.sum())
     words = f"Of {counted(tested, 'term')} tested, {discoveries:,} {'has' if discoveries == 1 else 'have'} q < 0.05."
-    if Status.NOT_FITTED in scan.findings.terms["status"]:
+    if scan.has_unfitted:
         words += f" Those that {option('top')} left unfitted count as p = 1, so there may be more."
     if tested >= FEWEST_FOR_INFLATION:
         words += (
@@ -99,16 +101,15 @@ def _discoveries(scan: Scan, discoveries: int) -> str:
     return words
 
 
-def _leading_block(scan: Scan, columns: Mapping[str, Array], leading: list[Ints]) -> Block:
+def _leading_block(scan: ScanResult, columns: Mapping[str, Array], leading: list[Ints]) -> Block:
     is_all = len(leading) == len(scan.terms)
     lines_of = dict(zip(scan.order.tolist(), leading, strict=False))
     terms = sorted(lines_of) if is_all else lines_of  # a paper's table keeps the order of the data
     rows = [row for term in terms for row in _term_rows(scan.terms[term], columns, lines_of[term])]
     header = ["Term", "Rows", "Events", ratio_name(scan), "95% interval", "p", "q", ""]
+    selection = f"The first {len(leading)} terms, from the smallest p. A result folder has every term, in scan.csv."
     return lines(
-        paragraph(
-            "" if is_all else f"The {len(leading)} smallest p-values. A result folder has every term, in scan.csv."
-        ),
+        paragraph("" if is_all else selection),
         table(header, rows, left=(0, 7)),
         paragraph(
             "A ratio is for one unit, or against the baseline. p is the likelihood-ratio test of the whole term, and q "
@@ -122,7 +123,7 @@ def _term_rows(term: Term, columns: Mapping[str, Array], own: Ints) -> Iterator[
     first = {name: values[own[0]] for name, values in columns.items()}
 
     def estimate(line: int) -> list[str]:
-        slope, reach = columns["coefficient"][line], Z_95 * columns["standard_error"][line]
+        slope, reach = columns["coefficient"][line], Z95 * columns["standard_error"][line]
         return ["-", "-"] if np.isnan(slope) else [ratio(slope), f"{ratio(slope - reach)} to {ratio(slope + reach)}"]
 
     yield [
@@ -153,7 +154,7 @@ def _small(p: float) -> str:
     return "<1e-300" if p < 1e-300 else number(p, 2)
 
 
-def _statuses(scan: Scan, statuses: Counter[Status]) -> Iterator[str]:
+def _statuses(scan: ScanResult, statuses: Counter[Status]) -> Iterator[str]:
     for status in sorted(statuses.keys() - {Status.OK}):
         names = [scan.terms[term].name for term in np.flatnonzero(scan.findings.terms["status"] == status).tolist()]
         yield f"{statuses[status]:,} {status.words}: {listed(names, 4)}. {MEANINGS[status]}."

@@ -10,9 +10,10 @@ from mpisurv.arrays import Array, Floats
 from mpisurv.errors import counted
 from mpisurv.report.figures import BLUE, GREY, RED, Drawing, figure, ratio_ticks, shortened
 from mpisurv.report.numbers import number
-from mpisurv.scan.scanning import Scan
+from mpisurv.scan.scanning import ScanResult
 
 DISCOVERY = 0.05  # the q under which a term is counted and coloured
+FEWEST_FOR_INFLATION = 100  # tests, under which a median says little
 LABELS = 10
 LABEL_GAP = 0.052  # as a share of the chart's height
 LETTER = 0.021  # the room for one of a label, as a share of half the chart's width
@@ -20,19 +21,22 @@ LEADER: dict[str, Any] = {"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "p
 EVIDENCE = "-log\N{SUBSCRIPT ONE}\N{SUBSCRIPT ZERO} p"
 
 
-def ratio_name(scan: Scan) -> str:
+def ratio_name(scan: ScanResult) -> str:
     return "Time ratio" if scan.settings.distribution else "Hazard ratio"
 
 
-def draw_volcano(scan: Scan, columns: Mapping[str, Array]) -> Drawing:
+def draw_volcano(scan: ScanResult, columns: Mapping[str, Array]) -> Drawing:
     """Units differ between columns, so the ratios of numeric ones are for a standard deviation."""
     effect = columns["coefficient"] * np.where(columns["baseline"] == "", columns["standard_deviation"], 1)
     bases = {term.name for term in scan.terms if term.is_basis}
     has_ratio = np.isfinite(effect) & np.array([name not in bases for name in columns["term"]])
     # Each term once, by the column that is farthest from zero in standard errors.
     by_z = np.argsort(np.abs(columns["coefficient"] / columns["standard_error"]))
-    lines = np.sort(np.array([*{columns["term"][line]: line for line in by_z[has_ratio[by_z]]}.values()], np.int64))
-    effect, evidence, is_found = effect[lines], columns["minus_log10_p"][lines], columns["q"][lines] < DISCOVERY
+    clearest = {columns["term"][line]: line for line in by_z[has_ratio[by_z]]}
+    lines = np.array(sorted(clearest.values()), np.int64)
+    effect = effect[lines]
+    evidence = columns["minus_log10_p"][lines]
+    is_found = columns["q"][lines] < DISCOVERY
 
     caption = "Each term's ratio, and its likelihood-ratio test. A term with several levels is at its clearest one."
     if unseen := np.count_nonzero(~np.isnan(scan.q)) - len(lines):
@@ -61,7 +65,7 @@ def draw_volcano(scan: Scan, columns: Mapping[str, Array]) -> Drawing:
     return drawing
 
 
-def draw_quantiles(scan: Scan) -> Drawing:
+def draw_quantiles(scan: ScanResult) -> Drawing:
     """By chance alone, the k-th smallest of m independent p-values has the law Beta(k, m + 1 - k)."""
     observed = scan.minus_log10_p(scan.common_test)
     observed = np.sort(observed[~np.isnan(observed)])[::-1]
@@ -78,7 +82,9 @@ def draw_quantiles(scan: Scan) -> Drawing:
         band = by_chance(ranks, 0.975), by_chance(ranks, 0.025)
         axes.fill_between(expected, *band, color=GREY, alpha=0.3, linewidth=0, label="95% band, by chance")
         axes.plot(expected, expected, color="black", linewidth=0.8)
-        label = f"{counted(tests, 'term')}; inflation factor {number(scan.inflation, 3)}"
+        label = counted(tests, "term")
+        if tests >= FEWEST_FOR_INFLATION:
+            label += f"; inflation factor {number(scan.inflation, 3)}"
         size = max(_marker_size(tests), 3)
         axes.plot(by_chance(np.arange(1, tests + 1), 0.5), observed, "o", color=BLUE, ms=size, mew=0, label=label)
         axes.set(xlabel=f"Expected {EVIDENCE}", ylabel=f"Observed {EVIDENCE}", xlim=(0, None), ylim=(0, None))

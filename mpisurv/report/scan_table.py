@@ -4,13 +4,12 @@ import numpy as np
 
 from mpisurv.arrays import Array
 from mpisurv.design.terms import Product, Term
+from mpisurv.model.fit import Z95
 from mpisurv.scan.findings import Status
-from mpisurv.scan.scanning import Scan
-
-Z_95 = 1.959963984540054
+from mpisurv.scan.scanning import ScanResult
 
 
-def scan_table(scan: Scan) -> dict[str, Array]:
+def scan_table(scan: ScanResult) -> dict[str, Array]:
     """From the smallest p. A term with several columns repeats its tests on each one's line."""
     widths = np.array([len(term.columns) for term in scan.terms])
     starts = np.cumsum(widths) - widths
@@ -24,7 +23,7 @@ def scan_table(scan: Scan) -> dict[str, Array]:
     labels = [_labels(term) for term in scan.terms]
     coefficient, error = columns["coefficient"], columns["standard_error"]
     with np.errstate(over="ignore"):
-        ratio, lower, upper = (np.exp(coefficient + side * Z_95 * error) for side in (0, -1, 1))
+        ratio, lower, upper = (np.exp(coefficient + side * Z95 * error) for side in (0, -1, 1))
     return {
         "term": np.array([term.name for term in scan.terms], object)[owner],
         "level": np.array([labels[term][at] for term, at in lines], object),

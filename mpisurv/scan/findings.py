@@ -48,7 +48,8 @@ class Findings:
 
     @classmethod
     def blank(cls, terms: int, columns: int) -> Self:
-        return cls(np.full(terms, np.array((0, *[np.nan] * 6), TERM)), np.full(columns, np.nan, COLUMN))
+        unknown = np.array((Status.OK, *[np.nan] * len(TERM.descr[1:])), TERM)
+        return cls(np.full(terms, unknown), np.full(columns, np.nan, COLUMN))
 
     def take_in(self, some: "Findings", terms: Sequence[int], columns: Ints) -> None:
         self.terms[terms] = some.terms

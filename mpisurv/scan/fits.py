@@ -67,11 +67,12 @@ class TermFitter:
         """`adjusters` is (rows, columns), and no term has more columns than the `widest`."""
         self.follow_up = follow_up
         self._is_aft = follow_up.records.law != kernels.COX
-        self._known = 2 * self._is_aft + adjusters.shape[1]
+        first_adjuster = 2 if self._is_aft else 0  # after log time and 1
+        self._known = first_adjuster + adjusters.shape[1]  # the parameters of the null
         self._columns = np.ones((self._known + widest, len(follow_up.rows)))
         self._state = follow_up.new_state()
         records = follow_up.records
-        self._standardise(np.ascontiguousarray(adjusters.T), records, self._known - adjusters.shape[1])
+        self._standardise(np.ascontiguousarray(adjusters.T), records, first_adjuster)
 
         start = np.zeros(self._known)
         if self._is_aft:  # a scale wide enough that no row starts far out in a tail
@@ -115,6 +116,7 @@ class TermFitter:
             return Status.COLLINEAR
         term["df"] = df
         if pivots.min() >= 0:  # under late entry, an AFT likelihood need not be concave
+            # With the information I = L L', the score test U' I^-1 U is the squared length of L^-1 U.
             whitened = here.score.copy()
             kernels.whiten(lower, whitened)
             term["score"] = whitened[own] ** 2 @ is_free
@@ -143,7 +145,9 @@ class TermFitter:
         columns["standard_deviation"] = [kernels.deviation(values, self.follow_up.counts) for values in x]
         columns["coefficient"] = slopes / scales
         columns["standard_error"] = np.sqrt(variances) / scales
-        return Status.UNBOUNDED if informed < df else Status.PARTLY_COLLINEAR if df < len(x) else Status.OK
+        if informed < df:  # a column that told something at the null tells nothing out at infinity
+            return Status.UNBOUNDED
+        return Status.PARTLY_COLLINEAR if df < len(x) else Status.OK
 
     def count_levels(self, x: Floats, columns: Array) -> None:
         """The rows and the events at each level of a categorical term, but its baseline."""
@@ -177,7 +181,11 @@ class TermFitter:
             kernels.inform(records, state, columns, here.point, 0, here.information)
         if not here.climb(columns):
             return None
-        return None if self._is_aft and not (here.factorised()[1][:2] > 0).all() else here
+        if self._is_aft:  # the scale and the intercept must be finite, though an adjuster need not be
+            _, pivots = here.factorised()
+            if not (pivots[:2] > 0).all():
+                return None
+        return here
 
     def _has_run_away(self, point: Floats, columns: Floats) -> bool:
         """Each distinct value counts once, so that a rare level can show it, and a wild row cannot."""

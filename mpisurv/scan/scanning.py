@@ -19,7 +19,7 @@ from mpisurv.errors import InputError, counted, listed
 from mpisurv.job import progress
 from mpisurv.job.checkpoint import NO_CHECKPOINT, Checkpoint
 from mpisurv.scan.adjusting import adjuster_warnings
-from mpisurv.scan.findings import CODEC, Findings, false_discovery_rates, minus_log10_p
+from mpisurv.scan.findings import CODEC, Findings, Status, false_discovery_rates, minus_log10_p
 from mpisurv.scan.fits import TermFitter
 from mpisurv.scan.records import FollowUp
 from mpisurv.scan.transposing import ColumnStore, column_store
@@ -33,7 +33,7 @@ NARROWEST_SLAB = 8  # columns, unless the rows are too many
 
 
 @dataclass(frozen=True)
-class Scan:
+class ScanResult:
     """The arrays run through the scanned terms, in the order of the data."""
 
     settings: ScanSettings
@@ -58,9 +58,14 @@ class Scan:
         return false_discovery_rates(self.p(), int(self.is_tested.sum()))
 
     @property
+    def has_unfitted(self) -> bool:
+        """Whether `top` left any term with its score test alone."""
+        return Status.NOT_FITTED in self.findings.terms["status"]
+
+    @property
     def common_test(self) -> str:
         """The best that every term has had."""
-        return "score" if self.settings.top else "chi_square"
+        return "score" if self.has_unfitted else "chi_square"
 
     @property
     def inflation(self) -> float:
@@ -75,7 +80,7 @@ class Scan:
         return np.lexsort((-self.minus_log10_p("score"), -self.minus_log10_p()))
 
 
-def scan(blocks: Blocks, settings: ScanSettings, checkpoint: Checkpoint = NO_CHECKPOINT) -> Scan:
+def scan(blocks: Blocks, settings: ScanSettings, checkpoint: Checkpoint = NO_CHECKPOINT) -> ScanResult:
     """Collective: every rank returns the same."""
     schema = blocks.schema
     names = adjusters_of(schema, settings.adjust)
@@ -106,7 +111,7 @@ def scan(blocks: Blocks, settings: ScanSettings, checkpoint: Checkpoint = NO_CHE
         blocks = blocks.warned(*_wild_warnings(schema, columns[findings.columns["wild"] > 0]))
     strata = () if blocks.strata is None else schema.options.strata or ("stratum",)
     terms = [schema.terms[term] for term in scanned]
-    return Scan(settings, blocks.sample, names, strata, terms, findings)
+    return ScanResult(settings, blocks.sample, names, strata, terms, findings)
 
 
 def identity(blocks: Blocks, settings: ScanSettings) -> dict[str, Any]:
@@ -133,7 +138,8 @@ class _Dealer:
     def work_through(self, terms: Ints, only_score: bool) -> None:
         """Collective."""
         comm = self.store.comm
-        slabs = {f"{'scores' if only_score else 'fits'} {slab}": slab for slab in self._slabs(terms)}
+        work = "scores" if only_score else "fits"
+        slabs = {f"{work} {slab}": slab for slab in self._slabs(terms)}
         waiting = [name for name in slabs if not self.checkpoint.has(name)]
         found = {}
 
@@ -143,19 +149,24 @@ class _Dealer:
         for start in range(0, len(waiting), comm.size):
             dealt = waiting[start : start + comm.size]
             wanted = [_columns_of(self.schema, slabs[name]) for name in dealt]
-            x = self.store.whole_columns(wanted + [np.empty(0, np.int64)] * (comm.size - len(dealt)))
+            wanted += [np.empty(0, np.int64)] * (comm.size - len(dealt))  # for the ranks that are left idle
+            x = self.store.whole_columns(wanted)
             if comm.rank < len(dealt):
                 found[dealt[comm.rank]] = unit(dealt[comm.rank], x)
             progress.advance(start + len(dealt), len(waiting))
 
         found = {name: each for of_rank in comm.to_root(found) for name, each in of_rank.items()}
-        for name, slab in slabs.items() if comm.is_root else ():
+        if not comm.is_root:
+            return
+        for name, slab in slabs.items():
             some = found[name] if name in found else unit(name, np.empty(0))  # which was kept, and needs no x
             self.findings.take_in(some, slab, _columns_of(self.schema, slab))
 
     def _slabs(self, terms: Ints) -> Iterator[list[int]]:
         """The same on any number of ranks. No term is split."""
-        most = min(SLAB_CELLS // sum(self.store.rows_by_rank), max(len(terms) // FEWEST_SLABS, NARROWEST_SLAB))
+        within_memory = SLAB_CELLS // sum(self.store.rows_by_rank)
+        to_go_round = max(len(terms) // FEWEST_SLABS, NARROWEST_SLAB)
+        most = min(within_memory, to_go_round)
         slab: list[int] = []
         width = 0
         for term in terms.tolist():

@@ -1,7 +1,7 @@
 """From each rank's rows of every column, to each rank's own columns of every row."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from tempfile import SpooledTemporaryFile, gettempdir
 from typing import IO, Any
@@ -40,11 +40,12 @@ class ColumnStore:
     def _read(self, columns: Ints) -> Array:
         """(columns, this rank's rows)"""
         found = np.empty((len(columns), self.rows_by_rank[self.comm.rank]), self.kind)
-        starts = np.flatnonzero(np.diff(columns, prepend=-2) != 1).tolist()
+        starts = np.flatnonzero(np.diff(columns, prepend=-2) != 1).tolist()  # of runs of neighbouring columns
         for start, stop in zip(starts, [*starts[1:], len(columns)], strict=False):
             for rows in self.tiles:
                 height = rows.stop - rows.start
-                self.file.seek((rows.start * self.width + int(columns[start]) * height) * self.kind.itemsize)
+                cells_before = rows.start * self.width + int(columns[start]) * height
+                self.file.seek(cells_before * self.kind.itemsize)
                 content = self.file.read((stop - start) * height * self.kind.itemsize)
                 found[start:stop, rows] = np.frombuffer(content, self.kind).reshape(-1, height)
         return found
@@ -57,13 +58,28 @@ def column_store(blocks: Blocks) -> Iterator[ColumnStore]:
     kind = np.dtype(np.float64 if comm.any(not blocks.is_float32) else np.float32)
     width = blocks.schema.width
     tiles = []
-    with SpooledTemporaryFile(HELD_BYTES) as file:
-        with progress.stage("transposing"), writing(f"a copy of the covariates in {gettempdir()}"):
+    what = f"a copy of the covariates in {gettempdir()} (set TMPDIR to choose another folder)"
+    with _scratch_file() as file:
+        with progress.stage("transposing"), writing(what):
             for rows, pieces in _tall_tiles(blocks, kind):
-                file.write(np.concatenate(pieces, axis=1, out=np.empty((width, rows.stop - rows.start), kind)).data)
+                tile = np.empty((width, rows.stop - rows.start), kind)
+                np.concatenate(pieces, axis=1, out=tile)
+                file.write(tile.data)
+                del tile  # before the next is gathered
                 tiles.append(rows)
             file.flush()
         yield ColumnStore(comm, file, kind, width, tiles, comm.collect(len(blocks)))
+
+
+@contextmanager
+def _scratch_file() -> Iterator[IO[bytes]]:
+    """It has no name, so nothing is left behind, even by a rank that is killed."""
+    file = SpooledTemporaryFile(HELD_BYTES)  # noqa: SIM115
+    try:
+        yield file
+    finally:
+        with suppress(OSError):  # closing tries a failed write again, and would hide its error
+            file.close()
 
 
 def _tall_tiles(blocks: Blocks, kind: np.dtype[Any]) -> Iterator[tuple[slice, list[Array]]]:

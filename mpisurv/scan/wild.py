@@ -12,7 +12,8 @@ def wild_rows(x: Floats, counts: Floats) -> Floats:
     """How many each column has. x is (columns, rows), and `counts` are the subjects of each row."""
     sample = np.sort(x[:, :: 1 + x.shape[1] // SAMPLE_ROWS])  # with NaN last
     known = np.count_nonzero(~np.isnan(sample), axis=1)
-    lower, medians, upper = np.take_along_axis(sample, np.outer(known, (0.15, 0.5, 0.85)).astype(int), axis=1).T
+    places = np.outer(known, (0.15, 0.5, 0.85)).astype(int)  # (columns, 3): those of these quantiles
+    lower, medians, upper = np.take_along_axis(sample, places, axis=1).T
     with np.errstate(invalid="ignore", over="ignore"):
         farthest = np.maximum(np.fmax.reduce(x, axis=1) - medians, medians - np.fmin.reduce(x, axis=1))
         is_suspect = farthest > 2**EMPTY_BINS * np.maximum(upper - medians, medians - lower)

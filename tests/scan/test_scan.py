@@ -1,5 +1,7 @@
 """One fit for each term: against R, against the other commands, and with every kind of bad column."""
 
+import errno
+import io
 import json
 from threading import Event
 
@@ -12,6 +14,7 @@ from scipy import special, stats
 
 import mpisurv
 from mpisurv.data import hdf5
+from mpisurv.errors import InputError
 from mpisurv.job import checkpoint
 from mpisurv.scan import transposing
 from mpisurv.scan.findings import false_discovery_rates, minus_log10_p
@@ -167,6 +170,23 @@ def test_top_fits_the_best_scores_and_its_q_is_never_smaller():
     assert (fitted.q >= everything.q[fitted.index] * (1 - 1e-9)).all()
     assert best.coefficient.count() == 4
     assert best.score_p.count() == 29
+
+
+def test_a_top_that_leaves_nothing_out_changes_nothing():
+    x, time, event = cohort(columns=4)
+    everything, best = (mpisurv.Scan(top=top).fit(x, {"time": time, "event": event}) for top in (None, 4))
+    assert best.summary().document["inflation"] == everything.summary().document["inflation"]
+
+
+def test_a_disk_that_fills_at_the_last_write_is_no_bug(monkeypatch):
+    class FullDisk(io.BytesIO):
+        def write(self, _):
+            raise OSError(errno.ENOSPC, "full")
+
+    x, time, event = cohort(columns=2)
+    monkeypatch.setattr(transposing, "SpooledTemporaryFile", lambda _: io.BufferedRandom(FullDisk()))
+    with pytest.raises(InputError, match=r"set TMPDIR.*No space left"):
+        scanned({"a": x[:, 0]}, time, event)
 
 
 def stopped_after_one_slab(comm, arguments):
