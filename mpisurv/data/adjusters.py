@@ -35,7 +35,9 @@ def adjusters_of(schema: Schema, given: Sequence[str]) -> tuple[str, ...]:
     try:
         named = {find_column(name, offered, "the model") for name in list_items(given, offered)}
     except InputError as error:
-        raise InputError(f"{error} Each of {option('adjust')} must be among the covariates.") from error
+        raise InputError(
+            f"{error} Each of {option('adjust')} must be a covariate, and so no outcome or stratum."
+        ) from error
     return tuple(term.name for term in schema.terms if term.name in named or variables_of(term) <= named)
 
 
