@@ -49,7 +49,7 @@ def write_cohort(path: Path, rows: int, columns: int, missing: float = 0.0) -> P
         x[:, known:][random.random((rows, columns)) < missing] = np.nan
     with h5py.File(path, "w") as file:
         file.update(x=x, time=np.minimum(time, limit), event=time <= limit)
-        file["x"].attrs["columns"] = [*ADJUSTERS, *(f"x{at}" for at in range(columns))]
+        file["columns"] = [*ADJUSTERS, *(f"x{at}" for at in range(columns))]
     return path
 
 
