@@ -124,7 +124,7 @@ def two_ranks(results: Results, folder: Path) -> None:
 
 def allowance(rows: float, columns: int, working: int) -> float:
     """Megabytes, by the rule in docs/wide.md, for a rank with these rows and five folds."""
-    return 400 + (rows * (4 * columns + 4 * working * (working < columns) + 2000) + 32 * working**2) / 1e6
+    return 400 + (rows * (4 * columns + 4 * working * (working < columns) + 2000) + 40 * working**2) / 1e6
 
 
 def memory(results: Results, folder: Path) -> None:
