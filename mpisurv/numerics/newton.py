@@ -14,6 +14,7 @@ from mpisurv.parallel.comm import Comm
 
 MAX_STEPS, MAX_HALVINGS, MAX_APPROACH = 60, 40, 12
 SMALL_STEP = 1e-6  # the step after one this small is of the order of its square
+SMALL_DRIFT = 1e-5  # of a variance, over the last step, which is taken without a new information
 FLAT = 1e-8  # a gain in log-likelihood too small to matter
 NOISY_STEP = 1e-3  # accepted instead once the gains are flat twice running, when only rounding is left
 LEVELLING = 1e-6  # near a maximum, a step that gains less than this leaves the variances as they were
@@ -83,9 +84,11 @@ def maximise(
         check(here.information)
     running = np.zeros(len(start), bool)
     flat_steps = 0
+    drift = 0.0
     for steps in range(1, MAX_STEPS + 1):
         flat_steps = flat_steps + 1 if here.gain < FLAT else 0
-        if flat_steps and not running.any() and _has_settled(here, flat_steps, comm):
+        is_steady = flat_steps > 1 or not drift > SMALL_DRIFT
+        if flat_steps and is_steady and not running.any() and _has_settled(here, flat_steps, comm):
             return Maximum(here.point + here.step, here.evaluation, here.information, here.step, steps, True, running)
         # A wild value on a censored row looks like a runaway until it is shaken off, so go on while steps gain.
         if flat_steps == 3 or steps == MAX_STEPS:
@@ -95,6 +98,7 @@ def maximise(
         if ahead is None:
             break
         running = _running(ahead, here.variances)
+        drift = _drift(ahead, here)
         here = ahead
     unbounded = running if running.any() else np.abs(here.point) > FAR
     return Maximum(here.point, here.evaluation, here.information, 0 * here.step, steps, False, unbounded)
@@ -111,6 +115,15 @@ def _advance(evaluate: Callable[[Floats], E], here: _Position[E], comm: Comm) ->
             if not (ahead.variances > OVERSHOOT * here.variances).any():
                 return ahead
     return None
+
+
+def _drift(here: _Position[E], before: _Position[E]) -> float:
+    """The share by which a variance would change over the next step, at the rate of the last.
+
+    A wild value makes the information change far faster than the point does.
+    """
+    change = np.abs(here.variances / before.variances - 1).max(initial=0)
+    return float(change * np.linalg.norm(here.step) / np.linalg.norm(here.point - before.point))
 
 
 def _has_settled(here: _Position[E], flat_steps: int, comm: Comm) -> bool:

@@ -95,3 +95,17 @@ def test_a_wild_value_on_censored_rows_is_no_runaway():
     tame = x[:, 1] < 1000
     without = AFTRegression().fit(x[tame, :1], {"time": time[tame], "event": event[tame]})
     assert AFTRegression().fit(x, {"time": time, "event": event}).coef_ == pytest.approx([*without.coef_, 0], abs=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_errors_are_those_of_the_maximum_beside_a_wild_value():
+    """In that column the information changes thousands of times as fast as the slope."""
+    for seed in range(12):
+        x, time, event = simulated(60, [0.5, 0.0], seed)
+        x[np.flatnonzero(~event)[0], 1] = 9999
+        fit = CoxRegression(keep_extremes=True).fit(x, {"time": time, "event": event})
+        information = np.zeros((2, 2))
+        for moment in time[event]:
+            at_risk = x[time >= moment]
+            information += np.cov(at_risk.T, aweights=np.exp(at_risk @ fit.coef_), bias=True)
+        assert fit.standard_errors_ == pytest.approx(np.sqrt(np.diag(np.linalg.inv(information))), rel=2e-5)
