@@ -8,7 +8,7 @@ import numpy as np
 from mpisurv.arrays import Array, Ints
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.rows import ArrayRows, Rows
-from mpisurv.design.features import names_in
+from mpisurv.design.features import variables_in
 from mpisurv.design.names import find_column, list_items
 from mpisurv.design.schema import Schema
 from mpisurv.design.terms import MAX_UNPENALISED, Product, Term
@@ -60,9 +60,7 @@ def with_terms(blocks: Blocks, names: Sequence[str]) -> Blocks:
 
 
 def variables_of(term: Term) -> set[str]:
-    if isinstance(term, Product):
-        return {name for feature in term.features for name in names_in(feature.expression)}
-    return {term.name}
+    return set(variables_in(term.features)) if isinstance(term, Product) else {term.name}
 
 
 def _as_stored(term: Term) -> list[Term]:

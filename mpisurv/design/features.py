@@ -1,6 +1,6 @@
 """What a formula makes of the stored columns. A term is one feature, or the product of several."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -80,6 +80,11 @@ def names_in(expression: Expression) -> Iterator[str]:
     elif isinstance(expression, tuple):
         for operand in expression[1:]:
             yield from names_in(operand)
+
+
+def variables_in(features: Iterable[Feature]) -> list[str]:
+    """The stored columns that they are built from, each once."""
+    return list(dict.fromkeys(name for feature in features for name in names_in(feature.expression)))
 
 
 def column_names(feature: Feature) -> list[str]:

@@ -4,14 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from mpisurv.arrays import Bools
+from mpisurv.arrays import Bools, Floats, Ints
 from mpisurv.data.blocks import Blocks
+from mpisurv.design.outcomes import Outcomes
 from mpisurv.design.schema import MAX_STRATA
 from mpisurv.job import progress
 from mpisurv.metrics.pairs import NO_PAIRS, count_pairs
 from mpisurv.model.curves import Predictor
 from mpisurv.model.fit import Remarks
 from mpisurv.model.model import FINE_GRAY, Model
+from mpisurv.parallel.comm import Comm
 from mpisurv.parallel.ranges import union
 
 MOST_ROWS = 2_000_000  # of more, a sample this large settles three decimals
@@ -32,7 +34,12 @@ def fitted_concordance(model: Model, blocks: Blocks, remarks: Remarks) -> float 
         outcomes = blocks.outcomes
         if model.method == FINE_GRAY and outcomes.competing is not None:
             outcomes = replace(outcomes, time=np.where(outcomes.competing > 0, np.inf, outcomes.time))
-        lower, tied, total = blocks.comm.sum(count_pairs(outcomes, risk, blocks.comm, blocks.strata))
+        return harrell(outcomes, risk, blocks.comm, blocks.strata)
+
+
+def harrell(outcomes: Outcomes, risk: Floats, comm: Comm, strata: Ints | None) -> float | None:
+    """Within any strata. None if no pair can be compared. Collective."""
+    lower, tied, total = comm.sum(count_pairs(outcomes, risk, comm, strata))
     return float((lower + tied / 2) / total) if total > NO_PAIRS else None
 
 

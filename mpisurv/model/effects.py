@@ -13,7 +13,7 @@ import numpy as np
 
 from mpisurv.arrays import Floats
 from mpisurv.data.expansion import Expansion, evaluate, level_limits
-from mpisurv.design.features import Bend, Cut, Factor, Feature, Spline, Value, names_in
+from mpisurv.design.features import Bend, Cut, Factor, Feature, Spline, Value, variables_in
 from mpisurv.design.schema import Schema
 from mpisurv.design.terms import Design
 from mpisurv.model.model import Model
@@ -64,8 +64,8 @@ def effects(model: Model) -> list[Effect]:
         return []
     probe = _Probe(model, design)
     alone = [feature for feature, *others in design.products if not others]
-    curved = dict.fromkeys(name for feature in alone if _is_curved(feature) for name in _variables([feature]))
-    pairs = dict.fromkeys(pair for product in design.products for pair in combinations(_variables(product), 2))
+    curved = dict.fromkeys(name for feature in alone if _is_curved(feature) for name in variables_in([feature]))
+    pairs = dict.fromkeys(pair for product in design.products for pair in combinations(variables_in(product), 2))
     found = [probe.effect(name) for name in curved if probe.ranges[name].labels is None]
     return found + [probe.interaction(*pair) for pair in list(pairs)[:MOST_PAIRS]]
 
@@ -81,11 +81,11 @@ class _Probe:
         self._estimates, self._covariance = model.slope_estimates()
         self._own: dict[str, list[Feature]] = {name: [] for name in self._stored.names}  # of that variable alone
         for feature in design.features:
-            if len(names := _variables([feature])) == 1:
+            if len(names := variables_in([feature])) == 1:
                 self._own[names[0]].append(feature)
         self._terms_with: dict[str, list[int]] = {name: [] for name in self._stored.names}
         for at, product in enumerate(design.products):
-            for name in _variables(product):
+            for name in variables_in(product):
                 self._terms_with[name].append(at)
         self.ranges = {name: self._range(name) for name in self._stored.names}
         self._typical = self._rows(
@@ -108,7 +108,7 @@ class _Probe:
         return Effect(self.ranges[first], second, contrasts, self._held(first, second))
 
     def _held(self, name: str, modifier: str | None = None) -> list[str]:
-        partners = (_variables(self._design.products[at]) for at in self._terms_with[name])
+        partners = (variables_in(self._design.products[at]) for at in self._terms_with[name])
         others = dict.fromkeys(other for names in partners for other in names if other not in (name, modifier))
         return [f"{other} = {self.ranges[other].reference_label}" for other in others]
 
@@ -167,10 +167,6 @@ class _Probe:
 
 def _of_levels(name: str, values: Sequence[float], labels: Sequence[str]) -> Range:
     return Range(name, np.array(values, float), labels, values[0], labels[0])
-
-
-def _variables(features: Sequence[Feature]) -> list[str]:
-    return list(dict.fromkeys(name for feature in features for name in names_in(feature.expression)))
 
 
 def _is_curved(feature: Feature) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from mpisurv.arrays import Floats, Ints
-from mpisurv.design.features import Value, names_in
+from mpisurv.design.features import Value, variables_in
 from mpisurv.design.schema import Schema
 from mpisurv.design.terms import Design, Product
 from mpisurv.model.model import Model
@@ -47,7 +47,7 @@ def stored_slopes(model: Model) -> Floats | None:
         if _is_plain(term):
             found[:, stored.located[term.name][1]] += slopes[:, span]
         else:
-            for name in _variables(term):
+            for name in variables_in(term.features):
                 found[:, stored.located[name][1]] = np.nan
     return found
 
@@ -65,16 +65,12 @@ def _keeping(design: Design, used: set[str]) -> Design:
     """An interaction's columns depend on the terms before it, so all that have a part in one stay."""
     interacting = {feature.name for product in design.products if len(product) > 1 for feature in product}
     terms = [term for term in design.terms if term.name in used or term.features[0].name in interacting]
-    names = {name for term in terms for name in _variables(term)}
+    names = {name for term in terms for name in variables_in(term.features)}
     return Design(
         tuple(variable for variable in design.variables if variable.name in names),
         tuple(term.features for term in terms),
         {name: marks for name, marks in design.landmarks.items() if name in names},
     )
-
-
-def _variables(term: Product) -> list[str]:
-    return [name for feature in term.features for name in names_in(feature.expression)]
 
 
 def _is_plain(term: Product) -> bool:

@@ -16,7 +16,7 @@ from mpisurv.data.identifiability import check_the_event
 from mpisurv.design.penalising import Penalising
 from mpisurv.errors import InputError, counted, listed
 from mpisurv.job import progress
-from mpisurv.metrics.pairs import NO_PAIRS, count_pairs
+from mpisurv.metrics.apparent import harrell
 from mpisurv.model.fit import Remarks
 from mpisurv.model.penalised import Penalised, PenaltyPath
 from mpisurv.penalised import validation
@@ -218,6 +218,4 @@ def _weights(held: Held[AnyLoss], candidates: Trail, settings: Penalising) -> Fl
 def _concordance(held: Held[AnyLoss], risk: Floats) -> float | None:
     """Harrell's, within any strata. Collective."""
     rows = held.rows
-    pairs = count_pairs(rows.outcomes, held.loss.at_own_rows(risk), rows.comm, rows.strata)
-    lower, tied, total = rows.comm.sum(pairs)
-    return float((lower + tied / 2) / total) if total > NO_PAIRS else None
+    return harrell(rows.outcomes, held.loss.at_own_rows(risk), rows.comm, rows.strata)

@@ -7,6 +7,7 @@ from typing import Generic, Self, TypeVar
 import numpy as np
 
 from mpisurv.arrays import Array, Floats, Ints
+from mpisurv.data.adjusters import with_terms
 from mpisurv.data.blocks import Blocks
 from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.penalised.columns import Columns
@@ -70,10 +71,7 @@ def _gathered(own: Array, rows: int, comm: Comm) -> Array:
 
 def _outcomes_of_all(blocks: Blocks) -> Blocks:
     """As the data of one process, with no columns. Collective."""
-    gather = blocks.comm.concatenate
-    outcomes = blocks.outcomes.moved(gather)
-    whole = Blocks.from_arrays(np.empty((len(outcomes), 0)), outcomes, schema=blocks.schema.stored.keeping([]))
-    strata = None if blocks.strata is None else gather(blocks.strata)
-    if blocks.schema.many_strata:
-        strata = np.unique(gather(np.asarray(blocks.strata)), return_inverse=True)[1]
-    return replace(whole, strata=strata, offset=None if blocks.offset is None else gather(blocks.offset))
+    whole = with_terms(blocks, []).gathered()
+    if whole.strata is None or not blocks.schema.many_strata:
+        return whole
+    return replace(whole, strata=np.unique(whole.strata, return_inverse=True)[1])  # positions, in place of keys
