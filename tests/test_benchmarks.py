@@ -144,3 +144,21 @@ def test_held_out_scores_are_the_estimators_and_repeats_add_no_precision(script)
     assert single.scores["Concordance"].value == pytest.approx(np.mean(own))
     for name in prediction.SCORES:
         assert double.scores[name].influence == pytest.approx(single.scores[name].influence)
+
+
+def test_bytes_a_row_are_a_ranks_slope_without_coxs_own_rows(script, serial, tmp_path, monkeypatch):
+    memory, harness = script("memory"), script("harness")
+
+    def simulate(path, rows, columns):
+        serial.json("simulate", "distributed", path, "--rows", rows, "--columns", columns)
+        return path
+
+    def fit(command, path, ranks):
+        rows = serial.json(command, path)["rows"] / ranks
+        return harness.Run({"seconds": {"total": 1}}, 1, 200 + rows * 150e-6)
+
+    for name, value in {"simulate": simulate, "mpisurv": fit, "warm_up": lambda: None, "MODEL_ROWS": 50}.items():
+        monkeypatch.setattr(memory, name, value)
+    memory.main(["--only", "cox", "--rows", "100", "200", "--ranks", "2", "--out", str(tmp_path)])
+    [[row]] = json.loads((tmp_path / "memory.json").read_text()).values()
+    assert (row["Data"], row["Bytes a row"]) == ("late", pytest.approx(150 - 2 * 8 * memory.COLUMNS))
