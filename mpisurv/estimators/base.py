@@ -155,6 +155,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     # Reading.
 
     def _read(self, x: Frame, y: Frame, comm: Comm) -> Blocks:
+        """Collective."""
+        options = self._table_options()
+        with progress.stage("reading"):
+            return reading.for_fitting(x, y, options, comm, self._method)
+
+    def _table_options(self) -> TableOptions:
+        """The parameters, in the forms that the command line gives them."""
         if not isinstance(self.baseline, Mapping | None):
             raise InputError("`baseline` takes a level for each column, such as {'sex': 'm'}.")
         given = {each.name: getattr(self, each.name) for each in fields(Estimator) if each.name != "comm"}
@@ -168,20 +175,23 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             given[name] = tuple(map(_label, as_tuple(given[name])))
         given |= {role: _one_column(role, given[role]) for role in ROW_ROLES}
         given |= {name: bool(given[name]) for name in ("all_events", "drop_missing")}
-        with progress.stage("reading"):
-            return reading.for_fitting(x, y, TableOptions(**given | self._options()), comm, self._method)
+        return TableOptions(**given | self._options())
 
     def _note_input(self, x: Frame, seconds: dict[str, float]) -> None:
-        self._inputs, self._seconds = x.names, seconds
+        self._inputs = x.names
+        self._seconds = seconds
         self.n_features_in_ = len(x.names)
         if not x.unnamed:
             self.feature_names_in_ = np.array(x.names, object)
 
     def _as_fitted(self, x: Frame) -> Frame:
         """Columns go by name. Only where either side has no names do they go by position."""
-        inputs, named = self._inputs, hasattr(self, "feature_names_in_")
+        inputs = self._inputs
         has_all = set(inputs) <= set(x.names)
-        is_by_name = (not x.unnamed and (named or has_all)) or (has_all and getattr(self, "formula", None))
+        if x.unnamed:  # so its names are x1, x2, ..., which a formula may use
+            is_by_name = has_all and bool(getattr(self, "formula", None))
+        else:
+            is_by_name = has_all or hasattr(self, "feature_names_in_")
         if is_by_name or not (x.rows and x.names and inputs):
             return x
         if len(x.names) != len(inputs):
@@ -224,7 +234,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _warn(self) -> None:
         report = self.summary()
         for index, warning in enumerate(report.warnings):
-            warnings.warn(warning, FitWarning if index or report.converged else ConvergenceWarning, stacklevel=3)
+            explains_failure = index == 0 and not report.converged
+            warnings.warn(warning, ConvergenceWarning if explains_failure else FitWarning, stacklevel=3)
 
     # The protocols of scikit-learn, pickle and Jupyter.
 
@@ -291,7 +302,9 @@ def as_times(given: ArrayLike) -> Floats:
 
 
 def as_tuple(names: Any) -> tuple[Any, ...]:
-    return () if names is None else (names,) if np.isscalar(names) else tuple(names)
+    if names is None:
+        return ()
+    return (names,) if np.isscalar(names) else tuple(names)
 
 
 def showable(drawing: "Figure") -> "Figure":

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mpisurv.design.options import RoleOptions
+from mpisurv.design.schema import Schema
 from mpisurv.estimators.base import Estimator
 from mpisurv.estimators.frames import IMAGE, SAMPLE_WEIGHT, Frame
 from mpisurv.estimators.regressions import AFTRegression, CoxRegression, ModelAveraging, TraceRegression
@@ -21,26 +22,46 @@ from mpisurv.wording import worded_by
 
 @worded_by(PYTHON)
 def load(path: str | PathLike[str], comm: Any = None) -> Regressor:
-    """The model in a result folder or a model file. Each rank reads it alone; `comm` is for its `score`."""
+    """Open a model that was saved by a class or by the command line.
+
+    Parameters
+    ----------
+    path : str or path
+        A result folder, or a model file.
+    comm : mpi4py.MPI.Comm, default=None
+        For the model's `score` and `evaluate`. Each rank reads the file alone.
+
+    Returns
+    -------
+    model : ModelAveraging, CoxRegression, AFTRegression, SequentialCox or TraceRegression
+        Fitted. It has what predictions need, but no weights, paths or figures.
+    """
     model = load_model(Path(path).expanduser())
-    schema, options = model.schema, model.schema.options
+    options = model.schema.options
     roles = {each.name for each in fields(RoleOptions)} & {each.name for each in fields(Estimator)}
     shared = {name: getattr(options, name) for name in roles - {"baseline"}}
     shared["weights"] = None if options.weights == SAMPLE_WEIGHT else options.weights
     shared["formula"] = next(iter(options.formula), None)
     estimator = _of_its_class(model, comm=comm, baseline=options.baselines or None, **shared)
-    names = [
-        *schema.stored.names,
-        *(options.strata if schema.is_stratified else ()),
-        *([IMAGE] if schema.image else []),
-    ]
-    names += [name for role, name in options.row_roles.items() if role == "offset" or re.fullmatch(r"x\d+", name)]
+    estimator._result = model
+    estimator._note_input(_empty_input(model.schema), seconds={})
+    return estimator
+
+
+def _empty_input(schema: Schema) -> Frame:
+    """An X with no rows, and the columns that the model was fitted to. Those of an array were named x1, x2, ..."""
+    names = list(schema.stored.names)
+    if schema.is_stratified:
+        names += schema.options.strata
+    if schema.image:
+        names.append(IMAGE)
+    for role, name in schema.options.row_roles.items():
+        if role == "offset" or re.fullmatch(r"x\d+", name):
+            names.append(name)
     names = list(dict.fromkeys(names))
     numbered = [f"x{at + 1}" for at in range(len(names))]
-    unnamed = set(names) == set(numbered)  # as from an array
-    estimator._result = model
-    estimator._note_input(Frame("X", cells=dict.fromkeys(numbered if unnamed else names), unnamed=unnamed), {})
-    return estimator
+    unnamed = set(names) == set(numbered)
+    return Frame("X", cells=dict.fromkeys(numbered if unnamed else names), unnamed=unnamed)
 
 
 def _of_its_class(model: Model, **shared: Any) -> Regressor:

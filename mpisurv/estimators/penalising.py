@@ -27,23 +27,23 @@ class Penalisable(Averaging):
 
     @property
     def strength_(self) -> float | None:
-        """The lambda that was used: infinite if the adjusters did best alone, and None for the stack."""
+        """float: The lambda of the lasso or ridge. It is infinite if the adjusters did best alone."""
         return self._penalised.strength if self._penalised else None
 
     @property
     def paths_(self) -> dict[str, PenaltyPath] | None:
-        """That of "lasso", of "ridge", or both."""
+        """dict: The paths of "lasso" and "ridge". Each has `penalties`, and their `slopes`, `losses` and `weights`."""
         return {path.name: path for path in self._penalised.paths} if self._penalised else None
 
     @property
     def selected_(self) -> Bools | None:
-        """Which of `coef_` the lasso keeps, adjusters included. For the stack, it is the best lasso on its path."""
+        """ndarray of bool: Which of `coef_` the lasso, or the stack's best lasso, keeps. Adjusters are included."""
         lasso = self._penalised.lasso_slopes if self._penalised else None
         return None if lasso is None else lasso != 0
 
     @property
     def selected_terms_(self) -> list[str] | None:
-        """The penalised terms among those, by name."""
+        """list of str: The penalised terms among those."""
         return self._penalised.selected(self._model.schema) if self._penalised else None
 
     @property
@@ -51,15 +51,18 @@ class Penalisable(Averaging):
         return self._whole.penalised if self._whole else None
 
     def _learn(self, x: Frame, y: Frame, comm: Comm) -> None:
-        columns = x.agreed(comm)
-        self._adjusters = tuple(named_adjuster(each, columns) for each in as_tuple(self.adjust))
+        self._adjusters = named_adjusters(self.adjust, x.agreed(comm))
         super()._learn(x, y, comm)
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"adjust": self._adjusters}
 
 
-def named_adjuster(adjuster: Any, x: Frame) -> str:
+def named_adjusters(adjust: Names, x: Frame) -> tuple[str, ...]:
+    return tuple(_name_of(adjuster, x) for adjuster in as_tuple(adjust))
+
+
+def _name_of(adjuster: Any, x: Frame) -> str:
     """A name may be that of a formula's term, so only a position is looked up in X."""
     if isinstance(adjuster, str):
         return adjuster

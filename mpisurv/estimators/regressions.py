@@ -1,6 +1,5 @@
 """The classes for `mpisurv average`, `cox`, `aft` and `trace`. Their parameters are those commands' options."""
 
-from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -10,6 +9,7 @@ from mpisurv.arrays import Array, Floats
 from mpisurv.data.blocks import Blocks
 from mpisurv.errors import InputError
 from mpisurv.estimators.base import Names
+from mpisurv.estimators.documenting import documented
 from mpisurv.estimators.penalising import Penalisable
 from mpisurv.estimators.regressor import Averaging, Regressor
 from mpisurv.methods import AFT, AVERAGE, COX, RESIDUALS, TRACE
@@ -18,64 +18,36 @@ from mpisurv.model.fit import Detail, Fit
 from mpisurv.report.report import Report
 from mpisurv.report.residuals import with_residuals
 
-Candidates = str | Sequence[Sequence[str]] | None  # a rule, or each model's terms
 DIAGNOSED_CELLS = 1_000_000  # of more, the diagnostics take long enough that they wait to be asked for
 
 
+@documented
 @dataclass(eq=False, repr=False)
 class ModelAveraging(Penalisable):
     """A model-averaged accelerated failure time regression. `predict` gives a log time: higher is later.
 
     Parameters
     ----------
-    method : str
-        How censoring is treated, and the candidates fitted. The default, "bj", alone takes a penalty.
-    candidates, criterion, phi
-        Which models are averaged, what chooses their weights, and the Mallows penalty for each coefficient.
-    splines : bool
-        Let the averaging curve each numeric covariate's effect.
+    method : {"bj", "full", "os", "gei1", "gei2", "rc-smma", "rc-sjma", "rclma", "wlsma"}
+        How censoring is treated, and the candidates fitted. "bj", Buckley and James's, alone takes a penalty.
     spread : {"auto", "constant"}
-        Whether the spread of log time may depend on X. Under a penalty it is constant.
-    keep_extremes : bool
-        Fit wild values as they are.
-    blocks, rounds, horizon, censoring_curve, as_published
-        For the methods of the papers, as the command's options.
-    penalty : {"stack", "lasso", "ridge"}, optional
-        For many columns. The stack averages the fits along the paths of the other two.
-    alpha : float, optional
-        The lasso's share of its penalty, above 0 and at most 1, which is the default. The rest is ridge.
-    strength : float, optional
-        Lambda, for the lasso or ridge. By default it is chosen by cross-validation.
-    adjust : names, or positions in X
-        The terms that are not penalised.
-    folds, seed : int
-        Of the cross-validation. By default there are 10 folds, or 5 above 20,000 rows.
+        For "bj", whether the spread of log time may depend on X. Under a penalty it is constant.
+    blocks : int
+        For the methods that fit by block, how many to cut the rows into. With `comm`, each rank's rows are one.
+    rounds : int
+        Of "gei1" and "gei2". None means as many as are needed or, as published, 6.
+    horizon : float
+        Model the time capped at this. Not for "bj".
+    censoring_curve : {"global", "block"}
+        Whether the curve of censoring is estimated from all the rows, or in each block. Not for "bj".
+    as_published : bool
+        Follow the method's paper, without our repairs.
     route : {"auto", "sums", "gather"}
         What crosses ranks under a penalty. The fit is the same.
-
-    Attributes
-    ----------
-    coef_, coef_names_, intercept_ : array, list of str, float
-        The effects on log time, in the columns' own units.
-    candidates_, weights_, penalties_
-        Without a penalty, each candidate's terms, its weight, and any ridge penalty of its own.
-    largest_coef_, largest_standard_errors_, largest_covariance_ : array
-        Without a penalty, those of the fit with every term.
-    strength_ : float
-        Under a penalty, the lambda that was used. None for the stack.
-    paths_ : dict
-        The paths of "lasso" and "ridge". Each has `penalties`, and for each its `slopes`, `losses` and `weights`.
-    selected_, selected_terms_ : array of bool, list of str
-        The coefficients that the lasso keeps, and the penalised terms among them. The stack gives its best lasso's.
     """
 
     method: str = "bj"
     _: KW_ONLY
-    candidates: Candidates = None
-    criterion: str | None = None
-    phi: float | None = None
-    splines: bool = False
-    keep_extremes: bool = False
     blocks: int | None = None
     rounds: int | None = None
     horizon: float | None = None
@@ -92,17 +64,14 @@ class ModelAveraging(Penalisable):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class _Likelihood(Averaging):
+    """A fit by maximum likelihood, which is an average only if asked."""
+
     average: bool = False
-    candidates: Candidates = None
-    criterion: str | None = None
-    phi: float | None = None
-    splines: bool = False
-    keep_extremes: bool = False
     residuals: bool = False
 
     @property
     def residuals_(self) -> dict[str, Array]:
-        """With `residuals=True`, the columns of residuals.csv, for the rows that this rank gave to `fit`."""
+        """dict of ndarray: With `residuals=True`, the columns of residuals.csv, for this rank's rows."""
         self._require_fitted()
         if (found := vars(self).get("_residuals")) is None:
             raise InputError("Only a fit with `residuals=True` that has converged has residuals.")
@@ -112,61 +81,34 @@ class _Likelihood(Averaging):
         fitter = self._fitter()
         if self.residuals and not fitter.uses(RESIDUALS):
             raise InputError("`residuals` does not go with `penalty`. Leave one out.")
-        is_small = rows.sample.rows * rows.schema.width <= DIAGNOSED_CELLS
-        detail = Detail.RESIDUALS if self.residuals else Detail.DIAGNOSTICS if is_small else Detail.BANDS
+        if self.residuals:
+            detail = Detail.RESIDUALS
+        elif rows.sample.rows * rows.schema.width <= DIAGNOSED_CELLS:
+            detail = Detail.DIAGNOSTICS
+        else:
+            detail = Detail.BANDS
         fit: Fit = fitter.fit(rows, detail=detail)
         self._residuals = fit.residuals
         return replace(fit, residuals=None)
 
     def _report(self) -> Report:
         """One rank writes the folder, so it has residuals only if that rank has them all."""
-        report, found = super()._report(), vars(self).get("_residuals")
+        report = super()._report()
+        found = vars(self).get("_residuals")
         return with_residuals(report, [found]) if found and self._result.sample.ranks == 1 else report
 
 
+@documented
 @dataclass(eq=False, repr=False)
 class CoxRegression(Penalisable, _Likelihood):
     """Cox's proportional hazards regression. `predict` gives a log hazard ratio: higher is sooner.
 
     Parameters
     ----------
-    ties : {"efron", "breslow"}
-        How tied events share a risk set.
-    strata : names, or positions in X
-        Each stratum has a baseline hazard of its own.
     fine_gray : bool
         Model the absolute risk of the event, where others compete with it.
-    average, candidates, criterion, phi, splines
-        Average over candidate models, as the command's options do.
-    keep_extremes, residuals : bool
-        Fit wild values as they are; and keep each row's residuals.
-    penalty : {"stack", "lasso", "ridge"}, optional
-        For many columns. The stack averages the fits along the paths of the other two.
-    alpha : float, optional
-        The lasso's share of its penalty, above 0 and at most 1, which is the default. The rest is ridge.
-    strength : float, optional
-        Lambda, for the lasso or ridge. By default it is chosen by cross-validation.
-    adjust : names, or positions in X
-        The terms that are not penalised.
-    folds, seed : int
-        Of the cross-validation. By default there are 10 folds, or 5 above 20,000 rows.
     route : {"auto", "sums", "rows", "gather"}
         What crosses ranks. The fit is the same. Only a penalised one can gather.
-
-    Attributes
-    ----------
-    coef_, coef_names_ : array, list of str
-        The log hazard ratios, in the columns' own units.
-    standard_errors_, covariance_ : array
-        None for an averaged or penalised fit.
-    residuals_ : dict of arrays
-        With `residuals=True`, for the rows that this rank gave to `fit`.
-    strength_ : float
-        Under a penalty, the lambda that was used. None for the stack.
-    paths_ : dict
-        The paths of "lasso" and "ridge". Each has `penalties`, and for each its `slopes`, `losses` and `weights`.
-    selected_, selected_terms_ : array of bool, list of str
-        The coefficients that the lasso keeps, and the penalised terms among them. The stack gives its best lasso's.
     """
 
     ties: str = "efron"
@@ -176,20 +118,28 @@ class CoxRegression(Penalisable, _Likelihood):
     _method = COX
 
 
+@documented
 @dataclass(eq=False, repr=False)
 class AFTRegression(_Likelihood):
-    """Weibull, log-normal or log-logistic regression. `predict` gives a log time: higher is later."""
+    """Weibull, log-normal or log-logistic regression. `predict` gives a log time: higher is later.
+
+    Parameters
+    ----------
+    distribution : {"weibull", "lognormal", "loglogistic"}
+        The law of the times.
+    """
 
     distribution: str = "weibull"
     _method = AFT
 
     @property
     def scale_(self) -> float:
-        """Of the error in log time, as in R's `survreg`."""
+        """float: Of the error in log time, as in R's `survreg`."""
         curve = self._model.curve
         return curve.scale if isinstance(curve, ParametricCurve) else np.nan
 
 
+@documented
 @dataclass(eq=False, repr=False)
 class TraceRegression(Regressor):
     """An accelerated failure time regression on one image for each row. `predict` gives a log time: higher is later.
@@ -199,30 +149,18 @@ class TraceRegression(Regressor):
 
     Parameters
     ----------
-    strength : float, optional
-        Lambda, the weight of the penalty. By default it is chosen by cross-validation.
     penalty : {"nuclear", "lasso", "ridge"}
         On the map. Under the nuclear norm, a volume's map is the mean of three: one for its unfolding along each axis.
-    censoring : {"buckley-james", "ipcw"}, optional
-        Impute the censored times, which is the default, or weight the events.
+    censoring : {"buckley-james", "ipcw"}
+        Impute the censored times, or weight the events. None means the first or, as published, the second.
     solver : {"auto", "prsm", "fista"}
+        It changes only the speed.
     route : {"auto", "gather", "gram", "stream"}
-        How the fit is computed, and shared among ranks. By default the problem's shape decides.
-    folds, seed : int
+        What crosses ranks. By default the problem's shape decides.
+    folds : int
         Of the cross-validation.
     as_published : bool
         Use the paper's weights and steps.
-
-    Attributes
-    ----------
-    theta_ : array
-        The effect of each pixel or voxel on log time, in the shape of an image after any averaging.
-    coef_, intercept_ : array, float
-        The effects of the other covariates, which are not penalised, and the intercept.
-    strength_ : float or list of float
-        The lambda that was used, or one for each of a volume's three unfoldings. None for a loaded model.
-    images_help_ : bool
-        Whether the images improve the prediction of held-out rows. None for a loaded model.
     """
 
     strength: float | None = None  # lambda
@@ -238,15 +176,15 @@ class TraceRegression(Regressor):
 
     @property
     def theta_(self) -> Floats:
-        """The effect of each pixel or voxel on log time. `coef_` holds those of the covariates."""
+        """ndarray: The effect of each pixel or voxel on log time, in an image's shape after any averaging down."""
         return np.array(self._model.theta)
 
     @property
     def strength_(self) -> float | list[float] | None:
-        """The lambda that was used, or one for each unfolding. None for a loaded model, as is the next."""
+        """float or list of float: The lambda used, or one for each unfolding of a volume. None for a loaded model."""
         return self.summary().document.get("lambda")
 
     @property
     def images_help_(self) -> bool | None:
-        """Whether the images improve the prediction of held-out rows."""
+        """bool: Whether the images improve the prediction of held-out rows. None for a loaded model."""
         return self.summary().document.get("images_help")

@@ -1,11 +1,11 @@
 """What every regression shares: its coefficients, its predictions and their scores."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -40,8 +40,15 @@ from mpisurv.wording import worded_by
 if TYPE_CHECKING:
     from mpisurv.report.figures import Figure  # type: ignore[attr-defined]
 
+Candidates = str | Sequence[Sequence[str]] | None  # a rule, or each model's terms
 Since = ArrayLike | str | None  # a time, one for each row, or the name of a column of X
-MOST_CURVES = 4 * len(COLOURS)
+LINE_STYLES = ("-", "--", ":", "-.")
+MOST_CURVES = len(LINE_STYLES) * len(COLOURS)
+
+
+class _NewRows(NamedTuple):
+    rows: Blocks | None  # None if X is empty
+    predictor: Predictor
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -65,7 +72,7 @@ class Regressor(Estimator):
         Times still count from zero. A row whose given time is past the end of its curve gets NaN.
         """
         times = as_times(times)
-        return self._model.survival(self._asked(X, given)[1], times)
+        return self._model.survival(self._asked(X, given).predictor, times)
 
     def predict_survival_interval(self, X: Any, times: ArrayLike, given: Since = None) -> tuple[Floats, Floats]:
         """The lower and upper 95% limits of `predict_survival`, for Cox and parametric models."""
@@ -82,22 +89,22 @@ class Regressor(Estimator):
         """
         times = as_times(times)
         self._require_every_cause()
-        return self._model.risks(self._asked(X, given)[1], times)
+        return self._model.risks(self._asked(X, given).predictor, times)
 
     def predict_median(self, X: Any, given: Since = None) -> Floats:
         """The time at which survival falls to one half, or NaN if it never does."""
-        return self._model.median(self._asked(X, given)[1])
+        return self._model.median(self._asked(X, given).predictor)
 
     def predict_restricted_mean(self, X: Any, mean_to: float, given: Since = None) -> Floats:
         """The area under survival, from zero to `mean_to`. Take any `given` time from it for the time that remains."""
         end = _as_end(mean_to)
-        return self._model.restricted_mean(self._asked(X, given, end)[1], end)
+        return self._model.restricted_mean(self._asked(X, given, end).predictor, end)
 
     def predict_event_free_mean(self, X: Any, mean_to: float, given: Since = None) -> Floats:
         """The same for the time until an event of any kind. In `predict_restricted_mean`, a competing one ends none."""
         end = _as_end(mean_to)
         self._require_every_cause()
-        return self._model.event_free_mean(self._asked(X, given, end)[1], end)
+        return self._model.event_free_mean(self._asked(X, given, end).predictor, end)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Harrell's concordance, within any strata. With `comm`, every rank calls it, and it covers all their rows."""
@@ -112,61 +119,63 @@ class Regressor(Estimator):
 
     def plot_survival(self, X: Any, labels: Any = None) -> "Figure":
         """The predicted curve of each row, up to the end of follow-up. `labels` name the rows in the legend."""
-        predictor = self._asked(X)[1]
+        predictor = self._asked(X).predictor
         rows = len(predictor)
         if not 0 < rows <= MOST_CURVES:
             raise InputError(f"A figure takes from 1 to {MOST_CURVES} rows, and X has {rows:,}.")
-        index = Frame.of(X, "X").index
-        names = (
-            list(labels) if labels is not None else [f"row {row}" for row in (range(rows) if index is None else index)]
-        )
+        if labels is None:
+            index = Frame.of(X, "X").index
+            labels = [f"row {row}" for row in (range(rows) if index is None else index)]
+        names = [str(label) for label in labels]
         if len(names) != rows:
             raise InputError(f"X has {rows} rows, and there are {len(names)} labels.")
         times = np.linspace(0, self._model.follow_up, 600)
         quantity = "1 - absolute risk of the event" if self._model.schema.causes else "Survival"
         with figure("Predicted survival") as (drawing, axes):
             for at, curve in enumerate(self._model.survival(predictor, times)):
-                axes.plot(times, curve, linestyle=("-", "--", ":", "-.")[at // len(COLOURS)])
+                axes.plot(times, curve, linestyle=LINE_STYLES[at // len(COLOURS)])
             axes.set(xlabel=self._model.schema.options.time_column, ylabel=quantity, xlim=(0, None), ylim=(0, 1.02))
-            axes.legend(
-                axes.lines, list(map(str, names)), loc="upper left", bbox_to_anchor=(1, 1), ncols=1 + len(names) // 18
-            )
+            axes.legend(axes.lines, names, loc="upper left", bbox_to_anchor=(1, 1), ncols=1 + len(names) // 18)
         return showable(drawing)
 
     @property
     def coef_(self) -> Floats:
+        """ndarray of shape (columns,): The effects on `predict`, in the columns' own units."""
         return self._model.slopes.copy()
 
     @property
     def coef_names_(self) -> list[str]:
+        """list of str: Each numeric column, each level after a baseline, or each column of a formula."""
         return self._model.schema.columns
 
     @property
     def intercept_(self) -> float:
-        """Zero for Cox models, which have a baseline hazard in its place."""
+        """float: Zero for Cox models, which have a baseline hazard in its place."""
         return self._model.coefficients.get(INTERCEPT, 0.0)
 
     @property
     def standard_errors_(self) -> Floats | None:
-        """Of `coef_`. None for an averaged or penalised fit, which has none."""
+        """ndarray of shape (columns,): Of `coef_`. None for an averaged or penalised fit."""
         return self._by_column(self._model.errors) if self._model.largest is None else None
 
     @property
     def covariance_(self) -> Floats | None:
-        """Of `coef_`, whenever it has standard errors."""
+        """ndarray of shape (columns, columns): Of `coef_`, whenever it has standard errors."""
         return None if self.standard_errors_ is None else self._model.slope_estimates()[1].copy()
 
     @property
     def causes_(self) -> list[str]:
-        """The codes of the competing events."""
+        """list of str: The codes of the competing events."""
         return list(self._model.schema.causes)
 
     @property
     def converged_(self) -> bool:
+        """bool: If False, the coefficients are no estimates, and the model refuses to predict."""
         return self._model.converged
 
     @property
     def _whole(self) -> Fit | None:
+        """The whole fit, of which the model is a part. None for a loaded model."""
         self._require_fitted()
         return None if isinstance(self._result, Model) else getattr(self._result, "fit", self._result)
 
@@ -181,6 +190,7 @@ class Regressor(Estimator):
         return None if named is None else np.array([named[name] for name in self.coef_names_])
 
     def _usable(self) -> Model:
+        """The model as predictions need it, unless it must refuse them."""
         if not self._model.converged:
             why = f" {self._whole.remarks.warnings[0]}" if self._whole else ""
             raise InputError(f"The fit did not converge, so it cannot predict.{why}")
@@ -198,7 +208,7 @@ class Regressor(Estimator):
         _warn(rows.sample.warnings if rows else ())
         return predictor
 
-    def _asked(self, X: Any, given: Since = None, mean_to: float | None = None) -> tuple[Blocks | None, Predictor]:
+    def _asked(self, X: Any, given: Since = None, mean_to: float | None = None) -> _NewRows:
         """For a question about the curves, unless the model must refuse it."""
         model = self._usable()
         question = Question(is_conditional=given is not None, mean_to=mean_to)
@@ -207,13 +217,14 @@ class Regressor(Estimator):
             rows, predictor = self._new_rows(X, given)
             about_rows = [*rows.sample.warnings, *doubts(model, rows, predictor, question)] if rows else []
         _warn([*model.schema.risk_warnings, *about_rows])
-        return rows, predictor
+        return _NewRows(rows, predictor)
 
-    def _new_rows(self, X: Any, given: Since = None) -> tuple[Blocks | None, Predictor]:
-        """No rows, if X is empty. This process works alone."""
-        model, x = self._usable(), Frame.of(X, "X")
+    def _new_rows(self, X: Any, given: Since = None) -> _NewRows:
+        """This process works alone."""
+        model = self._usable()
+        x = Frame.of(X, "X")
         if not x.rows:
-            return None, Predictor(np.empty(0), competing=np.empty((0, len(model.competitors))))
+            return _NewRows(None, Predictor(np.empty(0), competing=np.empty((0, len(model.competitors)))))
         column = given if isinstance(given, str) else None
         with worded_by(PREDICTING):
             rows = reading.for_model(
@@ -221,7 +232,7 @@ class Regressor(Estimator):
             )
             if given is not None and column is None:
                 rows = surviving_to(rows, _given_times(given, x))
-            return rows, predictor_of(model, rows)
+            return _NewRows(rows, predictor_of(model, rows))
 
     def _scores(self, X: Any, y: Any, times: ArrayLike, horizon: float, sample_weight: Any) -> scoring.Scores:
         model = self._usable()
@@ -237,32 +248,44 @@ class Regressor(Estimator):
             return scoring.score(model, rows, labelled, horizon)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Averaging(Regressor):
-    """A regression that is, or may be, an average. These are None when it is not. A model file holds no weights."""
+    """A regression that is, or may be, an average. A model file holds no candidates or weights."""
+
+    candidates: Candidates = None
+    criterion: str | None = None
+    phi: float | None = None
+    splines: bool = False
+    keep_extremes: bool = False
 
     @property
     def candidates_(self) -> list[list[str]] | None:
+        """list of lists of str: Each candidate's terms. None unless candidates were averaged."""
         return [list(terms) for terms in self._average.candidates] if self._average else None
 
     @property
     def weights_(self) -> Floats | None:
+        """ndarray of shape (candidates,): Their weights in the average."""
         return self._average.weights.copy() if self._average else None
 
     @property
     def penalties_(self) -> Floats | None:
-        """Each candidate's ridge penalty, or zero. None but for the default's blend."""
+        """ndarray of shape (candidates,): Each one's ridge penalty, or zero. None but for the blend."""
         return None if not self._average or self._average.penalties is None else self._average.penalties.copy()
 
     @property
     def largest_coef_(self) -> Floats | None:
+        """ndarray of shape (columns,): Of an average, the coefficients of the fit with every term."""
         return None if self._model.largest is None else self._by_column(self._model.estimates)
 
     @property
     def largest_standard_errors_(self) -> Floats | None:
+        """ndarray of shape (columns,): Of `largest_coef_`. None for the methods that have none."""
         return None if self._model.largest is None else self._by_column(self._model.errors)
 
     @property
     def largest_covariance_(self) -> Floats | None:
+        """ndarray of shape (columns, columns): Of `largest_coef_`, whenever it has standard errors."""
         return None if self.largest_standard_errors_ is None else self._model.slope_estimates()[1].copy()
 
     @property
@@ -301,8 +324,9 @@ def _shown(draw: Any) -> "Figure":
 
 def _model_report(model: Model) -> Report:
     """What a model file holds."""
+    title = f"A saved {model.method} model"
     blocks = (
-        layout.line(f"A saved {model.method} model{', NOT CONVERGED' * (not model.converged)}", "h1"),
+        layout.line(title if model.converged else f"{title}, NOT CONVERGED", "h1"),
         layout.table(["Term", "Coefficient"], ([name, number(value)] for name, value in model.coefficients.items())),
         layout.lines(layout.paragraph(f"The linear predictor estimates {model.target}."), baselines(model.schema)),
         images_block(model.schema.image),

@@ -28,7 +28,7 @@ def save(
     elif not report.figures:
         raise InputError("A loaded model has no report. Save it to a path that ends in .h5.")
     elif writes_folder:
-        kind = "fit" if FILE_NAME in report.files else "scan" if "scan.csv" in report.files else "Kaplan-Meier estimate"
+        kind = _kind(report)
         refuse_other_results(kind, path)
         output = Output.results(kind, path, force, figures)
         output.check()
@@ -36,6 +36,12 @@ def save(
             written = report.write(draft, seconds, figures)
         return written.warnings[len(report.warnings) :]
     return []
+
+
+def _kind(report: Report) -> str:
+    if FILE_NAME in report.files:
+        return "fit"
+    return "scan" if "scan.csv" in report.files else "Kaplan-Meier estimate"
 
 
 def _save_model(report: Report, output: Output) -> None:

@@ -6,34 +6,27 @@ from typing import Any
 from mpisurv.arrays import Array
 from mpisurv.errors import InputError
 from mpisurv.estimators.base import Estimator, Names, as_tuple
+from mpisurv.estimators.documenting import documented
 from mpisurv.estimators.frames import Frame
-from mpisurv.estimators.penalising import named_adjuster
+from mpisurv.estimators.penalising import named_adjusters
 from mpisurv.methods import SCAN, STRATA
 from mpisurv.parallel.comm import Comm
 from mpisurv.report.scan_table import scan_table
 
 
+@documented
 @dataclass(eq=False, repr=False)
 class Scan(Estimator):
     """One fit for each term of X, on the rows that have it. It makes no predictions.
 
     Parameters
     ----------
-    adjust : names, or positions in X
+    adjust : column or list of columns
         The terms that are in every fit.
-    distribution : {"weibull", "lognormal", "loglogistic"}, optional
+    distribution : {"weibull", "lognormal", "loglogistic"}
         Fit this AFT model, in place of Cox's.
-    ties : {"efron", "breslow"}
-        How tied events share a risk set, in Cox's model.
-    top : int, optional
+    top : int
         Fit only so many terms, those with the best score tests.
-    strata : names, or positions in X
-        Each combination of their values has its own baseline hazard, in Cox's model.
-
-    Attributes
-    ----------
-    table_ : dict of arrays
-        The columns of scan.csv, as `pandas.DataFrame` takes them.
     """
 
     adjust: Names = ()
@@ -48,6 +41,7 @@ class Scan(Estimator):
 
     @property
     def table_(self) -> dict[str, Array]:
+        """dict of ndarray: The columns of scan.csv, as `pandas.DataFrame` takes them."""
         self._require_fitted()
         return scan_table(self._result)
 
@@ -58,8 +52,7 @@ class Scan(Estimator):
         return super()._settings() | {"adjust": self._adjusters}
 
     def _learn(self, x: Frame, y: Frame, comm: Comm) -> None:
-        columns = x.agreed(comm)
-        self._adjusters = [named_adjuster(each, columns) for each in as_tuple(self.adjust)]
+        self._adjusters = named_adjusters(self.adjust, x.agreed(comm))
         if as_tuple(self.strata) and not self._fitter().uses(STRATA):
             raise InputError("`strata` is for Cox's model, so it does not go with `distribution`. Use `adjust`.")
         super()._learn(x, y, comm)

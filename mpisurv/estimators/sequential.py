@@ -13,6 +13,7 @@ from mpisurv.design.features import Cut, Spline
 from mpisurv.design.formula import parse
 from mpisurv.errors import InputError, TooEarly
 from mpisurv.estimators.base import FitWarning, Names
+from mpisurv.estimators.documenting import documented
 from mpisurv.estimators.frames import Frame
 from mpisurv.estimators.regressor import Regressor
 from mpisurv.job import progress
@@ -43,11 +44,23 @@ class _Arrived:
 NOBODY = _Arrived(Frame("X"), Frame("y"))
 
 
+@documented
 @dataclass(eq=False, repr=False)
 class SequentialCox(Regressor):
     """Takes subjects in row order until the Cox coefficients that matter are known to `precision`.
 
     `predict` gives a log hazard ratio: higher is sooner.
+
+    Parameters
+    ----------
+    precision : float
+        The longest semi-axis wanted of the confidence ellipsoid, in the covariates' units. It must be given.
+    start : int
+        The number of subjects at the first look. None means 5 for each column.
+    select : bool
+        Estimate only the coefficients that are found to matter, and set the rest to zero.
+    as_published : bool
+        Select as the paper does, without our repairs.
     """
 
     precision: float | None = None
@@ -71,7 +84,7 @@ class SequentialCox(Regressor):
             return self
         _require_fixed_knots(self.formula)
         with self._working() as comm, progress.watched(progress.Monitor()) as monitor:
-            arrived = vars(self).get("_arrived", NOBODY).with_batch(*self._frames(X, y), comm)
+            arrived = self._so_far.with_batch(*self._frames(X, y), comm)
             mine = arrived if comm.is_root else NOBODY
             try:
                 arrived = replace(arrived, looked=self._look(mine.x, mine.y, comm, arrived.looked))
@@ -91,29 +104,34 @@ class SequentialCox(Regressor):
 
     @property
     def stopped_(self) -> bool:
+        """bool: Whether the precision is reached, so that no more subjects are needed."""
         return self.__sklearn_is_fitted__() and self.status_ == "stopped"
 
     @property
     def status_(self) -> str | None:
-        """stopped, exhausted or nothing-selected; or waiting, while `partial_fit` has too few subjects to estimate."""
-        if vars(self).get("_arrived", NOBODY).waiting:
+        """str: "stopped", "exhausted", "nothing-selected" or, until `partial_fit` has an estimate, "waiting"."""
+        if self._so_far.waiting:
             return "waiting"
         return self._result.status if self._whole else None
 
     @property
     def subjects_(self) -> int | None:
-        """How many the estimate rests on."""
+        """int: How many the estimate rests on."""
         return self._whole.sample.rows if self._whole else None
 
     @property
     def subjects_needed_(self) -> int | None:
-        """About how many more the precision would take, when the status is exhausted."""
+        """int: About how many more the precision would take, when the status is "exhausted"."""
         return self._result.needed if self._whole else None
 
     @property
     def selected_(self) -> Bools:
-        """Which of `coef_` are estimated. The rest are zero."""
+        """ndarray of bool: Which of `coef_` are estimated. The rest are zero, with NaN for a standard error."""
         return np.asarray(self.coef_ != 0)
+
+    @property
+    def _so_far(self) -> _Arrived:
+        return vars(self).get("_arrived", NOBODY)
 
     def _learn(self, x: Frame, y: Frame, comm: Comm) -> None:
         self._result = self._look(x, y, comm, None)
@@ -124,7 +142,7 @@ class SequentialCox(Regressor):
         return comm.broadcast(self._fitter().fit(self._read(x, y, comm), earlier=earlier))
 
     def _require_fitted(self) -> None:
-        if waiting := vars(self).get("_arrived", NOBODY).waiting:
+        if waiting := self._so_far.waiting:
             raise NotFittedError(f"There is no estimate yet. {waiting}")
         super()._require_fitted()
 
