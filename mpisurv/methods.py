@@ -17,7 +17,7 @@ from mpisurv.design.options import ROW_ROLES
 from mpisurv.design.settings import Settings, typed_as
 from mpisurv.design.terms import require_few_unpenalised
 from mpisurv.errors import InputError, listed, require_among
-from mpisurv.settings import AftSettings, CoxSettings, KmSettings, Rule, ScanSettings, TraceSettings
+from mpisurv.settings import AftSettings, CoxSettings, KmSettings, ScanSettings, SequentialSettings, TraceSettings
 from mpisurv.wording import command, flag_name, offered, option
 
 if TYPE_CHECKING:
@@ -77,6 +77,7 @@ class Method:
     model: str = ""  # gives the model and its warnings alone. Without it, `compare` does not take the method.
     penalised: str = ""  # takes the place of `fit` and `model` if the settings have a penalty
     identity: str = ""  # gives what a checkpoint depends on, if `fit` takes one
+    gives_model: bool = True  # whether it is a regression, whose result has a model that predicts
     holds_fit: bool = False  # whether a regression's result has its Fit as `.fit`, among other things, or is one
 
     def __call__(self, **given: Any) -> "Fitter":
@@ -91,6 +92,7 @@ METHODS = (
         fit="km.groups:survival_curves",
         report="report.kaplan_meier:kaplan_meier_report",
         supports=(ENTRY, STRATA, *SAMPLING),
+        gives_model=False,
     ),
     AVERAGE := Method(
         "average",
@@ -132,7 +134,7 @@ METHODS = (
     SEQUENTIAL := Method(
         "sequential",
         "Take subjects in row order until the Cox coefficients that matter are known to a precision.",
-        Rule,
+        SequentialSettings,
         fit="sequential.estimation:sequential",
         report="report.sequential:sequential_report",
         supports=(FORMULAS, ENTRY, STRATA),
@@ -159,6 +161,7 @@ METHODS = (
         report="report.scan:scan_report",
         supports=(FORMULAS, EXTREMES, MISSING_CELLS, ENTRY, STRATA, COUNTS, OFFSET),
         only_if={STRATA: lambda settings: not settings.distribution},
+        gives_model=False,
     ),
 )
 
@@ -169,7 +172,7 @@ class Fitter:
 
     method: Method
     settings: Any
-    formula: str | None = None  # which, if the data were read for several
+    formula: str | None = None  # which one to fit, if the data were read for several
 
     def uses(self, capability: Capability) -> bool:
         test = self.method.only_if.get(capability)
@@ -182,7 +185,7 @@ class Fitter:
     @property
     def is_narrow(self) -> bool:
         """Whether it fits all its columns at once with no penalty, and so can take only a few thousand."""
-        return self.method in (AVERAGE, COX, AFT, SEQUENTIAL, TRACE) and not self.is_penalised
+        return self.method.gives_model and not self.is_penalised
 
     def lacks(self, blocks: "Blocks") -> Capability | None:
         """What these data have that can be neither used nor set aside."""
@@ -196,8 +199,9 @@ class Fitter:
             blocks = function("data.sampling:unclustered")(blocks)
         if self.uses(STRATA):
             blocks = function("data.sampling:clustered_by_sets")(blocks)
-        blocks = blocks.with_options(formula=(self.formula,)) if self.formula else blocks
-        if self.is_narrow and not self.formula:  # before any splines are settled
+        if self.formula:
+            blocks = blocks.with_options(formula=(self.formula,))
+        elif self.is_narrow:  # before any splines are settled
             require_few_unpenalised(blocks.schema.width)
         if self.uses(MISSING_CELLS):
             blocks = function("scan.adjusting:with_whole_adjusters")(blocks, self.settings.adjust)
@@ -211,21 +215,10 @@ class Fitter:
         blocks = self.prepared(blocks)
         if blocks.schema.causes and self.uses(FORMULAS) and self.settings.is_cause_specific:
             blocks = blocks.noted(CAUSE_SPECIFIC)
-        if self.method is SCAN:  # which judges the wild values of its adjusters alone, and has no model
-            return function(SCAN.fit)(blocks, self.settings, **extra)
-        result: Any
-        if self.is_penalised:
-            result = self._penalised_fit(blocks, judges_extremes=True)
-        else:
-            result = function(self.method.fit)(blocks.warned(*self._judge_extremes(blocks)), self.settings, **extra)
-        has_failed = self.is_narrow and not self.method.holds_fit and not result.remarks.converged
-        if has_failed and (why := function("data.identifiability:crowding")(blocks.sample.events, blocks.schema)):
-            result.remarks.not_converged(why)
-        if not predicts or self.method is KM:
-            return result
-        fit = result.fit if self.method.holds_fit else result
-        fit = replace(fit, model=self._completed(fit.model, blocks.first(fit.sample.rows)))
-        return replace(result, fit=fit) if self.method.holds_fit else fit
+        if not self.method.gives_model:
+            return function(self.method.fit)(blocks, self.settings, **extra)
+        result = self._penalised_fit(blocks, judges_extremes=True) if self.is_penalised else self._fit(blocks, **extra)
+        return self._able_to_predict(result, blocks) if predicts else result
 
     def model(self, blocks: "Blocks", competitors: "Fitted | None" = None) -> tuple["Model", list[str]]:
         """The model and its warnings, for when only predictions matter. Wild values are kept. Collective."""
@@ -243,11 +236,20 @@ class Fitter:
         blocks = self.prepared(blocks)
         return self._judge_extremes(self._adjusters(blocks) if self.is_penalised else blocks)
 
+    def _fit(self, prepared: "Blocks", **extra: Any) -> Any:
+        """With no penalty. Too many columns for the events are then the likely cause of a failure. Collective."""
+        result = function(self.method.fit)(prepared.warned(*self._judge_extremes(prepared)), self.settings, **extra)
+        has_failed = not self.method.holds_fit and not result.remarks.converged
+        if has_failed and (why := function("data.identifiability:crowding")(prepared.sample.events, prepared.schema)):
+            result.remarks.not_converged(why)
+        return result
+
     def _penalised_fit(self, prepared: "Blocks", judges_extremes: bool) -> "Fit":
         """The adjusters have no penalty to hold them, so they must first pass as a model of their own. Collective."""
         if self.settings.adjust:
             adjusters = self._adjusters(prepared)
-            prepared = prepared.warned(*self._judge_extremes(adjusters) if judges_extremes else ())
+            if judges_extremes:
+                prepared = prepared.warned(*self._judge_extremes(adjusters))
             model, warnings = function(self.method.model)(adjusters, self.settings.plain)
             if not model.converged:
                 raise InputError(f"The terms of {option('adjust')} cannot be fitted alone. {warnings[0]}")
@@ -257,6 +259,13 @@ class Fitter:
     def _adjusters(self, prepared: "Blocks") -> "Blocks":
         names = function("data.adjusters:adjusters_of")(prepared.schema, self.settings.adjust)
         return function("data.adjusters:with_terms")(prepared, names)
+
+    def _able_to_predict(self, result: Any, prepared: "Blocks") -> Any:
+        """The result, with its model completed. Collective."""
+        fit = result.fit if self.method.holds_fit else result
+        used = prepared.first(fit.sample.rows)  # a sequential fit stops short of the last row
+        fit = replace(fit, model=self._completed(fit.model, used))
+        return replace(result, fit=fit) if self.method.holds_fit else fit
 
     def _completed(self, model: "Model", prepared: "Blocks", competitors: "Fitted | None" = None) -> "Model":
         """With what only predictions need. Collective."""
@@ -276,9 +285,12 @@ class Fitter:
         return function("model.extremes:judge_extremes")(prepared, lambda rows: fit(rows, self.settings.plain)[0])
 
     def _refusal(self, lacking: Capability, blocks: "Blocks") -> InputError:
-        refuser, obstacle = command(self.method.name), "method"
+        """It names the methods that could use these data."""
+        refuser = command(self.method.name)
+        obstacle = "method"  # the option that keeps a method from what it otherwise supports
         if self.is_penalised and lacking in self.method.only_if:
-            refuser, obstacle = f"{refuser} with {option('penalty')}", "penalty"
+            refuser += f" with {option('penalty')}"
+            obstacle = "penalty"
         elif self.method is AVERAGE and lacking in self.method.only_if:
             refuser = option("method", self.settings.method)
         able = (
@@ -295,6 +307,7 @@ class Fitter:
 
 
 def function(name: str) -> Callable[..., Any]:
+    """From its "module:function". The module is imported only now."""
     return resolve_name(f"mpisurv.{name}")
 
 
@@ -340,7 +353,6 @@ def _meaning(word: str, method: Method, name: str) -> tuple[str, Any]:
         if kind in NUMBERS and re.fullmatch(f"{flag}={NUMBERS[kind]}", word):
             return declared.name, kind(word.partition("=")[2])
         if declared.name not in ("method", "adjust"):
-            allowed += declared.metadata["choices"] or [
-                flag if kind is bool else f"{flag}={declared.metadata['metavar']}"
-            ]
+            form = flag if kind is bool else f"{flag}={declared.metadata['metavar']}"
+            allowed += declared.metadata["choices"] or [form]
     raise InputError(f"In the method {name!r}, {word!r} is none of {listed(dict.fromkeys(allowed), most=40)}.")

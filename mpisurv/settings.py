@@ -105,7 +105,7 @@ class ScanSettings(Settings):
 
 
 @dataclass(frozen=True)
-class Rule(Confidence):
+class SequentialSettings(Confidence):
     """Stop when the confidence ellipsoid of the selected variables has no semi-axis longer than `precision`."""
 
     precision: float = setting(
@@ -158,17 +158,17 @@ class TraceSettings(Settings):
         return self.censoring or ("ipcw" if self.as_published else "buckley-james")
 
     def with_route(self, rows: int, pixels: int) -> "TraceSettings":
-        few_rows = rows * pixels <= GATHER_CELLS and rows <= 4 * pixels
-        decomposed = pixels <= DECOMPOSABLE or self.solver == "prsm" or self.as_published
-        return (
-            replace(self, route="gather" if few_rows else "gram" if decomposed else "stream")
-            if self.route == "auto"
-            else self
-        )
+        if self.route != "auto":
+            return self
+        if rows * pixels <= GATHER_CELLS and rows <= 4 * pixels:
+            return replace(self, route="gather")
+        is_decomposed = pixels <= DECOMPOSABLE or self.solver == "prsm" or self.as_published
+        return replace(self, route="gram" if is_decomposed else "stream")
 
     def with_solver(self, rows: int, pixels: int, are_smooth: Callable[[], bool]) -> "TraceSettings":
-        route, solver = self.route, "prsm" if self.as_published else self.solver
-        side = min(rows, pixels) if route == "gather" else pixels
+        route = self.route
+        solver = "prsm" if self.as_published else self.solver
+        side = min(rows, pixels) if route == "gather" else pixels  # of the matrix that PRSM would decompose
         if solver == "auto" and self.penalty != "ridge":
             # With far more pixels than rows, PRSM is the quicker on smooth images, and FISTA on noisy ones.
             usable = route != "stream" and side <= DECOMPOSABLE

@@ -15,13 +15,13 @@ from mpisurv.parallel.comm import SERIAL
 
 
 @dataclass(frozen=True)
-class Fits:
+class GrowingFits:
     """One for each count of subjects, in the user's units."""
 
     counts: Ints
     converged: Bools
-    slopes: Floats  # (counts, p)
-    covariances: Floats  # (counts, p, p)
+    slopes: Floats  # (fits, p)
+    covariances: Floats  # (fits, p, p)
 
 
 @dataclass
@@ -42,25 +42,35 @@ class Subjects:
     def first(self, count: int, columns: Bools | slice = slice(None)) -> SortedRows:
         return self.rows.select(self.arrival < count, columns)
 
-    def fits(self, counts: range) -> Fits:
-        """Of all variables. Compiled Newton steps follow the maximum for as long as that is plain sailing."""
-        sizes, width = np.array(counts), len(self.scale)
-        points, covariances = np.empty((len(sizes), width)), np.empty((len(sizes), width, width))
-        converged, done = np.ones(len(sizes), bool), 0
-        rows, arrival = self.first(counts[-1]), self.arrival[self.arrival < counts[-1]]
+    def fits(self, counts: range) -> GrowingFits:
+        """Of all variables. Compiled Newton steps follow the maximum from one count to the next.
+
+        Where they fail, that one fit is made with care. Both work on the scaled columns.
+        """
+        sizes = np.array(counts)
+        width = len(self.scale)
+        points = np.empty((len(sizes), width))
+        covariances = np.empty((len(sizes), width, width))
+        converged = np.ones(len(sizes), bool)
+
+        rows = self.first(counts[-1])
         sets = rows.sets
+        scaled = (rows.x - rows.centre) / self.scale
         stratum = np.ascontiguousarray(sets.at_records(sets.strata))
-        records = (rows.x - rows.centre) / self.scale, sets.time, sets.event, stratum, arrival
+        arrival = self.arrival[self.arrival < counts[-1]]
+        records = (scaled, sets.time, sets.event, stratum, arrival)
+
+        done = 0
         while done < len(sizes):
             followed = 0
             if self._warm is not None and not rows.late_entry:  # whose risk sets need a check on their precision
-                outputs = points[done:], covariances[done:]
+                outputs = (points[done:], covariances[done:])
                 followed = follow_maximum(*records, sizes[done:], SMALL_STEP, FLAT, self._warm, *outputs)
             if not followed:
                 converged[done], points[done], covariances[done] = self._fit_with_care(sizes[done])
             done += followed or 1
             self._warm = points[done - 1].copy() if converged[done - 1] else None
-        return Fits(sizes, converged, points / self.scale, covariances / np.outer(self.scale, self.scale))
+        return GrowingFits(sizes, converged, points / self.scale, covariances / np.outer(self.scale, self.scale))
 
     def refit(self, count: int, columns: Bools) -> tuple[Floats, Floats]:
         """The slopes of these columns alone, and their covariance."""
@@ -70,7 +80,8 @@ class Subjects:
 
     def _fit_with_care(self, count: int) -> tuple[bool, Floats, Floats]:
         """From the last fit or, failing that, from zero: whether it converged, the point, and its covariance."""
-        rows, zero = self.first(count), np.zeros(len(self.scale))
+        rows = self.first(count)
+        zero = np.zeros(len(self.scale))
         best = None if self._warm is None else maximum(rows, self.scale, self._warm, SERIAL)
         if best is None or not best.converged:
             best = maximum(rows, self.scale, zero, SERIAL)

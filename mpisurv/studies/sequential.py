@@ -8,7 +8,7 @@ import numpy as np
 from mpisurv.data.blocks import Blocks
 from mpisurv.sequential.stopping import estimate_at, looks_at
 from mpisurv.sequential.subjects import Subjects
-from mpisurv.settings import Rule
+from mpisurv.settings import SequentialSettings
 from mpisurv.studies.charts import draw_lines
 from mpisurv.studies.designs import AdaptiveDesign
 from mpisurv.studies.study import Findings, Plan, Record, StudyTable, summarised
@@ -52,7 +52,9 @@ def _replicate(precisions: tuple[float, ...], random: np.random.Generator) -> It
     drawn, truth = design.draw(random, ROWS), np.array(design.slopes)
     for width, methods in ((2, {"the two true": {"select": False}}), (len(truth), RULES)):
         # The rules share each fit. The finest precision is the last to stop.
-        waiting = {(method, d): Rule(d, **options) for method, options in methods.items() for d in precisions}
+        waiting = {
+            (method, d): SequentialSettings(d, **options) for method, options in methods.items() for d in precisions
+        }
         count, held = FIRST_LOOK_PER_COLUMN * width, 0
         while waiting:
             if count + LOOKS_PER_ROUND > held:
