@@ -19,6 +19,7 @@ from mpisurv.parallel.comm import Comm, Operation, T
 
 OPERATIONS = {"sum": MPI.SUM, "max": MPI.MAX, "product": MPI.PROD}
 PATIENCE = 0.05  # seconds that a waiting rank spins before it lets others have its core
+POLLS = 4  # between pauses, since each takes a roll call one step on, and the shortest pause is 50 microseconds
 MAX_COUNT = 2**30  # elements in one call, since many libraries count in 32 bits
 
 
@@ -148,7 +149,7 @@ class MpiComm(Comm):
         halted = np.array(self.rank if halt else self.size)
         request = self._comm.Iallreduce(MPI.IN_PLACE, halted, MPI.MIN)
         restless_until = time.perf_counter() + PATIENCE
-        while not request.Test():
+        while not any(request.Test() for _ in range(POLLS)):
             time.sleep(0 if time.perf_counter() < restless_until else 0.001)
         if halted < self.size:
             kind, message = self._comm.bcast((type(halt), str(halt)), int(halted))
