@@ -22,6 +22,7 @@ from pathlib import Path
 
 from mpisurv.cli.main import run
 from mpisurv.errors import InputError
+from mpisurv.job import checkpoint
 from mpisurv.parallel import launch
 
 MPIEXEC = launch.find_launcher()
@@ -106,7 +107,7 @@ class Ranks:
 
     def cli(self, *arguments):
         """Rank 0's run of a command, after checking that the others agree on the status and stay silent."""
-        first, *others = self.run(_command, [str(argument) for argument in arguments])
+        first, *others = self.run(run_command, arguments)
         assert others == [Run(first.status, "", "")] * len(others)
         return first
 
@@ -161,10 +162,34 @@ def _drawing(draws):
         Report.write = write
 
 
-def _command(comm, arguments):
+def run_command(comm, arguments):
+    """One rank's part in a command, in this process."""
     with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()) as err:
-        status = run(arguments)
+        status = run([str(argument) for argument in arguments])
     return Run(status, out.getvalue(), _messages(err.getvalue()))
+
+
+def signalled_after_one_unit(comm, arguments):
+    """`run_command`, with a signal to stop that comes during this rank's first new unit of work."""
+    unit = checkpoint.Checkpoint.unit
+
+    def unit_then_signal(kept, name, *given, **named):
+        result = unit(kept, name, *given, **named)
+        if not kept.has(name):
+            checkpoint.request_stop()
+        return result
+
+    checkpoint.Checkpoint.unit = unit_then_signal
+    try:
+        return run_command(comm, arguments)
+    finally:
+        checkpoint.Checkpoint.unit = unit
+        checkpoint.stop_requested.clear()
+
+
+def kept_files(output):
+    """The files in an output's checkpoint. One describes the run, and any others hold its finished work."""
+    return set(Path(f"{output}.checkpoint").glob("*"))
 
 
 def _messages(text):
@@ -185,20 +210,28 @@ def _prepared_once(world):
 
 
 @cache
-def _first_ranks(whole, size):
+def _everyone():
+    """All the job's ranks, from before `_world_of` hides any."""
+    from mpi4py import MPI
+
+    return MPI.COMM_WORLD
+
+
+@cache
+def _first_ranks(size):
     """Their communicator, as mpi4py's and as ours. Only they take part in making it."""
     from mpisurv.parallel.mpi import MpiComm
 
-    everyone = whole._comm
+    everyone = _everyone()
     theirs = everyone.Create_group(everyone.group.Incl(range(size)))
     return theirs, MpiComm(theirs)
 
 
-def _world_of(whole, size):
+def _world_of(size):
     """From now on, the job seems to have only its first ranks."""
     from mpi4py import MPI
 
-    theirs, comm = _first_ranks(whole, size)
+    theirs, comm = _first_ranks(size)
     MPI.COMM_WORLD, launch.world = MPI.Intracomm(theirs), lambda: comm
     return comm
 
@@ -212,7 +245,7 @@ def _serve(address):
         link.send(whole.rank)
         while True:
             size, function, arguments, draws = link.recv()
-            comm = _world_of(whole, size)
+            comm = _world_of(size)
             try:
                 with comm.together(), _drawing(draws):
                     answer = function(comm, *arguments)

@@ -199,6 +199,7 @@ def test_a_model_from_three_ranks_predicts_the_same_with_no_mpi(on, pbc, tmp_pat
     on[3].json("predict", tmp_path / "model", pbc, "--at", 1000, "-o", tmp_path / "three.csv")
     no_library = {"MPI4PY_LIBMPI": str(tmp_path / "absent.so")}
     arguments = ("predict", tmp_path / "model/model.h5", pbc, "--at", 1000, "-o", tmp_path / "one.csv")
-    assert "No MPI library" in mpisurv(*arguments, ranks=2, environment=no_library).err
+    as_launched = {"PMI_RANK": "0", "PMI_SIZE": "2"}
+    assert "No MPI library" in mpisurv(*arguments, environment=no_library | as_launched).err
     assert mpisurv(*arguments, environment=no_library).status == 0
     assert (tmp_path / "one.csv").read_text() == (tmp_path / "three.csv").read_text()

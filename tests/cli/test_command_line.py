@@ -137,7 +137,7 @@ def test_an_interrupted_conversion_leaves_nothing(tmp_path, stop):
     command = [sys.executable, "-m", "mpisurv", "convert", tmp_path / "t.csv", tmp_path / "out.h5"]
     heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job inherits it ignored
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
-        while process.poll() is None and not any(tmp_path.glob(".*/")):
+        while process.poll() is None and not any(path.is_dir() for path in tmp_path.iterdir()):  # its scratch space
             time.sleep(0.01)
         process.send_signal(stop)
         assert process.stderr.read() == "Interrupted.\n"

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from ranks import MPISURV
+from ranks import MPISURV, kept_files
 from samples import ROOT, SIX
 
 OPEN_MPI = {"MPI4PY_LIBMPI": "libmpi.so.40", "OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
@@ -180,7 +180,7 @@ def test_a_signalled_job_requeues_itself_and_finishes(slurm, serial, tmp_path):
         tmp_path / "out",
         *study,
     )
-    wait_until(lambda: any(tmp_path.glob("out.checkpoint/*.unit")))
+    wait_until(lambda: len(kept_files(tmp_path / "out")) > 1)
     slurm("scancel", "-s", "USR1", job.stdout.strip())
     expected = serial.json("reproduce", "pbc", *study)["tables"]["pbc"]
     wait_until((tmp_path / "out").exists)
@@ -194,10 +194,10 @@ def test_a_signal_to_open_mpis_launcher_gives_the_manuals_status(tmp_path, stop,
     study = (MPISURV, "reproduce", "pbc", "--replications", "9999", "-o", tmp_path / "out")
     command = ["/usr/bin/mpirun.openmpi", "--oversubscribe", "-n", "2", *study]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, env=os.environ | OPEN_MPI) as job:
-        wait_until(lambda: any(tmp_path.glob("out.checkpoint/*.unit")))
+        wait_until(lambda: len(kept_files(tmp_path / "out")) > 1)
         job.send_signal(stop)
     assert (job.returncode, (tmp_path / "out").exists()) == (status, False)
-    assert any(tmp_path.glob("out.checkpoint/*.unit"))
+    assert len(kept_files(tmp_path / "out")) > 1
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from mpisurv.methods import COX, named
 from mpisurv.metrics import apparent
 from mpisurv.metrics.scores import Judge
 from mpisurv.model.effects import effects
+from mpisurv.model.file import load_model
 from mpisurv.parallel.comm import SERIAL
 
 R = json.loads((ROOT / "tests/expected/formulas.json").read_text())
@@ -94,10 +95,15 @@ def test_equal_intervals_take_new_rows_beyond_their_ends(serial, pbc):
     assert serial.json("compare", pbc, "--formula", "cut(bili, 2) + age", "--methods", "cox")["warnings"] == []
 
 
-def test_figures_hold_covariates_at_values_that_occur():
+def effects_of(fitted, tmp_path):
+    fitted.save(tmp_path / "model.h5")
+    return effects(load_model(tmp_path / "model.h5"))
+
+
+def test_figures_hold_covariates_at_values_that_occur(tmp_path):
     table = pd.read_csv(PBC).assign(event=lambda table: table.status == 2, sex=lambda table: 1 + (table.sex == "m"))
     formula = "cut(age, c(-Inf, 50, Inf)) + I(bili/age) + ns(albumin, 2)*sex"
-    found = effects(mpisurv.CoxRegression(formula=formula).fit(table, table[["time", "event"]])._model)
+    found = effects_of(mpisurv.CoxRegression(formula=formula).fit(table, table[["time", "event"]]), tmp_path)
     assert 1 < next(effect for effect in found if effect.of.name == "bili").size < 10
     assert [contrast.within for contrast in found[-1].contrasts] == ["1", "2"]
 
@@ -178,6 +184,7 @@ def test_compare_sets_formulas_against_each_other(one_or_three, serial, pbc):
     assert found["methods"]["cox ~ age + log(bili)"]["differences"]["concordance"]["interval"][0] > 0.09
 
 
+@pytest.mark.undrawn
 def test_compare_takes_knots_from_the_training_rows_alone(serial, tmp_path):
     """Leaving a site out must give just the fit to the other, whose ages lie elsewhere."""
     sites = []
@@ -243,14 +250,14 @@ def test_subjects_who_arrive_in_batches_need_fixed_knots():
     assert fixed.partial_fit(x, y).stopped_
 
 
-def test_the_effect_of_one_factor_within_another():
+def test_the_effect_of_one_factor_within_another(tmp_path):
     """With every cell in the model, it is the fit to the cells themselves."""
     table = pd.read_csv(PBC).assign(event=lambda table: table.status == 2)
     y = table[["time", "event"]]
     crossed = mpisurv.CoxRegression(formula="sex*cut(age, c(0, 50, Inf))").fit(table, y)
     cells = pd.DataFrame({"cell": np.where(table.age > 50, "old ", "young ") + table.sex})
     direct = mpisurv.CoxRegression(baseline={"cell": "old f"}).fit(cells, y)
-    [effect] = effects(crossed._model)
+    [effect] = effects_of(crossed, tmp_path)
     young, old = effect.contrasts
     assert (effect.of.name, young.within, old.within) == ("sex", "(0,50]", "(50,Inf]")
     assert (old.log_ratio[1], old.error[1]) == pytest.approx((direct.coef_[0], direct.standard_errors_[0]), 1e-5)

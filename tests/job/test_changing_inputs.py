@@ -5,16 +5,17 @@ import pkgutil
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import pandas as pd
 import pytest
-from ranks import _command
+from ranks import run_command
 from samples import simulated, write_hdf5
 
 import mpisurv
 from mpisurv.data.mapping import mapped
-from mpisurv.model import file as model_file
+from mpisurv.errors import InputError
 
 X, TIME, EVENT = simulated(3000, [0.5, -0.5])
 
@@ -34,9 +35,11 @@ def overwrite(path):
         file.write(b"1")
 
 
-def changing(comm, moment, change, path, arguments):
-    """The command, in which the last rank changes the file just before it first calls the function `moment`."""
-    function, pending = pkgutil.resolve_name(moment), [change] if comm.rank == comm.size - 1 else []
+@contextmanager
+def changed_before(moment, change, path):
+    """Within this, the file changes just before the first call of the function `moment`."""
+    function = pkgutil.resolve_name(moment)
+    pending = [change]
 
     def after_changing(*given, **named):
         while pending:
@@ -45,8 +48,15 @@ def changing(comm, moment, change, path, arguments):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(moment, after_changing)
+        yield
+
+
+def changing(comm, moment, change, path, arguments):
+    """The command, in which the last rank changes the file."""
+    is_last = comm.rank == comm.size - 1
+    with pytest.MonkeyPatch.context() as patch, changed_before(moment, change, path) if is_last else nullcontext():
         patch.setattr("mpisurv.metrics.kept_rows.KEPT_BYTES", 0)  # as for large data, which every pass reads
-        return _command(comm, [str(argument) for argument in arguments])
+        return run_command(comm, arguments)
 
 
 @pytest.fixture
@@ -80,7 +90,7 @@ def test_hdf5_between_passes(refused, tmp_path, change, storage):
 @pytest.mark.parametrize("sites", [1, 2])
 def test_hdf5_replaced_before_the_last_rank_opens_it(refused, tmp_path, sites):
     paths = [write_hdf5(tmp_path / f"{site}.h5", X, TIME, EVENT) for site in range(sites)]
-    refused("data.loading.DataFiles._shared_out", replace, paths[-1], "cox", *paths, "-o", tmp_path / "out")
+    refused("data.loading.DataFiles.load", replace, paths[-1], "cox", *paths, "-o", tmp_path / "out")
 
 
 def test_compare_does_not_blame_a_method(refused, tmp_path):
@@ -97,7 +107,7 @@ def test_a_table_once_its_header_is_read(refused, tmp_path, name, change):
 
 def test_text_cut_as_the_ranks_divide_it(refused, tmp_path):
     path = table(tmp_path / "t.csv")
-    refused("tables.sources.lines.TextFile._share", cut, path, "km", path, "-o", tmp_path / "out")
+    refused("tables.sources.lines.TextFile.runs", cut, path, "km", path, "-o", tmp_path / "out")
 
 
 @pytest.mark.parametrize("change", [replace, os.remove])
@@ -115,14 +125,15 @@ def test_data_as_predictions_are_written(refused, serial, tmp_path):
 
 @pytest.mark.parametrize("change", [cut, replace])
 @pytest.mark.undrawn
-def test_a_model(serial, tmp_path, monkeypatch, change):
-    data, model, read = write_hdf5(tmp_path / "d.h5", X, TIME, EVENT), tmp_path / "fit/model.h5", model_file._read
+def test_a_model_once_it_is_open(serial, tmp_path, change):
+    data = write_hdf5(tmp_path / "d.h5", X, TIME, EVENT)
+    model = tmp_path / "fit/model.h5"
     serial.json("cox", data, "-o", model.parent)
     content = model.read_bytes()
-    monkeypatch.setattr(model_file, "_read", lambda file: change(model) or read(file))
-    assert "was changed" in serial.refusal("score", model, data)
+    with changed_before("h5py.Dataset.__getitem__", change, model):
+        assert "was changed" in serial.refusal("score", model, data)
     model.write_bytes(content)
-    with pytest.raises(mpisurv.InputError, match="was changed"):
+    with changed_before("h5py.Dataset.__getitem__", change, model), pytest.raises(InputError, match="was changed"):
         mpisurv.load(model)
 
 

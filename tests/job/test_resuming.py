@@ -6,27 +6,10 @@ import time
 
 import h5py
 import pytest
-from ranks import MPIEXEC, MPISURV, _command
+from ranks import MPIEXEC, MPISURV, kept_files, signalled_after_one_unit
 from samples import SIX
 
-from mpisurv.job import checkpoint
 from mpisurv.parallel.launch import launch_environment
-
-
-def signalled_after_one_unit(comm, arguments):
-    write = checkpoint._write
-
-    def writing_then_signal(path, content):
-        write(path, content)
-        if path.suffix == ".unit":
-            checkpoint.request_stop()
-
-    checkpoint._write = writing_then_signal
-    try:
-        return _command(comm, [str(argument) for argument in arguments])
-    finally:
-        checkpoint._write = write
-        checkpoint.stop_requested.clear()
 
 
 def result_of(summary):
@@ -48,16 +31,17 @@ def command(request, serial, pbc, tmp_path):
 
 @pytest.mark.undrawn
 def test_a_resumed_run_equals_an_uninterrupted_one(one_or_three, command, tmp_path):
-    arguments, kept = (*command, "-o", tmp_path / "out"), tmp_path / "out.checkpoint"
+    out = tmp_path / "out"
+    arguments = (*command, "-o", out)
     stopped = one_or_three.run(signalled_after_one_unit, arguments)
     assert [run.status for run in stopped] == [75] * one_or_three.size
     assert "run the same command to go on" in stopped[0].err
-    units = {path.name for path in kept.glob("*.unit")}
+    kept = kept_files(out)
     assert "is from a run that differs in" in one_or_three.refusal(*arguments, "--seed", 2)
     one_or_three.run(signalled_after_one_unit, arguments)
-    assert units < {path.name for path in kept.glob("*.unit")} or (tmp_path / "out").exists()
+    assert kept < kept_files(out) or out.exists()
     assert result_of(one_or_three.json(*arguments, "--force")) == result_of(one_or_three.json(*command))
-    assert not kept.exists()
+    assert not (tmp_path / "out.checkpoint").exists()
 
 
 def test_a_checkpoint_suits_other_ranks_but_not_other_data(on, tmp_path):
@@ -73,7 +57,9 @@ def test_a_checkpoint_suits_other_ranks_but_not_other_data(on, tmp_path):
 def test_a_damaged_unit_stops_the_run_and_loses_nothing(one_or_three, pbc, tmp_path, kept):
     arguments = ("compare", pbc, *SIX, "--methods", "cox,aft", "-o", tmp_path / "out")
     one_or_three.run(signalled_after_one_unit, arguments)
-    [unit] = tmp_path.glob("out.checkpoint/*.unit")
+    earlier = kept_files(tmp_path / "out")
+    one_or_three.run(signalled_after_one_unit, arguments)
+    [unit] = kept_files(tmp_path / "out") - earlier
     unit.write_bytes(unit.read_bytes()[:kept])
     (tmp_path / "out").mkdir()  # which must not hide the checkpoint
     assert "If it is damaged, delete it" in one_or_three.refusal(*arguments)
@@ -87,11 +73,13 @@ def test_a_forced_study_spares_the_users_own_figures(serial, tmp_path):
     assert "already exists" in serial.refusal("reproduce", "pbc", "--part", "1/2", "-o", tmp_path)
 
 
+@pytest.mark.undrawn
 def test_parts_merge_into_the_whole_study(serial, tmp_path):
     arguments = ("reproduce", "pbc", "--quick")
-    for part in ("1/3", "3/3"):  # the merge makes up for the one that is missing
-        serial.json(*arguments, "--part", part, "-o", tmp_path / "out")
-    assert len(list(tmp_path.glob("out.checkpoint/*.unit"))) == 2
+    serial.json(*arguments, "--part", "1/3", "-o", tmp_path / "out")
+    first = kept_files(tmp_path / "out")
+    serial.json(*arguments, "--part", "3/3", "-o", tmp_path / "out")  # the merge makes up for the one that is missing
+    assert len(kept_files(tmp_path / "out") - first) == 1
     assert serial.json(*arguments, "-o", tmp_path / "out")["tables"] == serial.json(*arguments)["tables"]
 
 
@@ -103,7 +91,7 @@ def test_a_real_signal_gives_status_75(tmp_path, launcher, stop):
     with subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, env=launch_environment()
     ) as job:
-        while job.poll() is None and not any(tmp_path.glob("out.checkpoint/*.unit")):
+        while job.poll() is None and len(kept_files(tmp_path / "out")) < 2:
             time.sleep(0.05)
         job.send_signal(stop)
         assert job.communicate(timeout=60)[1].count("Stopped on a signal") == 1

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
-from ranks import MPISURV, _command
+from ranks import MPISURV, run_command
 from samples import PBC, PBC_OUTCOME, SIX, simulated, write_hdf5
 
 from mpisurv.errors import InputError, writing
@@ -29,11 +29,11 @@ def failing(number):
 def short_of_memory(comm, function, arguments):
     with pytest.MonkeyPatch.context() as patch:
         if comm.rank == comm.size - 1:
-            patch.setattr(function, lambda *_: np.empty(2**60, np.uint8))
-        return _command(comm, [str(argument) for argument in arguments])
+            patch.setattr(f"mpisurv.{function}", lambda *_: np.empty(2**60, np.uint8))
+        return run_command(comm, arguments)
 
 
-@pytest.mark.parametrize("function", ["mpisurv.data.hdf5._mapped", "mpisurv.tables.sources.lines.TextFile._share"])
+@pytest.mark.parametrize("function", ["data.hdf5.StoredRows.tiles", "tables.sources.lines.TextFile.runs"])
 def test_one_rank_out_of_memory(one_or_three, tmp_path, function):
     arguments = ("cox", PBC, *PBC_OUTCOME, *SIX, "--drop-missing", "-o", tmp_path / "out")
     first, *others = one_or_three.run(short_of_memory, function, arguments)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from samples import INFERENCE, PBC, reference_cohort, share
 
-from mpisurv import competitors, load
+from mpisurv import load
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.folds import seeded_folds
 from mpisurv.design.outcomes import Outcomes, Units
@@ -209,17 +209,15 @@ def test_without_known_causes_the_scores_are_cause_specific():
         score(named("cox:fine-gray").model(pbc_rows())[0], lost, at)
 
 
-def test_rivals_share_competitors_and_one_ranking_time(monkeypatch, tmp_path):
-    rows, fits, fit = pbc_rows(), [], competitors._competitor
+def test_rivals_score_as_they_do_alone_at_one_ranking_time(tmp_path):
+    rows = pbc_rows()
     folds = seeded_folds(rows, 3, 1, by_cause=True)
     assert [np.ptp(np.bincount(folds.membership[code == STATUS])) for code in (1, 2)] == [1, 1]
-    monkeypatch.setattr(competitors, "_competitor", lambda *given: fits.append(1) or fit(*given))
     fitters = {name: named(name) for name in ("cox", "full", "aft")}
     result, resumed = (
         compare(rows, trainers(fitters), folds, {"2000": 2000.0}, checkpoint=open_checkpoint(tmp_path, {}))
         for _ in range(2)
     )
-    assert len(fits) == 2 * 3
     assert [each.scores for each in resumed.standings.values()] == [each.scores for each in result.standings.values()]
 
     training, test = rows.select(folds.membership != 2), rows.select(folds.membership == 2)

@@ -17,7 +17,6 @@ from mpisurv.errors import InputError
 from mpisurv.methods import SEQUENTIAL, named
 from mpisurv.model.curves import HazardCurve
 from mpisurv.model.file import model_bytes, model_from_bytes
-from mpisurv.model.predictions import Question, predictions
 
 COHORT = reference_cohort("pbc")
 THREE = ["age", "logbili", "albumin"]
@@ -284,18 +283,14 @@ def test_a_stored_model_of_format_2_predicts_as_it_did(serial, tmp_path):
     assert (found.remaining_event_free_mean < found.remaining_mean).all()
 
 
-def test_bands_are_right_wherever_batches_cut_the_tiles(monkeypatch):
-    monkeypatch.setattr("mpisurv.data.rows.tile_rows", lambda _: 50)
-    for module in ("data.batches", "model.predictions"):
-        monkeypatch.setattr(f"mpisurv.{module}.BATCH_CELLS", 9 * 70)
+def test_bands_are_right_wherever_batches_cut_the_tiles(serial, saved, tmp_path, monkeypatch):
     with warnings.catch_warnings(action="ignore"):
         fitted = mpisurv.AFTRegression(formula="ns(age, df = 2) + logbili", event="death")
         fitted.fit(COHORT[THREE], COHORT[["time", "death"]])
-    model = fitted._model
-    rows = Blocks.from_arrays(
-        COHORT[model.schema.stored.names].to_numpy(), Outcomes.unknown(418), schema=model.schema.stored
-    )
-    batches = list(predictions(model, rows, model.predictor(rows), Question({"1": 1000}), np.zeros(418, bool)))
-    assert len(batches) == 6
-    lower = np.concatenate([batch["survival_at_1_lower"] for batch in batches])
-    assert lower == pytest.approx(fitted.predict_survival_interval(COHORT, 1000)[0][:, 0], rel=1e-12)
+    fitted.save(tmp_path / "model.h5")
+    lower, _ = fitted.predict_survival_interval(COHORT, 1000)
+    monkeypatch.setattr("mpisurv.data.hdf5.tile_rows", lambda _: 50)
+    for module in ("data.batches", "model.predictions"):
+        monkeypatch.setattr(f"mpisurv.{module}.BATCH_CELLS", 9 * 70)
+    serial.json("predict", tmp_path / "model.h5", saved(COHORT[THREE]), "--at", 1000, "-o", tmp_path / "out.csv")
+    assert pd.read_csv(tmp_path / "out.csv").survival_at_1000_lower.to_numpy() == pytest.approx(lower[:, 0], rel=1e-12)

@@ -46,11 +46,11 @@ def earlier(first_result, tmp_path):
     assert contents() == before
 
 
-def start(mishap, pbc, folder, ranks=3):
+def start(mishap, pbc, folder):
     command = [
         MPIEXEC,
         "-n",
-        str(ranks),
+        "2",
         sys.executable,
         "-c",
         SCRIPT.format(mishap=mishap),
@@ -73,7 +73,7 @@ def start(mishap, pbc, folder, ranks=3):
 
 def stuck_job(pbc, folder):
     flag = folder.with_name("stuck")
-    job = start(f"(pathlib.Path({str(flag)!r}).touch(), time.sleep(100))", pbc, folder, ranks=2)
+    job = start(f"(pathlib.Path({str(flag)!r}).touch(), time.sleep(100))", pbc, folder)
     while not flag.exists():
         assert job.poll() is None
         time.sleep(0.05)
@@ -81,7 +81,7 @@ def stuck_job(pbc, folder):
 
 
 def test_a_rank_killed_mid_fit(pbc, earlier):
-    job = start("os.kill(os.getpid(), signal.SIGKILL)", pbc, earlier, ranks=2)
+    job = start("os.kill(os.getpid(), signal.SIGKILL)", pbc, earlier)
     assert "signal 9" in job.communicate(timeout=60)[0]  # only the launcher is left to say so
     assert job.returncode != 0
 

@@ -68,9 +68,10 @@ def test_n_limits_blas_before_the_ranks_start(monkeypatch, ranks, asked, threads
 
 
 def test_doctor_with_a_blas_that_it_does_not_know(serial, monkeypatch):
-    monkeypatch.setattr("threadpoolctl.ThreadpoolController._load_libraries", lambda _: None)
-    monkeypatch.setattr("mpisurv.parallel.threads.ThreadpoolController", ThreadpoolController)  # not the cached one
-    monkeypatch.setattr("mpisurv.cli.doctor._probe", lambda _: None)
+    no_pools = ThreadpoolController().select(user_api="unknown")
+    monkeypatch.setattr("threadpoolctl.threadpool_info", no_pools.info)
+    monkeypatch.setattr("mpisurv.parallel.threads.ThreadpoolController", lambda: no_pools)
+    monkeypatch.setattr(launch, "find_launcher", lambda: None)  # or it would take seconds to try two ranks
     found = serial.json("doctor")
     assert (found["blas"], found["threads_per_rank"], found["problems"]) == ([], [], [])
     assert any("BLAS library" in warning for warning in found["warnings"])

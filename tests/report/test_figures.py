@@ -3,6 +3,8 @@
 import json
 import warnings
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from xml.etree import ElementTree
 
 import numpy as np
@@ -14,13 +16,17 @@ from matplotlib import font_manager
 from samples import B, simulated, write_table
 
 from mpisurv import CoxRegression, FitWarning, KaplanMeier
+from mpisurv.design.options import TableOptions
 from mpisurv.errors import InputError
 from mpisurv.job.output import Output
+from mpisurv.methods import COX
+from mpisurv.parallel.comm import SERIAL
 from mpisurv.report import fonts, layout
 from mpisurv.report.figures import figure, label_rows, to_png, to_vector
 from mpisurv.report.forest import draw_coefficients
 from mpisurv.report.numbers import ratio
 from mpisurv.report.report import Report
+from mpisurv.tables.loading import open_data
 
 Y = {"time": B["time"], "event": B["event"]}
 UNKNOWN = "\U0003fff0"  # unassigned, so that no font on any machine has it
@@ -221,12 +227,14 @@ def test_wide_characters_keep_a_table_aligned():
 # The forest plot.
 
 
-def cox(columns=2, **settings):
+def cox(columns=2, formula=(), **settings):
     x, time, event = simulated(200, [0.5] * columns)
     X = {f"x{at}": 10 * x[:, at] for at in range(columns)} | {"sex": ["f", "m"] * 100, "arm": list("abca") * 50}
     X["sex"] = X["sex"][:77] + X["sex"][:123]  # so that it does not follow from the arm
-    with warnings.catch_warnings(action="ignore"):
-        return CoxRegression(**settings).fit(X, {"time": time, "event": event})._result
+    with TemporaryDirectory() as folder:
+        table = write_table(Path(folder, "t.csv"), time=time, event=event, **X)
+        with open_data([table], TableOptions(formula=formula), SERIAL) as rows:
+            return COX(**settings).fit(rows)
 
 
 def printed(value, error):
@@ -268,11 +276,11 @@ def test_wild_estimates_do_not_flatten_the_rest():
 
 
 def test_curves_are_left_to_their_own_figure():
-    drawing = draw_coefficients(cox(formula="ns(x0, 2) + x1*sex"))
+    drawing = draw_coefficients(cox(formula=("ns(x0, 2) + x1*sex",)))
     assert {"ns(x0, 2)[1]", "curved: see effects", "x1†", "x1:sex[m]"} - set(texts(drawing)) == {"ns(x0, 2)[1]"}
     assert "figure of effects" in drawing.get_label()
-    assert "figure of effects" in draw_coefficients(cox(formula="ns(x0, 2)")).get_label()
+    assert "figure of effects" in draw_coefficients(cox(formula=("ns(x0, 2)",))).get_label()
 
 
 def test_a_forest_plot_of_no_covariates():
-    assert "There are no covariates." in texts(draw_coefficients(cox(formula="1")))
+    assert "There are no covariates." in texts(draw_coefficients(cox(formula=("1",))))

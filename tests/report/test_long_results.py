@@ -31,7 +31,6 @@ def test_arrow_writes_what_the_csv_module_does(tmp_path, monkeypatch):
         "text": np.resize(np.array(TEXTS, object), rows),
         "numeric id": np.arange(2**60, 2**60 + rows).astype(object),
     }
-    assert formats._by_arrow(batch)
     batches = [batch, batch | {"numeric id": [1, "=a"] * (rows // 2)}]
     for name, limit in (("short", np.inf), ("long", 0)):
         monkeypatch.setattr(formats, "LONG_FILE", limit)

@@ -3,19 +3,17 @@
 import errno
 import io
 import json
-from threading import Event
 
 import numpy as np
 import pandas as pd
 import pytest
-from ranks import _command
+from ranks import kept_files, signalled_after_one_unit
 from samples import PBC, PBC_OUTCOME, ROOT, write_hdf5
 from scipy import special, stats
 
 import mpisurv
 from mpisurv.data import hdf5
 from mpisurv.errors import InputError
-from mpisurv.job import checkpoint
 from mpisurv.scan import transposing
 from mpisurv.scan.findings import false_discovery_rates, minus_log10_p
 
@@ -191,20 +189,11 @@ def test_a_disk_that_fills_at_the_last_write_is_no_bug(monkeypatch):
 
 def stopped_after_one_slab(comm, arguments):
     """Its copy of x is on disk, in several tiles."""
-    write = checkpoint._write
-
-    def writing_then_signal(path, content):
-        write(path, content)
-        if path.suffix == ".unit":
-            checkpoint.request_stop()
-
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(checkpoint, "_write", writing_then_signal)
-        patch.setattr(checkpoint, "stop_requested", Event())
         patch.setattr(transposing, "HELD_BYTES", 1)
         patch.setattr(transposing, "TALL_BYTES", 1)
         patch.setattr(hdf5, "tile_rows", lambda _: 7)
-        return _command(comm, [str(argument) for argument in arguments]).status
+        return signalled_after_one_unit(comm, arguments).status
 
 
 @pytest.mark.parametrize("top", [(), ("--top", 10)], ids=["all", "top"])
@@ -213,8 +202,9 @@ def test_it_resumes_on_other_ranks_and_refuses_other_data(on, tmp_path, top):
     path = write_hdf5(tmp_path / "d.h5", x.astype(np.float32), time, event)
     command = ("scan", path, "--adjust", "x3", *top, "-o")
     assert on[3].run(stopped_after_one_slab, (*command, tmp_path / "out")) == [75] * 3
+    earlier = kept_files(tmp_path / "out")
     assert on[1].run(stopped_after_one_slab, (*command, tmp_path / "out")) == [75]
-    assert len(list((tmp_path / "out.checkpoint").glob("*.unit"))) == 4
+    assert len(kept_files(tmp_path / "out") - earlier) == 1
     assert "differs in 'ties'" in on[1].refusal(*command, tmp_path / "out", "--ties", "breslow")
     other = write_hdf5(tmp_path / "other.h5", x, time, event)
     assert "differs in 'data'" in on[1].refusal("scan", other, *command[2:], tmp_path / "out")

@@ -122,6 +122,7 @@ def test_a_name_with_commas(one_or_three, serial, tmp_path):
     assert [levels[0] for levels in found["levels"].values()] == ["Male", "White"]
 
 
+@pytest.mark.undrawn(except_on=3)
 def test_all_events(one_or_three, tmp_path):
     table = INPUTS / "no_event.csv"
     assert "--all-events" in one_or_three.refusal("aft", table)

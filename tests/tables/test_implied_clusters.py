@@ -148,6 +148,7 @@ def test_a_wild_offset_is_refused():
             model(offset="off").fit(rows, Y)
 
 
+@pytest.mark.undrawn
 def test_a_model_remembers_what_is_no_identifier(serial, saved, tmp_path):
     stored = write_hdf5(tmp_path / "d.h5", x, time, event, id=ROW % 9)
     for data in (saved(COHORT.assign(id=ROW % 9)), stored):

@@ -24,6 +24,7 @@ def test_a_time_that_only_the_dead_have(one_or_three, drop):
     assert (found["rows"], found["events"], found["curves"][0]["median"]) == (60, 30, 1416)
 
 
+@pytest.mark.undrawn
 def test_last_seen_in_python_and_with_dates(serial, saved, tmp_path):
     y = Y.assign(time=Y["time"].where(Y["event"] == 1), seen=Y["time"].where(Y["event"] == 0))
     with pytest.raises(InputError, match="`last_seen`"):
@@ -104,6 +105,7 @@ def test_heart_deaths_in_nhanes(serial):
     }
 
 
+@pytest.mark.undrawn
 def test_lists_of_codes(serial, tmp_path):
     events = {"--event-value 1,2": 186, "--event-value 1 --event-value 2": 186, "--censored-value 0,1": 161}
     for options, count in events.items():

@@ -256,6 +256,7 @@ def test_baselines_and_missing_levels(read):
         read(text, missing_level=("g", "stage"))
 
 
+@pytest.mark.undrawn
 def test_a_model_remembers_its_dates_and_levels(on, serial, tmp_path):
     start, model = datetime.date(2024, 1, 20), tmp_path / "model"
     ends, g = [start + datetime.timedelta(7 * weeks) for weeks in B["time"]], ["a", "b", "", "a", "", "b", "b", "a"]

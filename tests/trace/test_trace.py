@@ -70,9 +70,8 @@ def test_the_map_is_zero_from_lambda_max_up(serial, tmp_path):
         2,
     )
     largest = serial.json(*arguments)["lambda_max"]
-    above, below = (
-        serial.json(*arguments, "--lambda", largest * factor, "-o", tmp_path / str(factor)) for factor in (1.001, 0.999)
-    )
+    above = serial.json(*arguments, "--lambda", 1.001 * largest, "-o", tmp_path / "out")  # to draw a zero map
+    below = serial.json(*arguments, "--lambda", 0.999 * largest)
     assert (above["rank"], below["rank"]) == (0, 1)
     assert list(above["coefficients"].values()) == pytest.approx(
         literal.least_squares(literal.with_ones(x), np.log(time), literal.ipc_weights(time, event))
@@ -122,7 +121,7 @@ def test_the_path_goes_on_while_its_last_penalty_wins():
 def test_on_noise_the_images_add_nothing(serial, tmp_path):
     for seed in range(10):
         x, time, event, images, _ = problem(120, (8, 8), seed, signal=0)
-        result = serial.cli("trace", write_hdf5(tmp_path / "d.h5", x, time, event, image=images))
+        result = serial.cli("trace", write_hdf5(tmp_path / "d.h5", x, time, event, image=images), "--folds", 3)
         assert (result.status, "VERDICT: the images add nothing" in result.out) == (0, True)
 
 
