@@ -33,7 +33,7 @@ from mpisurv.images.sources import Voxels
 from mpisurv.methods import IMAGES, KM, Method
 from mpisurv.parallel.comm import Comm
 from mpisurv.tables import encoding
-from mpisurv.tables.reading import Kept, Reader, survey_table
+from mpisurv.tables.reading import Kept, Reader, tally_table
 from mpisurv.tables.roles import Roles, assign_roles
 from mpisurv.tables.rules import Plan, apply_rules
 from mpisurv.tables.sources.batch import Batch, Origin
@@ -175,8 +175,8 @@ def _read(x: Frame, y: Frame, roles: Roles, comm: Comm, with_images: bool) -> Bl
     reader = Reader.of(replace(roles, source="the data"))
     batch = Batch(x.rows, {name: (y if name in y.cells else x)[name] for name in reader.names}, _origin(comm))
     store: list[Kept] = []
-    reader, _, survey = survey_table(reader, lambda: [batch], store, comm)
-    roles, plan = reader.roles, apply_rules(survey, reader)
+    reader, _, tally = tally_table(reader, lambda: [batch], store, comm)
+    roles, plan = reader.roles, apply_rules(tally, reader)
     plan.census = encoding.census(store, roles, comm)
     plan.notes += encoding.label_notes(store, reader, comm)
     [kept] = store

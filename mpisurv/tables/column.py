@@ -155,13 +155,13 @@ class Column:
 
     def codes(self, code_of: Mapping[str, int], otherwise: int = 0) -> Ints:
         column = self.labelled()
-        return np.array([code_of.get(cell.label, otherwise) for cell in column.cells or ()], np.int64).take(
-            column.values
-        )
+        of_cells = np.array([code_of.get(cell.label, otherwise) for cell in column.cells or ()], np.int64)
+        return of_cells.take(column.values)
 
     def counts(self, *kinds: Kind) -> Counter[str]:
         """The rows with each label of these kinds."""
-        cells, counts = self.cells or (), Counter[str]()
+        cells = self.cells or ()
+        counts = Counter[str]()
         rows = np.bincount(self.values, minlength=len(cells)) if cells else np.empty(0)
         for at in np.flatnonzero(rows).tolist():
             if cells[at].kind in kinds:

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryFile, gettempdir
+from typing import NamedTuple
 from urllib.parse import quote
 
 import h5py
@@ -32,18 +33,26 @@ from mpisurv.job import progress
 from mpisurv.parallel.comm import Comm
 from mpisurv.tables import encoding
 from mpisurv.tables.doubts import doubts, repeats
-from mpisurv.tables.reading import Reader, survey_table
+from mpisurv.tables.reading import Reader, tally_table
 from mpisurv.tables.roles import Roles, assign_roles
 from mpisurv.tables.rules import Plan, apply_rules
 from mpisurv.tables.sources.files import Files
 from mpisurv.tables.spool import Spool
-from mpisurv.tables.survey import KEPT, Survey
+from mpisurv.tables.tally import KEPT, Tally
 
 LONGEST_NAME = 240  # of a site, in its file's name
 
-Piece = tuple[int, int, dict[str, Array]]  # a site's position, the first row there, and the datasets' rows
+
+class Piece(NamedTuple):
+    """Some rows that lie together in one file."""
+
+    site: int  # its position among the files
+    start: int  # the first row there
+    rows: dict[str, Array]  # by dataset
+
+
 SubjectRow = tuple[str, int, int]  # a subject, its site's position, and its row there
-Route = Callable[[Piece], Iterable[tuple[int, Piece]]]  # to ranks
+Delivery = Callable[[Piece], Iterable[tuple[int, Piece]]]  # the parts of a piece, each with the rank that writes it
 
 
 @dataclass(frozen=True)
@@ -54,33 +63,47 @@ class ReadTable:
     roles: Roles
     plan: Plan
     spool: Spool
-    mine: Survey
+    mine: Tally
     text_bytes: Mapping[str, int]
     pictures: Pictures | None
     may_repeat: bool
     cased: frozenset[str]
 
     def header(self, site: str) -> Header:
-        roles, plan = self.roles, self.plan
-        held: dict[str, object] = {"x": True, "row": True, "id": plan.schema.options.id}
-        held |= {ROW_ROLES[role]: True for role in roles.options.row_roles}
-        held |= {"stratum": plan.schema.is_stratified, "survey_units": plan.census}
-        held |= {"time": roles.outcomes, "event": roles.outcomes, "entry": roles.times[1:] or roles.given}
-        held |= {"cause": plan.schema.codes}
-        datasets = frozenset(name for name in held if held[name])
-        term = Term(roles.site, (site,)) if roles.site else None
-        notes, warnings = tuple(plan.notes), tuple(plan.warnings)
-        left_out = dict(plan.left_out[site])
-        header = Header(plan.rows[site], plan.schema, datasets, left_out, notes, term, warnings, self.may_repeat)
-        return replace(header, cased=self.cased)
+        roles = self.roles
+        plan = self.plan
+        is_held = {
+            "x": True,
+            "row": True,
+            "id": plan.schema.options.id,
+            "time": roles.outcomes,
+            "event": roles.outcomes,
+            "entry": roles.given or (roles.outcomes and roles.options.entry),
+            "cause": plan.schema.codes,
+            "stratum": plan.schema.is_stratified,
+            "survey_units": plan.census,
+        }
+        datasets = {name for name in is_held if is_held[name]} | {ROW_ROLES[role] for role in roles.options.row_roles}
+        return Header(
+            rows=plan.rows[site],
+            schema=plan.schema,
+            datasets=frozenset(datasets),
+            left_out=dict(plan.left_out[site]),
+            notes=tuple(plan.notes),
+            site=Term(roles.site, (site,)) if roles.site else None,
+            warnings=tuple(plan.warnings),
+            may_repeat=self.may_repeat,
+            cased=self.cased,
+        )
 
-    def write(self, writers: Sequence[RowWriter], route: Route | None) -> None:
-        """Each site has a writer. `route` says which rank writes which rows, unless each writes its own. Collective."""
+    def write(self, writers: Sequence[RowWriter], delivery: Delivery | None) -> None:
+        """Each site has a writer. Without a `delivery`, each rank writes its own rows. Collective."""
         places: list[SubjectRow] = []  # of this rank's rows, if they have images
 
         def store(rounds: Iterator[list[Piece]]) -> None:
-            for site, start, rows in _delivered(rounds, route, self.comm) if route else chain.from_iterable(rounds):
-                writers[site].write(start, rows)
+            pieces = _delivered(rounds, delivery, self.comm) if delivery else chain.from_iterable(rounds)
+            for piece in pieces:
+                writers[piece.site].write(piece.start, piece.rows)
 
         with progress.stage("writing"):
             store(self._row_pieces(places))
@@ -90,7 +113,8 @@ class ReadTable:
 
     def as_own_file(self, blocks: int | None) -> h5py.File:
         """An open file with no name, in which only the rows of this rank's blocks are filled in. Collective."""
-        comm, header = self.comm, self.header("")
+        comm = self.comm
+        header = self.header("")
         share = share_of(comm.rank, comm.size, block_sizes(header.rows, blocks, comm.size))
         edges = np.cumsum([0, *comm.collect(sum(len(span) for _, span in share))])
 
@@ -98,7 +122,8 @@ class ReadTable:
             _, start, rows = piece
             cuts = np.clip(edges - start, 0, len(next(iter(rows.values()))))
             for rank in np.flatnonzero(np.diff(cuts)).tolist():
-                yield rank, (0, start + cuts[rank], {name: rows[name][cuts[rank] : cuts[rank + 1]] for name in rows})
+                owned = slice(cuts[rank], cuts[rank + 1])
+                yield rank, Piece(0, start + owned.start, {name: rows[name][owned] for name in rows})
 
         with NamedTemporaryFile(prefix="mpisurv-", suffix=".h5") as scratch:
             self.write([RowWriter.create(Path(scratch.name), header, text_bytes=self.text_bytes)], to_owners)
@@ -106,7 +131,8 @@ class ReadTable:
 
     def _row_pieces(self, places: list[SubjectRow]) -> Iterator[list[Piece]]:
         """All but the images, whose `places` are noted instead. Collective, before the first."""
-        roles, plan = self.roles, self.plan
+        roles = self.roles
+        plan = self.plan
         first_row = 1 + int(self.comm.before(self.mine.count, "sum"))
         starts = self.comm.before([self.mine.fates[site, KEPT] for site in plan.rows], "sum").astype(np.int64)
         positions = {site: at for at, site in enumerate(plan.rows)}
@@ -120,7 +146,7 @@ class ReadTable:
                 start = int(starts[site])
                 if self.pictures:
                     places += [(name.decode(), site, row) for row, name in enumerate(part["id"], start)]
-                yield [(site, start, part)]
+                yield [Piece(site, start, part)]
                 starts[site] += len(part["row"])
 
 
@@ -149,7 +175,8 @@ def convert(
         headers = {target / _file_name(label) if site else target: table.header(label) for label in table.plan.rows}
         created = (RowWriter.create(path, header, text_bytes=table.text_bytes) for path, header in headers.items())
         writers = comm.broadcast(list(created) if comm.is_root else [])
-        table.write(writers, (lambda piece: [(comm.rank if is_near else 0, piece)]) if any_far else None)
+        writing_rank = comm.rank if is_near else 0
+        table.write(writers, (lambda piece: [(writing_rank, piece)]) if any_far else None)
         comm.any(False)  # wait until all have written
     if shuffle is not None and comm.is_root:
         from mpisurv.tables.shuffling import shuffle_rows
@@ -193,16 +220,12 @@ def read_table(
             fitted = like.image if like else None
             pictures = Pictures(images, roles.options.id, fitted, comm, opened_files) if images else None
             reader = Reader.of(roles, files.names, pictures.identifiers if pictures else None)
-            files.optional = reader.watched
-            tried = reader.for_trial()
-            first_rows = files.first_rows(tried.names) if comm.is_root else None
-            trial = comm.broadcast(tried.read(first_rows)[1] if first_rows else Survey())
-            reader = reader.after(trial)
-            batches = partial(files.batches, reader.names, reader.plain(tried.names, trial))
             spool = Spool(file)
-            reader, mine, survey = survey_table(reader, batches, spool, comm)
-            roles, plan = reader.roles, apply_rules(survey, reader)
-            plan.warnings += doubts(spool, roles, plan, to_fit, comm) if outcomes else []
+            reader, mine, tally = _read_files(files, reader, spool, comm)
+            roles = reader.roles
+            plan = apply_rules(tally, reader)
+            if outcomes:
+                plan.warnings += doubts(spool, roles, plan, to_fit, comm)
             repeated = repeats(spool, roles, plan, comm)
             plan.census = encoding.census(spool, roles, comm)
             plan.notes += encoding.label_notes(spool, reader, comm)
@@ -214,11 +237,24 @@ def read_table(
             plan.notes += [f"Column {at} has no name, and is not used." for at in files.unnamed]
         if pictures:
             with progress.stage("checking images"):
-                layout, notes = pictures.joined(survey.subjects, files.source)
+                layout, notes = pictures.joined(tally.subjects, files.source)
             plan.schema = replace(plan.schema, image=layout)
             plan.notes += notes
         may_repeat = bool(repeated or roles.options.cluster)
-        yield ReadTable(comm, roles, plan, spool, mine, survey.text_bytes, pictures, may_repeat, reader.spelling.cased)
+        yield ReadTable(comm, roles, plan, spool, mine, tally.text_bytes, pictures, may_repeat, reader.spelling.cased)
+
+
+def _read_files(files: Files, reader: Reader, spool: Spool, comm: Comm) -> tuple[Reader, Tally, Tally]:
+    """As `tally_table`, after a trial on a few rows, which nearly always spares a second reading. Collective."""
+    files.optional = reader.watched
+    tried = reader.for_trial()
+    trial = Tally()
+    if comm.is_root and (first_rows := files.first_rows(tried.names)):
+        _, trial = tried.read(first_rows)
+    trial = comm.broadcast(trial)
+    reader = reader.after(trial)
+    batches = partial(files.batches, reader.names, reader.plain(tried.names, trial))
+    return tally_table(reader, batches, spool, comm)
 
 
 def _image_pieces(
@@ -227,14 +263,14 @@ def _image_pieces(
     """An equal share of all images, whichever ranks read their rows. Collective, before the first."""
     place_of = {subject: (site, row) for each in comm.collect(places) for subject, site, row in each}
     for batch in pictures.prepared(place_of, layout):
-        yield [(*place_of[subject], {"image": image[None]}) for subject, image in batch]
+        yield [Piece(*place_of[subject], {"image": image[None]}) for subject, image in batch]
 
 
-def _delivered(rounds: Iterator[list[Piece]], route: Route, comm: Comm) -> Iterator[Piece]:
-    """The rows that are routed to this rank, from one round of each rank's pieces at a time. Collective."""
+def _delivered(rounds: Iterator[list[Piece]], delivery: Delivery, comm: Comm) -> Iterator[Piece]:
+    """The rows that are delivered to this rank, from one round of each rank's pieces at a time. Collective."""
     while comm.any((pieces := next(rounds, None)) is not None):
         hands: list[list[Piece]] = [[] for _ in range(comm.size)]
-        for rank, part in chain.from_iterable(map(route, pieces or ())):
+        for rank, part in chain.from_iterable(map(delivery, pieces or ())):
             hands[rank].append(part)
         yield from hands[comm.rank]
         hands[comm.rank] = []  # which need not be pickled

@@ -17,8 +17,10 @@ NAMES = "january february march april may june july august september october nov
 MONTHS = {name[:size]: number for number, name in enumerate(NAMES.split(), 1) for size in (3, 4, 9)}
 
 # These match once every run of separators has become one space.
-YEAR, DAY = r"(?P<year>\d{4})", r"(?P<day>\d\d?)"
-MONTH, NAME = r"(?P<month>\d\d?)", r"(?P<month>[a-z]+)"
+YEAR = r"(?P<year>\d{4})"
+MONTH = r"(?P<month>\d\d?)"
+NAME = r"(?P<month>[a-z]+)"
+DAY = r"(?P<day>\d\d?)"
 CLOCK = r"([ :](?P<hour>\d\d?):(?P<minute>\d\d)(:(?P<second>\d\d))?( (?P<half>[ap])m)?)?"  # SAS joins it with a colon
 PLAIN = (f"{YEAR} {MONTH} {DAY}", f"{YEAR} {NAME} {DAY}", f"{DAY} ?{NAME} ?{YEAR}", f"{NAME} {DAY} {YEAR}")
 LAYOUTS = [(re.compile(layout + CLOCK), ORDERS) for layout in PLAIN] + [

@@ -1,10 +1,10 @@
 """A second look at a file's kept rows, for signs that the question is not the one meant."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
-from mpisurv.arrays import Array
 from mpisurv.data.subjects import Identified, Repeats, find_repeats
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.design.terms import MAX_UNPENALISED
@@ -15,7 +15,8 @@ from mpisurv.tables.roles import Roles
 from mpisurv.tables.rules import Plan
 from mpisurv.tables.spool import Spool
 
-WINDOWS, WINDOW_ROWS = 16, 256  # runs of rows, evenly spaced, so that few batches need be fetched
+WINDOWS = 16  # runs of rows, evenly spaced, so that few batches need be fetched
+WINDOW_ROWS = 256
 GLIMPSED_CELLS = 2_000_000
 END_COVARIATES = 200  # are checked at each end of a wide table, where its subjects' own columns stand
 
@@ -27,13 +28,9 @@ def doubts(spool: Spool, roles: Roles, plan: Plan, to_fit: bool, comm: Comm) -> 
         unchosen = unchosen[:END_COVARIATES] + unchosen[-END_COVARIATES:]
     warnings: list[str] = []
     if unchosen or roles.suspects:
-        pieces = [piece for mine in comm.to_root(list(_windows(spool, roles, plan, unchosen, comm))) for piece in mine]
+        pieces = comm.to_root(list(_windows(spool, roles, plan, unchosen, comm)))
         if comm.is_root:
-            rows = sum(plan.rows.values()) + sum(sum(reasons.values()) for reasons in plan.left_out.values())
-            found = {key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}
-            numbers = {name: found[name] for name in (*unchosen, *roles.suspects) if name not in plan.levels}
-            levels = {name: found[name] for name in unchosen if name in plan.levels}
-            glimpse = suspects.Glimpse(rows, found[0], found[1] == 1, found[2], numbers, levels)
+            glimpse = suspects.Glimpse.joined(list(chain.from_iterable(pieces)))
             refuse_all(roles.source, list(suspects.false_covariates(glimpse, unchosen)))
             warnings += suspects.role_warnings(glimpse, roles.suspects, roles.open_entry)
     return comm.broadcast(warnings)
@@ -47,24 +44,32 @@ def repeats(spool: Spool, roles: Roles, plan: Plan, comm: Comm) -> Repeats | Non
     return found if found and (found.are_dependent or roles.options.weights or roles.options.survey_strata) else None
 
 
-def _windows(spool: Spool, roles: Roles, plan: Plan, names: list[str], comm: Comm) -> Iterator[dict[str | int, Array]]:
-    """The columns by name, and under 0, 1 and 2 the time, the event and censoring. Collective, before the first."""
+def _windows(spool: Spool, roles: Roles, plan: Plan, names: list[str], comm: Comm) -> Iterator[suspects.Glimpse]:
+    """Of each batch, the rows that lie in a window. Collective, before the first."""
+    kept_rows = sum(plan.rows.values())
+    all_rows = kept_rows + sum(sum(reasons.values()) for reasons in plan.left_out.values())
     window = min(WINDOW_ROWS, 2 + GLIMPSED_CELLS // WINDOWS // (1 + len(names)))
-    period = max(window, sum(plan.rows.values()) // WINDOWS)
+    period = max(window, kept_rows // WINDOWS)
     first = int(comm.before(sum(spool.sizes), "sum"))
     is_censoring = np.array([code in plan.schema.censored for code in plan.schema.codes] or [True])
+    numeric = [name for name in (*names, *roles.suspects) if name not in plan.levels]
+    categorical = [name for name in names if name in plan.levels]
     for batch, size in enumerate(spool.sizes):
         chosen = np.arange(first, first + size) % period < window
         first += size
-        if chosen.any():
-            kept = spool[batch]
-            vectors = {name: vector[chosen] for name, vector in encoding.vectors(kept, roles, plan).items()}
-            piece: dict[str | int, Array] = {0: vectors["time"], 1: vectors["event"]}
-            piece[2] = (vectors["event"] == 0) & is_censoring[vectors.get("cause", 0)]
-            for name in (*names, *roles.suspects):
-                column = kept.columns[name][chosen]
-                piece[name] = column.codes(plan.levels[name], -1) if name in plan.levels else column.numbers()
-            yield piece
+        if not chosen.any():
+            continue
+        kept = spool[batch]
+        vectors = {name: vector[chosen] for name, vector in encoding.vectors(kept, roles, plan).items()}
+        event = vectors["event"] == 1
+        yield suspects.Glimpse(
+            rows=all_rows,
+            time=vectors["time"],
+            event=event,
+            censored=~event & is_censoring[vectors.get("cause", 0)],
+            numbers={name: kept.columns[name][chosen].numbers() for name in numeric},
+            levels={name: kept.columns[name][chosen].codes(plan.levels[name], -1) for name in categorical},
+        )
 
 
 def _identified(spool: Spool, roles: Roles, plan: Plan) -> Iterator[Identified]:

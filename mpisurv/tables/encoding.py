@@ -14,7 +14,7 @@ from mpisurv.tables.reading import Kept, Reader
 from mpisurv.tables.roles import Roles
 from mpisurv.tables.rules import Plan
 from mpisurv.tables.sources.batch import batch_rows
-from mpisurv.tables.survey import STRATA
+from mpisurv.tables.tally import STRATA
 
 
 def in_pieces(batches: Iterable[Kept], plan: Plan) -> Iterator[Kept]:
@@ -28,7 +28,7 @@ def in_pieces(batches: Iterable[Kept], plan: Plan) -> Iterator[Kept]:
 def matrix(kept: Kept, roles: Roles, plan: Plan) -> Floats:
     """x, with a 0/1 column for each level after a baseline. It is filled by column, and so comes in Fortran's order."""
     schema = plan.schema
-    columns = np.empty((schema.spans[-1].stop if schema.terms else 0, len(kept.rows)))
+    columns = np.empty((schema.width, len(kept.rows)))
     for name, term, span in zip(roles.covariates, schema.terms, schema.spans, strict=True):
         if term.levels is None:
             columns[span.start] = kept.columns[name].numbers()
@@ -58,7 +58,8 @@ def vectors(kept: Kept, roles: Roles, plan: Plan) -> dict[str, Array]:
 
 def label_notes(batches: Iterable[Kept], reader: Reader, comm: Comm) -> list[str]:
     """On the spellings in the columns that are keyed. Collective."""
-    names, cased = reader.roles.keyed, reader.spelling.cased
+    names = reader.roles.keyed
+    cased = reader.spelling.cased
     words = [kept.words for kept in batches] if names else []
     return [
         note for name in names for note in spelling_notes(name, [each[name] for each in words], name in cased, comm)

@@ -13,16 +13,19 @@ from mpisurv.tables.column import from_arrow
 MARKS = {"point": ".", "comma": ","}
 OTHER = {".": ",", ",": "."}
 SPACES = " \xa0\u202f\u2009'\u2019"  # and apostrophes: these only ever group thousands
-SPELLINGS = {
-    mark: re.compile(
-        rf"[-+]?((\d+[{mark}]?\d*|[{mark}]\d+)([eE][-+]?\d+)?"
-        rf"|[1-9]\d{{0,2}}(([{other}]\d{{3}})+|([{SPACES}]\d{{3}})+)([{mark}]\d+)?)",
-        re.ASCII,
-    )
-    for mark, other in OTHER.items()
-}
 PLAINLY = {mark: str.maketrans(mark, ".", other + SPACES) for mark, other in OTHER.items()}
 PROBED_CELLS = 8  # a cast that fails is slow, and labels show at once
+
+
+def _spelling(mark: str) -> re.Pattern[str]:
+    """Of a number with this decimal mark. With a point, 1234.5 and .5e3 are plain, and 1,234.5 and 1 234 grouped."""
+    plain = rf"(\d+[{mark}]?\d*|[{mark}]\d+)([eE][-+]?\d+)?"
+    thousands = rf"([{OTHER[mark]}]\d{{3}})+|([{SPACES}]\d{{3}})+"
+    grouped = rf"[1-9]\d{{0,2}}({thousands})([{mark}]\d+)?"
+    return re.compile(rf"[-+]?({plain}|{grouped})", re.ASCII)
+
+
+SPELLINGS = {mark: _spelling(mark) for mark in OTHER}
 
 
 def interpretations(text: str) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""One pass over a table's batches, which finds the rows to keep and surveys them. It refuses no cell: the rules do."""
+"""One pass over a table's batches, which finds the rows to keep and tallies them. It refuses no cell: the rules do."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
@@ -10,7 +10,7 @@ import numpy as np
 
 from mpisurv.arrays import Array, Bools, Ints
 from mpisurv.data.labels import NO_LABEL, crossed_codes
-from mpisurv.data.validation import impossible_weights, weightless
+from mpisurv.data.validation import weightless
 from mpisurv.design.levels import MISSING_LEVEL
 from mpisurv.design.options import DAYS_IN, ROW_ROLES
 from mpisurv.design.schema import MAX_STRATA
@@ -22,13 +22,12 @@ from mpisurv.tables.dates import is_garbled
 from mpisurv.tables.roles import Roles
 from mpisurv.tables.sources.batch import Batch
 from mpisurv.tables.spelling import ReadAs, Spelling, identifiers
-from mpisurv.tables.survey import EMPTY, KEPT, LACKING, MAX_LEVELS, STRATA, UNWANTED, WEIGHTLESS, WHOLE_ROW, Survey
-from mpisurv.tables.totals import Foot
+from mpisurv.tables.tally import EMPTY, KEPT, LACKING, MAX_LEVELS, STRATA, UNWANTED, WEIGHTLESS, WHOLE_ROW, Tally
 
 if TYPE_CHECKING:
     from mpisurv.tables.where import Where
 
-TOTALLED_COVARIATES = 4
+SECONDS_IN_A_DAY = 86_400
 TRIED_COVARIATES = 500
 PROBED_ROWS = 5 * MAX_STRATA
 MANY_STRATA = (STRATA, "many")  # a trait
@@ -61,6 +60,8 @@ class Store(Protocol):
 
 @dataclass(frozen=True)
 class Reader:
+    """How to read a table, as far as that is known so far."""
+
     roles: Roles
     spelling: Spelling
     where: "Where | None" = None
@@ -124,30 +125,30 @@ class Reader:
         tried = roles.covariates[:: 1 + len(roles.covariates) // TRIED_COVARIATES]
         return replace(self, roles=replace(roles, covariates=[*dict.fromkeys([*tried, *roles.options.missing_level])]))
 
-    def plain(self, tried: Collection[str], survey: Survey) -> dict[str, str]:
-        """The columns that may hold plain numbers alone, by a survey of some rows of the `tried`, and their mark."""
+    def plain(self, tried: Collection[str], tally: Tally) -> dict[str, str]:
+        """The columns that may hold plain numbers alone, by a tally of some rows of the `tried`, and their mark."""
         roles = self.roles
         as_text = {roles.options.id, roles.subject, *roles.keyed, *(self.where.columns if self.where else ())}
         quantities = (
             name for name, reading in self.roles.read_as.items() if reading == "quantity" and name not in as_text
         )
-        others = {name for name in tried if (name, "numbers") not in survey.traits or survey.clues["words", name]}
+        others = {name for name in tried if (name, "numbers") not in tally.traits or tally.clues["words", name]}
         names = [name for name in quantities if name not in others]
         return dict.fromkeys(names, self.spelling.mark) if self.spelling.mark else {}
 
-    def after(self, survey: Survey) -> "Reader":
-        """With what the survey has shown of the table's spelling, and of the number of its strata."""
-        is_many = MANY_STRATA in survey.traits or len(survey.labels.get(STRATA, ())) > MAX_STRATA
+    def after(self, tally: Tally) -> "Reader":
+        """With what the tally has shown of the table's spelling, and of the number of its strata."""
+        is_many = MANY_STRATA in tally.traits or len(tally.labels.get(STRATA, ())) > MAX_STRATA
         roles = replace(self.roles, many_strata=True) if is_many and self._lists_strata else self.roles
-        return replace(self, roles=roles, spelling=self.spelling.refined(survey.clues))
+        return replace(self, roles=roles, spelling=self.spelling.refined(tally.clues))
 
-    def read(self, batch: Batch, first_row: int = 0) -> tuple[Kept, Survey]:
+    def read(self, batch: Batch, first_row: int = 0) -> tuple[Kept, Tally]:
         """Listing labels is slow, so a first batch that seems to have too many strata is tried without."""
         if first_row == 0 and self._lists_strata and self._seems_crowded(batch):
-            kept, survey = replace(self, roles=replace(self.roles, many_strata=True))._read(batch, 0)
+            kept, tally = replace(self, roles=replace(self.roles, many_strata=True))._read(batch, 0)
             if len(np.unique(kept.vectors["stratum"])) > MAX_STRATA:
-                survey.traits.add(MANY_STRATA)
-                return kept, survey
+                tally.traits.add(MANY_STRATA)
+                return kept, tally
         return self._read(batch, first_row)
 
     @property
@@ -159,57 +160,61 @@ class Reader:
         columns = [self.spelling.codes(name, batch.cells[name][probed]) for name in self.roles.options.strata]
         return len(np.unique(crossed_codes(columns))) > MAX_STRATA
 
-    def _read(self, batch: Batch, first_row: int) -> tuple[Kept, Survey]:
+    def _read(self, batch: Batch, first_row: int) -> tuple[Kept, Tally]:
         roles = self.roles
-        survey = Survey.of(batch)
-        columns = {name: self._column(batch, name, read_as, survey) for name, read_as in roles.read_as.items()}
-        if roles.event and roles.empty_is_a_code:
-            code = Cell("", Kind.WORD, MISSING_LEVEL)
-            cells = [code if cell.kind == Kind.MISSING else cell for cell in columns[roles.event].cells or ()]
-            columns[roles.event] = replace(columns[roles.event], cells=cells)
-        vectors = self._times(columns)
-        if roles.last_seen:
-            has_own_time = ~columns[roles.times[0]].holds(Kind.MISSING)
-            vectors["event"] = has_own_time  # unless a column says otherwise
+        tally = Tally.of(batch)
+        columns = self._columns(batch, tally)
+        vectors = self._outcomes(columns)
         if identifier := roles.options.id or roles.subject:
             vectors["id"] = self._identifiers(batch, identifier)
         codes = {name: self.spelling.codes(name, batch.cells[name]) for name in roles.keyed}
         vectors |= self._as_drawn(batch, columns, codes)
-        survey.text_bytes.update({name: each.itemsize for name, each in vectors.items() if each.dtype.kind == "S"})
+        tally.text_bytes.update({name: each.itemsize for name, each in vectors.items() if each.dtype.kind == "S"})
 
-        fates = self._fates(batch, columns, vectors, codes, survey)
+        fates = self._fates(batch, columns, vectors, codes, tally)
         is_kept = fates == KEPT
-        noting.note_fates(survey, fates, columns[roles.site] if roles.site else None)
-        if (fates != EMPTY).any():
-            names = filter(None, [roles.event, *roles.covariates[:TOTALLED_COVARIATES]])
-            totalled = [vectors["time"], *(columns[name].numbers() for name in names)] if roles.times else []
-            survey.feet[batch.origin] = Foot.of(batch.summary_label, fates != EMPTY, is_kept, totalled)
+        noting.note_fates(tally, fates, columns[roles.site] if roles.site else None)
+        noting.note_foot(tally, batch, roles, columns, vectors, fates)
+        noting.note_times(tally, roles, columns, vectors, is_kept)
+        noting.note_weights(tally, roles, columns, vectors, is_kept)
         if roles.times:
-            noting.note_times(survey, roles, columns, vectors, is_kept)
             vectors["time"] = np.maximum(vectors["time"], roles.options.min_time or 0)
-        if roles.given:
-            quoted = None if roles.start else columns[roles.given]
-            survey.sight(roles.given, "negative", is_kept & (vectors["entry"] < 0), quoted)
-        for role, name in roles.amounts.items():
-            for amiss, rows in impossible_weights(vectors[ROW_ROLES[role]], role).items() if role != "offset" else ():
-                survey.sight(name, f"{amiss} weight", rows & is_kept, columns[name])
         if self.pictured is not None:
-            survey.subjects = list(zip(np.char.decode(vectors["id"]).tolist(), is_kept.tolist(), strict=True))
+            tally.subjects = list(zip(np.char.decode(vectors["id"]).tolist(), is_kept.tolist(), strict=True))
 
+        units = {}
+        if roles.options.survey_strata:
+            units = {role: codes[name] for role, name in roles.options.row_roles.items() if name in codes}
+        words = {name: self.spelling.words(name, batch.cells[name], tally.clues) for name in roles.keyed}
+        kept = Kept(first_row + np.arange(batch.rows), self._waiting(batch, columns), vectors, units, words)
+        if not is_kept.all():
+            kept = kept[is_kept]
+        noting.note_labels(tally, roles, kept.columns)
+        return kept, tally
+
+    def _columns(self, batch: Batch, tally: Tally) -> dict[str, Column]:
+        """Those in use, with every cell read."""
+        roles = self.roles
+        columns = {name: self._column(batch, name, read_as, tally) for name, read_as in roles.read_as.items()}
+        if roles.event and roles.empty_is_a_code:
+            code = Cell("", Kind.WORD, MISSING_LEVEL)
+            cells = [code if cell.kind == Kind.MISSING else cell for cell in columns[roles.event].cells or ()]
+            columns[roles.event] = replace(columns[roles.event], cells=cells)
+        return columns
+
+    def _waiting(self, batch: Batch, columns: dict[str, Column]) -> dict[str, Column]:
+        """The columns that cannot become numbers, or be judged, until the rules have seen the whole table."""
+        roles = self.roles
         waiting = {name: column for name, column in columns.items() if name in self._coded}
         waiting |= {name: self._suspect(batch, name) for name in roles.suspects if name not in columns}
         if self._lists_strata:
             waiting[STRATA] = Column.crossed([columns[name] for name in roles.options.strata])
-        design = {role: name for role, name in roles.options.row_roles.items() if name in codes}
-        units = {role: codes[name] for role, name in design.items()} if roles.options.survey_strata else {}
-        words = {name: self.spelling.words(name, batch.cells[name], survey.clues) for name in roles.keyed}
-        kept = Kept(first_row + np.arange(batch.rows), waiting, vectors, units, words)
-        kept = kept if is_kept.all() else kept[is_kept]
-        noting.note_labels(survey, roles, kept.columns)
-        return kept, survey
+        return waiting
 
     def _as_drawn(self, batch: Batch, columns: dict[str, Column], codes: dict[str, Ints]) -> dict[str, Array]:
-        roles, options = self.roles, self.roles.options
+        """Each row's weight, offset and sampling units, and the key of its stratum if there are many."""
+        roles = self.roles
+        options = roles.options
         vectors: dict[str, Array] = {
             ROW_ROLES[role]: np.array(columns[name].numbers(), float) for role, name in roles.amounts.items()
         }
@@ -228,29 +233,29 @@ class Reader:
         columns: dict[str, Column],
         vectors: dict[str, Array],
         codes: dict[str, Ints],
-        survey: Survey,
+        tally: Tally,
     ) -> Ints:
         """Unless rows that lack a cell are to be dropped, they stay, so that the rules see their other faults too."""
         empty = np.zeros(batch.rows, bool) if batch.empty is None else batch.empty
-        fates = np.where(empty, EMPTY, np.where(self._meets(batch, ~empty, survey), KEPT, UNWANTED))
+        fates = np.where(empty, EMPTY, np.where(self._meets(batch, ~empty, tally), KEPT, UNWANTED))
         if self.roles.weight:
             fates[(fates == KEPT) & (columns[self.roles.weight].numbers() == 0)] = WEIGHTLESS
         wanted = fates == KEPT
         for name, column in columns.items():
-            noting.note_kinds(survey, name, column, wanted)
+            noting.note_kinds(tally, name, column, wanted)
         lacking = {name: rows & wanted for name, rows in self._lacking(columns, vectors, codes)}
         for name, rows in lacking.items():
-            survey.sight(name, "missing", rows, columns.get(name))
+            tally.sight(name, "missing", rows, columns.get(name))
             if self.roles.options.drop_missing:
                 fates[rows & (fates == KEPT)] = self._reason_to_lack[name]
         if self.roles.event:
-            noting.note_outcomes(survey, columns[self.roles.event], wanted, lacking, vectors.get("event"))
+            noting.note_outcomes(tally, columns[self.roles.event], wanted, lacking, vectors.get("event"))
         return fates
 
-    def _column(self, batch: Batch, name: str, reading: ReadAs, survey: Survey) -> Column:
-        column = self.spelling.column(name, batch.cells[name], reading, survey.clues, batch.has_locale)
+    def _column(self, batch: Batch, name: str, reading: ReadAs, tally: Tally) -> Column:
+        column = self.spelling.column(name, batch.cells[name], reading, tally.clues, batch.has_locale)
         if column.is_duration and column.cells is None:
-            survey.traits.add((name, "duration"))
+            tally.traits.add((name, "duration"))
             return replace(column, values=column.values / DAYS_IN[self.roles.options.time_unit or "days"])
         return column
 
@@ -263,38 +268,40 @@ class Reader:
     def _suspect(self, batch: Batch, name: str) -> Column:
         """It may hold anything, and has no say in the spelling."""
         with suppress(InputError):
-            return Column(self._column(batch, name, "quantity", Survey()).numbers())
+            return Column(self._column(batch, name, "quantity", Tally()).numbers())
         return Column(np.full(batch.rows, np.nan))
 
-    def _times(self, columns: dict[str, Column]) -> dict[str, Array]:
-        """NaN where a cell is missing, or is no time."""
+    def _outcomes(self, columns: dict[str, Column]) -> dict[str, Array]:
+        """Those that need no rules: any time and entry, with NaN where a cell is missing or is no time."""
         roles = self.roles
         named = {"entry": roles.given} if roles.given else dict(zip(("time", "entry"), roles.times, strict=False))
-        times = [np.array(columns[name].numbers(), float) for name in named.values()]
+        times = {role: np.array(columns[name].numbers(), float) for role, name in named.items()}
+        events = {}
         if roles.last_seen:
-            times[0] = np.where(
-                columns[roles.times[0]].holds(Kind.MISSING), columns[roles.last_seen].numbers(), times[0]
-            )
+            has_own_time = ~columns[roles.end].holds(Kind.MISSING)
+            times["time"] = np.where(has_own_time, times["time"], columns[roles.last_seen].numbers())
+            events["event"] = has_own_time  # unless a column says otherwise
         if roles.start:
-            seconds = 86400 * DAYS_IN[roles.options.time_unit or "days"]
-            times = [(each - columns[roles.start].numbers()) / seconds for each in times]
-        return dict(zip(named, (np.where(np.isfinite(each), each, np.nan) for each in times), strict=True))
+            start = columns[roles.start].numbers()
+            unit = SECONDS_IN_A_DAY * DAYS_IN[roles.options.time_unit or "days"]
+            times = {role: (date - start) / unit for role, date in times.items()}
+        return {role: np.where(np.isfinite(time), time, np.nan) for role, time in times.items()} | events
 
-    def _meets(self, batch: Batch, rows: Bools, survey: Survey) -> Bools:
+    def _meets(self, batch: Batch, rows: Bools, tally: Tally) -> Bools:
         """Which rows meet --where. It reads its columns for itself, since it may want both their text and numbers."""
 
         def read(name: str, reading: ReadAs) -> Column:
             stored = Column.of(name, batch.cells[name]) if reading == "date" else batch.cells[name]  # for its labels
-            column = self._column(replace(batch, cells={name: stored}), name, reading, survey)
+            column = self._column(replace(batch, cells={name: stored}), name, reading, tally)
             if reading == "quantity":
-                survey.clues["words matter", name] = 1
+                tally.clues["words matter", name] = 1
             if reading == "date" and self.roles.read_as.get(name) != "date":
                 garbled = {
                     cell.label: 1 for cell in column.cells or () if cell.kind == Kind.WORD and is_garbled(cell.text)
                 }
-                survey.sight(name, "garbled", column.codes(garbled) > 0, column)
+                tally.sight(name, "garbled", column.codes(garbled) > 0, column)
             if reading != "label" and name not in self.spelling.worded and column.cells:
-                survey.sight(name, "unclear", column.holds(Kind.DOUBT, Kind.OTHER_ORDER), column)
+                tally.sight(name, "unclear", column.holds(Kind.DOUBT, Kind.OTHER_ORDER), column)
             return column
 
         return self.where.met(batch.rows, read, self.spelling.worded) if self.where else rows
@@ -309,34 +316,35 @@ class Reader:
             if name in codes and (unlabelled := codes[name] == NO_LABEL).any():
                 missing = unlabelled if missing is None else missing | unlabelled
             if missing is not None:
-                may_stand_in = roles.last_seen and name == roles.times[0]
-                yield name, missing & columns[roles.last_seen or ""].holds(Kind.MISSING) if may_stand_in else missing
+                if roles.last_seen and name == roles.end:  # for which it may stand in
+                    missing = missing & columns[roles.last_seen].holds(Kind.MISSING)
+                yield name, missing
         if self.pictured is not None:
             yield WHOLE_ROW, np.array([subject.decode() not in self.pictured for subject in vectors["id"]], bool)
 
 
-def survey_table(
+def tally_table(
     reader: Reader, batches: Callable[[], Iterable[Batch]], store: Store, comm: Comm
-) -> tuple[Reader, Survey, Survey]:
+) -> tuple[Reader, Tally, Tally]:
     """Read this rank's batches into the store. Collective.
 
-    Returns the reader with the table's final spelling and roles, this rank's survey, and that of the whole table.
+    Returns the reader with the table's final spelling and roles, this rank's tally, and that of the whole table.
     """
     while True:
         store.clear()
-        mine = Survey()
+        mine = Tally()
         for batch in batches():
-            kept, survey = reader.read(batch, mine.count)
+            kept, tally = reader.read(batch, mine.count)
             store.append(kept)
-            mine += survey
+            mine += tally
             if mine.count * len(reader.names) > PATIENT_CELLS:
                 mine.stopped |= any(len(counts) > MAX_LEVELS for counts in mine.labels.values())
             mine.stopped |= reader.after(mine) != reader
             if mine.stopped:
                 break
-        whole = Survey()
-        for survey in comm.to_root(mine):
-            whole += survey
+        whole = Tally()
+        for tally in comm.to_root(mine):
+            whole += tally
         whole = comm.broadcast(whole)
         if reader.after(whole) == reader:
             return reader, mine, whole

@@ -26,6 +26,8 @@ from mpisurv.tables.spelling import ReadAs
 from mpisurv.tables.suspects import may_be_entry, may_be_frequency
 from mpisurv.wording import offered, option, using
 
+LIST_ROLES = ("exclude", "categorical", "missing_level", "strata")
+
 
 @dataclass(frozen=True)
 class Roles:
@@ -50,6 +52,11 @@ class Roles:
         """The column at which follow-up ends, and any at which it is entered: times, or dates."""
         named = [self.options.end_date or self.options.time, self.options.entry]
         return [name for name in named if name and self.outcomes]
+
+    @property
+    def end(self) -> str:
+        """The first of those. Only rows with outcomes have one."""
+        return self.times[0]
 
     @property
     def start(self) -> str | None:
@@ -88,7 +95,7 @@ class Roles:
     @property
     def open_entry(self) -> str | None:
         """The time's column, if late entry could be given as a number and is not."""
-        return None if self.options.entry or self.start else self.times[0]
+        return None if self.options.entry or self.start else self.end
 
     @cached_property
     def read_as(self) -> dict[str, ReadAs]:
@@ -129,65 +136,100 @@ def assign_roles(
 ) -> Roles:
     """With a `model`, the table is read as the model's own was."""
     names = dict.fromkeys(names)  # for quick look-ups in a wide table
-    faults: list[InputError] = []
-
-    def find_list(texts: Iterable[str]) -> tuple[str, ...]:
-        return tuple(find(name) or "" for name in list_items(texts, names))
-
-    def find(name: str | None, role: str = "", hint: str = "") -> str | None:
-        try:
-            return find_column(name, names, source) if name else None
-        except InputError as error:
-            if role or not any(str(fault).startswith(str(error)) for fault in faults):  # it may be in several lists
-                faults.append(InputError(f"{error} Name the right one with {option(role)}{hint}.") if role else error)
-            return None
-
     require_one_choice(options.formula, options.covariates)
-    options = _as_for(model, options, names, outcomes) if model else options
-    if model and options.offset and folded_name(options.offset) not in map(folded_name, names):
-        raise lacking_offset(options.offset, source)
-    found = {"id": find(options.id, "id")}
-    found |= {role: find(getattr(options, role), role) if outcomes or role == "offset" else None for role in ROW_ROLES}
-    if outcomes:
-        by_dates = f", or give {option('start_date')} and {option('end_date')}"
-        uncensored = f" or, if nobody is censored, give {option('all_events')}"
-        found |= {role: find(getattr(options, role), role) for role in ("start_date", "end_date", "entry", "last_seen")}
-        found["time"] = None if options.end_date else find(options.time_column, "time", by_dates)
-        has_no_event = options.last_seen and not options.event and "event" not in map(folded_name, names)
-        found["event"] = None if options.all_events or has_no_event else find(options.event_column, "event", uncensored)
-    if isinstance(given, str):
-        found["entry"] = find(given, "given")
-        found["start_date"] = options.start_date and _start_of_given(options.start_date, given, names, source)
-    lists = {role: find_list(getattr(options, role)) for role in ("exclude", "categorical", "missing_level", "strata")}
+    if model:
+        options = _as_for(model, options, names, outcomes)
+        if options.offset and folded_name(options.offset) not in map(folded_name, names):
+            raise lacking_offset(options.offset, source)
+
+    finder = _Finder(names, source)
+    found = _one_column_roles(options, finder, outcomes, given)
+    lists = {role: finder.several(getattr(options, role)) for role in LIST_ROLES}
     if found.get("time") == "_t" and "_t0" in names and "_t0" not in lists["exclude"]:  # as Stata's stset makes them
         found["entry"] = found["entry"] or "_t0"
-    chosen = None if options.covariates is None else find_list(options.covariates)
-    baselines = [f"{find(name)}={level}" for name, level in _baselines(options, names).items()]
-    site = find(site, "site")
-    if faults and len(names) == 1 and offered("encoding") and re.search(r"\W", "".join(names)):
-        raise InputError(f"{faults[0]} Names must stand between commas, semicolons, tabs, bars or spaces.")
-    lacks_time = outcomes and not (found["time"] or found["end_date"])
-    if faults and lacks_time and names_features(first := next(iter(names), "")):
-        raise InputError(f"{faults[0]} The first column is {first!r}, as when each row is a gene. {TRANSPOSE}")
-    refuse_all(source, faults)
+    chosen = None if options.covariates is None else finder.several(options.covariates)
+    baselines = tuple(f"{finder.one(name)}={level}" for name, level in _baselines(options, names).items())
+    site = finder.one(site, "site")
+    finder.refuse_faults(lacks_time=outcomes and not (found["time"] or found["end_date"]))
+    options = replace(options, **found, **lists, covariates=chosen, baseline=baselines)  # type: ignore[arg-type]
 
-    options = replace(options, **found, **lists, covariates=chosen, baseline=tuple(baselines))  # type: ignore[arg-type]
-    unused = {*options.exclude, *options.strata, *([*found.values(), site] if chosen is None else [])}
-    covariates = [name for name in (names if chosen is None else chosen) if name not in unused]
-    roles = Roles(source, options, list(chosen or ()) if model else covariates, site, outcomes, model=model)
-    roles = replace(roles, many_strata=bool(model and model.many_strata and outcomes))
+    if chosen is None:
+        taken = {*options.exclude, *options.strata, *found.values(), site}
+        covariates = [name for name in names if name not in taken]
+    else:
+        set_aside = set() if model else {*options.exclude, *options.strata}
+        covariates = [name for name in chosen if name not in set_aside]
+    many_strata = bool(model and model.many_strata and outcomes)
+    roles = Roles(source, options, covariates, site, outcomes, model=model, many_strata=many_strata)
     if isinstance(given, str):
         roles = replace(roles, given=options.entry)
     elif given is None and not outcomes and options.entry:
         entries = (name for name in names if folded_name(name) == folded_name(options.entry or ""))
         roles = replace(roles, idle_entry=next(entries, None))
-    roles = _with_formula(roles, names) if options.formula and not model else roles
-    roles = _with_default_covariates(roles) if roles.options.covariates is None else roles
+    if options.formula and not model:
+        roles = _with_formula(roles, names)
+    if roles.options.covariates is None:
+        roles = _with_default_covariates(roles)
     _require_one_role_each(roles)
     require_few_columns(len(roles.covariates))
     missing_level = tuple(name for name in options.missing_level if name in roles.covariates)
     roles = replace(roles, options=replace(roles.options, missing_level=missing_level))
     return _with_suspects(roles, names) if outcomes else roles
+
+
+@dataclass
+class _Finder:
+    """Finds a table's own name for each that a user typed. Those that it cannot find are refused together."""
+
+    names: Collection[str]
+    source: str
+    faults: list[InputError] = field(default_factory=list)
+
+    def one(self, typed: str | None, role: str = "", hint: str = "") -> str | None:
+        try:
+            return find_column(typed, self.names, self.source) if typed else None
+        except InputError as error:
+            if role:
+                self.faults.append(InputError(f"{error} Name the right one with {option(role)}{hint}."))
+            elif not any(str(fault).startswith(str(error)) for fault in self.faults):  # it may be in several lists
+                self.faults.append(error)
+            return None
+
+    def several(self, texts: Iterable[str]) -> tuple[str, ...]:
+        return tuple(self.one(typed) or "" for typed in list_items(texts, self.names))
+
+    def refuse_faults(self, lacks_time: bool) -> None:
+        """If the whole table seems to be misread, or on its side, then that is the one thing to say."""
+        if not self.faults:
+            return
+        first = next(iter(self.names), "")
+        if len(self.names) == 1 and offered("encoding") and re.search(r"\W", first):
+            raise InputError(f"{self.faults[0]} Names must stand between commas, semicolons, tabs, bars or spaces.")
+        if lacks_time and names_features(first):
+            raise InputError(f"{self.faults[0]} The first column is {first!r}, as when each row is a gene. {TRANSPOSE}")
+        refuse_all(self.source, self.faults)
+
+
+def _one_column_roles(options: TableOptions, finder: _Finder, outcomes: bool, given: Given) -> dict[str, str | None]:
+    """The table's name for each, by its option."""
+    found = {"id": finder.one(options.id, "id")}
+    for role in ROW_ROLES:
+        found[role] = finder.one(getattr(options, role), role) if outcomes or role == "offset" else None
+    if outcomes:
+        for role in ("start_date", "end_date", "entry", "last_seen"):
+            found[role] = finder.one(getattr(options, role), role)
+        by_dates = f", or give {option('start_date')} and {option('end_date')}"
+        found["time"] = None if options.end_date else finder.one(options.time_column, "time", by_dates)
+        is_implied = options.last_seen and not options.event and "event" not in map(folded_name, finder.names)
+        uncensored = f" or, if nobody is censored, give {option('all_events')}"
+        found["event"] = (
+            None if options.all_events or is_implied else finder.one(options.event_column, "event", uncensored)
+        )
+    if isinstance(given, str):
+        found["entry"] = finder.one(given, "given")
+        start = options.start_date
+        found["start_date"] = start and _start_of_given(start, given, finder.names, finder.source)
+    return found
 
 
 def _start_of_given(start: str, given: str, names: Collection[str], source: str) -> str:
@@ -214,6 +256,7 @@ def _with_formula(roles: Roles, names: Collection[str]) -> Roles:
 
 
 def _with_suspects(roles: Roles, names: Collection[str]) -> Roles:
+    """Find the columns that are named as if they should have a role: the subject, a time of entry, a frequency."""
     options = roles.options
     taken = {*roles.read_as, *roles.keyed, *options.exclude, *options.strata}
     unused = [name for name in names if name not in taken]
@@ -256,7 +299,7 @@ def _with_default_covariates(roles: Roles) -> Roles:
 
 def _require_one_role_each(roles: Roles) -> None:
     options = roles.options
-    end = roles.times[0] if roles.times else None
+    end = roles.end if roles.times else None
     for role, name in (
         ("event", options.event),
         ("entry", options.entry),
@@ -288,9 +331,8 @@ def _as_for(model: Schema, given: TableOptions, names: Collection[str], outcomes
         fitted = replace(fitted, time=None, start_date=None, end_date=None, last_seen=None, time_unit=fitted.known_unit)
     if given.all_events or given.event not in (None, fitted.event):
         fitted = replace(fitted, event=None, event_value=(), censored_value=())
-    if given.event_value and set(map(meaning, list_items(given.event_value, ()))) != set(
-        map(meaning, fitted.event_value)
-    ):
+    given_events = set(map(meaning, list_items(given.event_value, ())))
+    if given.event_value and given_events != set(map(meaning, fitted.event_value)):
         fitted = replace(fitted, censored_value=())
     if among(fitted.event_value, list_items(given.censored_value, ())):
         fitted = replace(fitted, event_value=())

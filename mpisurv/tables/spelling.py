@@ -31,7 +31,15 @@ SPREADSHEET_ERROR = re.compile(r"#[^ ]+[!?]")
 REMEMBERED_CELLS = 200_000
 
 ReadAs = Literal["quantity", "label", "date"]
-Clue = tuple[str, Any]  # such as ("mark", ","), or ("dmy", column)
+# What a cell can show of its table:
+#   ("mark", m)                  m is the decimal mark, as in 3,5
+#   ("grouped", m)               the same, and the other mark groups thousands, as in 1.234,5
+#   ("dmy" or "mdy", column)     the order of its dates, as in 31/01/2024
+#   ("words", column)            it has a word
+#   ("words matter", column)     whether it has one changes how its other cells are read
+#   ("whole", text)              this label holds a comma, and is named in --missing-value
+#   ("cased", column)            its labels are codes, in which letter case matters
+Clue = tuple[str, Any]
 Clues = Counter[Clue]
 
 
@@ -136,6 +144,7 @@ class Spelling:
         return replace(column, values=np.where(missing, np.nan, column.values), is_complete=False)
 
     def _cell(self, name: str, cell: Cell, reading: ReadAs, clues: Clues, has_locale: bool) -> Cell:
+        """The cell as it is read. What it shows is added to the `clues`."""
         clue: Clue | None = None
         if reading == "date" and cell.kind != Kind.MISSING:
             cell, order = _date(cell.text, self.options.date_order or self.orders.get(name))
@@ -202,28 +211,36 @@ def is_text(stored: pa.Array) -> bool:
 
 
 def _number_or_word(text: str, mark: str | None, grouped: bool, has_locale: bool) -> tuple[Cell, tuple[Clue, ...]]:
-    """Also what it shows of the table's marks. Without a locale, as between commas, 1.234 shows a decimal point."""
+    """Also what it shows of the table's marks."""
     if re.fullmatch(MISSING, text) or NOT_FINITE.fullmatch(text):
         return Cell(text, Kind.MISSING, text), ()
     if text.casefold() in TRUTH:
         return Cell(text, Kind.NAMED, text, TRUTH[text.casefold()]), ()
-    plain = numbers.interpretations(text)
-    if not plain:
+    by_mark = numbers.interpretations(text)
+    if not by_mark:
         return Cell(text, Kind.ERROR if SPREADSHEET_ERROR.fullmatch(text) else Kind.WORD, text), ()
-    clues: tuple[Clue, ...] = ()
-    if len(plain) == 1:
-        [shown] = plain
-        clues = (("mark", shown), ("grouped", shown if numbers.OTHER[shown] in text else ""))
-    elif plain["."] != plain[","]:
-        clues = (("mark", "."),) if "." in text and not has_locale else ()
-        if not (mark and (grouped or mark in text)):
-            return Cell(text, Kind.DOUBT, text), clues
-    spelled = plain.get(mark) if mark else next(iter(plain.values()))
-    if spelled is None:
+
+    clues = _mark_clues(text, by_mark, has_locale)
+    is_ambiguous = len(set(by_mark.values())) > 1
+    is_settled = mark and (grouped or mark in text)  # the other mark is not taken for thousands without proof
+    if is_ambiguous and not is_settled:
+        return Cell(text, Kind.DOUBT, text), clues
+    plain = by_mark.get(mark) if mark else next(iter(by_mark.values()))
+    if plain is None:  # a number only under the other mark
         return Cell(text, Kind.WORD, text), clues
-    return Cell(
-        text, Kind.NUMBER if math.isfinite(float(spelled)) else Kind.MISSING, as_label(spelled), float(spelled)
-    ), clues
+    number = float(plain)
+    return Cell(text, Kind.NUMBER if math.isfinite(number) else Kind.MISSING, as_label(plain), number), clues
+
+
+def _mark_clues(text: str, by_mark: Mapping[str, str], has_locale: bool) -> tuple[Clue, ...]:
+    """From a cell's `interpretations`. 12 shows nothing, 3,5 shows a decimal comma, and 1,234 could be either.
+
+    So could 1.234. But where there is no locale, as between commas, it shows a decimal point.
+    """
+    if len(by_mark) == 1:
+        [mark] = by_mark
+        return (("mark", mark), ("grouped", mark)) if numbers.OTHER[mark] in text else (("mark", mark),)
+    return (("mark", "."),) if "." in text and not has_locale else ()
 
 
 def _date(text: str, order: str | None) -> tuple[Cell, str | None]:
@@ -240,4 +257,5 @@ def _date(text: str, order: str | None) -> tuple[Cell, str | None]:
 
 
 def _vote(counts: Mapping[str, int]) -> str | None:
+    """The one with the most clues, if any has one."""
     return max(counts, key=counts.__getitem__) if any(counts.values()) else None

@@ -4,7 +4,7 @@ A covariate that the user did not choose is refused if it cannot be one. What is
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,6 +32,19 @@ class Glimpse:
     numbers: Mapping[str, Floats]  # of the numeric columns
     levels: Mapping[str, Ints]  # of the categorical ones
 
+    @classmethod
+    def joined(cls, pieces: Sequence["Glimpse"]) -> "Glimpse":
+        """End to end."""
+        first = pieces[0]
+        return cls(
+            rows=first.rows,
+            time=np.concatenate([piece.time for piece in pieces]),
+            event=np.concatenate([piece.event for piece in pieces]),
+            censored=np.concatenate([piece.censored for piece in pieces]),
+            numbers={name: np.concatenate([piece.numbers[name] for piece in pieces]) for name in first.numbers},
+            levels={name: np.concatenate([piece.levels[name] for piece in pieces]) for name in first.levels},
+        )
+
 
 def may_be_entry(name: str, time: str | None) -> bool:
     """An age at entry is a covariate. But where the `time` is an age, so is any other age a time of entry."""
@@ -48,9 +61,12 @@ def may_be_frequency(name: str) -> bool:
 
 
 def false_covariates(glimpse: Glimpse, names: list[str]) -> Iterator[InputError]:
+    """The faults of those among these columns that cannot be covariates."""
+    if len(glimpse.time) < FEWEST_ROWS:
+        return
     time_ranks = _ranks(glimpse.time)
     leave_out = f". Leave it out with {option('exclude')}"
-    for name in names if len(glimpse.time) >= FEWEST_ROWS else ():
+    for name in names:
         values = glimpse.numbers.get(name)
         cells = glimpse.levels[name] if values is None else values
         if _is_identifier(name, cells) or _counts_rows(values, glimpse.rows):
@@ -70,7 +86,8 @@ def false_covariates(glimpse: Glimpse, names: list[str]) -> Iterator[InputError]
 def role_warnings(glimpse: Glimpse, names: list[str], time: str | None) -> Iterator[str]:
     """`time` is the column of that, if no entry was given."""
     for name in names:
-        known = np.isfinite(values := glimpse.numbers.get(name, np.empty(0)))
+        values = glimpse.numbers.get(name, np.empty(0))
+        known = np.isfinite(values)
         if len(np.unique(values[known])) < 2:
             continue
         if may_be_frequency(name) and _are_whole(values) and _is_least_frequency(name, values.min()):
@@ -112,17 +129,20 @@ def _counts_rows(values: Floats | None, rows: int) -> bool:
 
 def _restates_time(values: Floats, time: Floats, time_ranks: Floats) -> bool:
     """It rises with the time; or it often equals it, as a second endpoint does, and not by chance."""
-    equal, by_chance = np.mean(values == time), np.mean(values == np.roll(time, len(time) // 2))
+    equal = np.mean(values == time)
+    by_chance = np.mean(values == np.roll(time, len(time) // 2))  # with another row's time
     return bool(_ranks(values) @ time_ranks >= ALIKE or equal > max(0.3, 5 * by_chance))
 
 
 def _restates_event(values: Floats | Ints, event: Bools) -> bool:
     """It has a few values, and hardly any row has the rarer outcome of its value."""
     _, positions = np.unique(values, return_inverse=True)
-    events, others = np.bincount(positions, event), np.bincount(positions, ~event)
+    events = np.bincount(positions, event)  # with each value
+    others = np.bincount(positions, ~event)
     fewer = min(events.sum(), others.sum())
     has_few_values = min(np.count_nonzero(events), np.count_nonzero(others)) <= fewer / 5
-    return bool(fewer >= FEWEST_ROWS / 2 and has_few_values and np.minimum(events, others).sum() <= fewer / 20)
+    exceptions = np.minimum(events, others).sum()
+    return bool(fewer >= FEWEST_ROWS / 2 and has_few_values and exceptions <= fewer / 20)
 
 
 def _are_whole(values: Floats | Ints) -> bool:

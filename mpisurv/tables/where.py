@@ -31,7 +31,9 @@ class Where:
     """A column with no words is numbers. But unless it is fitted as such, it is text where it meets 'text'."""
 
     def __init__(self, condition: str, names: Collection[str], source: str, read_as: Mapping[str, ReadAs]) -> None:
-        self._condition, self._names, self._source = condition, names, source
+        self._condition = condition
+        self._names = names
+        self._source = source
         self._database = duckdb.connect(config={"enable_external_access": False, "threads": 1})
         self.typed: set[str] = set()  # the columns that are wanted as numbers, if they can be
         self.texts: set[str] = set()  # those wanted as text
@@ -113,11 +115,14 @@ class Where:
         aliases = {f"{text}.0": text for text in quoted if text.lstrip("-").isdigit()}
         aliases |= {text.title(): text for text in quoted if text.casefold() in TRUTH}
         column = column.labelled()
-        texts = [
-            None if cell.kind == Kind.MISSING else _as_iso(cell) if name in self.dates else cell.text
-            for cell in column.cells or ()
-        ]
-        texts = [text if text is None or text in quoted else aliases.get(text, text) for text in texts]
+
+        def text_of(cell: Cell) -> str | None:
+            if cell.kind == Kind.MISSING:
+                return None
+            text = _as_iso(cell) if name in self.dates else cell.text
+            return text if text in quoted else aliases.get(text, text)
+
+        texts = [text_of(cell) for cell in column.cells or ()]
         return pa.array(texts, pa.string()).take(column.values)
 
     def _value(self, expression: str, parameter: str) -> Any:
@@ -142,8 +147,13 @@ class Where:
 
 def _children(tree: Any) -> Iterator[Node]:
     """The nearest expressions below a node, under whichever keys its class has them."""
-    for value in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
-        yield from [value] if isinstance(value, dict) and "class" in value else _children(value)
+    if not isinstance(tree, dict | list):
+        return
+    for value in tree.values() if isinstance(tree, dict) else tree:
+        if isinstance(value, dict) and "class" in value:
+            yield value
+        else:
+            yield from _children(value)
 
 
 def _quoted(node: Node) -> str | None:

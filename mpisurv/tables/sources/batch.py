@@ -48,9 +48,7 @@ class Sighting:
 @dataclass(frozen=True)
 class Batch:
     rows: int
-    cells: Mapping[
-        Any, Any
-    ]  # what `Column.of` takes. A source gives them by position, and a reader takes them by name.
+    cells: Mapping[Any, Any]  # as `Column.of` takes them: by position from a source, and by name for a reader
     origin: Origin = field(default_factory=lambda: Origin(Path()))
     empty: Bools | None = None  # the rows with no cell in any column, in use or not
     flaws: Mapping[str, Sighting] = field(default_factory=dict)  # lines that are "ragged", or have a stray "quote"
@@ -65,7 +63,7 @@ class Source(Protocol):
 
     @property
     def names(self) -> Sequence[str]:
-        """ "" for a column with no name."""
+        """A column with no name has an empty one."""
 
     @property
     def header_lines(self) -> int | None: ...

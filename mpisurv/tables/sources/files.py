@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -28,13 +29,20 @@ TEXT_PARTS = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 TRIAL_CELLS = 2000
 NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
-Part = tuple[Path, dict[str, str]]  # a file, and the columns that its folders name, as in year=2020/
+
+class TableFile(NamedTuple):
+    """One part of a table."""
+
+    path: Path
+    constants: dict[str, str]  # the columns that its folders name, as in year=2020/
 
 
 class Files:
     def __init__(self, paths: Sequence[Path], options: FileOptions, expected: Collection[str], comm: Comm) -> None:
         """The `expected` column names tell a header from a title. Collective."""
-        self._options, self._expected, self._comm = options, {folded_name(name) for name in expected}, comm
+        self._options = options
+        self._expected = {folded_name(name) for name in expected}
+        self._comm = comm
         self._opened: dict[int, Source] = {}
         self._parts = comm.broadcast([part for path in paths for part in parts_of(path)] if comm.is_root else [])
         self._stamps = {at: Stamp(path) for at, (path, _) in enumerate(self._parts)} if comm.is_root else {}
@@ -53,10 +61,11 @@ class Files:
     def batches(self, names: Sequence[str], plain: Mapping[str, str]) -> Iterator[Batch]:
         """This rank's: of some whole files, or of one that it shares with a team. Collective."""
         share = [part for part, _ in share_of(self._comm.rank, self._comm.size, self._sizes)]
-        self._stamps = {part: Stamp(self._parts[part][0]) for part in share} | self._stamps
+        self._stamps = {part: Stamp(self._parts[part].path) for part in share} | self._stamps
         with self._comm.team(share[0] if share else len(self._parts)) as team:
-            is_alone = [self._parts[part][0].suffix.lower() in (*WORKBOOKS, *STATISTICAL) for part in share]
-            share = [] if any(is_alone) and not team.is_root else share
+            suffixes = {self._parts[part].path.suffix.lower() for part in share}
+            if not (team.is_root or suffixes.isdisjoint((*WORKBOOKS, *STATISTICAL))):  # these cannot be shared
+                share = []
             batches = self._of_parts(share, names, plain, team)
             return chain(list(islice(batches, 1)), batches)  # the team is needed only before the first
 
@@ -71,10 +80,12 @@ class Files:
     def _batches(
         self, part: int, names: Sequence[str], plain: Mapping[str, str], rows: int, team: Comm
     ) -> Iterator[Batch]:
-        (path, constants), source = self._parts[part], self._source(part)
+        """Those of one file, with their cells by name."""
+        path, constants = self._parts[part]
+        source = self._source(part)
         own = {name: at for at, name in enumerate(self._names(part)) if name}
         if part and (extra := set(map(folded_name, own)) - set(map(folded_name, self.names))):
-            raise InputError(f"{path} has columns that {self._parts[0][0]} lacks: {listed(sorted(extra))}.")
+            raise InputError(f"{path} has columns that {self._parts[0].path} lacks: {listed(sorted(extra))}.")
         absent = {name for name in self.optional if part and folded_name(name) not in map(folded_name, own)}
         found = {name: find_column(name, own, str(path)) for name in names if name not in absent}
         positions = {own[each]: plain.get(name) for name, each in found.items() if own[each] < len(source.names)}
@@ -99,23 +110,25 @@ class Files:
         """Only the latest stays open."""
         if part not in self._opened:
             with self._stamps[part].unchanged():
-                self._opened = {part: _opened(self._parts[part][0], self._options, self._expected)}
+                self._opened = {part: _opened(self._parts[part].path, self._options, self._expected)}
         return self._opened[part]
 
 
-def parts_of(path: Path) -> list[Part]:
+def parts_of(path: Path) -> list[TableFile]:
     """A folder stands for the Parquet or CSV files within it, with part-9 before part-10."""
     if not path.is_dir():
         require_file(path)
-        return [(path, {})]
+        return [TableFile(path, {})]
     inside = [file.relative_to(path) for file in path.rglob("*") if file.is_file()]
     shown = [file for file in inside if not any(name.startswith(("_", ".")) for name in file.parts)]
-    kinds = [[file for file in shown if file.name.lower().endswith(suffixes)] for suffixes in (PARQUET, TEXT_PARTS)]
-    if all(kinds) or not any(kinds):
-        held = "both Parquet and CSV files. Name those that you mean" if all(kinds) else "no HDF5, Parquet or CSV files"
-        raise InputError(f"The folder {path} holds {held}.")
-    files = sorted(kinds[0] or kinds[1], key=lambda file: re.sub(r"\d+", lambda run: run[0].zfill(20), str(file)))
-    return [(path / file, _partition(file)) for file in files]
+    parquet = [file for file in shown if file.name.lower().endswith(PARQUET)]
+    text = [file for file in shown if file.name.lower().endswith(TEXT_PARTS)]
+    if parquet and text:
+        raise InputError(f"The folder {path} holds both Parquet and CSV files. Name those that you mean.")
+    if not (parquet or text):
+        raise InputError(f"The folder {path} holds no HDF5, Parquet or CSV files.")
+    files = sorted(parquet or text, key=lambda file: re.sub(r"\d+", lambda run: run[0].zfill(20), str(file)))
+    return [TableFile(path / file, _partition(file)) for file in files]
 
 
 def _partition(file: Path) -> dict[str, str]:

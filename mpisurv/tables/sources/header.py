@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -24,8 +24,15 @@ Line = Sequence[Any]  # of cells: text or, from a sheet, any values
 RowNames = Callable[[list[str], list[str]], bool]  # whether, under this header, these first cells are row names
 
 
+class Likeness(NamedTuple):
+    """Of a line to a header."""
+
+    names: int  # how many of the expected ones it holds
+    words: int  # how many different cells that are no number
+
+
 @dataclass(frozen=True)
-class Header:
+class TableHeader:
     names: list[str]
     lines: int  # before the first row
     widths: tuple[int, ...]  # that a row may have, the usual one first: there may be separators at its end
@@ -35,18 +42,12 @@ class Header:
     def find(
         cls, path: Path, head: Sequence[Line], expected: Collection[str], has_row_names: RowNames | None = None
     ) -> Self:
-        """The first full line with the most `expected` names."""
-        likeness = [likeness_to_header(line, expected) for line in head]
-        most_names, most_words = max(likeness, default=(0, 0))
-        if not most_words:
-            raise InputError(f"{path} has no column names in its first lines.")
-        at = next(at for at, (found, words) in enumerate(likeness) if found == most_names and 2 * words > most_words)
+        at = _header_line(path, head, expected)
         names = [str(cell).strip() for cell in head[at]]
-        down, _ = likeness_to_header([line[0] for line in head if len(line) > 1], expected)
-        if most_names == 1 and down > 1:
-            raise InputError(f"In {path}, names such as {names[0]!r} run down the first column. {TRANSPOSE}")
         below = [line for line in head[at + 1 :] if not is_blank(line)]
-        notes = [f"The column names of {path.name} are on line {at + 1}; what is above them is not read."] if at else []
+        notes = []
+        if at:
+            notes.append(f"The column names of {path.name} are on line {at + 1}; what is above them is not read.")
         if has_row_names and _have_one_more(below, names) and has_row_names(names, [row[0] for row in below]):
             names.insert(0, "")
             notes.append(f"The rows of {path.name} have one more cell than its header, so each starts with its name.")
@@ -54,9 +55,12 @@ class Header:
             lines = f"Lines {at + 2} to {at + 1 + described}" if described > 1 else f"Line {at + 2}"
             notes.append(f"{lines} of {path.name} can only describe the columns, and so no row is read there.")
         # Past the last column that has a name or a cell, any cell has spilled over from one that holds the separator.
-        width = 1 + max(j for j, name in enumerate(names) if name or not all(is_blank(row[j : j + 1]) for row in below))
-        first = [len(row) for row in below[:1] if len(row) >= width]
-        return cls(names[:width], at + 1 + described, (*first, len(names), width), tuple(notes))
+        in_use = [j for j, name in enumerate(names) if name or not all(is_blank(row[j : j + 1]) for row in below)]
+        width = in_use[-1] + 1
+        widths = [len(names), width]
+        if below and len(below[0]) >= width:
+            widths.insert(0, len(below[0]))
+        return cls(names[:width], at + 1 + described, tuple(widths), tuple(notes))
 
     def batch(self, lines: Sequence[Line], positions: Iterable[int], column: Callable[[list[Any]], Any]) -> Batch:
         """Row by row, in Python. `column` stores a list of cells."""
@@ -79,10 +83,24 @@ class Header:
         return f", which starts {str(line[0])[:40]!r}, has {cells}, but the header has {len(self.names):,}. {remedy}"
 
 
-def likeness_to_header(line: Line, expected: Collection[str]) -> tuple[int, int]:
-    """How many of the expected names a line holds, and how many cells that are no number. The names are casefolded."""
+def likeness_to_header(line: Line, expected: Collection[str]) -> Likeness:
+    """The `expected` names are casefolded."""
     words = {cell.strip().casefold() for cell in line if isinstance(cell, str) and WORD.search(cell)}
-    return len(words.intersection(expected)), len(words)
+    return Likeness(len(words.intersection(expected)), len(words))
+
+
+def _header_line(path: Path, head: Sequence[Line], expected: Collection[str]) -> int:
+    """Of the lines with the most `expected` names, the first that is full: a title may hold one of them too."""
+    likenesses = [likeness_to_header(line, expected) for line in head]
+    best = max(likenesses, default=Likeness(0, 0))
+    if not best.words:
+        raise InputError(f"{path} has no column names in its first lines.")
+    at = next(at for at, each in enumerate(likenesses) if each.names == best.names and 2 * each.words > best.words)
+    first_column = [line[0] for line in head if len(line) > 1]
+    if best.names == 1 and likeness_to_header(first_column, expected).names > 1:
+        name = str(head[at][0]).strip()
+        raise InputError(f"In {path}, names such as {name!r} run down the first column. {TRANSPOSE}")
+    return at
 
 
 def summary_label(last: Line, is_level: Callable[[int, str], bool]) -> str | None:
@@ -112,18 +130,20 @@ def _description_lines(lines: Sequence[Line]) -> int:
     """How many lines open with no number, words in two or more columns of numbers, and no cell of the rows below."""
     opening = list(takewhile(lambda line: not is_blank(line) and not any(map(_is_number, line)), lines))
     rows = [line for line in lines[len(opening) :] if opening and len(line) == len(opening[0])]
-    columns = [
-        {cell for cell in column if not re.fullmatch(MISSING, str(cell).strip())} for column in zip(*rows, strict=True)
-    ]
+    columns = [{cell for cell in column if not _is_missing(cell)} for column in zip(*rows, strict=True)]
 
     def describes(line: Line) -> bool:
         pairs = [(cell, column) for cell, column in zip(line, columns, strict=False) if column]
         over_numbers = [cell for cell, column in pairs if all(map(_is_number, column))]
-        words = [cell for cell in over_numbers if not re.fullmatch(MISSING, str(cell).strip())]
+        words = [cell for cell in over_numbers if not _is_missing(cell)]
         is_a_subjects = any(cell in column for cell, column in pairs) or any(map(NO_ANSWER.match, map(str, words)))
         return len(words) > 1 and not is_a_subjects
 
     return len(list(takewhile(describes, opening)))
+
+
+def _is_missing(cell: Any) -> bool:
+    return bool(re.fullmatch(MISSING, str(cell).strip()))
 
 
 def _is_number(cell: Any) -> bool:

@@ -27,9 +27,9 @@ BLANK = b"\r\n "
 class Quotes(NamedTuple):
     """What `follow_quotes` finds."""
 
-    rows_end: int
-    ends_quoted: bool = False
-    padded: bool = False
+    rows_end: int  # the byte after the last whole row
+    ends_quoted: bool = False  # whether the text ends within quotes
+    padded: bool = False  # whether a space stands between a separator and a quote
     misplaced: bool = False
 
 
@@ -124,13 +124,8 @@ class TextFile:
             size = team.broadcast(self.path.stat().st_size)
             cuts = (self.start + (size - self.start) * rank // team.size for rank in (team.rank, team.rank + 1))
             start, stop = (self._past_line(file, cut) for cut in cuts)
-            ends_quoted = {False: False, True: True}
-            file.seek(start)
-            is_last = team.rank == team.size - 1
-            while not is_last and (text := file.read(min(SCANNED_BYTES, max(0, stop - file.tell())))):
-                text += file.readline() if file.tell() < stop else b""
-                endings = {quoted: self._ends_quoted(text, quoted) for quoted in set(ends_quoted.values())}
-                ends_quoted = {first: endings[quoted] for first, quoted in ends_quoted.items()}
+            is_last = team.rank == team.size - 1  # and so nobody needs its answer
+            ends_quoted = self._endings(file, start, start if is_last else stop)
             quoted = False
             for earlier in team.collect(ends_quoted)[: team.rank]:
                 quoted = earlier[quoted]
@@ -140,6 +135,17 @@ class TextFile:
                 start = start if quoted else self._past_line(file, file.tell() - 1)
         starts = [*team.collect(size if quoted else start), size]
         return starts[team.rank], starts[team.rank + 1]
+
+    def _endings(self, file: Any, start: int, stop: int) -> dict[bool, bool]:
+        """Whether this range of bytes ends within quotes, by whether it starts within them."""
+        ends_quoted = {False: False, True: True}
+        file.seek(start)
+        while text := file.read(min(SCANNED_BYTES, max(0, stop - file.tell()))):
+            if file.tell() < stop:
+                text += file.readline()
+            after = {quoted: self._ends_quoted(text, quoted) for quoted in set(ends_quoted.values())}
+            ends_quoted = {at_start: after[quoted] for at_start, quoted in ends_quoted.items()}
+        return ends_quoted
 
     def _past_line(self, file: Any, cut: int) -> int:
         """The start of the next line that is not blank, or the end of the file."""
@@ -157,7 +163,7 @@ class TextFile:
 
     def _follow(self, text: bytes, quoted: bool = False) -> Quotes:
         if b'"' not in text:
-            return Quotes(1 + max(last := text.rfind(b"\n"), text.rfind(b"\r", last + 1)), quoted)
+            return Quotes(line_start(text, len(text)), quoted)
         from mpisurv.kernels.quotes import follow_quotes
 
         return Quotes(*follow_quotes(np.frombuffer(text, np.uint8), ord(self.separator), self.width, quoted))
@@ -170,3 +176,9 @@ class TextFile:
     def _is_wide(self) -> bool:
         """As UTF-16 is."""
         return "\n".encode(self.encoding or "utf-8") != b"\n"
+
+
+def line_start(text: bytes, end: int) -> int:
+    """Of the line that `end` lies in. Lines may end in a newline, or in a carriage return alone."""
+    newline = text.rfind(b"\n", 0, end)
+    return 1 + max(newline, text.rfind(b"\r", newline + 1, end))

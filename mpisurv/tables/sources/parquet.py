@@ -30,15 +30,16 @@ class Parquet:
         self._categories = {each.get("field_name") for each in described if each["pandas_type"] == "categorical"}
 
     def batches(self, positions: Wanted, rows: int, team: Comm) -> Iterator[Batch]:
+        """A row group goes to the rank in whose even share of the rows its middle lies."""
         sizes = np.array([self._file.metadata.row_group(at).num_rows for at in range(self._file.num_row_groups)])
         middles = np.cumsum(sizes) - sizes / 2
         groups = np.flatnonzero((middles * team.size // max(sizes.sum(), 1) == team.rank) & (sizes > 0))
+        if not len(groups):
+            return
         names = [self._fields[at].name for at in positions]
         done = 0
         with explained(self._path, pa.ArrowException):
-            for stored in (
-                self._file.iter_batches(rows, groups.tolist(), names, use_threads=False) if len(groups) else ()
-            ):
+            for stored in self._file.iter_batches(rows, groups.tolist(), names, use_threads=False):
                 columns = dict(zip(stored.schema.names, stored.columns, strict=True))
                 cells = {
                     at: self._cells(self._fields[at], columns[name]) for at, name in zip(positions, names, strict=True)

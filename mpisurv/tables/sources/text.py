@@ -20,8 +20,8 @@ from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.tables import numbers
 from mpisurv.tables.column import from_arrow
 from mpisurv.tables.sources.batch import Batch, Sighting, Wanted, batch_rows, not_text
-from mpisurv.tables.sources.header import HEAD_LINES, Header, likeness_to_header, recurs, summary_label
-from mpisurv.tables.sources.lines import MAX_ROW_BYTES, SCANNED_BYTES, TextFile
+from mpisurv.tables.sources.header import HEAD_LINES, TableHeader, likeness_to_header, recurs, summary_label
+from mpisurv.tables.sources.lines import MAX_ROW_BYTES, SCANNED_BYTES, TextFile, line_start
 from mpisurv.tables.spelling import is_text
 
 SEPARATORS = ",;\t| "
@@ -45,49 +45,35 @@ class Text:
         if head and "\0" in head[0]:
             raise not_text(path)
 
-        def likeness(separator: str) -> tuple[int, float]:
-            """Titles and names have spaces too, so those are separators only if nothing else is."""
-            names, words = max((likeness_to_header(row, expected) for row in _rows(head, separator)), default=(0, 0))
-            return names, min(words, 1.5) if separator == " " else words
-
-        self._separator = max(
-            (each for each in SEPARATORS if each == "," or any(each in line for line in head)), key=likeness
-        )
-        is_quoted = any(line.startswith('"') for line in head[-1:])
-
-        def has_row_names(names: list[str], firsts: list[str]) -> bool:
-            """R quotes them, by default. If not, a name may be lacking, or a decimal comma may have split a cell."""
-            if is_quoted or self._separator == "," or IDENTIFIER.search(names[0]):
-                return is_quoted
-            return not any(map(numbers.interpretations, firsts)) or (
-                all(map(str.isdigit, firsts)) and firsts == sorted(firsts, key=int)
-            )
-
+        self._separator = _separator(head, expected)
         lines = list(_rows(head, self._separator))
-        self._header = Header.find(path, lines, expected, has_row_names)
-        self._worded = _worded(lines[self._header.lines :])
-        self.names, self.header_lines = self._header.names, self._header.lines
+        is_quoted = any(line.startswith('"') for line in head[-1:])
+        self._header = TableHeader.find(path, lines, expected, partial(_are_row_names, self._separator, is_quoted))
+        self.names = self._header.names
+        self.header_lines = self._header.lines
+        self._worded = _worded(lines[self.header_lines :])
+
         reader = csv.reader(head, delimiter=self._separator, skipinitialspace=True)
         list(islice(reader, self.header_lines))
-        start = sum(map(len, raw[: reader.line_num]))
+        above = reader.line_num  # more than the header's lines, if a quoted name holds a line break
         self._file = replace(
             file,
             separator=self._separator,
             width=self._header.widths[0],
-            start=start,
+            start=sum(map(len, raw[:above])),
             has_newlines=b"\n" in b"".join(raw),
         )
-        self._row_bytes = max(len(self.names), int(np.median([len(line) for line in raw[reader.line_num :] or raw])))
+        self._row_bytes = max(len(self.names), int(np.median([len(line) for line in raw[above:] or raw])))
 
     def batches(self, positions: Wanted, rows: int, team: Comm) -> Iterator[Batch]:
+        """Each run is read in the quickest way that suits it: as numbers by Arrow, as text by Arrow, or by Python."""
         size = min(min(rows, batch_rows(len(self.names))) * self._row_bytes, RUN_BYTES)
         positions = {at: None if at in self._worded else mark for at, mark in positions.items()}
         is_level = cache(partial(recurs, self._all_lines))
         for run, quotes in self._file.runs(size, team):
             text, encodings = self._file.in_utf8(run)
-            is_regular = bool(text) and not (
-                quotes.padded or quotes.misplaced or (self._separator == " " and b"  " in text)
-            )
+            is_aligned = self._separator == " " and b"  " in text
+            is_regular = bool(text) and not (quotes.padded or quotes.misplaced or is_aligned)
             batch = self._by_arrow(text, positions) if is_regular else None
             if is_regular and not batch and any(positions.values()):
                 positions = dict.fromkeys(positions)  # they are not all plain numbers, so from here on they are text
@@ -123,9 +109,9 @@ class Text:
     def _parsed(self, text: bytes, positions: Wanted, nulls: Sequence[str]) -> dict[int, pa.Array]:
         names = [str(at) for at in range(self._header.widths[0])]
         # Numbers are read quicker from blocks that fit in the cache. Text may have a cell longer than one.
-        block = (
-            max(CACHED_BYTES, min(1000 * self._row_bytes, len(text) + 1)) if any(positions.values()) else len(text) + 1
-        )
+        block = len(text) + 1
+        if any(positions.values()):
+            block = max(CACHED_BYTES, min(1000 * self._row_bytes, block))
         table = arrow_csv.read_csv(
             pa.py_buffer(text),
             arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=block),
@@ -149,8 +135,7 @@ class Text:
         end = len(text)
         while end and text[end - 1] in f'\r\n "{self._separator}'.encode():
             end -= 1
-        start = 1 + max(last := text.rfind(b"\n", 0, end), text.rfind(b"\r", last + 1, end))
-        return next(iter(self._lines(text[start:end])), [])
+        return next(iter(self._lines(text[line_start(text, end) : end])), [])
 
     def _all_lines(self) -> Iterator[list[str]]:
         for run, _ in self._file.runs(SCANNED_BYTES, SERIAL):
@@ -167,6 +152,26 @@ def _head(stream: io.BufferedIOBase) -> list[bytes]:
         text += block
         lines = text.splitlines(keepends=True)
     return lines[:-1][:HEAD_LINES]
+
+
+def _separator(head: Sequence[str], expected: Collection[str]) -> str:
+    """The one under which some line is most like a header."""
+
+    def merit(separator: str) -> tuple[int, float]:
+        names, words = max((likeness_to_header(row, expected) for row in _rows(head, separator)), default=(0, 0))
+        if separator == " ":  # titles and names have spaces too, so it beats only one that parts no words
+            return names, min(words, 1.5)
+        return names, words
+
+    return max((each for each in SEPARATORS if each == "," or any(each in line for line in head)), key=merit)
+
+
+def _are_row_names(separator: str, is_quoted: bool, names: list[str], firsts: list[str]) -> bool:
+    """R quotes them, by default. If not, a name may be lacking, or a decimal comma may have split a cell."""
+    if is_quoted or separator == "," or IDENTIFIER.search(names[0]):
+        return is_quoted
+    are_words = not any(map(numbers.interpretations, firsts))
+    return are_words or (all(map(str.isdigit, firsts)) and firsts == sorted(firsts, key=int))
 
 
 def _rows(lines: Iterable[str], separator: str) -> Iterator[list[str]]:

@@ -13,7 +13,7 @@ from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTyp
 from mpisurv.errors import InputError, listed
 from mpisurv.parallel.comm import Comm
 from mpisurv.tables.sources.batch import Batch, Wanted, explained
-from mpisurv.tables.sources.header import HEAD_LINES, Header, is_blank, recurs, summary_label
+from mpisurv.tables.sources.header import HEAD_LINES, TableHeader, is_blank, recurs, summary_label
 
 
 class Workbook:
@@ -30,8 +30,9 @@ class Workbook:
             problem = "several sheets" if sheets else f"no sheet {wanted!r} with cells" if wanted else "no cells"
             raise InputError(f"{path} has {problem}. Choose from {listed(each.name for each in offered)} with --sheet.")
         [self._sheet] = sheets
-        self._header = Header.find(path, list(islice(self._lines(), HEAD_LINES)), expected)
-        self.names, self.header_lines = self._header.names, self._header.lines
+        self._header = TableHeader.find(path, list(islice(self._lines(), HEAD_LINES)), expected)
+        self.names = self._header.names
+        self.header_lines = self._header.lines
 
     def batches(self, positions: Wanted, rows: int, team: Comm) -> Iterator[Batch]:
         is_level = cache(partial(recurs, self._lines))
@@ -49,4 +50,6 @@ def _value(cell: Any) -> Any:
     """A sheet holds every number as a float, and 7 should not show as 7.0."""
     if isinstance(cell, float):
         return int(cell) if cell.is_integer() else cell
-    return cell.value if isinstance(cell, CellError) else str(cell) if isinstance(cell, time) else cell
+    if isinstance(cell, CellError):
+        return cell.value
+    return str(cell) if isinstance(cell, time) else cell

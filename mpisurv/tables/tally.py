@@ -15,8 +15,14 @@ from mpisurv.tables.spelling import Clues
 from mpisurv.tables.totals import Foot
 
 MAX_LEVELS = 1000  # of one column; and the sites
-# A row's fate: all but the first are positions in `Reader.reasons`.
-KEPT, EMPTY, UNWANTED, WEIGHTLESS, LACKING = range(-1, 4)
+
+# A row's fate. Unless it is kept, that is the position of its reason in `Reader.reasons`.
+KEPT = -1
+EMPTY = 0
+UNWANTED = 1  # by --where
+WEIGHTLESS = 2
+LACKING = 3  # a cell of the first column that is required. Each later one has the next number.
+
 # In the place of a column's name, which is never empty or unprintable.
 STRATA = "\x1f"  # the columns of strata, crossed
 ANY_COLUMN = "\x1e"
@@ -25,15 +31,15 @@ WHOLE_ROW = ""
 
 
 @dataclass
-class Survey:
-    count: int = 0
+class Tally:
+    count: int = 0  # of all rows, kept or not
     rows: Counter[Origin] = field(default_factory=Counter)  # of each file, or each rank's frame
     fates: Counter[tuple[str, int]] = field(default_factory=Counter)  # rows by site, and by reason to leave them out
     sightings: dict[tuple[str, str], Sighting] = field(default_factory=dict)  # by column, and what is amiss
     labels: dict[str, Counter[str]] = field(default_factory=dict)  # kept rows by column and label, to past the limit
     orders: dict[str, list[tuple[str, ...]]] = field(default_factory=dict)  # the stored orders of a column's levels
     traits: set[tuple[str, str]] = field(default_factory=set)  # such as (column, "numbers") or (column, "category")
-    feet: dict[Origin, Foot] = field(default_factory=dict)
+    feet: dict[Origin, Foot] = field(default_factory=dict)  # each file's last rows, which may be totals
     encodings: set[tuple[Path, str]] = field(default_factory=set)  # that runs of each file were found to have
     event_labels: set[str] = field(default_factory=set)  # in any row, kept or not
     # Rows that meet --where, by event label: those that lack each column or ANY_COLUMN, and under WHOLE_ROW all.
@@ -56,7 +62,7 @@ class Survey:
             stopped="quote" in batch.flaws,
         )
 
-    def __iadd__(self, later: "Survey") -> Self:
+    def __iadd__(self, later: "Tally") -> Self:
         if self.stopped:  # the rows after a gap cannot be numbered
             return self
         before = self.count
