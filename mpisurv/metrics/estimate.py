@@ -8,7 +8,7 @@ import numpy as np
 from mpisurv.arrays import Bools, Floats
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.inference.sandwich import robust_variance
-from mpisurv.metrics.pairs import NO_PAIRS
+from mpisurv.metrics.pairs import NO_PAIRS, PairSums
 from mpisurv.model.fit import Z95
 from mpisurv.parallel.comm import Comm
 
@@ -25,12 +25,20 @@ class Influenced:
         return cls(np.nan, np.zeros(rows))
 
     @classmethod
-    def of_pairs(cls, concordant: Floats, comparable: Floats, comm: Comm) -> "Influenced":
-        """From each row's pairs, in which it is either member. Collective."""
-        good, total = comm.sum([concordant.sum(), comparable.sum()]) / 2
+    def of_pairs(cls, sums: PairSums, comm: Comm) -> "Influenced":
+        """The share C of pairs that are concordant. Overwrites the `sums`. Collective.
+
+        influence = (the row's concordant pairs - C x its comparable pairs) / all comparable pairs
+        """
+        influence, comparable = sums.concordant, sums.comparable
+        good, total = comm.sum([sums.concordant.sum(), comparable.sum()]) / 2
         if total < NO_PAIRS:
             return cls.nothing(len(comparable))
-        return cls(float(good / total), (concordant - good / total * comparable) / total)
+        value = float(good / total)
+        comparable *= value
+        influence -= comparable
+        influence /= total
+        return cls(value, influence)
 
     @classmethod
     def mean(cls, folds: Sequence["Influenced"], sizes: Sequence[float]) -> "Influenced":

@@ -1,195 +1,202 @@
-"""Sums over pairs of rows on any ranks, without ever forming the pairs. A pair lies within one of any strata.
+"""Sums over pairs of rows on any ranks, without ever forming the pairs. `pieces.py` shares out the work.
 
-Pairs within one range of stages are counted on the rank that takes that range. Pairs that span two ranges need only
-know which ranges, and are counted after a second split, by risk. That takes a table of sums by stratum and range, so
-it is kept for the few strata that may be large. Each of the others goes whole to one rank.
+Two marks of one stratum are comparable if their stages differ. They are concordant if the earlier has the higher risk,
+and half so if the risks are tied.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.design.outcomes import Outcomes
-from mpisurv.kernels.pairs import count_later, sum_later
-from mpisurv.numerics.sorting import distinct, distinct_keys, sort_in_place
+from mpisurv.kernels.pairs import count_outlasting, sum_later
+from mpisurv.kernels.times import sum_in_runs
+from mpisurv.metrics.pieces import NO_STRATA, Dealer, Index, Marks, Piece, Weights, risk_keys
+from mpisurv.numerics.sorting import distinct_keys, sort_in_place
 from mpisurv.parallel.comm import Comm
-from mpisurv.parallel.ranges import RangePartition, Shipment, splitters
 
-NO_STRATA = np.empty(0, np.int64)
 NO_PAIRS = 1e-9  # a total weight below this is what rounding leaves when entries cancel exits
 
 
 @dataclass(frozen=True)
-class Later:
-    """For each local row, (rows, k) sums of the weights of later rows."""
+class PairSums:
+    """The weight of the pairs of which each local row is either member."""
 
-    lower: Floats  # those with a lower risk
-    tied: Floats
-    total: Floats
+    concordant: Floats
+    comparable: Floats
+    counts: Floats  # this rank's share of all pairs: the wholly concordant, those tied in risk, and the comparable
 
-    @property
-    def concordant(self) -> Floats:
-        """Counting a tie as half."""
-        return self.lower + self.tied / 2
-
-
-def later_rows(stage: Ints, risk: Floats, weights: Floats, comm: Comm, strata: Ints | None = None) -> Later:
-    """A row is later if its stage is greater. Collective."""
-    columns = stage, risk, weights
-    if comm.size == 1:
-        sums = _sums(*columns, strata)
-    elif strata is None:
-        sums = _shared_sums(*columns, None, comm)
-    else:
-        is_large, numbers, whole = _by_size(strata, comm)
-        sums = np.empty((len(risk), 3 * weights.shape[1]))
-        sums[is_large] = _shared_sums(stage[is_large], risk[is_large], weights[is_large], numbers, comm)
-        arrived = _moved(lambda column: whole.send(column[~is_large]), *columns, strata)
-        sums[~is_large] = whole.bring_back(_sums(*arrived))
-    return Later(*np.hsplit(sums, 3))
+    @classmethod
+    def zeros(cls, rows: int) -> Self:
+        return cls(np.zeros(rows), np.zeros(rows), np.zeros(3))
 
 
-def later_groups(group: Ints, groups: int, risk: Floats, weights: Floats, comm: Comm) -> Later:
-    """The same, when the stages are just 0, 1, ... groups - 1. Collective."""
-    return Later(*np.hsplit(_sums_across(group, groups, risk, weights, None, comm), 3))
+def add_pairs(pieces: Iterable[Piece], sums: Sequence[PairSums]) -> None:
+    """To each of the `sums`, the pairs under one of the marks' weights. Collective."""
+    for piece in pieces:
+        order, scan = _Scan.of(piece)
+        mirrored = scan.mirrored()
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order))
+        for index, total in enumerate(sums):
+            with_later = _with_later(piece, index, order, scan)
+            with_earlier = _with_earlier(piece, index, order, mirrored)
+            piece.add_to_rows((with_later.concordant + with_earlier.concordant[::-1])[places], total.concordant)
+            piece.add_to_rows((with_later.comparable + with_earlier.comparable[::-1])[places], total.comparable)
+            total.counts[:] += with_later.counts
 
 
 def count_pairs(outcomes: Outcomes, risk: Floats, comm: Comm, strata: Ints | None = None) -> Floats:
-    """This rank's share of Harrell's pairs: those that are concordant, those tied in risk, and all. Collective.
+    """This rank's share of Harrell's pairs, as `PairSums.counts`, but far sooner. Collective."""
+    if comm.size == 1 and outcomes.weight is None:
+        order, fresh = _by_risk(risk_keys(risk), strata)
+        stage = stages(outcomes.time, ~outcomes.event)[order]
+        if outcomes.entry is not None:
+            stage = np.append(stage, stages(outcomes.entry, True)[order])
+        return _count(fresh, stage, None if strata is None else strata[order])
 
-    A pair counts for the product of its rows' weights.
+    weight = np.broadcast_to(np.int8(1), len(outcomes)) if outcomes.weight is None else outcomes.weight
+    marks = follow_up(outcomes, lambda rows: [outcomes.event[rows] * weight[rows]], weight)
+    are_plain_rows = outcomes.weight is None and outcomes.entry is None
+    counts = np.zeros(3)
+    for piece in Dealer(marks, risk, strata, 1, comm).pieces():
+        if are_plain_rows and not piece.cells:
+            order, fresh = _by_risk(piece.risk, piece.strata)
+            counts += _count(fresh, piece.stage[order], None if piece.strata is None else piece.strata[order])
+        else:
+            counts += _with_later(piece, 0, *_Scan.of(piece)).counts
+    return counts
+
+
+def follow_up(outcomes: Outcomes, as_event: Callable[[Index], list[Array]], weight: Array) -> list[Marks]:
+    """Marks that pair each event with the rows that outlast it, or are censored at the same time.
+
+    A pair weighs the event's `as_event`, of which there is one for each sum, times the other row's `weight`.
     """
-    stage = stages(outcomes.time, ~outcomes.event)
-    role = outcomes.event.astype(np.int8) + np.int8(1)
-    weight = outcomes.weight
-    if outcomes.entry is not None:
-        late = outcomes.entry > 0
-        stage = np.append(stage, stages(outcomes.entry[late], True))
-        role = np.append(role, np.full(np.count_nonzero(late), -1, np.int8))
-        risk, weight, strata = _moved(lambda column: np.append(column, column[late]), risk, weight, strata)
-    columns = stage, risk, role, weight
-    if comm.size == 1:
-        return _count(*columns, strata)
-    if strata is None:
-        return _shared_count(comm, *columns, None)
-    is_large, numbers, whole = _by_size(strata, comm)
-    counts = _count(*_moved(lambda column: whole.send(column[~is_large]), *columns, strata))
-    stage, risk, role, weight = _moved(lambda column: column[is_large], *columns)
-    return counts + _shared_count(comm, stage, risk, role, weight, numbers)
+
+    def at_exit(rows: Index) -> list[Weights]:
+        as_later = weight[rows]
+        return [Weights(each, as_later) for each in as_event(rows)]
+
+    exits = Marks(lambda rows: stages(outcomes.time[rows], ~outcomes.event[rows]), at_exit)
+    if (entry := outcomes.entry) is None:
+        return [exits]
+
+    def at_entry(rows: Index) -> list[Weights]:
+        """To an event that comes before the row's entry, this cancels its exit."""
+        as_later = -weight[rows]
+        return [Weights(np.zeros_like(as_later), as_later)] * len(as_event(slice(0)))
+
+    return [exits, Marks(lambda rows: stages(entry[rows], True), at_entry, entry > 0)]
 
 
 def stages(time: Floats, after_events: Bools | bool) -> Ints:
     """Integers in the order of (time, after_events). The bits of a positive float sort as it does."""
-    return ((time + 0.0).view(np.int64) - 2**62) * 2 + after_events
+    stage = (time + 0.0).view(np.int64)  # adding makes -0.0 into 0.0
+    stage -= 2**62
+    stage *= 2
+    stage += after_events
+    return stage
 
 
-def _by_size(strata: Ints, comm: Comm) -> tuple[Bools, Ints, Shipment]:
-    """The rows whose stratum may be large, its number among those, and where the other rows go. Collective.
-
-    A stratum with more than a rank's share of the rows must lie on a cut between ranks.
-    """
-    cuts = splitters(strata, comm)
-    is_large = np.isin(strata, cuts)
-    numbers = np.searchsorted(np.unique(cuts), strata[is_large])
-    return is_large, numbers, Shipment(np.searchsorted(cuts, strata[~is_large]), comm)
-
-
-def _shared_count(
-    comm: Comm, stage: Ints, risk: Floats, role: Array, weight: Floats | None, strata: Ints | None
-) -> Floats:
-    """Any strata are numbered from 0, and are few. Collective."""
-    by_stage = RangePartition(stage, comm)
-    counts = _count(by_stage.keys, *_moved(by_stage.send, risk, role, weight, strata))
-
-    by_risk = RangePartition(risk, comm)
-    group = by_risk.send(by_stage.destination).astype(np.int64)
-    role, weight, strata = _moved(by_risk.send, role, weight, strata)
-    cell, cells = _cells(group, comm.size, strata, comm)
-    own = np.int8(1) if weight is None else weight
-    events = np.bincount(cell, own * (role == 2), cells)
-    after = _after(np.bincount(cell, own * np.minimum(role, 1), cells), comm.size)
-    lower, tied, _ = _count(group, by_risk.keys, role, weight, strata)
-    lower += events @ comm.before(after, "sum")  # lower ranks hold lower risks
-    return counts + np.array([lower, tied, events @ comm.sum(after)])
-
-
-def _shared_sums(stage: Ints, risk: Floats, weights: Floats, strata: Ints | None, comm: Comm) -> Floats:
-    """Any strata are numbered from 0, and are few. Collective."""
-    by_stage = RangePartition(stage, comm)
-    within = by_stage.bring_back(_sums(by_stage.keys, *_moved(by_stage.send, risk, weights, strata)))
-    return within + _sums_across(by_stage.destination.astype(np.int64), comm.size, risk, weights, strata, comm)
-
-
-def _sums_across(group: Ints, groups: int, risk: Floats, weights: Floats, strata: Ints | None, comm: Comm) -> Floats:
-    by_risk, width = RangePartition(risk, comm), weights.shape[1]
-    group, weights, strata = _moved(by_risk.send, group, weights, strata)
-    sums = _sums(group, by_risk.keys, weights, strata)
-    cell, cells = _cells(group, groups, strata, comm)
-    after = np.column_stack([_after(np.bincount(cell, column, cells), groups) for column in weights.T])
-    sums[:, :width] += comm.before(after, "sum")[cell]  # lower ranks hold lower risks
-    sums[:, 2 * width :] = comm.sum(after)[cell]
-    return by_risk.bring_back(sums)
-
-
-def _cells(group: Ints, groups: int, strata: Ints | None, comm: Comm) -> tuple[Ints, int]:
-    """Each row's place in a flat table of strata x groups, and the table's size. Collective."""
+def _sorted(keys: Ints, strata: Ints | None) -> tuple[Ints, Ints, Ints]:
+    """The stable order by (stratum, key), and the keys and strata in that order. Overwrites the keys."""
+    order = sort_in_place(keys)
     if strata is None:
-        return group, groups
-    return strata * groups + group, (int(comm.max(strata.max(initial=0))) + 1) * groups
-
-
-def _after(table: Array, groups: int) -> Floats:
-    """For each cell, the sum over the later groups of its stratum."""
-    by_group = table.reshape(-1, groups)
-    return (np.cumsum(by_group[:, ::-1], axis=1)[:, ::-1] - by_group).ravel()
-
-
-def _count(stage: Ints, risk: Floats, role: Array, weight: Floats | None, strata: Ints | None) -> Floats:
-    """Of the rows on this rank. Overwrites `stage`."""
-    slot, slots = _slots(risk, strata)
-    order, strata, stage = _sorted(strata, stage)
-    slot, role = slot[order], role[order]
-    if weight is None:
-        return np.array(count_later(strata, stage, slot, role, slots), float)
-    signed = weight[order] * np.minimum(role, 1)
-    sums = np.empty((len(stage), 3))
-    sum_later(strata, stage, slot, slots, signed[:, None], sums)
-    return (signed * (role == 2)) @ sums
-
-
-def _sums(stage: Ints, risk: Floats, weights: Floats, strata: Ints | None) -> Floats:
-    """Of the rows on this rank."""
-    slot, slots = _slots(risk, strata)
-    order, strata, stage = _sorted(strata, stage.copy())
-    sums = np.empty((len(risk), 3 * weights.shape[1]))
-    sum_later(strata, stage, slot[order], slots, weights.take(order, axis=0), sums)
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
-    return sums.take(places, axis=0)
-
-
-def _sorted(strata: Ints | None, stage: Ints) -> tuple[Ints, Ints, Ints]:
-    """The order by stratum and stage, and both in that order, as the kernels take them. Overwrites `stage`."""
-    order = sort_in_place(stage)
-    if strata is None:
-        return order, NO_STRATA, stage
-    strata = strata[order]
+        return order, keys, NO_STRATA
+    strata = strata[order].astype(np.int64, copy=False)
     by_stratum = sort_in_place(strata)
-    return order[by_stratum], strata, stage[by_stratum]
+    return order[by_stratum], keys[by_stratum], strata
 
 
-def _slots(risk: Floats, strata: Ints | None) -> tuple[Ints, int]:
-    """Each row's place among the distinct (stratum, risk), and how many those are."""
-    values, slot = distinct(risk)
-    if strata is None:
-        return slot, len(values)
-    pairs, slot = distinct_keys(distinct_keys(strata)[1] * len(values) + slot)
-    return slot, len(pairs)
+def _by_risk(risk: Ints, strata: Ints | None) -> tuple[Ints, Bools]:
+    """The order by (stratum, risk), and which are the first of a run of ties. Overwrites the risks."""
+    order, risk, sorted_strata = _sorted(risk, strata)
+    fresh = np.ones(len(risk), bool)
+    fresh[1:] = risk[1:] != risk[:-1]
+    if strata is not None:
+        fresh[1:] |= sorted_strata[1:] != sorted_strata[:-1]
+    return order, fresh
 
 
-def _moved(move: Callable[[Array], Array], *columns: Array | None) -> list[Any]:
-    """Each array after it is indexed, or sent to other ranks. None stays None."""
-    return [None if column is None else move(column) for column in columns]
+def _count(fresh: Bools, stage: Ints, strata: Ints | None) -> Floats:
+    """Of whole rows with no weights, in the order of `_by_risk`. The stages are their exits, and then any entries."""
+    mark, stage, sorted_strata = _sorted(stage, None if strata is None else np.resize(strata, len(stage)))
+    return np.array(count_outlasting(fresh, mark, stage, sorted_strata), float)
+
+
+class _Elsewhere(NamedTuple):
+    """For a band, the totals in each slot of the weights that its marks meet."""
+
+    concordant: Floats  # in the bands on the concordant side
+    whole: Floats  # in all bands
+
+
+@dataclass(frozen=True)
+class _Scan:
+    """A piece's marks in the order of `_by_risk`. A slot is a distinct (stratum, stage), in that order."""
+
+    fresh: Bools
+    slot: Ints
+    slots: int
+    slot_strata: Ints | None
+
+    @classmethod
+    def of(cls, piece: Piece) -> tuple[Ints, Self]:
+        """With the order of the marks. Overwrites the piece's risks."""
+        order, fresh = _by_risk(piece.risk, piece.strata)
+        if piece.cells:
+            return order, cls(fresh, piece.stage[order], len(piece.cells.strata), piece.cells.strata)
+        distinct_stages, slot = distinct_keys(piece.stage)
+        if piece.strata is None:
+            return order, cls(fresh, slot[order], len(distinct_stages), None)
+        width = max(len(distinct_stages), 1)
+        places, slot = distinct_keys(distinct_keys(piece.strata)[1] * width + slot)
+        return order, cls(fresh, slot[order], len(places), places // width)
+
+    def mirrored(self) -> "_Scan":
+        """With risks and slots both reversed, so that each mark meets the earlier ones of higher risk."""
+        is_last = np.roll(self.fresh, -1)
+        slot_strata = None if self.slot_strata is None else self.slot_strata[::-1]
+        return _Scan(is_last[::-1].copy(), self.slots - 1 - self.slot[::-1], self.slots, slot_strata)
+
+    def sums(self, own: Floats, other: Floats, elsewhere: _Elsewhere | None) -> PairSums:
+        """For each mark, its `own` weight times the `other` weights of those in later slots."""
+        concordant = np.zeros(len(own))
+        lower, tied = sum_later(self.fresh, self.slot, self.slots, own, other, concordant)
+        if elsewhere is None:
+            comparable = own * self._later(np.bincount(self.slot, other, self.slots))
+        else:
+            comparable = own * self._later(elsewhere.whole)
+            between_bands = own * self._later(elsewhere.concordant)
+            concordant += between_bands
+            lower += between_bands.sum()
+        return PairSums(concordant, comparable, np.array([lower, tied, comparable.sum()]))
+
+    def _later(self, by_slot: Floats) -> Floats:
+        """For each mark, the sum over the later slots of its stratum."""
+        onwards = by_slot[::-1].astype(float)
+        if self.slot_strata is None:
+            np.cumsum(onwards, out=onwards)
+        else:
+            sum_in_runs(self.slot_strata[::-1].copy(), onwards)
+        return (onwards[::-1] - by_slot)[self.slot]
+
+
+def _with_later(piece: Piece, index: int, order: Ints, scan: _Scan) -> PairSums:
+    """Under one of the weights, the pairs of which each mark is the earlier. They are in the scan's order."""
+    as_earlier, as_later = (column[order].astype(float, copy=False) for column in piece.weights[index])
+    cells = piece.cells
+    elsewhere = cells and _Elsewhere(cells.lower[index].as_later, cells.whole[index].as_later)
+    return scan.sums(as_earlier, as_later, elsewhere)
+
+
+def _with_earlier(piece: Piece, index: int, order: Ints, mirrored: _Scan) -> PairSums:
+    """The same for the pairs of which it is the later, in the mirrored order."""
+    as_earlier, as_later = (column[order[::-1]].astype(float, copy=False) for column in piece.weights[index])
+    cells = piece.cells
+    elsewhere = cells and _Elsewhere(cells.higher[index].as_earlier[::-1], cells.whole[index].as_earlier[::-1])
+    return mirrored.sums(as_later, as_earlier, elsewhere)

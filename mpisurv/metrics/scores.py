@@ -8,7 +8,7 @@ Where events compete, S is the curve of any event, so that K is of true censorin
 the absolute risk, and a row that a competing event ended is known never to have the event.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,13 +19,11 @@ from mpisurv.censoring.timeline import timeline
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.errors import InputError
 from mpisurv.metrics.estimate import Influenced
-from mpisurv.metrics.pairs import later_groups, later_rows, stages
+from mpisurv.metrics.pairs import PairSums, add_pairs, follow_up, stages
+from mpisurv.metrics.pieces import Dealer, Index, Marks, Weights
 from mpisurv.numerics.keyed import Keyed
 from mpisurv.parallel.comm import Comm
 from mpisurv.wording import option
-
-# Each row's concordant and comparable pairs, as (rows, 2) for Harrell and Uno; and Harrell's lower, tied and total.
-PairSums = tuple[Floats, Floats, Floats]
 
 
 @dataclass(frozen=True)
@@ -61,74 +59,86 @@ class Judge:
         Uno's weighs those pairs by 1 / K(t-)^2, and counts only the events up to `horizon`.
         An event is also compared with each earlier competing one, at s, which Uno's weighs by 1 / (K(t-) K(s-)).
         """
-        outcomes, comm, weights = self.outcomes, self.comm, self.outcomes.weights
-        total_weight = comm.sum(weights.sum())
-        as_event = np.c_[outcomes.event, (self.mass / weights * total_weight) ** 2 * (outcomes.time <= horizon)]
-        as_event *= weights[:, None]
-        if outcomes.competing is not None:
-            as_event *= outcomes.event[:, None]
-        concordant, comparable, counts = _pairs_at_risk(outcomes, risk, as_event, strata, comm)
-        if outcomes.competing is not None:
-            ended = outcomes.of_any_cause.event
-            more = self._pairs_with_competing(ended, risk, horizon, strata)
-            concordant[ended] += more[0]
-            comparable[ended] += more[1]
-            counts += more[2]
-        lower, tied, total = comm.sum(counts)
+        outcomes, comm = self.outcomes, self.comm
+        sums = [PairSums.zeros(len(risk)), PairSums.zeros(len(risk))]  # Harrell's, and Uno's
+        for marks in self._marks(horizon):
+            add_pairs(Dealer.in_small_pieces(marks, risk, strata, comm).pieces(), sums)
+        lower, tied, total = comm.sum(sums[0].counts)
         pairs = {"concordant": round(lower), "discordant": round(total - lower - tied), "tied": round(tied)}
-        scores = [Influenced.of_pairs(concordant[:, k], comparable[:, k], comm) for k in range(2)]
+        harrell, uno = (Influenced.of_pairs(each, comm) for each in sums)
+        del sums
         if strata is not None and outcomes.units and outcomes.units.cluster is not None:
             # A cluster's total has a pair from both of its rows. Another such cluster would add that pair just once.
-            share = np.where(Keyed(strata, comm).agree(outcomes.units.cluster), 0.5, 1)
-            scores = [Influenced(each.value, each.influence * share) for each in scores]
-        return Concordance(scores[0], scores[1], pairs)
+            is_one_cluster = Keyed(strata, comm).agree(outcomes.units.cluster)
+            harrell.influence[is_one_cluster] /= 2
+            uno.influence[is_one_cluster] /= 2
+        return Concordance(harrell, uno, pairs)
 
     def brier(self, survival: Floats, time: float) -> Influenced:
         """The mean squared error of the predicted probabilities of surviving past `time`."""
-        cases, controls = self._cases_and_controls(time)
-        terms = cases * survival**2 + controls * (1 - survival) ** 2
-        value = float(self.comm.sum(terms.sum()))
-        return Influenced(value, terms - value * (cases + controls))
+        is_case, weight = self._known_at(time)
+        influence = np.square(survival - ~is_case)  # so far, the squared errors
+        value = float(self.comm.sum(weight @ influence))
+        influence -= value
+        influence *= weight
+        return Influenced(value, influence)
 
     def null_brier(self, time: float) -> float:
         """The Brier score of the Kaplan-Meier or Aalen-Johansen curve, which ignores the covariates."""
-        failed = float(self.comm.sum(self._cases_and_controls(time)[0].sum()))
+        failed = float(self.comm.sum(self.mass @ (self.outcomes.event & (self.outcomes.time <= time))))
         return failed * (1 - failed)
 
     def auc(self, risk: Floats, time: float) -> Influenced:
         """The chance that one who fails by `time` has a higher risk than one who does not."""
-        cases, controls = self._cases_and_controls(time)
-        is_control = (controls > 0).astype(np.int64)
-        scale = self.comm.count(len(risk))
-        later = later_groups(is_control, 2, risk, scale * controls[:, None], self.comm)
-        earlier = later_groups(1 - is_control, 2, -risk, scale * cases[:, None], self.comm)
-        concordant = cases * later.concordant[:, 0] + controls * earlier.concordant[:, 0]
-        comparable = cases * later.total[:, 0] + controls * earlier.total[:, 0]
-        return Influenced.of_pairs(scale * concordant, scale * comparable, self.comm)
+        is_case, weight = self._known_at(time)
+        weight *= self.comm.count(len(risk))  # to about one, beside which NO_PAIRS is nothing
 
-    def _cases_and_controls(self, time: float) -> tuple[Floats, Floats]:
-        """Weights that add to the risk by `time` over those who have failed, and to the rest over those seen not to."""
+        def weights(rows: Index) -> list[Weights]:
+            own = weight[rows]
+            return [Weights(own * is_case[rows], own * ~is_case[rows])]
+
+        cases_first = Marks(lambda rows: (~is_case[rows]).astype(np.int64), weights, weight > 0)
+        bands = Dealer.in_small_pieces([cases_first], risk, None, self.comm).bands(cell_strata=np.zeros(2, np.int64))
+        add_pairs(bands, [sums := PairSums.zeros(len(risk))])
+        return Influenced.of_pairs(sums, self.comm)
+
+    def _known_at(self, time: float) -> tuple[Bools, Floats]:
+        """The cases, who have had the event by `time`; and the share of all subjects that each row then stands for.
+
+        Rows that have ended keep their mass, those still followed share the rest, and the censored have none.
+        """
         outcomes = self.outcomes
-        ended = self.mass * (outcomes.time <= time)
-        followed = (outcomes.time > time) & (True if outcomes.entry is None else outcomes.entry <= time)
-        controls = followed * outcomes.weights
-        gone, total = self.comm.sum([ended.sum(), controls.sum()])
-        controls *= max(1 - gone, 0) / (total or 1)
+        has_ended = outcomes.time <= time
+        is_followed = ~has_ended if outcomes.entry is None else ~has_ended & (outcomes.entry <= time)
+        weight = is_followed * outcomes.weights
+        gone, followed = self.comm.sum([self.mass @ has_ended, weight.sum()])
+        weight *= max(1 - gone, 0) / (followed or 1)
+        weight += self.mass * has_ended
+        return has_ended & outcomes.event, weight
+
+    def _marks(self, horizon: float) -> Iterator[list[Marks]]:
+        """Those of each kind of pair, with Harrell's weights and then Uno's. A row's mass is w / (K x the total w)."""
+        outcomes, weight = self.outcomes, self.outcomes.weights
+        time, event = outcomes.time, outcomes.event
+        total_weight = float(self.comm.sum(weight.sum()))
+
+        def as_event(rows: Index) -> list[Floats]:
+            own, is_event = weight[rows], event[rows]
+            over_k = self.mass[rows] * total_weight / own
+            return [own * is_event, own * over_k**2 * (is_event & (time[rows] <= horizon))]
+
+        yield follow_up(outcomes, as_event, weight)
         if outcomes.competing is None:
-            return ended, controls
-        return ended * outcomes.event, controls + ended * ~outcomes.event
+            return
 
-    def _pairs_with_competing(self, ended: Bools, risk: Floats, horizon: float, strata: Ints | None) -> PairSums:
-        """Of each event with the earlier competing ones, for the rows that `ended` either way."""
-        outcomes = self.outcomes
-        time, event = outcomes.time[ended], outcomes.event[ended]
-        total_weight = self.comm.sum(outcomes.weights.sum())
-        weights = np.c_[outcomes.weights[ended], self.mass[ended] * total_weight]  # Harrell's w, and Uno's w / K
-        as_event = weights * np.c_[event, event & (time <= horizon)]
-        as_competing = weights * ~event[:, None]
-        backwards = ~stages(time, ~event)
-        strata = None if strata is None else strata[ended]
-        return _pairs(backwards, risk[ended], as_event, as_competing, strata, self.comm)
+        def either_way(rows: Index) -> list[Weights]:
+            harrell, is_event = weight[rows], event[rows]
+            uno = self.mass[rows] * total_weight
+            is_in_time = is_event & (time[rows] <= horizon)
+            return [Weights(harrell * is_event, harrell * ~is_event), Weights(uno * is_in_time, uno * ~is_event)]
+
+        # With time reversed, an earlier competing event is one more row that outlasts the event.
+        yield [Marks(lambda rows: ~stages(time[rows], ~event[rows]), either_way, outcomes.of_any_cause.event)]
 
 
 def require_follow_up(at: Mapping[str, float], longest: float, rows: str) -> None:
@@ -137,27 +147,3 @@ def require_follow_up(at: Mapping[str, float], longest: float, rows: str) -> Non
             raise InputError(
                 f"Nobody in {rows} is followed past {option('at')} {label}. Give a time below {longest:.15g}."
             )
-
-
-def _pairs_at_risk(outcomes: Outcomes, risk: Floats, as_event: Floats, strata: Ints | None, comm: Comm) -> PairSums:
-    """Of each event with the rows that outlast it."""
-    stage, at_risk = stages(outcomes.time, ~outcomes.event), outcomes.weights[:, None]
-    if outcomes.entry is None:
-        return _pairs(stage, risk, as_event, at_risk, strata, comm)
-    # A row that has not yet entered cancels itself out.
-    stage, at_risk = np.append(stage, stages(outcomes.entry, True)), np.vstack([at_risk, -at_risk])
-    strata = None if strata is None else np.tile(strata, 2)
-    as_event = np.vstack([as_event, 0 * as_event])
-    concordant, comparable, counts = _pairs(stage, np.tile(risk, 2), as_event, at_risk, strata, comm)
-    rows = len(risk)
-    return concordant[:rows] + concordant[rows:], comparable[:rows] + comparable[rows:], counts
-
-
-def _pairs(stage: Ints, risk: Floats, as_event: Floats, as_other: Floats, strata: Ints | None, comm: Comm) -> PairSums:
-    """A pair weighs as_event[i] x as_other[j], where j is at a later stage than i."""
-    later = later_rows(stage, risk, as_other, comm, strata)
-    earlier = later_rows(~stage, -risk, as_event, comm, strata)
-    counts = as_event[:, 0] @ np.c_[later.lower[:, 0], later.tied[:, 0], later.total[:, 0]]
-    concordant = as_event * later.concordant + as_other * earlier.concordant
-    comparable = as_event * later.total + as_other * earlier.total
-    return concordant, comparable, counts

@@ -1,0 +1,233 @@
+"""All ranks' marks, dealt into pieces so that every pair can be summed within one piece, and just once.
+
+A mark is a row's exit or entry. It has a stage, which is its place in time, and the row's risk and stratum.
+Pairs lie within a stratum. The marks are dealt twice:
+
+1. Into spans of (stratum, stage), for the pairs within a span.
+2. Into bands of (stratum, risk), for the pairs between spans. Of its stage, a mark then needs only its cell, which is
+   its stratum's part of its span. Pairs between bands too follow from each band's totals by cell.
+
+Each rank takes one piece in each round. So more rounds hold less at once, and one process is no special case.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from mpisurv.arrays import Array, Bools, Floats, Ints
+from mpisurv.kernels.pairs import count_cuts_passed
+from mpisurv.parallel.comm import Comm
+from mpisurv.parallel.ranges import Shipment
+
+PIECE_ROWS, MOST_ROUNDS = 50_000, 24
+SAMPLES, SAMPLES_PER_PIECE = 5_000, 50  # from which the cuts are chosen
+TILE_ROWS = 65_536
+NO_STRATA = np.empty(0, np.int64)
+
+Index = Ints | slice  # some local rows
+
+
+class Weights(NamedTuple):
+    """A pair weighs its earlier mark's `as_earlier` times its later one's `as_later`."""
+
+    as_earlier: Array
+    as_later: Array
+
+
+@dataclass(frozen=True)
+class Marks:
+    """One for each local row, or for each chosen one. They are made only for the rows of one round at a time."""
+
+    stage: Callable[[Index], Ints]
+    weights: Callable[[Index], list[Weights]]  # for each of the sums that are wanted
+    chosen: Bools | None = None
+
+
+class Cells(NamedTuple):
+    """What a band must know of the others. For each sum, there are totals of the weights in each cell."""
+
+    strata: Ints  # of each cell
+    lower: list[Weights]  # in the bands of lower risk
+    higher: list[Weights]
+    whole: list[Weights]  # in all bands
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The marks that have come to this rank in one round."""
+
+    stage: Ints  # in a band, the cell
+    risk: Ints  # as `risk_keys`
+    strata: Ints | None
+    weights: list[Weights]
+    cells: Cells | None  # None for a span
+    add_to_rows: Callable[[Floats, Floats], None]  # (a value for each mark, a total for each local row). Collective.
+
+
+@dataclass(frozen=True)
+class Dealer:
+    """Every method is collective."""
+
+    marks: Sequence[Marks]
+    risk: Floats
+    strata: Ints | None
+    rounds: int
+    comm: Comm
+
+    @classmethod
+    def in_small_pieces(cls, marks: Sequence[Marks], risk: Floats, strata: Ints | None, comm: Comm) -> Self:
+        rounds = comm.count(len(risk) * len(marks)) // (comm.size * PIECE_ROWS)
+        return cls(marks, risk, strata, int(np.clip(rounds, 1, MOST_ROUNDS)), comm)
+
+    @property
+    def count(self) -> int:
+        """Of the spans, and of the bands. In round r, rank k takes number r x ranks + k."""
+        return self.rounds * self.comm.size
+
+    def pieces(self) -> Iterator[Piece]:
+        """Spans, and then bands."""
+        cut_strata, spans = self._cut([marks.stage for marks in self.marks])
+        for turn in range(self.rounds):
+            yield _Round(self, spans, turn).piece()
+        if self.count == 1:
+            return
+
+        # Only a stratum that is cut has pairs between spans. With c cuts, it has c + 1 cells.
+        divided, cuts = np.unique(cut_strata, return_counts=True)
+        cell_strata = np.repeat(divided, cuts + 1)
+        is_divided = None if self.strata is None else np.isin(self.strata, divided)
+
+        def cells_of(span: Array) -> Callable[[Index], Ints]:
+            if (strata := self.strata) is None:
+                return lambda rows: span[rows].astype(np.int64)
+            return lambda rows: span[rows] + np.searchsorted(divided, strata[rows])
+
+        by_cell = [
+            Marks(cells_of(span), marks.weights, _both(marks.chosen, is_divided))
+            for marks, span in zip(self.marks, spans, strict=True)
+        ]
+        yield from replace(self, marks=by_cell).bands(cell_strata)
+
+    def bands(self, cell_strata: Ints) -> Iterator[Piece]:
+        """These alone, for marks whose stages are cells: 0, 1 and so on, with these strata."""
+        comm, cells = self.comm, len(cell_strata)
+        whole = comm.sum(sum(self._totals(marks, cells) for marks in self.marks))  # (sums, 2, cells)
+        done = np.zeros_like(whole)  # in earlier rounds
+        _, bands = self._cut([lambda rows: risk_keys(self.risk[rows])] * len(self.marks))
+        for turn in range(self.rounds):
+            band = _Round(self, bands, turn).piece()
+            own = _by_cell(band.stage, band.weights, cells)
+            lower = done + comm.before(own, "sum")
+            done += comm.sum(own)
+            totals = ([Weights(*each) for each in table] for table in (lower, whole - lower - own, whole))
+            yield replace(band, cells=Cells(cell_strata, *totals))
+
+    def _cut(self, keys: Sequence[Callable[[Index], Ints]]) -> tuple[Ints, list[Array]]:
+        """The strata of cuts that make near-equal ranges of (stratum, key), and each mark's range.
+
+        There is a key for each kind of mark. The rows that are not chosen get `count`, and so go nowhere.
+        """
+        size, kind = len(self.risk), np.min_scalar_type(self.count)
+        ranges = [np.zeros(size, kind) for _ in keys]
+        cut_strata = NO_STRATA
+        if self.count > 1:
+            cut_strata, cut_keys = self._cuts(keys)
+            for key, found in zip(keys, ranges, strict=True):
+                for rows in _tiles(size):
+                    passed = np.empty(len(found[rows]), np.int64)
+                    strata = NO_STRATA if self.strata is None else self.strata[rows].astype(np.int64)
+                    count_cuts_passed(cut_strata, cut_keys, strata, key(rows), passed)
+                    found[rows] = passed
+        for found, marks in zip(ranges, self.marks, strict=True):
+            if marks.chosen is not None:
+                found[~marks.chosen] = self.count
+        return cut_strata, ranges
+
+    def _cuts(self, keys: Sequence[Callable[[Index], Ints]]) -> tuple[Ints, Ints]:
+        """Their strata and their keys, as quantiles of a sample."""
+        comm, size = self.comm, len(self.risk)
+        chosen = [marks.chosen for marks in self.marks]
+        total = comm.count(sum(size if some is None else np.count_nonzero(some) for some in chosen))
+        stride = max(1, total // (SAMPLES + SAMPLES_PER_PIECE * self.count)) | 1
+        # Staggered, or ranks with sorted and like keys would all offer the same quantiles.
+        first = stride * comm.rank // comm.size
+        offered = []
+        for key, some in zip(keys, chosen, strict=True):
+            rows = np.arange(first, size, stride) if some is None else np.flatnonzero(some)[first::stride]
+            strata = np.zeros(len(rows), np.int64) if self.strata is None else self.strata[rows]
+            offered.append(np.column_stack([strata, key(rows)]))
+        sample = comm.concatenate(np.concatenate(offered))
+        if not len(sample):
+            sample = np.zeros((1, 2), np.int64)
+        sampled_strata, sampled_keys = sample.T
+        cuts = np.lexsort([sampled_keys, sampled_strata])[np.arange(1, self.count) * len(sample) // self.count]
+        return sampled_strata[cuts], sampled_keys[cuts]
+
+    def _totals(self, marks: Marks, cells: int) -> Floats:
+        """Of this rank's marks: (sums, 2, cells)."""
+        totals = np.zeros((len(marks.weights(slice(0))), 2, cells))
+        for tile in _tiles(len(self.risk)):
+            rows = tile if marks.chosen is None else tile.start + np.flatnonzero(marks.chosen[tile])
+            totals += _by_cell(marks.stage(rows), marks.weights(rows), cells)
+        return totals
+
+
+class _Round:
+    """The marks that are due in one round. Collective throughout."""
+
+    def __init__(self, dealer: Dealer, pieces: Sequence[Array], turn: int) -> None:
+        """`pieces` has, for each kind of mark, the number of each row's piece."""
+        self._dealer, comm = dealer, dealer.comm
+        first = turn * comm.size
+        self._rows: list[Index] = []
+        for piece in pieces:
+            is_due = (piece >= first) & (piece < first + comm.size)
+            self._rows.append(slice(None) if is_due.all() else np.flatnonzero(is_due))
+        destinations = [piece[rows] - first for piece, rows in zip(pieces, self._rows, strict=True)]
+        self._ends = np.cumsum([len(each) for each in destinations])
+        self._shipment = Shipment(np.concatenate(destinations), comm) if comm.size > 1 else None
+
+    def piece(self) -> Piece:
+        dealer, due = self._dealer, list(zip(self._dealer.marks, self._rows, strict=True))
+        stage = self._sent([marks.stage(rows) for marks, rows in due])
+        risk = self._sent([risk_keys(dealer.risk[rows]) for rows in self._rows])
+        strata = None if dealer.strata is None else self._sent([dealer.strata[rows] for rows in self._rows])
+        weights = [
+            Weights(self._sent([kind.as_earlier for kind in kinds]), self._sent([kind.as_later for kind in kinds]))
+            for kinds in zip(*(marks.weights(rows) for marks, rows in due), strict=True)
+        ]
+        return Piece(stage, risk, strata, weights, None, self._add_to_rows)
+
+    def _add_to_rows(self, values: Floats, totals: Floats) -> None:
+        returned = self._shipment.bring_back(values) if self._shipment else values
+        for rows, some in zip(self._rows, np.split(returned, self._ends[:-1]), strict=True):
+            totals[rows] += some
+
+    def _sent(self, by_kind: Sequence[Array]) -> Array:
+        column = by_kind[0] if len(by_kind) == 1 else np.concatenate(by_kind)
+        return self._shipment.send(column) if self._shipment else column
+
+
+def risk_keys(risk: Floats) -> Ints:
+    """Integers in the same order. The bits of a float sort as it does, but a negative one's run the wrong way."""
+    bits = np.add(risk, 0.0, dtype=np.float64).view(np.int64)  # adding makes -0.0 into 0.0
+    bits ^= (bits >> 63) & np.iinfo(np.int64).max
+    return bits
+
+
+def _by_cell(cell: Ints, weights: Sequence[Weights], cells: int) -> Floats:
+    """The totals of the weights: (sums, 2, cells)."""
+    return np.array([[np.bincount(cell, column, cells) for column in each] for each in weights], float)
+
+
+def _both(one: Bools | None, other: Bools | None) -> Bools | None:
+    """None stands for all."""
+    if one is None or other is None:
+        return other if one is None else one
+    return one & other
+
+
+def _tiles(size: int) -> Iterator[slice]:
+    return (slice(start, start + TILE_ROWS) for start in range(0, size, TILE_ROWS))
