@@ -11,7 +11,7 @@ LOWEST_TESTS := tests/test_manual.py tests/tables/test_saved_tables.py tests/tab
 
 .PHONY: install install-lowest demo test test-lowest test-cluster lint clean \
 	bench bench-prediction bench-tables bench-formulas bench-sampling bench-competing bench-floor bench-plain bench-growth bench-traffic bench-large \
-	bench-volumes bench-wide bench-scan bench-memory
+	bench-figures bench-volumes bench-wide bench-scan bench-memory
 
 demo: $(INSTALLED)
 	$(BIN)/mpisurv convert data/flchain.csv out/flchain.h5 --force --time futime --event death \
@@ -53,7 +53,7 @@ bench-prediction: $(INSTALLED)
 	$(BIN)/python benchmarks/prediction.py $(REAL_DATA) $(ARGS)
 
 # Each other script, such as: make bench-floor ARGS='--only cox'
-bench-tables bench-formulas bench-sampling bench-competing bench-floor bench-plain bench-growth bench-traffic bench-large bench-volumes bench-wide bench-scan bench-memory: bench-%: $(INSTALLED)
+bench-tables bench-figures bench-formulas bench-sampling bench-competing bench-floor bench-plain bench-growth bench-traffic bench-large bench-volumes bench-wide bench-scan bench-memory: bench-%: $(INSTALLED)
 	$(BIN)/python benchmarks/$*.py $(ARGS)
 
 install: $(INSTALLED)

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from figures import draw_growth
+from charts import draw_growth
 from harness import Failed, Results, mpisurv, parser, repeated, scratch, simulate, warm_up, whole_number
 
 METHODS = ("average --method os --blocks 4", "average", "cox", "aft --distribution lognormal")

@@ -27,7 +27,7 @@ from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
-from figures import draw_peers
+from charts import draw_peers
 from harness import (
     ROOT,
     Failed,

@@ -90,12 +90,16 @@ class Job:
 
     def deliver(self, make_report: Callable[[], "Report"], folder: Output | None = None) -> Exit:
         """Rank 0 writes and prints, once every rank has come this far. All get the exit status. Collective."""
+        from mpisurv.report.figures import import_without_help
+
         report = make_report() if self.comm.is_root else None
         status = Exit.NOT_CONVERGED if self.comm.any(report is not None and not report.converged) else Exit.OK
         if report is None:
             return status
         seconds = self.monitor.seconds()
         if folder:
+            if report.figures:
+                import_without_help()
             with folder.staged() as draft:
                 report = report.write(draft, seconds, folder.figure_format)
             self.spent.discard()

@@ -11,7 +11,8 @@ from mpisurv.km.ticks import Steps, Ticks
 from mpisurv.report.figures import widest
 
 HIGH = 0.4  # survival that stays above this gets an axis that does not start at zero
-SMALL_PRINT, DIGIT = 9, 5.8  # points: the table's font, and the width of a digit in it
+SMALL_PRINT = 9  # points: the table's font
+DIGIT = 5.8  # the width of one in it
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,15 @@ class TimeAxis:
         return type(self)(kept, self.end, self.is_log)
 
     def apply(self, axes: Any) -> None:
+        self.scale(axes)
+        axes.set_xticks(self.ticks, list(map(_label, self.ticks)))
+
+    def scale(self, axes: Any) -> None:
+        """Place the times, but mark none."""
         if self.is_log:
             decades_apart = np.log10(self.ticks[2] / self.ticks[1]) if len(self.ticks) > 2 else 1
             axes.set_xscale("symlog", linthresh=self.ticks[1], linscale=0.9 * decades_apart)
             axes.minorticks_off()
-        axes.set_xticks(self.ticks, list(map(_label, self.ticks)))
         axes.set_xlim(self.ticks[0], self.end or 1)
 
     def title(self, name: str) -> str:
@@ -64,7 +69,8 @@ def at_risk_table(
     """A line for each group, with a number under each tick. Any `styles` are shown beside the labels, as a key."""
     from matplotlib.transforms import offset_copy
 
-    axis.apply(axes)
+    axis.scale(axes)
+    axes.set(xticks=[], yticks=[])  # even hidden ones are slow to make
     axes.set_axis_off()
     axes.set_ylim(len(labels) - 0.5, -1.6)
     cells = [

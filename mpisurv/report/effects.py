@@ -9,10 +9,14 @@ from mpisurv.arrays import Floats
 from mpisurv.model.effects import Contrast, Effect
 from mpisurv.model.fit import Z95
 from mpisurv.model.model import Model
-from mpisurv.report.figures import BLUE, COLOURS, GREY, Drawing, figure, label_rows, ratio_ticks, shortened
+from mpisurv.report.figures import BLUE, COLOURS, GREY, Drawing, label_rows, panel_grid, ratio_ticks, shortened
 from mpisurv.report.formats import Columns
 
-MOST_PANELS, MOST_LEVELS = 12, 12
+MOST_PANELS = 12
+MOST_LEVELS = 12
+PADDING = {"w_pad": 0.12, "h_pad": 0.08}  # inches around each chart
+LEGEND_WIDTH = 44  # characters
+KEY_WIDTH = 6  # of those, for the line and the gaps beside each label
 VAGUE = np.log(20) / Z95  # the error of a ratio that is not known to within a factor of 20
 OTHERS = "Other covariates are at their median or their baseline."
 
@@ -40,8 +44,11 @@ def draw_effects(model: Model, effects: Sequence[Effect]) -> Drawing:
     shown = _strongest(effects)
     title = "Curved effects" + _of_how_many(shown, effects)
     caption = f"Each curve runs from the 1st to the 99th percentile, against the median. {OTHERS} {_about_bands(model)}"
-    with figure(title, caption, **_grid(len(shown), 3, 3.2, 2.8)) as (drawing, panels):
-        for axes, effect in _panels(panels, shown):
+    height, width = (4.8, 4.6) if len(shown) == 1 else (3.3, 3.2)
+    abreast = 2 if len(shown) == 4 else 3
+    with panel_grid(title, caption, len(shown), height, width, abreast) as (drawing, panels):
+        drawing.set_layout_engine("constrained", **PADDING)
+        for axes, effect in zip(panels, shown, strict=True):
             [contrast] = effect.contrasts
             values = effect.of.values
             if model.covariance is not None and model.largest is None:
@@ -64,18 +71,20 @@ def draw_interactions(model: Model, effects: Sequence[Effect]) -> Drawing:
         f"its quartiles. A curve ends where it is not known to within a factor of 20, as beyond its level's data. "
         f"{OTHERS} {_about_bands(model)}"
     )
-    with figure(title, caption, **_grid(len(shown), 2, 4.8, 3.8)) as (drawing, panels):
-        for axes, effect in _panels(panels, shown):
+    with panel_grid(title, caption, len(shown), 4.3, 4.7) as (drawing, panels):
+        drawing.set_layout_engine("constrained", **PADDING)
+        for axes, effect in zip(panels, shown, strict=True):
             contrasts = effect.contrasts[: len(COLOURS)]
             draw = _curves_within if effect.of.labels is None else _levels_within
             handles = draw(axes, model, effect, contrasts)
+            longest = max(len(contrast.within) for contrast in contrasts)
             axes.legend(
                 handles,
                 [contrast.within for contrast in contrasts],
                 title=f"{effect.modifier}{_of_how_many(contrasts, effect.contrasts, 'first')}",
                 loc="lower center",
                 bbox_to_anchor=(0.5, 1),
-                ncols=max(1, min(4, 44 // (6 + max(len(contrast.within) for contrast in contrasts)))),
+                ncols=np.clip(LEGEND_WIDTH // (KEY_WIDTH + longest), 1, 4),
                 fontsize="small",
             )
     return drawing
@@ -146,20 +155,6 @@ def _strongest(effects: Sequence[Effect]) -> list[Effect]:
 
 def _of_how_many(shown: Sequence[object], whole: Sequence[object], which: str = "strongest") -> str:
     return f": the {which} {len(shown)} of {len(whole):,}" if len(shown) < len(whole) else ""
-
-
-def _grid(count: int, abreast: int, width: float, height: float) -> dict[str, Any]:
-    columns = 2 if count == 4 else min(count, abreast)
-    rows = -(-count // columns)
-    grown = 1.5 if count == 1 and abreast > 2 else 1
-    return {"width": grown * width * columns + 0.4, "height": grown * height * rows + 0.6, "panels": (rows, columns)}
-
-
-def _panels(panels: Any, effects: Sequence[Effect]) -> Iterator[tuple[Any, Effect]]:
-    np.ravel(panels)[0].figure.set_layout_engine("constrained", w_pad=0.12, h_pad=0.08)
-    for axes in np.ravel(panels)[len(effects) :]:
-        axes.set_visible(False)
-    return zip(np.ravel(panels), effects, strict=False)
 
 
 def _exp(values: Floats) -> Floats:

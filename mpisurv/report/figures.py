@@ -2,6 +2,7 @@
 
 import io
 import logging
+import math
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from mpisurv.report import fonts
+from mpisurv.report import fonts, png
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -19,14 +20,22 @@ Drawing: TypeAlias = "Figure"  # so that no other module imports matplotlib for 
 Figures = dict[str, Callable[[], Drawing]]  # by file name
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
-BLUE, RED, AMBER, GREY = (COLOURS[at] for at in (0, 1, 4, 7))
+BLUE = "#0072B2"
+RED = "#D55E00"
+AMBER = "#E69F00"
+GREY = "#999999"
+COLOURS = (BLUE, RED, "#009E73", "#CC79A7", AMBER, "#56B4E9", "#000000", GREY)
+DPI = 150
+# Fitting each glyph to the pixels is slow, and at this resolution it hardly shows.
+UNHINTED: dict[Any, Any] = {"text.hinting": "no_hinting"}
 STYLE: dict[Any, Any] = {
+    **UNHINTED,
     "axes.prop_cycle": f"cycler(color={list(COLOURS)})",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
     "axes.axisbelow": True,
+    "axes.titley": 1.0,  # or each pass of the layout measures every tick again, to keep the title clear of them
     "legend.frameon": False,
     "text.parse_math": False,  # a $ in a column's name is just a $
     "text.usetex": False,
@@ -40,6 +49,17 @@ VECTOR_STYLE: dict[Any, Any] = {
 UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 MOST_POINTS = 20_000  # of bands and markers, in a vector file: about half a megabyte
 CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ufffe\uffff]")  # no font draws them, and XML forbids most
+
+
+def import_without_help() -> None:
+    """As matplotlib defines each class, it inspects the properties, to list them in docstrings and signatures.
+
+    That is nearly half of its import. Leave it out only in a process where nobody can call `help`.
+    """
+    from matplotlib import artist
+
+    artist.kwdoc = lambda artist: ""
+    artist.Artist._update_set_signature_and_docstring = lambda: None  # type: ignore[attr-defined]
 
 
 @contextmanager
@@ -69,13 +89,14 @@ def figure(
 
 
 def to_png(drawing: Drawing) -> bytes:
+    import matplotlib
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-    drawing.set_dpi(150)
+    drawing.set_dpi(DPI)
     canvas: Any = FigureCanvasAgg(drawing)
-    with _quietly(), io.BytesIO() as file:
-        canvas.print_png(file)  # savefig would go through the figure twice
-        return file.getvalue()
+    with matplotlib.rc_context(UNHINTED), _quietly():
+        canvas.draw()  # savefig would go through the figure twice
+    return png.encoded(np.asarray(canvas.buffer_rgba()), DPI)
 
 
 def to_vector(drawing: Drawing, kind: str) -> bytes:
@@ -167,9 +188,12 @@ def rows_height(rows: int) -> float:
 
 
 @contextmanager
-def panel_grid(title: str, caption: str, count: int, height: float, width: float) -> Iterator[tuple[Drawing, Any]]:
-    """A figure, and the axes of its `count` charts of this size, two abreast."""
-    rows, columns = -(-count // 2), min(count, 2)
+def panel_grid(
+    title: str, caption: str, count: int, height: float, width: float, abreast: int = 2
+) -> Iterator[tuple[Drawing, Any]]:
+    """A figure, and the axes of its `count` charts, each of this size."""
+    rows = math.ceil(count / abreast)
+    columns = min(count, abreast)
     with figure(title, caption, height * rows, width * columns + 0.6, (rows, columns)) as (drawing, _):
         for spare in drawing.axes[count:]:
             spare.remove()

@@ -1,5 +1,7 @@
 """Figures of a penalised fit. Effects are for one standard deviation, so that columns in any units share an axis."""
 
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from mpisurv.report.figures import (
     figure,
     label_rows,
     log_scale,
+    panel_grid,
     ratio_ticks,
     rows_height,
     shortened,
@@ -24,7 +27,8 @@ from mpisurv.report.figures import (
 from mpisurv.report.fit_figures import titled
 from mpisurv.report.leading import is_adjuster, leading, path_title
 
-MOST_BARS, MOST_ADJUSTERS = 25, 15
+MOST_BARS = 25
+MOST_ADJUSTERS = 15
 MOST_LINES = 150  # on each path
 NAMED_COLOURS = COLOURS[:-1]  # grey is for the other lines
 LEAST_WEIGHT = 0.005
@@ -70,10 +74,10 @@ def draw_paths(fit: Fit, found: Penalised) -> Drawing:
         "Each line is a penalised column, and a larger lambda shrinks it more. The leading ones are named, and up to "
         f"{MOST_LINES} others are grey. The upright line marks the {'best' if found.is_tuned else 'given'} lambda."
     )
-    with figure(titled(fit.model, "Coefficient path"), caption, 5.4, **_grid(found)) as (drawing, _):
-        for axes, path in zip(drawing.axes, found.paths, strict=True):
+    with _chart_for_each(found.paths, titled(fit.model, "Coefficient path"), caption, 5.4) as (drawing, panels):
+        for axes, path in zip(panels, found.paths, strict=True):
             _draw_path(axes, path, fit, found)
-        drawing.axes[0].set_ylabel(f"Log {fit.model.ratio} ratio for one standard deviation")
+        panels[0].set_ylabel(f"Log {fit.model.ratio} ratio for one standard deviation")
     return drawing
 
 
@@ -82,13 +86,13 @@ def draw_losses(fit: Fit, found: Penalised) -> Drawing:
         f"{found.loss_name}, on held-out rows. The penalised columns help where a curve lies well below the dashed "
         "line. A path ends once its loss has stopped falling."
     )
-    with figure(titled(fit.model, "Cross-validation"), caption, **_grid(found)) as (drawing, _):
-        first, *others = drawing.axes
+    with _chart_for_each(found.paths, titled(fit.model, "Cross-validation"), caption, 4.5) as (drawing, panels):
+        first, *others = panels
         for axes in others:
             axes.sharey(first)
             axes.tick_params(labelleft=False)
         legend: dict[str, Any] = {}
-        for axes, path in zip(drawing.axes, found.paths, strict=True):
+        for axes, path in zip(panels, found.paths, strict=True):
             _draw_losses(axes, path, found)
             legend |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
         first.margins(y=0.1)  # for the weights
@@ -142,5 +146,9 @@ def _finish(axes: Any, path: PenaltyPath, found: Penalised) -> None:
     axes.set_title(path_title(path).capitalize(), size=10)
 
 
-def _grid(found: Penalised) -> dict[str, Any]:
-    return {"width": 5.5 + 2.5 * len(found.paths), "panels": (1, len(found.paths))}
+def _chart_for_each(
+    paths: Sequence[PenaltyPath], title: str, caption: str, height: float
+) -> AbstractContextManager[tuple[Drawing, Any]]:
+    """Side by side. The more there are, the narrower each is."""
+    count = len(paths)
+    return panel_grid(title, caption, count, height, width=2.5 + 4.9 / count, abreast=count)
