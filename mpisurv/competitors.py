@@ -8,7 +8,6 @@ import numpy as np
 
 from mpisurv.aft.regression import aft
 from mpisurv.arrays import Array, Floats, Ints
-from mpisurv.cox.penalised import penalised_cox
 from mpisurv.cox.regression import cox
 from mpisurv.data import passes
 from mpisurv.data.adjusters import adjusters_of, with_terms
@@ -218,7 +217,11 @@ def _unaveraged(settings: CoxSettings | AftSettings) -> CoxSettings | AftSetting
 def _fit(rows: Blocks, settings: CoxSettings | AftSettings) -> Fit:
     if isinstance(settings, AftSettings):
         return aft(rows, settings, Detail.MODEL)
-    return penalised_cox(rows, settings) if settings.penalty else cox(rows, settings, Detail.MODEL)
+    if not settings.penalty:
+        return cox(rows, settings, Detail.MODEL)
+    from mpisurv.cox.penalised import penalised_cox  # other fits need not wait for its kernels
+
+    return penalised_cox(rows, settings)
 
 
 def _attempt(rows: Blocks, settings: CoxSettings | AftSettings) -> Fit | None:

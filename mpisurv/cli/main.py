@@ -102,8 +102,9 @@ def _world() -> "Comm":
 
 
 def main() -> NoReturn:
-    # The imports make objects by the hundred thousand. Sweeping them for garbage is a quarter of a short run.
-    gc.set_threshold(200_000)
+    # The imports make objects by the hundred thousand. Sweeping them for garbage is a quarter of a short run,
+    # so the first sweep waits for more than they make.
+    gc.set_threshold(500_000)
     atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch files are removed
     signal.signal(signal.SIGUSR1, request_stop)
