@@ -7,7 +7,7 @@ import numpy as np
 from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.kernels import times as kernels
-from mpisurv.numerics.sorting import distinct, distinct_keys
+from mpisurv.numerics.sorting import distinct, distinct_in_runs, distinct_keys
 from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.parallel.ranges import splitters
 
@@ -19,6 +19,7 @@ class Timeline:
     """The distinct times of one stretch of time. Later ranks of `comm` hold later stretches.
 
     With few distinct times every rank holds the whole timeline, and `comm` is serial.
+    These are the times at which rows exit, and the stretch's first. An entry counts at the latest that is not after it.
     """
 
     comm: Comm
@@ -40,7 +41,7 @@ class Timeline:
 
     def at_rows(self, values: Floats) -> Floats:
         """From one value per distinct time, the value at each local row's own time. Collective."""
-        return self.journey.back(values)[: self._rows]
+        return self.journey.back(values, slice(self._rows))
 
     def ending(self, values: Floats) -> Floats:
         """From a value for each local row, the sum over all ranks' rows that end at each time. Collective."""
@@ -53,8 +54,8 @@ class Timeline:
 
     def at_risk_among(self, chosen: Bools | Floats) -> Floats:
         """At each time, how many of the chosen rows of all ranks are at risk, or the sum of a value. Collective."""
-        signs = np.append(chosen, -1.0 * chosen)[: len(self.journey.row_slots)]
-        leaving = self.journey.summed(signs, len(self.time))
+        signed = chosen if self._entered is None else np.append(chosen, -1.0 * chosen)
+        leaving = self.journey.summed(signed, len(self.time))
         return self.comm.sum(leaving.sum()) - self.sum_through(leaving) + leaving
 
     def product_before(self, factors: Floats) -> Floats:
@@ -78,13 +79,18 @@ class Timeline:
 
 @dataclass(frozen=True)
 class Journey:
-    """How a rank's rows reached the timeline, so that values can come back the same way."""
+    """How a rank's rows reached the timeline, so that values can come back the same way.
+
+        rows --row_slots--> local distinct times --sent, arrived--> their holder --merged_slots--> the timeline
+
+    On one rank there is only the first leg. If every rank holds the whole timeline, there is no second.
+    """
 
     comm: Comm
     row_slots: Ints  # of each local row and then each entry, among the local distinct times
     merged_slots: Ints | None = None  # of each time that arrived here, on the timeline
-    arrived: Ints | None = None  # how many came from each rank, when the timeline is partitioned
-    sent: Ints | None = None
+    arrived: Ints | None = None  # how many came from each rank
+    sent: Ints | None = None  # and how many went to each
 
     def local_size(self, size: int) -> int:
         """How many of a timeline's `size` times are among this rank's own."""
@@ -98,37 +104,47 @@ class Journey:
         return self.merged(local.astype(float, copy=False), size)
 
     def merged(self, local: Array, size: int) -> Array:
-        """From a value at each local distinct time, the sum over all ranks at each time of the timeline."""
+        """From a float, a flag or a count at each local distinct time, the sum over all ranks at each time."""
         if self.merged_slots is None:
             return local
+        kind = local.dtype
         if self.sent is not None:
-            local, _ = self.comm.exchange(local, self.sent)
-        totals = np.zeros(size, local.dtype)
+            if kind == np.int64:  # counts, which seldom need more than a byte
+                local = local.astype(np.min_scalar_type(int(self.comm.max(local.max(initial=0)))))
+            local = self.comm.exchange(local, self.sent)[0].astype(kind, copy=False)
+        totals = np.zeros(size, kind)
         np.add.at(totals, self.merged_slots, local)
-        return totals if self.sent is not None else self.comm.sum(totals).astype(local.dtype)
+        return totals if self.sent is not None else self.comm.sum(totals).astype(kind)
 
-    def back(self, values: Array) -> Array:
+    def back(self, values: Array, wanted: slice = slice(None)) -> Array:
         """From a value at each time of the timeline, that at each local row's exit, and then at any entry."""
         if self.merged_slots is not None:
             values = values[self.merged_slots]
         if self.arrived is not None:
             values, _ = self.comm.exchange(values, self.arrived)
-        return values[self.row_slots]
+        return values[self.row_slots[wanted]]
 
 
 def timeline(outcomes: Outcomes, comm: Comm, gather_limit: int = GATHER_LIMIT) -> Timeline:
     """Collective. Only tables of (distinct time, counts) cross ranks, by Allgather or, when large, Alltoallv."""
     rows = len(outcomes)
-    time, journey, holders = pooled(
-        outcomes.time if outcomes.entry is None else np.append(outcomes.time, outcomes.entry), comm, gather_limit
-    )
-    slots, local_size = journey.row_slots, journey.local_size(len(time))
+    if outcomes.entry is None:
+        time, journey, holders = pooled(outcomes.time, comm, gather_limit)
+    else:
+        time, journey, holders = pooled(np.append(outcomes.time, outcomes.entry), comm, gather_limit)
+        time = _exits_alone(time, journey, rows)
+    exit_slots, entry_slots = np.split(journey.row_slots, [rows])
 
-    def counted(chosen: Bools, among: slice) -> Array:
-        return journey.merged(_counts(slots[among], chosen, outcomes.weight, local_size), len(time))
+    def counted(slots: Ints, chosen: Bools) -> Array:
+        return journey.merged(_counts(slots, chosen, outcomes.weight, journey.local_size(len(time))), len(time))
 
-    events, censored = counted(outcomes.event, slice(rows)), counted(~outcomes.event, slice(rows))
-    entered = None if outcomes.entry is None else counted(np.ones(rows, bool), slice(rows, None))
+    entered = None
+    if outcomes.entry is not None:
+        entered = counted(entry_slots, np.ones(rows, bool))
+        if outcomes.weight is None:
+            entered = entered.astype(np.min_scalar_type(entered.max(initial=0)))
+    events = counted(exit_slots, outcomes.event)
+    censored = counted(exit_slots, ~outcomes.event)
     return Timeline(holders, time, events, censored, entered, journey, rows)
 
 
@@ -145,19 +161,34 @@ def pooled(values: Array, comm: Comm, gather_limit: int = GATHER_LIMIT) -> tuple
         return values, Journey(comm, slots, merged[first : first + local_size]), SERIAL
     sent = np.diff(np.searchsorted(values, splitters(values, comm)), prepend=0, append=local_size)
     values, arrived = comm.exchange(values, sent)
-    values, merged = in_order(values)
+    values, merged = distinct_in_runs(values, arrived)
     return values, Journey(comm, slots, merged, arrived, sent), comm
 
 
 def numbered(values: Array, comm: Comm) -> tuple[Ints, int]:
     """The position of each time or key among all ranks' distinct ones, and how many those are. Collective."""
     held, journey, holders = pooled(values, comm)
-    return journey.back(np.arange(len(held)) + int(holders.before(len(held), "sum"))), holders.count(len(held))
+    earlier = int(holders.before(len(held), "sum"))
+    return journey.back(np.arange(earlier, earlier + len(held))), holders.count(len(held))
+
+
+def _exits_alone(time: Floats, journey: Journey, rows: int) -> Floats:
+    """Drop the times at which rows only enter, which may be half of all. Changes the journey in place. Collective."""
+    is_local_exit = np.zeros(journey.local_size(len(time)), bool)
+    is_local_exit[journey.row_slots[:rows]] = True
+    is_kept = journey.merged(is_local_exit, len(time))
+    is_kept[:1] = True  # for the entries before any exit
+    new_slots = is_kept.astype(np.int64)
+    np.cumsum(new_slots, out=new_slots)
+    new_slots -= 1
+    kernels.renumber(journey.row_slots if journey.merged_slots is None else journey.merged_slots, new_slots)
+    del new_slots
+    return time[is_kept]
 
 
 def _counts(slots: Ints, chosen: Bools, weight: Floats | None, size: int) -> Array:
     if weight is not None:
-        return np.bincount(slots, chosen * weight, size).astype(float)
+        return np.bincount(slots, chosen * weight, size).astype(float, copy=False)
     counts = np.zeros(size, np.int64)
     kernels.count_at(slots, np.ascontiguousarray(chosen), counts)
     return counts

@@ -5,52 +5,82 @@ import numpy as np
 from mpisurv.arrays import Bools, Floats, Ints
 from mpisurv.kernels.compile import FLAGS, FLOAT, INDICES, OUT_INDICES, OUT_MATRIX, OUT_VECTOR, VECTOR, kernel
 
-FEW_KEYS, RADIX_BITS = 32, 11
+FEW_KEYS = 32  # which are left to an insertion sort
+MOST_BUCKETS = 2048  # so that the ends of all of them stay in cache
+
+
+@kernel(INDICES, INDICES, OUT_INDICES, OUT_INDICES)
+def _deal(keys: Ints, rows: Ints, dealt_keys: Ints, dealt_rows: Ints) -> Ints:
+    """Deal the keys, with their rows, into buckets by their leading bits. Empty `rows` are 0, 1, 2 and so on.
+
+    Returns where each bucket ends.
+    """
+    least = greatest = keys[0]
+    for i in range(len(keys)):
+        least = min(least, keys[i])
+        greatest = max(greatest, keys[i])
+    buckets = min(len(keys), MOST_BUCKETS)
+    shift = 0
+    while not 0 <= (greatest >> shift) - (least >> shift) < buckets:  # a negative width has overflowed
+        shift += 1
+    first = least >> shift
+
+    places = np.zeros(buckets + 1, np.int64)
+    for key in keys:
+        places[(key >> shift) - first + 1] += 1
+    for bucket in range(buckets):
+        places[bucket + 1] += places[bucket]
+    for i in range(len(keys)):
+        bucket = (keys[i] >> shift) - first
+        place = places[bucket]
+        dealt_keys[place] = keys[i]
+        dealt_rows[place] = rows[i] if len(rows) else i
+        places[bucket] = place + 1
+    return places[:buckets]
 
 
 @kernel(OUT_INDICES, OUT_INDICES)
 def _insertion_sort(keys: Ints, order: Ints) -> None:
     for i in range(1, len(keys)):
-        key, row, at = keys[i], order[i], i
-        while at and keys[at - 1] > key:
-            keys[at], order[at] = keys[at - 1], order[at - 1]
-            at -= 1
-        keys[at], order[at] = key, row
+        key = keys[i]
+        row = order[i]
+        place = i
+        while place and keys[place - 1] > key:
+            keys[place] = keys[place - 1]
+            order[place] = order[place - 1]
+            place -= 1
+        keys[place] = key
+        order[place] = row
 
 
-@kernel(OUT_INDICES, OUT_INDICES)
-def sort_keys(keys: Ints, order: Ints) -> None:
-    """Sort the keys in place, and `order` along with them. A stable radix sort, quicker than `np.argsort`.
+@kernel(INDICES)
+def _are_rising(keys: Ints) -> bool:
+    i = 1
+    while i < len(keys) and keys[i - 1] <= keys[i]:
+        i += 1
+    return i >= len(keys)
 
-    Each stretch is dealt into buckets by its leading bits, until the buckets are small.
+
+@kernel(INDICES, OUT_INDICES, OUT_INDICES)
+def sort_keys(keys: Ints, ordered: Ints, order: Ints) -> None:
+    """ordered = keys[order], which rise. A stable radix sort, twice as quick as `np.argsort`.
+
+    The keys are dealt into buckets, and so is each bucket in turn, until all are small.
     """
-    waiting = [(0, len(keys))]
+    if not len(keys):
+        return
+    waiting = [(0, _deal(keys, order[:0], ordered, order))]  # where some buckets start, and their ends from there
     while waiting:
-        start, stop = waiting.pop()
-        if stop - start <= FEW_KEYS:
-            continue
-        some, rows = keys[start:stop], order[start:stop]
-        least, greatest = some[0], some[0]
-        for i in range(len(some)):
-            least, greatest = min(least, some[i]), max(greatest, some[i])
-        if least == greatest:
-            continue
-        shift, buckets = 0, min(len(some), 1 << RADIX_BITS)
-        while (greatest >> shift) - (least >> shift) >= buckets or (greatest >> shift) - (least >> shift) < 0:
-            shift += 1  # a negative width has overflowed
-        first, unsorted, their_rows = least >> shift, some.copy(), rows.copy()
-        places = np.zeros(buckets + 1, np.int64)
-        for key in unsorted:
-            places[(key >> shift) - first + 1] += 1
-        for bucket in range(buckets):
-            places[bucket + 1] += places[bucket]
-            if places[bucket + 1] - places[bucket] > FEW_KEYS:
-                waiting.append((start + places[bucket], start + places[bucket + 1]))
-        for i in range(len(some)):
-            bucket = (unsorted[i] >> shift) - first
-            some[places[bucket]], rows[places[bucket]] = unsorted[i], their_rows[i]
-            places[bucket] += 1
-    _insertion_sort(keys, order)
+        origin, ends = waiting.pop()
+        start = origin
+        for end in ends:
+            stop = origin + end
+            if stop - start > FEW_KEYS and not _are_rising(ordered[start:stop]):
+                bucket = ordered[start:stop]
+                rows = order[start:stop]
+                waiting.append((start, _deal(bucket.copy(), rows.copy(), bucket, rows)))
+            start = stop
+    _insertion_sort(ordered, order)
 
 
 @kernel(OUT_INDICES, INDICES, OUT_INDICES)
@@ -66,6 +96,42 @@ def number_distinct(ordered: Ints, order: Ints, slots: Ints) -> int:
             count += 1
         slots[order[i]] = count - 1
     return count
+
+
+@kernel(INDICES, INDICES, OUT_INDICES, OUT_INDICES)
+def merge_pairs(keys: Ints, edges: Ints, merged: Ints, slots: Ints) -> Ints:
+    """The keys rise strictly in each run between two `edges`. Merge the runs in pairs, and drop the repeats.
+
+    Each key gets its slot in `merged`. Returns the edges of the new runs there.
+    """
+    runs = len(edges) - 1
+    merged_edges = np.zeros((runs + 1) // 2 + 1, np.int64)
+    count = 0
+    for run in range(0, runs, 2):
+        left = edges[run]
+        right = middle = edges[run + 1]
+        end = edges[min(run + 2, runs)]
+        while left < middle and right < end:  # with no branch to guess: the greater key's slot is written again later
+            left_key = keys[left]
+            right_key = keys[right]
+            merged[count] = min(left_key, right_key)
+            slots[left] = slots[right] = count
+            left += left_key <= right_key
+            right += right_key <= left_key
+            count += 1
+        for rest in range(left, middle) if left < middle else range(right, end):
+            merged[count] = keys[rest]
+            slots[rest] = count
+            count += 1
+        merged_edges[run // 2 + 1] = count
+    return merged_edges
+
+
+@kernel(OUT_INDICES, INDICES)
+def renumber(slots: Ints, new_slots: Ints) -> None:
+    """slots = new_slots[slots], in place"""
+    for i in range(len(slots)):
+        slots[i] = new_slots[slots[i]]
 
 
 @kernel(INDICES, FLAGS, OUT_INDICES)
@@ -98,7 +164,9 @@ def censoring_curve(at_risk: Floats, events: Ints, censored: Ints, out: Floats) 
     """
     remaining = 1.0
     for i in range(len(at_risk)):
-        out[i], remaining = remaining, remaining * (1 - censored[i] / max(at_risk[i] - events[i], 1))
+        hazard = censored[i] / max(at_risk[i] - events[i], 1)
+        out[i] = remaining
+        remaining *= 1 - hazard
     return remaining
 
 

@@ -15,7 +15,7 @@ from mpisurv.numerics.fixed_point import Anderson
 from mpisurv.numerics.moments import Moments
 from mpisurv.numerics.programs import simplex_minimum
 from mpisurv.numerics.quadratic import ALWAYS, Quadratic, first_dependent
-from mpisurv.numerics.sorting import distinct, sort_in_place
+from mpisurv.numerics.sorting import distinct, distinct_in_runs, sort_in_place
 from mpisurv.parallel.ranges import union
 
 
@@ -110,6 +110,15 @@ def test_sorting_is_that_of_numpy_however_the_values_crowd(size):
         assert all(map(np.array_equal, distinct(values), np.unique(values, return_inverse=True)))
     keys = random.choice(np.append(random.integers(-(2**63), 2**63, 100), [-(2**63), 2**63 - 1]), size)
     assert np.array_equal(np.argsort(keys, kind="stable"), sort_in_place(keys))
+
+
+@pytest.mark.parametrize("sizes", [[5], [0, 0], [300, 0, 7], [40, 1, 0, 500, 90, 90, 3]])
+def test_merging_runs_is_sorting_them(sizes):
+    random = np.random.default_rng(len(sizes))
+    for draw in (lambda size: random.standard_normal(size).round(2) + 0.0, lambda size: random.integers(-99, 99, size)):
+        runs = [np.unique(draw(size)) for size in sizes]
+        found = distinct_in_runs(np.concatenate(runs), np.array([len(run) for run in runs]))
+        assert all(map(np.array_equal, found, np.unique(np.concatenate(runs), return_inverse=True)))
 
 
 @pytest.mark.parametrize("count", [2, 3, 1001, 200_000])
