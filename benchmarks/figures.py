@@ -1,7 +1,7 @@
 """What `-o` adds to a small fit, which is mostly its figures: the whole process, on one core.
 
-Each command is timed with and without `-o`, in turn, and the least times are kept. For comparison, the last column is what
-a new process takes to import matplotlib and save as many empty charts, in matplotlib's own way.
+Each command is timed with and without `-o`, in turn, and the least times are kept. For comparison, the last column is
+what a new process takes to import matplotlib and save as many empty charts, in matplotlib's own way.
 """
 
 import sys
