@@ -17,7 +17,13 @@ from samples import ROOT
 from mpisurv.cli.main import app
 
 PAGES = {path: path.read_text(encoding="utf-8") for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
-WORKED_PAGES = ("tutorial", "python", "formulas", "weights", "residuals", "recipes", "predictions", "trace", "scan")
+DRAWN_PAGES = ("tutorial", "formulas", "trace")  # the others' figures are of the same kinds
+UNDRAWN_PAGES = ("python", "weights", "residuals", "recipes", "predictions", "scan", "kaplan-meier")
+WORKED_PAGES = [
+    *(f"docs/{name}.md" for name in DRAWN_PAGES),
+    *(pytest.param(f"docs/{name}.md", marks=pytest.mark.undrawn) for name in UNDRAWN_PAGES),
+    pytest.param("README.md", marks=pytest.mark.undrawn),
+]
 FENCED = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -54,7 +60,7 @@ def scratch(on, tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::mpisurv.FitWarning")
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in WORKED_PAGES)])
+@pytest.mark.parametrize("page", WORKED_PAGES)
 def test_the_examples_run_and_print_what_is_quoted(on, scratch, page):
     if page != "docs/tutorial.md":  # which must work without a clone
         (scratch / "data").symlink_to(ROOT / "data")
