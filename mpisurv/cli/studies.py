@@ -121,7 +121,7 @@ def reproduce(
     from mpisurv.report.layout import line
     from mpisurv.report.report import Report
     from mpisurv.studies import default, distributed, real_data, scalable, sequential, trace
-    from mpisurv.studies.study import Findings, Plan, study_report
+    from mpisurv.studies.study import StudyFindings, StudyPlan, study_report
 
     require_among("STUDY", study, STUDIES)
     if (study == "nhanes") != (data is not None):
@@ -138,7 +138,7 @@ def reproduce(
         require_file(table)
         digests.append(digest(table))
     identity = {"study": study, "data": digests, "seed": seed, "quick": quick, "replications": replications}
-    runs: dict[str, Callable[[Plan], Findings]] = {
+    runs: dict[str, Callable[[StudyPlan], StudyFindings]] = {
         "distributed": distributed.run,
         "scalable": scalable.run,
         "pbc": real_data.pbc,
@@ -147,7 +147,7 @@ def reproduce(
         "default": partial(default.run, nhanes=nhanes, french=french),
     }
     with job.resumable(output, lambda: identity, shared=bool(part)) as checkpoint:
-        plan = Plan(job.comm, seed, quick, replications, checkpoint, (place - 1, parts))
+        plan = StudyPlan(job.comm, seed, quick, replications, checkpoint, (place - 1, parts))
         findings = real_data.nhanes(plan, data) if data else runs[study](plan)
     finished = f"Part {part} is in {checkpoint.folder}. The same command without --part writes the results."
     job.deliver(

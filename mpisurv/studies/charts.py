@@ -35,7 +35,8 @@ def draw_lines(
 
 def draw_boxes(found: Sequence[Record], title: str, value: str, panels: Sequence[str], log: bool = False) -> Drawing:
     """The spread of `value` over replications, a box for each method."""
-    groups, height = grouped(found, *panels), rows_height(len(grouped(found, "method"))) - 0.4
+    groups = grouped(found, *panels)
+    height = rows_height(len(grouped(found, "method"))) - 0.4
     caption = "Each box holds the middle half of the replications, with a line at their median."
     with panel_grid(title, caption, len(groups), height, 5.2) as (drawing, charts):
         for axes, (setting, group) in zip(charts, groups.items(), strict=True):

@@ -20,7 +20,7 @@ from mpisurv.model.model import Model
 from mpisurv.rivals import rivals
 from mpisurv.studies import default_cohorts, default_sampling
 from mpisurv.studies.charts import draw_lines
-from mpisurv.studies.study import Findings, Plan, Record, StudyTable, grouped, summarised
+from mpisurv.studies.study import Record, StudyFindings, StudyPlan, StudyTable, grouped, summarised
 
 TRUTHS = ("null", "sparse", "decaying", "dense")
 CENSORING = (0.3, 0.6, 0.85)
@@ -47,7 +47,7 @@ SPREADS = (
 )
 
 
-def run(plan: Plan, nhanes: Path | None = None, french: Path | None = None) -> Findings:
+def run(plan: StudyPlan, nhanes: Path | None = None, french: Path | None = None) -> StudyFindings:
     losses = _loss_ratios(plan.replicate("averaging", 200, partial(_averaging, SIZES[: 1 if plan.quick else None])))
     ratios = np.array([line["loss ratio"] for line in losses] or [np.nan])
     heavy_null = [line["loss ratio"] for line in losses if (line["truth"], line["censored"]) == ("null", 0.85)]
@@ -78,7 +78,7 @@ def run(plan: Plan, nhanes: Path | None = None, french: Path | None = None) -> F
     drawn = partial(
         draw_lines, lines=losses, title=title, x="censored", y="loss ratio", series="truth", panels=["rows"]
     )
-    return Findings("The default method, where it could go wrong", tables, {"losses": drawn})
+    return StudyFindings("The default method, where it could go wrong", tables, {"losses": drawn})
 
 
 def _censored(log_time: Floats, share: float, random: np.random.Generator) -> Outcomes:

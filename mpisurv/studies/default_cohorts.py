@@ -17,7 +17,7 @@ from mpisurv.metrics.comparison import compare
 from mpisurv.parallel.comm import SERIAL, Comm
 from mpisurv.studies.fitting import read_whole
 from mpisurv.studies.real_data import NHANES_OPTIONS
-from mpisurv.studies.study import Plan, Record, StudyTable, summarised
+from mpisurv.studies.study import Record, StudyPlan, StudyTable, summarised
 
 FLCHAIN = Path(__file__).with_name("flchain.csv")
 FLCHAIN_OPTIONS = TableOptions(
@@ -31,11 +31,12 @@ FRENCH_OPTIONS = TableOptions(
     drop_missing=True,
 )
 GUARDED = ("bj", "cox", "aft")
-CODES, COUNTS = (9999, 999, -999), (1, 2, 30, 300)
+CODES = (9999, 999, -999)  # for a missing age
+COUNTS = (1, 2, 30, 300)  # of rows that get one
 YEARS = {"1": 365.0, "5": 1826.0, "10": 3652.0}
 
 
-def tables(plan: Plan, nhanes: Path | None, french: Path | None) -> Iterator[StudyTable]:
+def tables(plan: StudyPlan, nhanes: Path | None, french: Path | None) -> Iterator[StudyTable]:
     """Collective."""
     flchain = cohort(FLCHAIN, FLCHAIN_OPTIONS, plan.comm)
     cases = [(9999, 2)] if plan.quick else list(product(CODES, COUNTS))

@@ -44,7 +44,8 @@ def drawn(design: Sampling, random: np.random.Generator) -> Blocks:
     cluster = np.arange(POPULATION) % (design.clusters or POPULATION)
     values = random.standard_normal((POPULATION, 4)) * np.sqrt(1 - SHARED)
     values += (random.standard_normal((POPULATION, 4)) * np.sqrt(SHARED))[cluster]
-    x, error = values[:, :-1], values[:, -1]
+    x = values[:, : len(SLOPES)]
+    error = values[:, len(SLOPES)]
     time = np.exp(x @ SLOPES + np.exp(design.log_spread * x[:, 0]) * error)
     entry = random.exponential(0.5, POPULATION) * (random.random(POPULATION) > 0.1) * design.is_late
     limit = entry + random.exponential(2.5, POPULATION)

@@ -26,7 +26,7 @@ class Draw:
     images: Floats | None = None
 
 
-class Design(Protocol):
+class SimulationDesign(Protocol):
     adaptive: ClassVar[bool]  # whether a row depends on earlier ones
 
     @property
@@ -36,7 +36,7 @@ class Design(Protocol):
     def draw(self, random: np.random.Generator, rows: int, after: Draw | None = None) -> Draw: ...
 
 
-def schema_of(design: Design) -> Schema:
+def schema_of(design: SimulationDesign) -> Schema:
     image = getattr(design, "layout", None)
     numeric = (Term(name) for name in design.coefficients if name != INTERCEPT)
     return Schema(tuple(getattr(design, "terms", numeric)), image=image)
@@ -65,14 +65,18 @@ class NormalDesign:
 
     @cached_property
     def censoring_limit(self) -> float:
-        """The c at which P(log T > uniform(0, c)) is the censored share."""
-        law, unit = self._log_time, NormalDist()
+        """The c at which P(log T > uniform(0, c)) is the censored share.
 
-        def excess(limit: float) -> float:  # E max(log T - limit, 0)
+        With excess(a) = E max(log T - a, 0), that chance is (excess(0) - excess(c)) / c.
+        """
+        law = self._log_time
+        unit = NormalDist()
+
+        def excess(limit: float) -> float:
             z = (limit - law.mean) / law.stdev
             return law.stdev * (unit.pdf(z) - z * unit.cdf(-z))
 
-        return falling_root(lambda limit: (excess(0) - excess(limit)) / limit - self.censored)
+        return _falling_root(lambda limit: (excess(0) - excess(limit)) / limit - self.censored)
 
     def draw(self, random: np.random.Generator, rows: int, after: Draw | None = None) -> Draw:
         x = random.standard_normal((rows, len(self.slopes)))
@@ -92,22 +96,23 @@ def distributed(r2: float = 0.5, censored: float = 0.4, columns: int = 49) -> No
     if not 0.001 <= r2 < 1:
         raise InputError(f"--r2 must be from 0.001 to below 1, not {r2:g}.")
     slopes = tuple(1.5 / j for j in range(2, max(columns, 49) + 2))
-    return NormalDesign(1.5, slopes, sum(slope**2 for slope in slopes) * (1 - r2) / r2, censored, len(slopes) - columns)
+    explained = sum(slope**2 for slope in slopes)
+    return NormalDesign(1.5, slopes, explained * (1 - r2) / r2, censored, hidden=len(slopes) - columns)
 
 
 def scalable(example: int = 1, censored: float = 0.35, columns: int | None = None) -> NormalDesign:
     """The second paper's three examples. With `columns`, the slopes of the first repeat to that length."""
-    designs = {
-        1: (0.9, (0.5, 0.3, 0.5, 0.3), 0.9, 0),
-        2: (math.sqrt(2), (*(math.sqrt(2) / j for j in range(2, 6)), 0.7), 1.0, 1),
-        3: (0.9, (0.6, 0.3), 0.4, 0),
-    }
-    if example not in designs or (columns is not None and example != 1):
+    if example not in (1, 2, 3) or (columns is not None and example != 1):
         raise InputError("--example must be 1, 2 or 3, and only example 1 takes --columns.")
-    intercept, slopes, variance, hidden = designs[example]
-    return NormalDesign(
-        intercept, slopes if columns is None else (slopes * columns)[:columns], variance, censored, hidden
-    )
+    if example == 2:
+        falling = (math.sqrt(2) / j for j in range(2, 6))
+        return NormalDesign(intercept=math.sqrt(2), slopes=(*falling, 0.7), variance=1.0, censored=censored, hidden=1)
+    if example == 3:
+        return NormalDesign(intercept=0.9, slopes=(0.6, 0.3), variance=0.4, censored=censored)
+    slopes: tuple[float, ...] = (0.5, 0.3, 0.5, 0.3)
+    if columns is not None:
+        slopes = (slopes * columns)[:columns]
+    return NormalDesign(intercept=0.9, slopes=slopes, variance=0.9, censored=censored)
 
 
 @dataclass(frozen=True)
@@ -128,7 +133,9 @@ class AdaptiveDesign:
         means = mean + np.cumsum(noise / np.arange(earlier + 1, earlier + rows + 1)[:, None], axis=0)
         x = noise + np.vstack([mean, means[:-1]])
         predictor = np.einsum("ij,j", x, self.slopes)
-        time, limit = np.cbrt(3 * random.exponential(size=rows) * np.exp(-predictor)), random.uniform(0, 12, rows)
+        # The cumulative hazard, exp(predictor) t^3 / 3, is exponential at the time of the event.
+        time = np.cbrt(3 * random.exponential(size=rows) * np.exp(-predictor))
+        limit = random.uniform(0, 12, rows)
         return Draw(x, Outcomes(np.minimum(time, limit), time <= limit), predictor, (earlier + rows, means[-1]))
 
 
@@ -164,14 +171,15 @@ class ImageDesign:
     @cached_property
     def censoring_limit(self) -> float:
         """Tuned on a large sample of its own."""
-        random, rows = np.random.default_rng(0), 200_000
-        time = self._times(random.normal(0, np.linalg.norm(self.theta), rows), random)
-        return falling_root(lambda limit: float(np.minimum(time, limit).mean()) / limit - self.censored)
+        random = np.random.default_rng(0)
+        time = self._times(random.normal(0, np.linalg.norm(self.theta), 200_000), random)
+        return uniform_limit(time, self.censored)
 
     def draw(self, random: np.random.Generator, rows: int, after: Draw | None = None) -> Draw:
         images = random.standard_normal((rows, *self.theta.shape))
         mean = np.einsum("ijk,jk", images, self.theta)
-        time, limit = self._times(mean, random), random.uniform(0, self.censoring_limit, rows)
+        time = self._times(mean, random)
+        limit = random.uniform(0, self.censoring_limit, rows)
         return Draw(np.empty((rows, 0)), Outcomes(np.minimum(time, limit), time <= limit), mean, images=images)
 
     def _times(self, mean: Floats, random: np.random.Generator) -> Floats:
@@ -185,15 +193,25 @@ def trace(
     require_among("--errors", errors, tuple(ERROR_LAWS))
     if not 0 <= censored <= 0.99:
         raise InputError("--censored must be from 0 to 0.99.")
-    random, rank = np.random.default_rng([seed, 2**32]), min(5, *ImageLayout(shape).shape)
+    random = np.random.default_rng([seed, 2**32])
+    rank = min(5, *ImageLayout(shape).shape)  # which refuses a shape that is too large
     left, right = (np.linalg.svd(random.standard_normal((100, side)), full_matrices=False)[2][:rank] for side in shape)
     return ImageDesign(left.T @ (left if shape[0] == shape[1] else right), errors, censored)
 
 
-def falling_root(function: Callable[[float], float]) -> float:
+def uniform_limit(time: Floats, censored: float) -> float:
+    """The c at which C, uniform from 0 to c, censors this share of such times: P(C < T) = E min(T, c) / c."""
+    return _falling_root(lambda limit: float(np.minimum(time, limit).mean()) / limit - censored)
+
+
+def _falling_root(function: Callable[[float], float]) -> float:
     """Where a falling function of a positive number crosses zero, by bisection."""
-    low, high = 1e-9, 1e12
+    low = 1e-9
+    high = 1e12
     while high > low * (1 + 1e-12):
         middle = math.sqrt(low * high)
-        low, high = (middle, high) if function(middle) > 0 else (low, middle)
+        if function(middle) > 0:
+            low = middle
+        else:
+            high = middle
     return high

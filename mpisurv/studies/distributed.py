@@ -9,14 +9,15 @@ from mpisurv.data.blocks import Blocks
 from mpisurv.studies import designs
 from mpisurv.studies.charts import draw_lines
 from mpisurv.studies.fitting import fit_line
-from mpisurv.studies.study import Findings, Plan, Record, StudyTable, grouped, summarised, widened
+from mpisurv.studies.study import Record, StudyFindings, StudyPlan, StudyTable, grouped, summarised, widened
 
 PUBLISHED = ("full", "os", "gei1:as-published", "gei2:as-published")
 METHODS = (*PUBLISHED, "gei2", "bj")
+# Each is the rows, the blocks, R2 and the columns.
 TIMED = ((4096, 2, 0.5, 20), (8192, 2, 0.5, 20), (8192, 4, 0.5, 20), (8192, 4, 0.9, 20), (8192, 4, 0.9, 30))
 
 
-def run(plan: Plan) -> Findings:
+def run(plan: StudyPlan) -> StudyFindings:
     r2s = (0.1, 0.5) if plan.quick else tuple(np.arange(1, 10) / 10)
     sizes = (2048, 4096) if plan.quick else (2048, 4096, 8192, 16384, 32768)
     rows = 2048 if plan.quick else 8192
@@ -35,15 +36,13 @@ def run(plan: Plan) -> Findings:
         for setting in TIMED:
             yield from _errors(random, *setting, 0.4)
 
-    by_r2, by_rows = (
-        _with_ratios(plan.replicate(name, 100, part), key)
-        for name, part, key in (("R2", against_r2, "R2"), ("rows", against_rows, "N"))
-    )
+    by_r2 = _with_ratios(plan.replicate("R2", 100, against_r2), "R2")
+    by_rows = _with_ratios(plan.replicate("rows", 100, against_rows), "N")
     setting = ("N", "K", "R2", "columns")
     times = summarised(plan.replicate("timing", 20, timed), (*setting, "method"), ms=(np.median, "ms"))
     title = "MSPE as a ratio to that of full"
     papers = partial(draw_lines, y="ratio", panels=["censored"])
-    return Findings(
+    return StudyFindings(
         "Distributed model averaging: the paper's simulations",
         [
             StudyTable(
@@ -92,6 +91,7 @@ def _errors(
 
 
 def _with_ratios(found: list[Record], key: str) -> list[Record]:
+    """Each method's means, with its MSPE over that of the first method, which is the pooled fit."""
     means = summarised(found, ("censored", key, "method"), MSPE=(np.mean, "MSPE"), diverged=(np.mean, "diverged"))
     return [
         line | {"ratio": line["MSPE"] / group[0]["MSPE"]}

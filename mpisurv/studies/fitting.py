@@ -17,7 +17,7 @@ from mpisurv.tables.loading import open_data
 
 
 @dataclass(frozen=True)
-class Line:
+class FittedLine:
     """Averaged coefficients, and what it took to find them."""
 
     intercept: float
@@ -29,15 +29,15 @@ class Line:
         return self.intercept + x @ self.slopes
 
 
-def fit_line(blocks: Blocks, method: str) -> Line:
+def fit_line(blocks: Blocks, method: str) -> FittedLine:
     """`method` is a name as `compare` takes it, such as gei1:as-published."""
-    started, remarks = time.perf_counter(), Remarks()
+    started = time.perf_counter()
+    remarks = Remarks()
     fitter = named(method)
     problem, weighed = solve(fitter.prepared(blocks), fitter.settings, remarks)
     level, slopes = problem.scaling.unscaled(weighed.averaged)
-    return Line(
-        level - float(problem.scaling.centre @ slopes), slopes, remarks.converged, 1e3 * (time.perf_counter() - started)
-    )
+    intercept = level - float(problem.scaling.centre @ slopes)
+    return FittedLine(intercept, slopes, remarks.converged, milliseconds=1e3 * (time.perf_counter() - started))
 
 
 def read_whole(path: Path, options: TableOptions, comm: Comm) -> tuple[Floats, Outcomes, Schema]:

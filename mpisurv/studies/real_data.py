@@ -16,7 +16,7 @@ from mpisurv.parallel.comm import SERIAL
 from mpisurv.studies import distributed, scalable
 from mpisurv.studies.charts import draw_boxes
 from mpisurv.studies.fitting import fit_line, read_whole
-from mpisurv.studies.study import Findings, Plan, Record, StudyTable, summarised
+from mpisurv.studies.study import Record, StudyFindings, StudyPlan, StudyTable, summarised
 
 PBC = Path(__file__).with_name("pbc.csv")
 PBC_TERMS = ("edema", "bili", "stage", "albumin", "age", "alk.phos")
@@ -31,17 +31,20 @@ NHANES_OPTIONS = TableOptions(
     where="time_months > 0",
     drop_missing=True,
 )
-NHANES_TEST_ROWS, NHANES_MONTHS = 1000, 96.0
+BY_BLOCK = [method for method in distributed.METHODS if method not in ("full", "bj")]
+NHANES_TEST_ROWS = 1000
+NHANES_MONTHS = 96.0
 
 
-def pbc(plan: Plan) -> Findings:
+def pbc(plan: StudyPlan) -> StudyFindings:
     """The 276 complete rows. The paper scores against the synthetic response, which depends on the unit of time."""
     x, outcomes, schema = read_whole(
         PBC, TableOptions(event="status", event_value=("2",), id="id", drop_missing=True), plan.comm
     )
     columns = [schema.columns.index(name) for name in PBC_TERMS]
     schema = schema.keeping(PBC_TERMS)
-    x, response = x[:, columns], ipc_weights(outcomes, SERIAL) * np.log(outcomes.time)
+    x = x[:, columns]
+    response = ipc_weights(outcomes, SERIAL) * np.log(outcomes.time)
 
     def split(random: np.random.Generator) -> Iterator[Record]:
         for size in (150, 200):
@@ -64,7 +67,7 @@ def pbc(plan: Plan) -> Findings:
         concordance=(np.mean, "concordance"),
     )
     boxes = partial(draw_boxes, found=found, title="PBC, on held-out rows", panels=["training"])
-    return Findings(
+    return StudyFindings(
         "Scalable model averaging: the PBC data",
         [
             StudyTable(
@@ -75,25 +78,26 @@ def pbc(plan: Plan) -> Findings:
     )
 
 
-def nhanes(plan: Plan, table: Path) -> Findings:
+def nhanes(plan: StudyPlan, table: Path) -> StudyFindings:
     x, outcomes, schema = read_whole(table, NHANES_OPTIONS, plan.comm)
     if len(x) < 3 * NHANES_TEST_ROWS:
         raise InputError(f"{table} has {len(x):,} complete rows, too few for this study. See docs/studies.md.")
     methods = [
         (1, "full"),
-        *((count, method) for count in (2, 3) for method in distributed.METHODS[1:5]),
+        *((count, method) for count in (2, 3) for method in BY_BLOCK),
         (1, "rc-smma"),
         (1, "bj"),
     ]
 
     def split(random: np.random.Generator) -> Iterator[Record]:
         test, training = np.split(random.permutation(len(x)), [NHANES_TEST_ROWS])
-        judge, held_out = Judge.of(outcomes[test], SERIAL), Blocks.from_arrays(x[test], outcomes[test], schema=schema)
+        judge = Judge.of(outcomes[test], SERIAL)
+        held_out = Blocks.from_arrays(x[test], outcomes[test], schema=schema)
         for count, method in methods:
             model, _ = named(method).model(Blocks.in_blocks(x[training], outcomes[training], count, schema))
             predictor = model.predictor(held_out)
             yield {
-                "method": method + f", K = {count}" * (count > 1),
+                "method": f"{method}, K = {count}" if count > 1 else method,
                 "MSPE": np.mean((np.log(held_out.outcomes.time) - predictor.linear) ** 2),
                 "concordance": judge.concordance(model.risk(predictor)).harrell.value,
                 "Brier": judge.brier(model.curve.survival(predictor, NHANES_MONTHS), NHANES_MONTHS).value,
@@ -107,7 +111,7 @@ def nhanes(plan: Plan, table: Path) -> Findings:
         f"Brier score at {NHANES_MONTHS:g} months, and the share of fits that did not converge"
     )
     boxes = partial(draw_boxes, found=found, title="NHANES, on held-out rows", panels=[])
-    return Findings(
+    return StudyFindings(
         "Distributed model averaging: the NHANES data",
         [StudyTable("nhanes", caption, summarised(found, ["method"], **means, median_MSPE=(np.median, "MSPE")))],
         {

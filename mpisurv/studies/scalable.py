@@ -15,14 +15,14 @@ from mpisurv.model.fit import Remarks
 from mpisurv.studies import designs
 from mpisurv.studies.charts import draw_boxes, draw_lines
 from mpisurv.studies.fitting import fit_line
-from mpisurv.studies.study import Findings, Plan, Record, StudyTable, summarised, widened
+from mpisurv.studies.study import Record, StudyFindings, StudyPlan, StudyTable, summarised, widened
 
 NINE = ("rc-sjma", "rc-smma", "rclma", "wlsma", "rclma:saic", "rclma:sbic", "rclma:equal", "rclma:aic", "rclma:bic")
 PUBLISHED = tuple(f"{method}:as-published" for method in NINE)
 METHODS = (*PUBLISHED, "rc-sjma", "rc-smma", "bj")
 
 
-def run(plan: Plan) -> Findings:
+def run(plan: StudyPlan) -> StudyFindings:
     errors = plan.replicate("examples 1 and 2", 200, _errors)
     ratios = plan.replicate(
         "example 3", 100, partial(_loss_ratios, (100, 400) if plan.quick else (100, 200, 400, 800, 1600))
@@ -58,7 +58,7 @@ def run(plan: Plan) -> Findings:
         for example in (1, 2)
     }
     ratio_title = "Example 3: the mean loss over the mean least loss in the box"
-    return Findings(
+    return StudyFindings(
         "Scalable model averaging: the paper's simulations",
         [
             *tables,
@@ -106,7 +106,8 @@ def _timings(sizes: tuple[int, ...], random: np.random.Generator) -> Iterator[Re
     for size in sizes:
         drawn = designs.scalable(1, 0.35, size - 1).draw(random, 300)
         for method in PUBLISHED:
-            if size - 1 <= MAX_SUBSET_TERMS or method.split(":")[1] != "as-published" or method.startswith("rc-"):
+            is_limited = method in ("rclma:as-published", "wlsma:as-published")  # Mallows' weights over all subsets
+            if size - 1 <= MAX_SUBSET_TERMS or not is_limited:
                 yield {
                     "p": size,
                     "method": method,

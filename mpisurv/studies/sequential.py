@@ -2,22 +2,27 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from mpisurv.arrays import Floats
 from mpisurv.data.blocks import Blocks
-from mpisurv.sequential.stopping import estimate_at, looks_at
+from mpisurv.sequential.stopping import Look, estimate_at, looks_at
 from mpisurv.sequential.subjects import Subjects
 from mpisurv.settings import SequentialSettings
 from mpisurv.studies.charts import draw_lines
-from mpisurv.studies.designs import AdaptiveDesign
-from mpisurv.studies.study import Findings, Plan, Record, StudyTable, summarised
+from mpisurv.studies.designs import AdaptiveDesign, Draw
+from mpisurv.studies.study import Record, StudyFindings, StudyPlan, StudyTable, summarised
 
-ROWS, FIRST_LOOK_PER_COLUMN, LOOKS_PER_ROUND = 20_000, 5, 32
+ROWS = 20_000
+FIRST_LOOK_PER_COLUMN = 5
+LOOKS_PER_ROUND = 32
+TRUE_COLUMNS = 2  # the first ones; the others have no effect
 RULES = {"ASE as published": {"as_published": True}, "ASE": {}, "all ten": {"select": False}}
 
 
-def run(plan: Plan) -> Findings:
+def run(plan: StudyPlan) -> StudyFindings:
     precisions = (0.6,) if plan.quick else (0.3, 0.4, 0.5, 0.6)
     found = sorted(
         plan.replicate("stopping", 500, partial(_replicate, precisions)),
@@ -28,7 +33,7 @@ def run(plan: Plan) -> Findings:
         found, keys, N=(np.mean, "N"), sd=(np.std, "N"), kappa=(np.mean, "kappa"), coverage=(np.mean, "covered")
     )
     means = {name: (np.mean, name) for name in ("right_zeros", "wrong_zeros", "x1", "x2")}
-    return Findings(
+    return StudyFindings(
         "Sequential Cox estimation: the paper's simulations",
         [
             StudyTable(
@@ -49,33 +54,42 @@ def run(plan: Plan) -> Findings:
 
 def _replicate(precisions: tuple[float, ...], random: np.random.Generator) -> Iterator[Record]:
     design = AdaptiveDesign()
-    drawn, truth = design.draw(random, ROWS), np.array(design.slopes)
-    for width, methods in ((2, {"the two true": {"select": False}}), (len(truth), RULES)):
-        # The rules share each fit. The finest precision is the last to stop.
-        waiting = {
-            (method, d): SequentialSettings(d, **options) for method, options in methods.items() for d in precisions
-        }
-        count, held = FIRST_LOOK_PER_COLUMN * width, 0
-        while waiting:
-            if count + LOOKS_PER_ROUND > held:
-                held = 2 * (count + LOOKS_PER_ROUND)
-                blocks = Blocks.from_arrays(drawn.x[:held, :width], drawn.outcomes[:held])
-                subjects = Subjects.of(blocks, np.zeros(width), np.ones(width))
-            fits = subjects.fits(range(count, count := count + LOOKS_PER_ROUND))
-            rules = {method: rule for (method, _), rule in waiting.items()}
-            looks = {method: looks_at(subjects, fits, rule) for method, rule in rules.items()}
-            for (method, d), rule in list(waiting.items()):
-                if look := next((each for each in looks[method] if each.stops(rule)), None):
-                    del waiting[method, d]
-                    estimate, dropped = estimate_at(subjects, look, rule), ~look.selected
-                    yield {
-                        "method": method,
-                        "d": d,
-                        "N": look.subjects,
-                        "kappa": (d / look.semi_axis) ** 2,
-                        "covered": estimate.covers(truth[:width]),
-                        "right_zeros": dropped[2:].sum() if rule.select else np.nan,
-                        "wrong_zeros": dropped[:2].sum() if rule.select else np.nan,
-                        "x1": estimate.slopes[0],
-                        "x2": estimate.slopes[1],
-                    }
+    drawn = design.draw(random, ROWS)
+    truth = np.array(design.slopes)
+    yield from _stops(drawn, truth[:TRUE_COLUMNS], {"the two true": {"select": False}}, precisions)
+    yield from _stops(drawn, truth, RULES, precisions)
+
+
+def _stops(drawn: Draw, truth: Floats, methods: dict[str, Any], precisions: tuple[float, ...]) -> Iterator[Record]:
+    """Where each method stops at each precision, on the columns that `truth` covers. They all share each fit."""
+    width = len(truth)
+    waiting = {(method, d): SequentialSettings(d, **options) for method, options in methods.items() for d in precisions}
+    count = FIRST_LOOK_PER_COLUMN * width
+    held = 0
+    while waiting:
+        if count + LOOKS_PER_ROUND > held:  # few rules need all the rows, so they are sorted only as they are wanted
+            held = 2 * (count + LOOKS_PER_ROUND)
+            blocks = Blocks.from_arrays(drawn.x[:held, :width], drawn.outcomes[:held])
+            subjects = Subjects.of(blocks, np.zeros(width), np.ones(width))
+        fits = subjects.fits(range(count, count + LOOKS_PER_ROUND))
+        count += LOOKS_PER_ROUND
+        rules = {method: rule for (method, _), rule in waiting.items()}  # a look does not depend on the precision
+        looks = {method: looks_at(subjects, fits, rule) for method, rule in rules.items()}
+        for (method, d), rule in list(waiting.items()):
+            if look := next((each for each in looks[method] if each.stops(rule)), None):
+                del waiting[method, d]
+                yield {"method": method, "d": d} | _judged(subjects, look, rule, truth)
+
+
+def _judged(subjects: Subjects, look: Look, rule: SequentialSettings, truth: Floats) -> Record:
+    estimate = estimate_at(subjects, look, rule)
+    dropped = ~look.selected
+    return {
+        "N": look.subjects,
+        "kappa": (rule.precision / look.semi_axis) ** 2,
+        "covered": estimate.covers(truth),
+        "right_zeros": dropped[TRUE_COLUMNS:].sum() if rule.select else np.nan,
+        "wrong_zeros": dropped[:TRUE_COLUMNS].sum() if rule.select else np.nan,
+        "x1": estimate.slopes[0],
+        "x2": estimate.slopes[1],
+    }

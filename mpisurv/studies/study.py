@@ -25,7 +25,7 @@ RECORDS = Codec[list[Record]](lambda found: json.dumps(found, default=lambda val
 
 
 @dataclass(frozen=True)
-class Plan:
+class StudyPlan:
     comm: Comm
     seed: int
     quick: bool  # a few small replications, to see that a study runs
@@ -39,7 +39,8 @@ class Plan:
 
         A replication runs whole on one rank, and is seeded by its number, so ranks and parts do not matter.
         """
-        comm, (place, parts) = self.comm, self.part
+        comm = self.comm
+        place, parts = self.part
         count = self.replications or (min(3, usual) if self.quick else usual)
         wanted = [index for index in range(count) if next(self._turns) % parts == place]
 
@@ -65,7 +66,7 @@ class StudyTable:
 
 
 @dataclass(frozen=True)
-class Findings:
+class StudyFindings:
     title: str
     tables: list[StudyTable]
     figures: Figures = field(default_factory=dict)
@@ -100,7 +101,7 @@ def widened(lines: Sequence[Record], keys: Sequence[str], across: str, value: st
     ]
 
 
-def study_report(study: str, findings: Findings, plan: Plan) -> Report:
+def study_report(study: str, findings: StudyFindings, plan: StudyPlan) -> Report:
     def cell(value: Any) -> str:
         return number(value, 3) if isinstance(value, float) else str(value)
 
@@ -110,7 +111,9 @@ def study_report(study: str, findings: Findings, plan: Plan) -> Report:
         lines = ([cell(value) for value in line] for line in zip(*columns.values(), strict=True))
         return layout.lines(layout.heading(each.caption), layout.table(list(columns), lines, left))
 
-    warnings = ["This was a --quick run. It shows that the study works, and its numbers mean little."] * plan.quick
+    warnings = []
+    if plan.quick:
+        warnings.append("This was a --quick run. It shows that the study works, and its numbers mean little.")
     figures = {f"figure-{name}.png": draw for name, draw in findings.figures.items()}
     files: Files = {
         f"table-{each.name}.csv": partial(write_csv, batches=[records(each.lines)]) for each in findings.tables

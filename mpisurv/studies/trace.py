@@ -10,7 +10,7 @@ from mpisurv.data.blocks import Blocks
 from mpisurv.methods import TRACE
 from mpisurv.studies import designs
 from mpisurv.studies.charts import draw_lines
-from mpisurv.studies.study import Findings, Plan, Record, StudyTable, summarised, widened
+from mpisurv.studies.study import Record, StudyFindings, StudyPlan, StudyTable, summarised, widened
 
 REPLICATIONS = {20: 10, 40: 2, 60: 1}  # by side; the larger the matrix, the less its error varies
 METHODS = {
@@ -20,8 +20,9 @@ METHODS = {
 }
 
 
-def run(plan: Plan) -> Findings:
-    sides, sizes = ((6,), (100, 200)) if plan.quick else (tuple(REPLICATIONS), (300, 900, 2100))
+def run(plan: StudyPlan) -> StudyFindings:
+    sides = (6,) if plan.quick else tuple(REPLICATIONS)
+    sizes = (100, 200) if plan.quick else (300, 900, 2100)
     found = []
     for errors, censored, side in product(designs.ERROR_LAWS, (0.2,) if plan.quick else (0.2, 0.4), sides):
         setting = {"errors": errors, "censored": censored, "d": side}
@@ -31,7 +32,8 @@ def run(plan: Plan) -> Findings:
             partial(_errors, setting, sizes),
         )
     means = summarised(found, ("errors", "censored", "d", "n", "method"), error=(np.mean, "error"))
-    tables, figures = [], {}
+    tables = []
+    figures = {}
     for errors in designs.ERROR_LAWS:
         lines = [line | {"series": f"{line['method']}, d = {line['d']}"} for line in means if line["errors"] == errors]
         caption = f"Frobenius error with {errors} errors. Estimating zero would score {np.sqrt(5):.2f}"
@@ -46,7 +48,7 @@ def run(plan: Plan) -> Findings:
             series="series",
             log="xy",
         )
-    return Findings("AFT trace regression: the paper's simulations", tables, dict(figures))
+    return StudyFindings("AFT trace regression: the paper's simulations", tables, dict(figures))
 
 
 def _errors(setting: Record, sizes: tuple[int, ...], random: np.random.Generator) -> Iterator[Record]:

@@ -11,16 +11,20 @@ from mpisurv.arrays import Floats
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.design.terms import Term
 from mpisurv.errors import InputError
-from mpisurv.studies.designs import Draw, falling_root
+from mpisurv.studies.designs import Draw, uniform_limit
 
 CLINICAL = (Term("age"), Term("sex", ("f", "m")), Term("stage", ("I", "II", "III")))
 CLINICAL_SLOPES = (0.03, 0.3, 0.4, 0.8)
-MEAN_AGE, AGE_SPREAD = 60, 10
+MEAN_AGE = 60
+AGE_SPREAD = 10
 STAGE_SHARES = (0.4, 0.35, 0.25)
-MUTATION_SLOPE, MUTATION_SHARE = 0.8, 0.2  # only the first mutation matters
+MUTATION_SLOPE = 0.8  # of the first; the others do not matter
+MUTATION_SHARE = 0.2
 GENE_SLOPES = (0.6, -0.6, 0.5, -0.5, 0.4, -0.4, 0.3, -0.3, 0.2, -0.2)
-PATHWAY, CORRELATION = 10, 0.5  # so many genes side by side share a factor
-YEARS, SHAPE = 8, 1.5  # of the Weibull baseline
+PATHWAY = 10  # so many genes side by side share a factor
+CORRELATION = 0.5  # between them
+YEARS = 8  # the scale of the Weibull baseline
+SHAPE = 1.5
 FEWEST_COLUMNS = 10
 
 
@@ -61,7 +65,7 @@ class WideDesign:
         random = np.random.default_rng(0)
         narrow = WideDesign(1, min(self.genes, PATHWAY * len(GENE_SLOPES)), self.censored)
         time = _times(narrow._predictor(narrow._covariates(random, 20_000)), random)
-        return falling_root(lambda limit: float(np.minimum(time, limit).mean()) / limit - self.censored)
+        return uniform_limit(time, self.censored)
 
     def draw(self, random: np.random.Generator, rows: int, after: Draw | None = None) -> Draw:
         x = self._covariates(random, rows)
