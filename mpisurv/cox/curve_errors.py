@@ -16,7 +16,7 @@ from mpisurv.arrays import Floats, Ints
 from mpisurv.cox.residuals import Residuals
 from mpisurv.cox.risk_sets import EventMeans, runs
 from mpisurv.design.keys import nested
-from mpisurv.design.outcomes import Units
+from mpisurv.design.outcomes import Units, strata_or_zeros
 from mpisurv.inference.sandwich import own_totals
 from mpisurv.kernels.event_sums import variance_steps
 from mpisurv.kernels.risk_sets import add_to_slots, sum_from_latest
@@ -192,5 +192,4 @@ def _links(fit: Residuals, units: Units, jumps: list[_Jumps], knots: _Slots, var
 
 
 def _strata(fit: Residuals) -> Ints:
-    strata = fit.blocks.strata
-    return np.zeros(len(fit.blocks), np.int64) if strata is None else strata.astype(np.int64)
+    return strata_or_zeros(fit.blocks.strata, len(fit.blocks))

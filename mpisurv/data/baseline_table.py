@@ -64,7 +64,8 @@ class Levels:
         With d the shares' difference and p their mean, that covariance is diag(p) - p p' - d d' / 4. So the squared
         distance is c / (1 - c / 4), for c = sum(d^2 / p).
         """
-        one, other = self.shares[:, first], self.shares[:, second]
+        one = self.shares[:, first]
+        other = self.shares[:, second]
         c = np.sum((one - other) ** 2 / ((one + other) / 2), where=one + other != 0)
         return float(np.sqrt(c / np.maximum(1 - c / 4, 0)))
 
@@ -131,7 +132,8 @@ class _Cells:
 
 def baseline_table(blocks: Blocks, by: str | None) -> BaselineTable:
     """Collective. Only counts and sums cross ranks."""
-    comm, outcomes = blocks.comm, blocks.outcomes
+    comm = blocks.comm
+    outcomes = blocks.outcomes
     if (count := len(blocks.schema.terms)) > MOST_COVARIATES:
         raise InputError(
             f"A baseline table takes up to {MOST_COVARIATES:,} covariates, and these data have {count:,}. "
@@ -155,9 +157,9 @@ def baseline_table(blocks: Blocks, by: str | None) -> BaselineTable:
         del followed
         ended = [(part.seen(part.values), part.total(part.values), part.total()) for part in split(outcomes.event)]
         events, event_weight, weight = comm.sum(ended).T
-        competing = (
-            None if outcomes.competing is None else _causes(split(outcomes.competing), blocks.schema.causes, comm)
-        )
+        competing = None
+        if outcomes.competing is not None:
+            competing = _causes(split(outcomes.competing), blocks.schema.causes, comm)
 
         names = [name for name in blocks.schema.names if not groups or name != groups.name]
         covariates = {
@@ -211,9 +213,10 @@ def _five_numbers(parts: Sequence[_Cells], comm: Comm) -> Floats:
     if not parts[0].is_weighted:
         return quantiles_of_sorted(ordered, [0, *QUARTILES, 1], comm).T
     quartiles = weighted_quantiles(ordered, QUARTILES, comm).T
-    ends = comm.max([(-part.values.min(initial=np.inf), part.values.max(initial=-np.inf)) for part in parts]).T
-    ends[np.isinf(ends)] = np.nan
-    return np.vstack([-ends[0], quartiles, ends[1]])
+    least = -comm.max([-part.values.min(initial=np.inf) for part in parts])
+    greatest = comm.max([part.values.max(initial=-np.inf) for part in parts])
+    five = np.vstack([least, quartiles, greatest])
+    return np.where(np.isinf(five), np.nan, five)  # in a group with no cells
 
 
 def _skewness(cells: _Cells, mean: float, sd: float, weight: float, comm: Comm) -> float:

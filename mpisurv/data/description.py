@@ -34,7 +34,9 @@ class Description:
 
 def describe(blocks: Blocks, missing_allowed: bool = False) -> Description:
     """One pass. NaN is a missing cell if that is allowed here, or was when the data were converted. Collective."""
-    comm, time, width = blocks.comm, blocks.outcomes.time, len(blocks.schema.columns)
+    comm = blocks.comm
+    time = blocks.outcomes.time
+    width = blocks.schema.width
     entry = np.zeros(0) if blocks.outcomes.entry is None else blocks.outcomes.entry
     least = np.full(width, np.inf)
     greatest = np.full(width, -np.inf)
@@ -53,7 +55,8 @@ def describe(blocks: Blocks, missing_allowed: bool = False) -> Description:
             total += x.sum(0) if weight is None else weight[rows] @ x
             if weight is not None:
                 weight_present += weight[rows].sum() if absent is None else weight[rows] @ ~absent
-    least, greatest = -comm.max(-least), comm.max(greatest)
+    least = -comm.max(-least)
+    greatest = comm.max(greatest)
     missing = comm.sum(missing).astype(np.int64)
     infinite = np.any((least == -np.inf) | (greatest == np.inf))
     if missing_allowed or blocks.schema.options.keep_missing:

@@ -6,7 +6,8 @@ import numpy as np
 
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
-from mpisurv.data.expressions import require_defined, whole_columns
+from mpisurv.data.expressions import require_defined
+from mpisurv.data.term_values import whole_columns
 from mpisurv.design.features import (
     FARTHEST,
     Bend,
@@ -61,22 +62,23 @@ def designed(blocks: Blocks, splines: bool, missing_allowed: bool = False) -> Bl
             if needs_data(feature) or feature in bendable:
                 waiting.setdefault(feature.expression, []).append(feature)
 
-        settled, landmarks = _settle(blocks, waiting, set(marked), missing_allowed)
+        settled, bends, landmarks = _settle(blocks, waiting, set(marked), missing_allowed)
 
         terms: list[tuple[Feature, ...]] = []
         for product in products:
-            parts = [settled.get(feature, (feature,)) for feature in product]
-            terms.append(tuple(first for first, *_ in parts))
-            terms += [(bend,) for bend in parts[0][1:] if len(product) == 1]
+            terms.append(tuple(settled.get(feature, feature) for feature in product))
+            if len(product) == 1 and product[0] in bends:
+                terms.append((bends[product[0]],))
         return blocks.expanded(Design(schema.terms, tuple(terms), landmarks))
 
 
 def _settle(
     blocks: Blocks, waiting: dict[Expression, list[Feature]], marked: set[str], missing_allowed: bool
-) -> tuple[dict[Feature, tuple[Feature, ...]], dict[str, Landmarks]]:
-    """Each feature as it is settled, and then any bend; and the landmarks of the marked columns. Collective."""
+) -> tuple[dict[Feature, Feature], dict[Feature, Bend], dict[str, Landmarks]]:
+    """Each feature as it is settled, the bend of each that gets one, and the marked columns' landmarks. Collective."""
     comm = blocks.comm
-    settled: dict[Feature, tuple[Feature, ...]] = {}
+    settled: dict[Feature, Feature] = {}
+    bends: dict[Feature, Bend] = {}
     landmarks = {}
     counts = blocks.outcomes.unweighted.weight  # as in R, weights of sampling move no knot
     for expression, values in zip(waiting, whole_columns(blocks, list(waiting)), strict=True):
@@ -90,9 +92,11 @@ def _settle(
                 _quantiles(ordered, LANDMARKS, comm), few if len(few) <= FEW_VALUES else ()
             )
         for feature in waiting[expression]:
-            is_line = isinstance(feature, Value)
-            settled[feature] = _curved(feature, ordered, comm) if is_line else (_settled(feature, ordered, comm),)
-    return settled, landmarks
+            if not isinstance(feature, Value):
+                settled[feature] = _settled(feature, ordered, comm)
+            elif curved := _curved(feature, ordered, comm):
+                settled[feature], bends[feature] = curved
+    return settled, bends, landmarks
 
 
 def needs_data(feature: Feature) -> bool:
@@ -194,13 +198,13 @@ def _require_ordered(spline: Spline) -> None:
         )
 
 
-def _curved(line: Feature, ordered: Ordered, comm: Comm) -> tuple[Feature, ...]:
-    """The line and its bend, both level in the far tails; or the line alone, if too few values differ. Collective."""
+def _curved(line: Value, ordered: Ordered, comm: Comm) -> tuple[Value, Bend] | None:
+    """The line and its bend, both level in the far tails. None if too few values differ. Collective."""
     if len(_distinct(ordered, FEWEST_TO_BEND, comm)) < FEWEST_TO_BEND:
-        return (line,)
+        return None
     least, greatest, *knots = _quantiles(ordered, LEVEL_BEYOND + BEND_KNOTS, comm)
     if len(set(knots)) < 3:
-        return (line,)
+        return None
     clipped = ("clip", line.expression, least, greatest)
     name = quoted(line.name) if line.name == line.expression else line.name
     return Value(line.name, clipped), Bend(f"bend({name})", clipped, tuple(sorted(set(knots))))

@@ -158,7 +158,8 @@ def evaluate(expression: Expression, x: Floats, stored: Schema) -> Floats:
     term, span = stored.located[expression]
     if term.levels is None:
         return np.ascontiguousarray(x[:, span.start])
-    return x[:, span.start : span.stop] @ np.arange(1.0, len(term.levels))
+    with np.errstate(invalid="ignore"):  # the position of its level, from the 0/1 columns of all but the first
+        return x[:, span.start : span.stop] @ np.arange(1.0, len(term.levels))
 
 
 def level_limits(feature: Factor | Cut) -> tuple[Floats, Floats]:

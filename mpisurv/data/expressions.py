@@ -1,6 +1,6 @@
-"""A formula's arithmetic over all of a rank's rows, and refusing the rows where it has no value."""
+"""Refusing the rows in which a formula's arithmetic has no value."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,41 +8,35 @@ from mpisurv.arrays import Bools, Floats
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.expansion import evaluate, level_limits
-from mpisurv.data.term_values import HELD_CELLS, LARGEST, LEAST_HELD_TERMS
-from mpisurv.design.features import Cut, Expression, Factor, Feature, Value, names_in
+from mpisurv.data.term_values import LARGEST, whole_columns
+from mpisurv.design.features import Cut, Factor, Feature, Value, names_in
 from mpisurv.errors import InputError, counted, listed
 from mpisurv.wording import using
-
-
-def whole_columns(blocks: Blocks, expressions: Sequence[Expression]) -> Iterator[Floats]:
-    """Each one's values in this rank's rows, valid until the next are asked for. A pass serves as many as fit."""
-    step = max(LEAST_HELD_TERMS, HELD_CELLS // max(len(blocks), 1))
-    held = np.empty((min(step, len(expressions)), len(blocks)))
-    for start in range(0, len(expressions), step):
-        batch = expressions[start : start + step]
-        for rows, x in blocks.tiles():
-            for values, expression in zip(held, batch, strict=False):
-                values[rows] = evaluate(expression, x, blocks.schema)
-        yield from held[: len(batch)]
 
 
 def require_defined(blocks: Blocks, features: Sequence[Feature], missing_allowed: bool = False) -> None:
     """R would drop such rows, or fail later and elsewhere. One pass. Collective."""
     features = [each for each in features if not (isinstance(each, Value) and isinstance(each.expression, str))]
+    if not features:
+        return
     faulty = np.zeros(len(features))
-    for _, x in blocks.tiles() if features else ():
+    for _, x in blocks.tiles():
         for at, feature in enumerate(features):
             undefined = _undefined(feature, evaluate(feature.expression, x, blocks.schema))
-            for name in names_in(feature.expression) if missing_allowed else ():
-                undefined &= np.isfinite(evaluate(name, x, blocks.schema))
+            if missing_allowed:
+                for name in names_in(feature.expression):
+                    undefined &= np.isfinite(evaluate(name, x, blocks.schema))
             faulty[at] += undefined.any()
-    for at in np.flatnonzero(blocks.comm.max(faulty))[:1]:
-        if missing_allowed:
-            cells = whole_columns(blocks, list(names_in(features[at].expression)))
-            blocks = blocks.select(np.all([np.isfinite(each) for each in cells], axis=0))
-        else:
-            passes.refuse_bad_cells(blocks)
-        raise _fault(blocks, features[at])
+    faulty = blocks.comm.max(faulty)
+    if not faulty.any():
+        return
+    first = features[np.flatnonzero(faulty)[0]]
+    if missing_allowed:
+        cells = whole_columns(blocks, list(names_in(first.expression)))
+        blocks = blocks.select(np.all([np.isfinite(each) for each in cells], axis=0))
+    else:
+        passes.refuse_bad_cells(blocks)  # a missing cell is the simpler fault to tell
+    raise _fault(blocks, first)
 
 
 def _undefined(feature: Feature, values: Floats) -> Bools:

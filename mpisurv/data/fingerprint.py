@@ -11,14 +11,16 @@ from mpisurv.design.outcomes import Units
 
 def fingerprint(blocks: Blocks, labels: Array) -> str:
     """Of every value, each row's label, and their places. One pass. Collective."""
-    outcomes, first = blocks.outcomes, int(blocks.comm.before(len(blocks), "sum"))
+    outcomes = blocks.outcomes
+    first = int(blocks.comm.before(len(blocks), "sum"))
 
     def checksum(rows: slice, values: Array, salt: int) -> int:
+        """Each cell is mixed with its column's number, and each row's sum with the row's. All sums wrap around."""
         bits = np.ascontiguousarray(values, np.int64 if values.dtype.kind == "i" else np.float64).view(np.uint64)
-        by_row = mixed(bits + np.arange(salt, salt + bits.shape[1], dtype=np.uint64)).sum(axis=1, dtype=np.uint64)
-        return int(
-            mixed(by_row + np.arange(first + rows.start, first + rows.stop, dtype=np.uint64)).sum(dtype=np.uint64)
-        )
+        column_numbers = np.arange(salt, salt + bits.shape[1], dtype=np.uint64)
+        row_numbers = np.arange(first + rows.start, first + rows.stop, dtype=np.uint64)
+        by_row = mixed(bits + column_numbers).sum(axis=1, dtype=np.uint64)
+        return int(mixed(by_row + row_numbers).sum(dtype=np.uint64))
 
     units = outcomes.units or Units()
     labelled = (blocks.strata, units.cluster, units.stratum, units.drawn, labels)

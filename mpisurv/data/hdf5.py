@@ -108,67 +108,106 @@ def too_new(file: Path | str, version: object) -> InputError:
     )
 
 
-def read_header(file: h5py.File, name: str) -> Header:
-    def malformed(problem: str) -> InputError:
-        return InputError(f"{name} is not laid out as a data file: {problem}. See docs/formats.md.")
+class _Malformed(Exception):
+    """What is wrong with a file's layout, as the end of a sentence."""
 
-    version = np.ravel(file.attrs.get("format_version", 1)).tolist()
-    if not any(version in ([known], [str(known)]) for known in FORMAT_VERSIONS):
-        raise too_new(name, version[0])
-    keys = [key for key in ("x", "image", *VECTORS) if int(version[0]) > 1 or key not in LATER_VECTORS]
+
+def read_header(file: h5py.File, name: str) -> Header:
+    stated = np.ravel(file.attrs.get("format_version", 1)).tolist()
+    version = next((known for known in FORMAT_VERSIONS if stated in ([known], [str(known)])), None)
+    if version is None:
+        raise too_new(name, stated[0])
+    try:
+        return _header(file, version)
+    except _Malformed as problem:
+        raise InputError(f"{name} is not laid out as a data file: {problem}. See docs/formats.md.") from problem
+
+
+def _header(file: h5py.File, version: int) -> Header:
+    unknown = list(LATER_VECTORS) if version == 1 else []
+    datasets = _datasets(file, [key for key in ("x", "image", *VECTORS) if key not in unknown])
+    columns = _column_names(file)
+    rows = len(datasets["x"])
+    for key, dataset in datasets.items():
+        if fault := _fault(key, dataset, rows):
+            raise _Malformed(f"/{key} {fault}")
+    spare = [key for key in unknown if isinstance(file.get(key), h5py.Dataset) and not _fault(key, file[key], rows)]
+
+    header = _as_described(file, columns, frozenset(datasets))
+    if header.schema.columns != columns:
+        raise _Malformed(f"its schema gives the columns {listed(header.schema.columns)}, but /x has {listed(columns)}")
+    notes = header.notes
+    if "cause" in spare:
+        notes += ("/cause is not used, since the file's format_version is not 2.",)
+    schema = _with_codes(_with_image(header.schema, datasets), datasets)
+    return replace(header, schema=schema, notes=notes, spare=frozenset(spare))
+
+
+def _datasets(file: h5py.File, keys: list[str]) -> dict[str, h5py.Dataset]:
+    """Those that it has, which must include x."""
     datasets = {key: item for key in keys if isinstance(item := file.get(key), h5py.Dataset)}
     for key in keys:
         if key not in datasets and file.get(key, getlink=True) is not None:
-            raise malformed(f"/{key} is a link to something that is not there, or is no dataset")
+            raise _Malformed(f"/{key} is a link to something that is not there, or is no dataset")
     if "x" not in datasets or datasets["x"].ndim != 2:
-        raise malformed("it has no matrix /x")
-    named = datasets["x"].attrs.get("columns", file.get("columns"))
+        raise _Malformed("it has no matrix /x")
+    return datasets
+
+
+def _column_names(file: h5py.File) -> list[str]:
+    named = file["x"].attrs.get("columns", file.get("columns"))
     if named is None or isinstance(named, h5py.Group):
-        raise malformed("/x has no attribute 'columns', and there is no dataset /columns in its place")
-    rows, width = datasets["x"].shape
+        raise _Malformed("/x has no attribute 'columns', and there is no dataset /columns in its place")
+    rows, width = file["x"].shape
     require_few_columns(width)
     columns = _texts(named[()] if isinstance(named, h5py.Dataset) else named)
     if len(columns) != width:
         hint = " (R and Julia must write x transposed)" if len(columns) == rows else ""
-        raise malformed(f"/x is {rows} x {width}, but {len(columns)} columns are named{hint}")
-    for key, dataset in datasets.items():
-        if fault := _fault(key, dataset, rows):
-            raise malformed(f"/{key} {fault}")
-    later = {key: file.get(key) for key in LATER_VECTORS if key not in keys}
-    spare = frozenset(
-        key for key, item in later.items() if isinstance(item, h5py.Dataset) and not _fault(key, item, rows)
-    )
-    schema = Schema(() if "schema" in file.attrs else tuple(map(Term, columns)))
+        raise _Malformed(f"/x is {rows} x {width}, but {len(columns)} columns are named{hint}")
+    return columns
+
+
+def _as_described(file: h5py.File, columns: list[str], datasets: frozenset[str]) -> Header:
+    """By the attributes that `convert` writes. Without them, every column is a numeric term."""
+    schema = None if "schema" in file.attrs else Schema(tuple(map(Term, columns)))
     try:
-        if "schema" in file.attrs:
-            schema = Schema.from_json(_texts(file.attrs["schema"])[0])
         conversion = json.loads(file.attrs.get("conversion", "{}"))
-        left_out, notes = dict(conversion.get("left_out", {})), tuple(conversion.get("notes", ()))
-        cased = frozenset(conversion.get("cased", ()))
-        warnings = tuple(conversion["warnings"]) if "warnings" in conversion else None
-        site = Term(conversion["site"]["column"], (conversion["site"]["value"],)) if "site" in conversion else None
+        site = conversion.get("site")
+        return Header(
+            rows=len(file["x"]),
+            schema=schema or Schema.from_json(_texts(file.attrs["schema"])[0]),
+            datasets=datasets,
+            left_out=dict(conversion.get("left_out", {})),
+            notes=tuple(conversion.get("notes", ())),
+            site=None if site is None else Term(site["column"], (site["value"],)),
+            warnings=tuple(conversion["warnings"]) if "warnings" in conversion else None,
+            may_repeat=bool(conversion.get("repeats")),
+            cased=frozenset(conversion.get("cased", ())),
+        )
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise malformed(f"its attributes cannot be understood ({error})") from error
-    if "image" in datasets and (schema.image is None or schema.image.shape != datasets["image"].shape[1:]):
-        schema = replace(schema, image=ImageLayout(datasets["image"].shape[1:]))
-    elif "image" not in datasets:
-        schema = replace(schema, image=None)
-    if schema.columns != columns:
-        raise malformed(f"its schema gives the columns {listed(schema.columns)}, but /x has {listed(columns)}")
-    if "cause" in datasets:
-        codes = tuple(_texts(datasets["cause"].attrs.get("labels", ())))
-        if not 0 < len(distinct(codes)) == len(codes) <= MOST_CODES or schema.codes not in ((), codes):
-            raise malformed(
-                f"/cause needs the attribute 'labels', with up to {MOST_CODES:,} different ones, and any schema's codes"
-            )
-        if not schema.codes:
-            schema = schema.with_codes(codes, codes[:1], codes[1:])
-    elif schema.codes and "event" in datasets:
-        raise malformed("its schema has codes, and there is no /cause in a file of format version 2")
-    if "cause" in spare:
-        notes += ("/cause is not used, since the file's format_version is not 2.",)
-    may_repeat = bool(conversion.get("repeats"))
-    return Header(rows, schema, frozenset(datasets), left_out, notes, site, warnings, may_repeat, spare, cased)
+        raise _Malformed(f"its attributes cannot be understood ({error})") from error
+
+
+def _with_image(schema: Schema, datasets: dict[str, h5py.Dataset]) -> Schema:
+    """The dataset has the last word, since it may have been added or replaced by hand."""
+    if "image" not in datasets:
+        return replace(schema, image=None)
+    shape = datasets["image"].shape[1:]
+    return schema if schema.image and schema.image.shape == shape else replace(schema, image=ImageLayout(shape))
+
+
+def _with_codes(schema: Schema, datasets: dict[str, h5py.Dataset]) -> Schema:
+    """Unless the schema says otherwise, the first label of /cause means censored, and the others compete."""
+    if "cause" not in datasets:
+        if schema.codes and "event" in datasets:
+            raise _Malformed("its schema has codes, and there is no /cause in a file of format version 2")
+        return schema
+    codes = tuple(_texts(datasets["cause"].attrs.get("labels", ())))
+    if not 0 < len(distinct(codes)) == len(codes) <= MOST_CODES or schema.codes not in ((), codes):
+        raise _Malformed(
+            f"/cause needs the attribute 'labels', with up to {MOST_CODES:,} different ones, and any schema's codes"
+        )
+    return schema if schema.codes else schema.with_codes(codes, codes[:1], codes[1:])
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,11 @@ WHOLE_BELOW = 9.2e18  # so that it fits in a code
 WHOLE = r"^(0|-?([1-9]\d{0,17}|[1-8]\d{18}|9[01]\d{17}))$"
 GENOTYPE = f"^([a-z]|({'|'.join(2 * letter for letter in string.ascii_lowercase)})+)$"  # as Arrow can match it
 ENDING = r"^(-?\d+)[.,]0$|\.$| 00:00:00$"  # which makes no other label
-# A number with leading zeros is a label of its own. Its code is past the whole ones, and still shows it.
-PADDED, PADDED_FROM, WIDTHS = r"^0\d{1,14}$", int(WHOLE_BELOW), 16
+# A number with leading zeros is a label of its own. Its code is past the whole ones, and still shows it:
+# PADDED_FROM + WIDTHS * the number + how many digits it was written with.
+PADDED = r"^0\d{1,14}$"
+PADDED_FROM = int(WHOLE_BELOW)
+WIDTHS = 16
 UNUSUAL = f"(?i:{GENOTYPE}|^({'|'.join(TRUTH)})$)|^({MISSING})$|{ENDING}"
 
 

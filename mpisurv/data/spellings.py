@@ -27,7 +27,9 @@ def spelling_notes(name: str, words: Sequence[Array], cased: bool, comm: Comm) -
         return []
     text = np.concatenate([np.empty(0, "S1"), *words])
     codes = label_codes(name, text)
-    text, codes = text[codes != NO_LABEL], codes[codes != NO_LABEL]
+    is_known = codes != NO_LABEL
+    text = text[is_known]
+    codes = codes[is_known]
     spellings = label_codes(name, text, cased) if cased else label_keys(text)
     if (code := _least_with_several(codes, spellings, comm)) is None:
         return []
@@ -43,7 +45,9 @@ def require_one_padding(name: str, codes: Ints, comm: Comm) -> None:
     if not comm.any((codes >= PADDED_FROM).any()):
         return
     codes, _ = distinct_keys(codes[(codes >= PADDED_FROM) | ((codes >= 0) & (codes < 10**WIDTHS))])
-    numbers, widths = np.where(codes >= PADDED_FROM, np.divmod(codes - PADDED_FROM, WIDTHS), [codes, 0 * codes])
+    is_padded = codes >= PADDED_FROM
+    numbers = np.where(is_padded, (codes - PADDED_FROM) // WIDTHS, codes)
+    widths = np.where(is_padded, (codes - PADDED_FROM) % WIDTHS, 0)
     if (number := _least_with_several(numbers, widths, comm)) is not None:
         found = sorted({width for mine in comm.collect(widths[numbers == number].tolist()) for width in mine})
         one, other = (str(number).zfill(width) for width in found[:2])

@@ -31,27 +31,22 @@ class RowWriter:
         """
         schema = header.schema
         types = {name: np.dtype(VECTORS[name]) for name in VECTORS if name in header.datasets}
-        for name in (name for name in types if VECTORS[name] == "S"):
-            types[name] = h5py.string_dtype(length=(text_bytes or {}).get(name, 1))
-        types |= {"stratum": np.dtype("i8")} if schema.many_strata else {}
-        shapes = (
-            dict.fromkeys(types, ())
-            | {"x": (len(schema.columns),)}
-            | ({"image": schema.image.shape} if schema.image else {})
-        )
-        conversion: dict[str, Any] = {"left_out": header.left_out, "notes": header.notes}
-        conversion |= {} if header.warnings is None else {"warnings": header.warnings}
-        conversion |= {"repeats": True} if header.may_repeat else {}
-        conversion |= {"cased": sorted(header.cased)} if header.cased else {}
-        if header.site and header.site.levels:
-            conversion["site"] = {"column": header.site.name, "value": header.site.levels[0]}
+        for name in types:
+            if VECTORS[name] == "S":
+                types[name] = h5py.string_dtype(length=(text_bytes or {}).get(name, 1))
+        if schema.many_strata:  # whose keys are stored, and not their positions
+            types["stratum"] = np.dtype("i8")
+        shapes: dict[str, tuple[int, ...]] = dict.fromkeys(types, ())  # of one row
+        shapes["x"] = (schema.width,)
+        if schema.image:
+            shapes["image"] = schema.image.shape
         datasets = {}
         # The layout of HDF5 1.8 is the first in which an attribute can name over 4,000 columns.
         with h5py.File(
             path, "a", libver=("v108", "v108"), locking=False, alignment_threshold=4096, alignment_interval=4096
         ) as file:
             file.attrs.update(format_version=schema.format_version, provenance=provenance.as_json())
-            file.attrs.update(schema=schema.to_json(), conversion=json.dumps(conversion))
+            file.attrs.update(schema=schema.to_json(), conversion=json.dumps(_conversion(header)))
             for name, shape in shapes.items():
                 early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
                 early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
@@ -84,3 +79,17 @@ class RowWriter:
         for batch in batches:
             self.write(start, batch)
             start += len(next(iter(batch.values())))
+
+
+def _conversion(header: Header) -> dict[str, Any]:
+    """What the file records of the table that it was made from."""
+    record: dict[str, Any] = {"left_out": header.left_out, "notes": header.notes}
+    if header.warnings is not None:
+        record["warnings"] = header.warnings
+    if header.may_repeat:
+        record["repeats"] = True
+    if header.cased:
+        record["cased"] = sorted(header.cased)
+    if header.site and header.site.levels:
+        record["site"] = {"column": header.site.name, "value": header.site.levels[0]}
+    return record

@@ -15,7 +15,8 @@ from mpisurv.wording import using
 
 def disagreement(one: Schema, other: Schema, outcomes: bool = True) -> str | None:
     """How they differ in a way that no recoding mends. Their terms are paired by name."""
-    mine, theirs = ({folded_name(term.name): term for term in each.terms} for each in (one, other))
+    mine = {folded_name(term.name): term for term in one.terms}
+    theirs = {folded_name(term.name): term for term in other.terms}
     if unshared := mine.keys() ^ theirs.keys():
         return f"only one has {listed(sorted((mine | theirs)[name].name for name in unshared))}"
     for name, term in mine.items():
@@ -25,11 +26,16 @@ def disagreement(one: Schema, other: Schema, outcomes: bool = True) -> str | Non
         return "only one has images"
     if one.image and other.image and (difference := other.image.difference(one.image)):
         return f"their images differ in {difference}"
-    first, second = one.options, other.options
-    values = [each.event_value or ("1",) for each in (first, second)]
-    if outcomes and first.event and first.event == second.event and event_codes(one) != event_codes(other):
-        return f"their --event-value is {','.join(values[0])} and {','.join(values[1])}"
-    if outcomes and first.known_unit and second.known_unit and first.known_unit != second.known_unit:
+    return _outcome_disagreement(one, other) if outcomes else None
+
+
+def _outcome_disagreement(one: Schema, other: Schema) -> str | None:
+    first = one.options
+    second = other.options
+    if first.event and first.event == second.event and event_codes(one) != event_codes(other):
+        values = (",".join(each.event_value or ("1",)) for each in (first, second))
+        return f"their --event-value is {' and '.join(values)}"
+    if first.known_unit and second.known_unit and first.known_unit != second.known_unit:
         return f"their times are in {first.known_unit} and {second.known_unit}"
     return None
 

@@ -9,7 +9,8 @@ from mpisurv.design.syntax import FUNCTIONS, Token, Words
 from mpisurv.errors import InputError, listed
 from mpisurv.wording import option
 
-MAX_DF, MAX_INTERVALS = 100, 1000
+MAX_DF = 100
+MAX_INTERVALS = 1000
 ARGUMENTS = {  # after the first, in R's order
     "factor": ("levels",),
     "cut": ("breaks", "labels", "include.lowest", "right"),

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from mpisurv.design.calls import read_call
-from mpisurv.design.features import Factor, Feature, Spline, Value, names_in
+from mpisurv.design.features import Factor, Feature, Spline, Value, names_in, variables_in
 from mpisurv.design.names import find_column, folded_name
 from mpisurv.design.syntax import Words
 from mpisurv.errors import InputError
@@ -13,7 +13,7 @@ from mpisurv.wording import option
 MAX_ORDER = 10  # features in one interaction
 MAX_INTERACTIONS = 2000
 
-Terms = dict[frozenset[str], None]  # in order; each is the names of its features
+TermSet = dict[frozenset[str], None]  # in order; each is the names of its features, and so the intercept is empty
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,7 @@ class Formula:
     @property
     def variables(self) -> list[str]:
         """The columns that it uses."""
-        expressions = (feature.expression for product in self.products for feature in product)
-        return list(dict.fromkeys(name for expression in expressions for name in names_in(expression)))
+        return variables_in(feature for product in self.products for feature in product)
 
 
 def parse(text: str, columns: Iterable[str] = (), dot: Sequence[str] = ()) -> Formula:
@@ -87,15 +86,15 @@ class _Parser:
         products = tuple(tuple(self._features[name] for name in term) for term in ordered)
         return Formula(products, list(dict.fromkeys(self._mentioned)), self._has_dot)
 
-    def _spanned(self, terms: Terms) -> set[str]:
+    def _spanned(self, terms: TermSet) -> set[str]:
         """The columns that only a full stop brings in, and whose line is already in a spline or a factor of them."""
         alone = (feature for name, feature in self._features.items() if frozenset([name]) in terms)
         spanned = {each.expression for each in alone if isinstance(each, Spline | Factor)}
         return {name for name in spanned if isinstance(name, str)} - self._named
 
-    def _sum(self) -> Terms:
+    def _sum(self) -> TermSet:
         words = self._words
-        terms: Terms = {}
+        terms: TermSet = {}
         sign = words.take_sign("+", "-") or "+"
         while sign:
             start = words.next
@@ -112,20 +111,20 @@ class _Parser:
             sign = words.take_sign("+", "-") or ""
         return terms
 
-    def _crossed(self) -> Terms:
+    def _crossed(self) -> TermSet:
         terms = self._interaction()
         while self._words.take_sign("*"):
             more = self._interaction()
             terms = terms | more | self._products(terms, more)
         return terms
 
-    def _interaction(self) -> Terms:
+    def _interaction(self) -> TermSet:
         terms = self._operand()
         while self._words.take_sign(":"):
             terms = self._products(terms, self._operand())
         return terms
 
-    def _products(self, left: Terms, right: Terms) -> Terms:
+    def _products(self, left: TermSet, right: TermSet) -> TermSet:
         if frozenset() in left or frozenset() in right:
             raise self._words.fault(self._words.next, "what comes before this joins 1 to a term. Leave the 1 out.")
         self._require_few_interactions(len(left) * len(right) // 2)  # a:b may come again as b:a
@@ -134,7 +133,7 @@ class _Parser:
             raise self._words.fault(self._words.next, f"an interaction may join at most {MAX_ORDER} things.")
         return products
 
-    def _operand(self) -> Terms:
+    def _operand(self) -> TermSet:
         words = self._words
         start = words.next
         if words.take_sign("("):
@@ -161,8 +160,8 @@ class _Parser:
         self._named.add(name)
         return self._main_effects([Value(name, name)])
 
-    def _main_effects(self, features: Iterable[Feature]) -> Terms:
-        terms: Terms = {}
+    def _main_effects(self, features: Iterable[Feature]) -> TermSet:
+        terms: TermSet = {}
         for feature in features:
             if self._features.setdefault(feature.name, feature) != feature:
                 raise InputError(

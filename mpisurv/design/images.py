@@ -137,14 +137,16 @@ class ImageLayout:
         if self.is_volume != standard.is_volume:
             return "kind: one has whole volumes, and the other slices"
         if self.source_shape and standard.source_shape:
-            grid, usual = self.source_grid.turned(turn), standard.source_grid
+            grid = self.source_grid.turned(turn)
+            usual = standard.source_grid
             if grid.turn_to(usual):
                 return f"orientation: they are slices of {usual.facing} and of {grid.facing} files"
             if difference := grid.difference(usual):
                 return difference
             if self.preparation != standard.preparation:
                 return "preparation"
-            mask, usual_mask = self.mask(), standard.mask()
+            mask = self.mask()
+            usual_mask = standard.mask()
             if not np.array_equal(() if mask is None else turn.of(mask), () if usual_mask is None else usual_mask):
                 return "their mask"
         if turn.of_shape(self.shape) != standard.shape:

@@ -4,6 +4,8 @@ A label has the same key on every rank, so ranks need not agree on a list. Of 10
 two share a key is 1 in 3,700.
 """
 
+import math
+
 import numpy as np
 
 from mpisurv.arrays import Array, Ints
@@ -12,10 +14,15 @@ from mpisurv.arrays import Array, Ints
 def label_keys(labels: Array) -> Ints:
     """Of bytes, or of numbers."""
     if labels.dtype.kind not in "OS":
-        return mixed(labels.astype(f"{labels.dtype.kind.replace('b', 'u')}8").view(np.uint64)).view(np.int64)
+        kind = "u" if labels.dtype.kind == "b" else labels.dtype.kind
+        return mixed(labels.astype(f"{kind}8").view(np.uint64)).view(np.int64)
+
+    # key = mixed(sum over j of (2 j + 1) mixed(word j)), for words of 8 bytes. mixed(0) is 0, so padding adds nothing.
     labels = labels.astype("S", copy=False)
-    words = labels.astype(f"S{8 * -(-labels.itemsize // 8)}")[:, None].view(np.uint64)  # padding adds nothing
-    return mixed(mixed(words) @ np.arange(1, 2 * words.shape[1], 2, dtype=np.uint64)).view(np.int64)
+    count = math.ceil(labels.itemsize / 8)
+    words = labels.astype(f"S{8 * count}")[:, None].view(np.uint64)  # (labels, count)
+    odd_numbers = np.arange(1, 2 * count, 2, dtype=np.uint64)
+    return mixed(mixed(words) @ odd_numbers).view(np.int64)
 
 
 def nested(inner: Ints, outer: Ints | int) -> Ints:

@@ -26,6 +26,7 @@ LEADING_NUMBER = re.compile(
     r"((?P<below>[<≤]|under|below|less than|up to)|(?P<above>[>≥]|over|above|more than))?[= (\[$€£]*"
     r"(?P<number>-inf|[-+]?\d*\.?\d+(e[-+]?\d+)?)"
 )
+NO_NUMBER = (math.inf, 0)  # the key of a label that starts with none, and so comes after those that do
 
 Stratum = tuple[str, ...]  # a level of each column of strata
 
@@ -73,8 +74,8 @@ def positions(labels: Iterable[str], levels: Sequence[str]) -> dict[str, int]:
 def in_order(levels: Iterable[str], declared: Iterable[Sequence[str]] = ()) -> list[str]:
     """In the first declared order that has them all; or else by their numbers, and then words alphabetically."""
     keys = {level: _number_key(level) for level in levels}
-    if sum(key < (math.inf, 0) for key in keys.values()) == 1:  # one band among words is no scale
-        keys = {level: key if isinstance(meaning(level), float) else (math.inf, 0) for level, key in keys.items()}
+    if sum(key < NO_NUMBER for key in keys.values()) == 1:  # one band among words is no scale
+        keys = {level: key if isinstance(meaning(level), float) else NO_NUMBER for level, key in keys.items()}
     ordered = sorted(keys, key=lambda level: (level == MISSING_LEVEL, keys[level], level.casefold(), level))
     for order in declared:
         places = {MISSING_LEVEL: len(order)} | positions(ordered, order)
@@ -113,4 +114,4 @@ def stratum_label(stratum: Stratum) -> str:
 def _number_key(label: str) -> tuple[float, int]:
     """The number that it starts with, and whether it lies below that, at it or above it."""
     found = LEADING_NUMBER.match(re.sub(r"(?<=\d),(?=\d{3}\b)", "", label.casefold()))
-    return (float(found["number"]), bool(found["above"]) - bool(found["below"])) if found else (math.inf, 0)
+    return (float(found["number"]), bool(found["above"]) - bool(found["below"])) if found else NO_NUMBER

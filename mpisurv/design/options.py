@@ -95,7 +95,8 @@ class TableOptions(FileOptions, FilterOptions, RoleOptions):
             raise InputError(f"{option('all_events')} is for data with no event column, so leave out one or the other.")
         if self.all_events and self.last_seen:
             raise InputError(f"Rows that were only last seen are censored, so leave out {option('all_events')}.")
-        if self.counts and (other := "weights" if self.weights else "survey_strata" if self.survey_strata else None):
+        if self.counts and (self.weights or self.survey_strata):
+            other = "weights" if self.weights else "survey_strata"
             raise InputError(
                 f"{option('counts')} cannot go with {option(other)}. If the rows need both, give each subject a row."
             )

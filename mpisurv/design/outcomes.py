@@ -109,9 +109,9 @@ class Outcomes:
     @property
     def of_any_cause(self) -> "Outcomes":
         """With every competing cause as an event too, so that only true censoring is left."""
-        return (
-            self if self.competing is None else replace(self, event=self.event | (self.competing > 0), competing=None)
-        )
+        if self.competing is None:
+            return self
+        return replace(self, event=self.event | (self.competing > 0), competing=None)
 
     def subjects(self, chosen: Bools | None = None) -> int:
         """How many were seen in this rank's rows, or in the chosen ones."""
@@ -135,3 +135,8 @@ class Outcomes:
         """On the log scale, where entry at time zero is minus infinity."""
         with np.errstate(divide="ignore"):
             return replace(self, time=np.log(self.time), entry=None if self.entry is None else np.log(self.entry))
+
+
+def strata_or_zeros(strata: Ints | None, rows: int) -> Ints:
+    """Each row's stratum. With none, all the rows are in one."""
+    return np.zeros(rows, np.int64) if strata is None else strata.astype(np.int64, copy=False)

@@ -219,7 +219,8 @@ class Schema:
     def to_json(self) -> str:
         """Options that were not given are left out, and one event value, or a stratum if it can be, is no list."""
         options = {name: value for name, value in asdict(self.options).items() if value}
-        options |= {"event_value": values[0]} if len(values := self.options.event_value) == 1 else {}
+        if len(self.options.event_value) == 1:
+            [options["event_value"]] = self.options.event_value
         strata = self.strata if self._has_unclear_strata else self.stratum_labels or None
         return json.dumps(
             {
@@ -247,10 +248,10 @@ class Schema:
         options = TableOptions(**given, event_value=(values,) if isinstance(values, str) else values)
         strata = _strata(stored.get("strata") or (), len(options.strata))
         image = stored.get("image") and ImageLayout.from_dict(stored["image"])
-        schema = cls(terms, options, strata or None, image, stored.get("censored", ()), stored.get("ranges"))
-        later = ("many_strata", "causes", "codes", "causes_unclear")
-        schema = replace(schema, **{name: stored[name] for name in later if name in stored})
-        schema = replace(schema, sites=Term(**stored["sites"])) if stored.get("sites") else schema
+        optional = ("censored", "ranges", "many_strata", "causes", "codes", "causes_unclear")
+        sites = Term(**stored["sites"]) if stored.get("sites") else None
+        plain = {name: stored[name] for name in optional if name in stored}
+        schema = cls(terms, options, strata or None, image, sites=sites, **plain)
         return schema.designed(Design.from_dict(terms, stored["design"])) if stored.get("design") else schema
 
 

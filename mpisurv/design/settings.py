@@ -13,11 +13,11 @@ from typing import Any, get_args
 from mpisurv.errors import InputError, require_among
 from mpisurv.wording import option
 
-Range = tuple[str, Callable[[float], bool]]  # what a number "must" do, and the test of it
-POSITIVE: Range = ("be a positive number", lambda number: 0 < number < math.inf)
+Limits = tuple[str, Callable[[float], bool]]  # what a number "must" do, and the test of it
+POSITIVE: Limits = ("be a positive number", lambda number: 0 < number < math.inf)
 
 
-def at_least(least: int) -> Range:
+def at_least(least: int) -> Limits:
     return f"be a number from {least} up", lambda number: least <= number < math.inf
 
 
@@ -27,7 +27,7 @@ def setting(
     help: str,
     *,
     choices: Iterable[str] = (),
-    within: Range | None = None,
+    within: Limits | None = None,
     tidy: Callable[[Any], Any] | None = None,
 ) -> Any:
     """A tuple is a list option, which may be repeated. A switch has no `metavar`. MISSING is no default.

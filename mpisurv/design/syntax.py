@@ -119,7 +119,10 @@ class Words:
             expression = inner.expression if name.text == "I" else (name.text, inner.expression)
             text = inner.text
             if name.text == "log" and self.take_sign(","):
-                named = self.is_name_before("=") and self.next.text == "base" and self.take() and self.take()
+                named = self.is_name_before("=") and self.next.text == "base"
+                if named:
+                    self.take()
+                    self.expect("=")
                 base = self.arithmetic()
                 expression = ("/", expression, ("log", base.expression))
                 text += f", {'base = ' if named else ''}{base.text}"

@@ -140,7 +140,7 @@ def _coded(members: tuple[Feature, ...], earlier: dict[str, list[set[str]]]) -> 
     for feature, has_levels in zip(members, categorical, strict=True):
         rest = set(names) - {feature.name}
         has_baseline = has_levels and _lies_within(rest, earlier)
-        used.append(range(has_baseline, len(column_names(feature))))
+        used.append(range(1 if has_baseline else 0, len(column_names(feature))))
     require_few_columns(math.prod(map(len, used)), "formula")
 
     choices = [choice[::-1] for choice in product(*used[::-1])]  # the first feature runs fastest

@@ -102,7 +102,9 @@ class Frame:
         cells = self.cells[name]
         if self.matrix is not None:
             return Column(cells, is_complete=True)
-        return cells if isinstance(cells, Column) else _stored(cells) if isinstance(cells, nw.Series) else filled(cells)
+        if isinstance(cells, Column):
+            return cells
+        return _stored(cells) if isinstance(cells, nw.Series) else filled(cells)
 
     def without(self, names: Collection[str]) -> "Frame":
         return replace(self, cells={name: cells for name, cells in self.cells.items() if name not in names})
@@ -155,7 +157,8 @@ class Frame:
 
     @classmethod
     def _of_mapping(cls, data: Mapping[Any, Any], source: str) -> "Frame":
-        frame, parts = cls(source), []
+        frame = cls(source)
+        parts = []
         for name, cells in data.items():
             series = nw.from_native(cells, series_only=True, pass_through=True)
             if isinstance(series, nw.Series):
@@ -164,11 +167,10 @@ class Frame:
                 series = np.atleast_1d(_as_array(cells))
                 parts.append(cls(f"{source}[{name!r}]", len(series)))
             frame.cells[str(name)] = series
-        parts.sort(key=lambda part: part.index is None)
+        first = min(parts, key=lambda part: part.index is None, default=frame)  # one with row labels, if any has them
         for part in parts:
-            parts[0].require_aligned(part)
-            frame.rows, frame.index = parts[0].rows, parts[0].index
-        return frame
+            first.require_aligned(part)
+        return replace(frame, rows=first.rows, index=first.index)
 
     @classmethod
     def _of_array(cls, data: Any, source: str) -> "Frame":
@@ -215,9 +217,8 @@ def _stored(series: "nw.Series[Any]") -> Any:
     if hasattr(getattr(native, "dtype", None), "ordered"):
         categories = native.cat.categories
         is_chosen = native.cat.ordered or not categories.is_monotonic_increasing
-        return Column.coded(
-            native.cat.codes.to_numpy(np.int32) % (len(categories) + 1), categories, categories if is_chosen else ()
-        )
+        codes = native.cat.codes.to_numpy(np.int32) % (len(categories) + 1)  # -1, for missing, goes after the last
+        return Column.coded(codes, categories, categories if is_chosen else ())
     if isinstance(getattr(native, "dtype", None), np.dtype) or series.dtype == nw.Object:
         return series.to_numpy()
     if series.dtype in (nw.Unknown, nw.Int128, nw.UInt128) and not hasattr(native.dtype, "pyarrow_dtype"):

@@ -16,8 +16,10 @@ def outcome_roles(y: Frame, options: TableOptions, comm: Comm) -> TableOptions:
     """The options, with y's own names for the outcome. Collective."""
     needed = ["start_date", "end_date"] if options.end_date else ["time"]
     has_no_event = options.last_seen and not (options.event or _called("event", y))
-    needed += [] if options.all_events or has_no_event else ["event"]
-    needed += ["last_seen"] if options.last_seen else []
+    if not (options.all_events or has_no_event):
+        needed.append("event")
+    if options.last_seen:
+        needed.append("last_seen")
     if len(y.names) < len(needed) or (y.unnamed and len(y.names) > 1):
         raise InputError(FORMS)
     named = {

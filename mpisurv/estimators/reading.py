@@ -161,7 +161,8 @@ def _paired(x: Frame, y: Frame, comm: Comm) -> tuple[Frame, Frame]:
     x.require_aligned(y)
     if not comm.count(y.rows):
         raise TooEarly("X and y have no rows.")
-    x, y = x.agreed(comm), y.agreed(comm)
+    x = x.agreed(comm)
+    y = y.agreed(comm)
     if y.unnamed and "x1" in x.cells:  # as two arrays have it
         y = replace(y, cells={"time" if name == "x1" else name: cells for name, cells in y.cells.items()})
     return x, y
@@ -176,7 +177,8 @@ def _read(x: Frame, y: Frame, roles: Roles, comm: Comm, with_images: bool) -> Bl
     batch = Batch(x.rows, {name: (y if name in y.cells else x)[name] for name in reader.names}, _origin(comm))
     store: list[Kept] = []
     reader, _, tally = tally_table(reader, lambda: [batch], store, comm)
-    roles, plan = reader.roles, apply_rules(tally, reader)
+    roles = reader.roles
+    plan = apply_rules(tally, reader)
     plan.census = encoding.census(store, roles, comm)
     plan.notes += encoding.label_notes(store, reader, comm)
     [kept] = store
@@ -194,19 +196,30 @@ def _read(x: Frame, y: Frame, roles: Roles, comm: Comm, with_images: bool) -> Bl
     holders = [bool(rows) for rows in comm.collect(count)]
     parts = [Part(sum(holders[: comm.rank]), given)] if count else []
     sample = Sample(
-        plan.rows[""], 0, comm.size, sum(holders), left_out=dict(plan.left_out[""]), notes=tuple(plan.notes)
+        rows=plan.rows[""],
+        events=0,  # until the outcomes are added
+        ranks=comm.size,
+        blocks=sum(holders),
+        left_out=dict(plan.left_out[""]),
+        notes=tuple(plan.notes),
+        warnings=tuple(plan.warnings),
     )
-    sample = replace(sample, warnings=tuple(plan.warnings))
     rows: Blocks = _GivenBlocks(comm, schema, sample, parts, Outcomes.unknown(count), vectors.get("stratum"))
     if roles.many_strata:
         rows = with_many_strata(rows, roles.options.strata, vectors["stratum"])
+    return _with_vectors(rows, vectors, roles, plan)
+
+
+def _with_vectors(rows: Blocks, vectors: dict[str, Array], roles: Roles, plan: Plan) -> Blocks:
+    """With their outcomes, weights, sampling units and causes, as a data file's rows get them. Collective."""
+    schema = rows.schema
     if roles.outcomes:
         rows = rows.with_outcomes(Outcomes(vectors["time"], vectors["event"] == 1, vectors.get("entry")))
     elif roles.given:
         rows = surviving_to(rows, vectors["entry"])
     repeats = None
     if roles.subject:
-        repeats = find_repeats(roles.subject, lambda: [Identified(vectors["id"], rows.outcomes)], comm)
+        repeats = find_repeats(roles.subject, lambda: [Identified(vectors["id"], rows.outcomes)], rows.comm)
     if repeats and repeats.overlap:
         raise InputError(repeats.overlap_message())
     codes = {"survey_stratum": vectors["survey_code"]} if plan.census else {}
@@ -220,7 +233,8 @@ def _matrix(x: Frame, kept: Kept, roles: Roles, plan: Plan) -> Floats:
     """If it can be, the user's own array, with no copy."""
     if x.matrix is not None and len(kept.rows) == x.rows and plan.schema.columns == x.names:
         return _read_only(x.matrix)
-    matrix, done = np.empty((len(kept.rows), len(plan.schema.columns))), 0
+    matrix = np.empty((len(kept.rows), plan.schema.width))
+    done = 0
     for piece in encoding.in_pieces([kept], plan):
         matrix[done : done + len(piece.rows)] = encoding.matrix(piece, roles, plan)
         done += len(piece.rows)

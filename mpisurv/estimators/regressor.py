@@ -40,7 +40,7 @@ from mpisurv.wording import worded_by
 if TYPE_CHECKING:
     from mpisurv.report.figures import Figure  # type: ignore[attr-defined]
 
-Candidates = str | Sequence[Sequence[str]] | None  # a rule, or each model's terms
+CandidateModels = str | Sequence[Sequence[str]] | None  # a rule, or each model's terms
 Since = ArrayLike | str | None  # a time, one for each row, or the name of a column of X
 LINE_STYLES = ("-", "--", ":", "-.")
 MOST_CURVES = len(LINE_STYLES) * len(COLOURS)
@@ -252,7 +252,7 @@ class Regressor(Estimator):
 class Averaging(Regressor):
     """A regression that is, or may be, an average. A model file holds no candidates or weights."""
 
-    candidates: Candidates = None
+    candidates: CandidateModels = None
     criterion: str | None = None
     phi: float | None = None
     splines: bool = False

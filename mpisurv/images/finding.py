@@ -14,7 +14,8 @@ BIDS_SUBJECT = re.compile(r"(?:^|/)sub-([^\W_]+)(?=[/_.])")
 IN_A_FOLDER = ("*", "sub-*/anat/*", "sub-*/ses-*/anat/*")
 WILD_CARD = re.compile(r"(\{id\}|(?<![^/])\*\*/|\*+)")
 # Beside *, an identifier is made of whole words. Otherwise {id}* would take 12 for subject 1.
-NOT_AFTER_WORD, NOT_BEFORE_WORD = r"(?<![^\W_])", r"(?![^\W_])"
+NOT_AFTER_WORD = r"(?<![^\W_])"
+NOT_BEFORE_WORD = r"(?![^\W_])"
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,9 @@ class SubjectFile:
 def find_files(source: str) -> list[SubjectFile]:
     """`source` is a folder, or a path with {id}, * or ** in it."""
     source = str(Path(source, "*") if Path(source).name == "**" else Path(source))
-    if WILD_CARD.search(source):
-        root, patterns = "", [source]
-    else:
-        root, patterns = str(Path(source, "_"))[:-1], list(IN_A_FOLDER)
-    files = [file for pattern in patterns for file in _matching(root + pattern)]
+    is_pattern = WILD_CARD.search(source)
+    patterns = [source] if is_pattern else [str(Path(source, pattern)) for pattern in IN_A_FOLDER]
+    files = [file for pattern in patterns for file in _matching(pattern)]
     if not files:
         raise InputError(
             f"--images {source} matches no file. Give a .npy or .npz stack, a folder of ID.nii.gz files, "
@@ -91,6 +90,7 @@ def require_one_kind_each(source: str, files_of: Mapping[str, Sequence[SubjectFi
 
 
 def _matching(pattern: str) -> Iterator[SubjectFile]:
+    """A glob, with * for {id}, finds the paths. A regular expression then sifts them, and picks out the identifier."""
     pieces = WILD_CARD.split(pattern)  # text and wild cards in turn
     wide = "".join(piece if at % 2 else glob.escape(piece) for at, piece in enumerate(pieces))
     wide = re.sub(r"\**\{id\}(?:\{id\}|\*)*", "*", wide)

@@ -11,7 +11,8 @@ from mpisurv.errors import InputError
 from mpisurv.wording import option
 
 USUAL_VOXEL_SIZE = 8.0  # mm
-FEWEST_VOXELS, MOST_VOXELS = 24, 40  # along a volume's longest side, unless their size is given
+FEWEST_VOXELS = 24  # along a volume's longest side, unless their size is given
+MOST_VOXELS = 40
 
 
 def plan_layout(grid: VoxelGrid, steps: Preparation) -> ImageLayout:

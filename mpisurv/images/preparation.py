@@ -39,7 +39,8 @@ class Preparer:
         self._averaging_at = cache(self._averaging)
 
     def prepared(self, voxels: Voxels, whose: str) -> Floats:
-        steps, layout = self._steps, self._layout
+        steps = self._steps
+        layout = self._layout
         is_own_slice = steps.slice == "each-brightest"
         averaging = self._averaging_at(int(np.argmax(self.slice_totals(voxels))) if is_own_slice else layout.place)
 

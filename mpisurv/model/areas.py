@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import exprel
 
 from mpisurv.arrays import Floats, Ints
+from mpisurv.design.outcomes import strata_or_zeros
 from mpisurv.kernels.absolute_risk import discounted_sums
 from mpisurv.model.curves import Curve, HazardCurve, ParametricCurve, Predictor, ResidualCurve
 
@@ -43,7 +44,7 @@ def _under_steps(curve: HazardCurve, predictor: Predictor, end: float) -> Floats
         log_rises = curve.log_hazard + np.log(-np.expm1(below - curve.log_hazard))
 
     # Each row's next step. One past the last of all stands for none.
-    strata = np.zeros(len(predictor), np.int64) if predictor.strata is None else predictor.strata
+    strata = strata_or_zeros(predictor.strata, len(predictor))
     since = np.full(len(predictor), -1.0) if predictor.given is None else predictor.given
     following = curve.steps_before(predictor.strata, since, "right")
     following[np.append(curve.stratum, -1)[following] != strata] = len(curve.time)

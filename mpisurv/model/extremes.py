@@ -13,7 +13,7 @@ import numpy as np
 from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.expansion import evaluate
-from mpisurv.data.expressions import whole_columns
+from mpisurv.data.term_values import whole_columns
 from mpisurv.design.features import Expression, Spline, Value, names_in
 from mpisurv.design.terms import Product
 from mpisurv.errors import InputError, counted

@@ -11,7 +11,7 @@ from mpisurv.cox.regression import cox_model
 from mpisurv.data.adjusters import adjusters_of, variables_of
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.designing import designed
-from mpisurv.data.expressions import whole_columns
+from mpisurv.data.term_values import whole_columns
 from mpisurv.errors import InputError, counted
 from mpisurv.model.extremes import judge_extremes
 from mpisurv.model.model import Model

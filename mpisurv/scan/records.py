@@ -7,6 +7,7 @@ import numpy as np
 
 from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.data.blocks import Blocks
+from mpisurv.design.outcomes import strata_or_zeros
 from mpisurv.kernels.error_laws import LAWS
 from mpisurv.kernels.small_fits import COX, Records, State
 from mpisurv.settings import ScanSettings
@@ -45,7 +46,7 @@ class FollowUp:
             records = Records(law, False, weight, event, no_flags, no_places, no_places, no_places, no_flags)
             return cls(records, rows, time, np.zeros(len(rows)), counts, failures)
 
-        stratum = np.zeros(len(rows), np.int64) if whole.strata is None else whole.strata[rows]
+        stratum = strata_or_zeros(whole.strata, len(whole))[rows]
         order = _in_risk_sets(stratum, time, event)
         records = _cox_records(stratum[order], time[order], event[order], weight[order], settings.ties == "efron")
         offset = np.zeros(len(whole)) if whole.offset is None else whole.offset - np.median(whole.offset)
