@@ -9,6 +9,7 @@ the error's log density for an event, and its log survival otherwise. Over the r
     information = sum -w l''(z) c c' + events / precision^2,  likewise
 
 A late entry takes away the same sums for a row censored then. All three take one pass and one Allreduce.
+Under the normal law an event has -l'' = 1 at every point, so the events' part of the information is found only once.
 """
 
 from collections.abc import Iterator
@@ -71,25 +72,38 @@ class Likelihood:
         size = len(point)
         if point[PRECISION] <= 0:
             return Evaluation(-np.inf, np.zeros(size), np.eye(size))
-        value, score, information = 0.0, np.zeros(size), np.zeros((size, size))
-        for rows, x, exits_and_entries in self.tiles(point):
-            for ends in exits_and_entries:
-                some, each = x[ends.among], self.contributions(ends.z, ends.event)
-                if self.logged.weight is not None:
-                    each = Contributions(*np.multiply(each, self.logged.weight[rows][ends.among]))
-                value += ends.sign * each.value.sum()
-                score += ends.sign * self._by_columns(some, ends.log_time, each.slope)
-                information += ends.sign * weighted_products(some, ends.log_time, each.curvature, self.origin)[0]
+        value, score, information = self._sums_over_rows(point)
 
-        totals = self.blocks.comm.sum(np.r_[value, self._of_events, score, information.ravel()])
-        (value, events, log_times), score, information = np.split(totals, [3, 3 + size])
-        information = information.reshape(size, size)
+        # The terms that come from the change of variable, from z to time.
+        events, log_times = self._of_events
         precision = point[PRECISION] / self.scale[-1]
         value += events * np.log(precision) - log_times
         score[PRECISION] += events / precision
         information[PRECISION, PRECISION] += events / precision**2
+
         units = self._units
         return Evaluation(value if np.isfinite(value) else -np.inf, score / units, information / np.outer(units, units))
+
+    def _sums_over_rows(self, point: Floats) -> tuple[float, Floats, Floats]:
+        """Of w l(z), w l'(z) c and -w l''(z) c c'. Collective."""
+        size = len(point)
+        is_normal = self.law == error_laws.NORMAL
+        value = 0.0
+        score = np.zeros(size)
+        information = self._event_products.copy() if is_normal else np.zeros((size, size))
+        for rows, x, exits_and_entries in self.tiles(point):
+            for ends in exits_and_entries:
+                some = x[ends.among]
+                each = self.contributions(ends.z, ends.event)
+                if self.logged.weight is not None:
+                    each = Contributions(*np.multiply(each, self.logged.weight[rows][ends.among]))
+                curvature = each.curvature * ~ends.event if is_normal else each.curvature
+                value += ends.sign * each.value.sum()
+                score += ends.sign * self._by_columns(some, ends.log_time, each.slope)
+                information += ends.sign * weighted_products(some, ends.log_time, curvature, self.origin)[0]
+        totals = self.blocks.comm.sum(np.r_[value, score, information.ravel()])
+        [value], score, information = np.split(totals, [1, 1 + size])
+        return value, score, information.reshape(size, size)
 
     def row_scores(self, point: Floats) -> Iterator[tuple[slice, Floats]]:
         """Tiles of each row's weighted term in the score."""
@@ -137,10 +151,19 @@ class Likelihood:
 
     @cached_property
     def _of_events(self) -> Floats:
-        """This rank's sums of w and of w log t, which makes the value that of a density of time, not log time."""
+        """The sums of w and of w log t, which makes the value that of a density of time, not log time. Collective."""
         failed = self.blocks.outcomes.weights * self.logged.event
         log_times = failed @ self.logged.time + (0 if self.blocks.offset is None else failed @ self.blocks.offset)
-        return np.array([failed.sum(), log_times])
+        return self.blocks.comm.sum([failed.sum(), log_times])
+
+    @cached_property
+    def _event_products(self) -> Floats:
+        """This rank's sum over events of w c c'."""
+        products = np.zeros((len(self.origin) + 1,) * 2)
+        for rows, x in self.blocks.tiles():
+            tile = self.logged[rows]
+            products += weighted_products(x, tile.time, tile.weights * tile.event, self.origin)[0]
+        return products
 
     @property
     def _units(self) -> Floats:

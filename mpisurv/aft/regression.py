@@ -11,9 +11,9 @@ from mpisurv.arrays import Floats
 from mpisurv.averaging.candidates import require_few_subsets
 from mpisurv.averaging.likelihoods import average_likelihood
 from mpisurv.censoring.kaplan_meier import sketch
-from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.identifiability import require_estimable, require_varied_times
+from mpisurv.data.margins import checked_margins
 from mpisurv.data.validation import require_positive_times
 from mpisurv.design.schema import Schema
 from mpisurv.inference.scores import InPlace, RowScores
@@ -26,6 +26,7 @@ from mpisurv.model.fit import Detail, Fit, Remarks
 from mpisurv.model.likelihood_fits import Inference, design_effect, keeps_bands, not_converged, warm_start_sample
 from mpisurv.model.model import Model, named
 from mpisurv.numerics.chi_square import ChiSquare
+from mpisurv.numerics.moments import Moments
 from mpisurv.numerics.newton import Maximum, maximise
 from mpisurv.settings import DISTRIBUTIONS, AftSettings
 
@@ -36,16 +37,18 @@ def aft(blocks: Blocks, settings: AftSettings, detail: Detail = Detail.SUMMARY) 
     name = DISTRIBUTIONS[settings.distribution]
     require_few_subsets(schema, settings.averaging)
     require_positive_times(blocks)
-    logged = blocks.logged()
-    with progress.stage("moments"):
-        events, everyone = passes.event_and_all_moments(blocks, logged.time, logged)
+
+    def check(events: Moments, everyone: Moments) -> None:
         require_estimable(events, schema, everyone)
         require_varied_times(everyone)
-    origin, scale = comm.broadcast((events.mean, everyone.spread))
+
+    sample = warm_start_sample(blocks)
+    origin, _, scale = checked_margins(blocks, sample, lambda rows: rows.logged().time, check)
+    logged = blocks.logged()
     centre = origin[:-1]
     likelihood = Likelihood(blocks, logged, LAWS[settings.distribution], origin, scale)
     with progress.stage("fitting"):
-        best = _maximum(likelihood)
+        best = _maximum(likelihood, sample)
     estimate, derivative = _natural(best.point, scale[-1])
 
     def in_units(coefficients: Floats) -> tuple[float, Floats]:
@@ -134,13 +137,13 @@ def _inference(
     return found
 
 
-def _maximum(likelihood: Likelihood) -> Maximum[Evaluation]:
+def _maximum(likelihood: Likelihood, sample: Blocks | None) -> Maximum[Evaluation]:
     blocks = likelihood.blocks
     # No effects, and a scale wide enough that no row starts far out in a tail.
     least, greatest = blocks.comm.extent(likelihood.logged.time)
     start = np.zeros(len(likelihood.origin) + 1)
     start[PRECISION] = min(1.0, 10 * likelihood.scale[-1] / (greatest - least))
-    if (sample := warm_start_sample(blocks)) is not None:
+    if sample is not None:
         rough = maximise(replace(likelihood, blocks=sample, logged=sample.logged()), start, blocks.comm)
         if rough.converged and (best := maximise(likelihood, rough.point, blocks.comm)).converged:
             return best
@@ -172,7 +175,8 @@ def _against_null(likelihood: Likelihood, best: Maximum[Evaluation], remarks: Re
     blocks = likelihood.blocks
     bare = Blocks.from_arrays(np.empty((len(blocks), 0)), blocks.outcomes, blocks.comm)
     bare = replace(bare, offset=blocks.offset)
-    null = _maximum(replace(likelihood, blocks=bare, origin=likelihood.origin[-1:], scale=likelihood.scale[-1:]))
+    without_x = replace(likelihood, blocks=bare, origin=likelihood.origin[-1:], scale=likelihood.scale[-1:])
+    null = _maximum(without_x, warm_start_sample(bare))
     if not null.converged:
         return None
     remarks.details["null_log_likelihood"] = null.last.log_likelihood

@@ -19,7 +19,8 @@ from mpisurv.design.keys import nested
 from mpisurv.design.outcomes import Units, strata_or_zeros
 from mpisurv.inference.sandwich import own_totals
 from mpisurv.kernels.event_sums import variance_steps
-from mpisurv.kernels.risk_sets import add_to_slots, sum_from_latest
+from mpisurv.kernels.risk_sets import sum_from_latest
+from mpisurv.kernels.slots import add_to_slots
 from mpisurv.kernels.tiles import add_rows_at
 from mpisurv.model.curve_errors import HazardErrors
 from mpisurv.model.curves import HazardCurve

@@ -1,6 +1,6 @@
 """Maximising the partial likelihood, and what follows from the maximum."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -41,8 +41,13 @@ class Scaled:
     def score(self) -> Floats:
         return self.route.score(self.point) / self.scale
 
-    def derivatives(self, power: int = 0) -> tuple[Floats, Floats]:
-        score, information = self.route.derivatives(self.point, power)
+    def derivatives(self) -> tuple[Floats, Floats]:
+        score, [information] = self.clocked([0])
+        return score, information
+
+    def clocked(self, powers: Sequence[int]) -> tuple[Floats, Floats]:
+        """The route's `derivatives`."""
+        score, information = self.route.derivatives(self.point, powers)
         return score / self.scale, information / np.outer(self.scale, self.scale)
 
 
@@ -71,9 +76,13 @@ def uninformed(information: Floats, events: float) -> Ints:
 def proportionality_tests(best: Maximum[Scaled], schema: Schema, comm: Comm) -> dict[str, ChiSquare]:
     """For each term and then for all, the score test of adding x * g(t), as R's `cox.zph`. Collective.
 
-    g is one minus the Kaplan-Meier curve. A term has no test if its events leave g no room to vary.
+    g is one minus the Kaplan-Meier curve. With U the score under g, and J0, J1 and J2 the information under its powers,
+
+        statistic = U' (J2 - J1 J0^-1 J1)^-1 U,    in the term's own rows and columns
+
+    A term has no test if its events leave g no room to vary.
     """
-    (score, mixed), (_, squared) = best.last.derivatives(1), best.last.derivatives(2)
+    score, (mixed, squared) = best.last.clocked([1, 2])
     score = score - mixed @ best.step  # the score at the maximum itself
     variance = squared - mixed @ np.linalg.solve(best.information, mixed)
     tests = {}

@@ -14,6 +14,7 @@ from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.censoring.timeline import timeline
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.outcomes import Outcomes
+from mpisurv.kernels.tiles import put_rows
 from mpisurv.numerics.keyed import Keyed
 from mpisurv.numerics.sorting import distinct_keys, sort_in_place
 from mpisurv.parallel.comm import Comm
@@ -65,8 +66,8 @@ class Placement:
         x: Array = np.empty((len(self), width), dtype)
         for rows, tile in _in_step(tiles, width, self.legs[0].shipment.comm):
             for leg in self.legs:
-                values, arrivals = leg.shipment.send_next(rows, tile.astype(dtype, copy=False))
-                x[leg.places[arrivals]] = values
+                values, arrivals = leg.shipment.send_next(rows, np.ascontiguousarray(tile, dtype))
+                put_rows(values.view(np.uint32), leg.places[arrivals].astype(np.int64), x.view(np.uint32))
         return x
 
 

@@ -17,7 +17,6 @@ from mpisurv.cox.risk_sets import RiskSets
 from mpisurv.cox.routes import Route
 from mpisurv.cox.sorted_rows import SortedRows
 from mpisurv.cox.summed import SummedByTime
-from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.identifiability import (
     check_the_event,
@@ -26,6 +25,7 @@ from mpisurv.data.identifiability import (
     require_events_at_every_level,
     require_independent,
 )
+from mpisurv.data.margins import checked_margins
 from mpisurv.data.sampling import clustered_by_sets
 from mpisurv.design.outcomes import Units
 from mpisurv.design.schema import MAX_STRATA, Schema
@@ -36,6 +36,7 @@ from mpisurv.model.curves import HazardCurve
 from mpisurv.model.fit import Detail, Fit, Remarks
 from mpisurv.model.likelihood_fits import Inference, keeps_bands, not_converged, warm_start_sample
 from mpisurv.model.model import FINE_GRAY, Model
+from mpisurv.numerics.moments import Moments
 from mpisurv.numerics.newton import Maximum, approach
 from mpisurv.numerics.quadratic import first_dependent
 from mpisurv.settings import CoxSettings
@@ -56,12 +57,13 @@ def cox(blocks: Blocks, settings: CoxSettings, detail: Detail = Detail.SUMMARY) 
     require_few_subsets(schema, settings.averaging)
     if settings.fine_gray:
         blocks = _for_fine_gray(blocks)
-    centre, scale = standardisation(blocks)
+    sample = warm_start_sample(blocks)
+    centre, scale = standardisation(blocks, sample)
     with progress.stage("arranging"):
         route = choose_route(blocks, centre, settings)
     with progress.stage("fitting"):
         null = route.at(np.zeros(len(scale))).log_likelihood
-        start = _start(blocks, route, centre, scale, null, settings)
+        start = _start(sample, route, centre, scale, null, settings)
         best = maximum(route, scale, start, comm, partial(require_informative, schema, blocks.sample.events))
     remarks.details |= {"ties": settings.ties, "route": route.name, "steps": best.steps}
     remarks.assumptions += FINE_GRAY_ASSUMPTIONS if settings.fine_gray else assumptions(blocks)
@@ -125,19 +127,19 @@ def require_few_strata_to_sum(schema: Schema, settings: CoxSettings) -> None:
         )
 
 
-def standardisation(blocks: Blocks) -> tuple[Floats, Floats]:
+def standardisation(blocks: Blocks, sample: Blocks | None = None) -> tuple[Floats, Floats]:
     """A centre and a scale for each column, once they are shown to be fit for a regression. Collective."""
     if not blocks.sample.events:
         raise InputError(f"There are no events in the data. {check_the_event()}")
-    with progress.stage("moments"):
-        events, everyone = passes.event_and_all_moments(blocks, np.zeros(len(blocks)), blocks.outcomes)
+
+    def check(events: Moments, everyone: Moments) -> None:
         require_events_at_every_level(events, blocks.schema)
         require_independent(everyone, blocks.schema)
+
+    centre, event_spread, spread = checked_margins(blocks, sample, lambda rows: np.zeros(len(rows)), check)
     # From the events where they vary, since a wild value on a censored row may count for nothing.
-    scale = np.where(
-        events.spread > 1e-12 * np.maximum(np.abs(events.mean), everyone.spread), events.spread, everyone.spread
-    )
-    return blocks.comm.broadcast((events.mean[:-1].copy(), scale[:-1]))
+    varies = event_spread > 1e-12 * np.maximum(np.abs(centre), spread)
+    return centre[:-1].copy(), np.where(varies, event_spread, spread)[:-1]
 
 
 def assumptions(blocks: Blocks) -> list[str]:
@@ -191,17 +193,19 @@ def _for_fine_gray(blocks: Blocks) -> Blocks:
     return clustered_by_sets(replace(blocks, sample=sample, outcomes=replace(blocks.outcomes, units=Units())))
 
 
-def _start(blocks: Blocks, route: Route, centre: Floats, scale: Floats, null: float, settings: CoxSettings) -> Floats:
-    """On large data, a subsample's fit and information bring Newton's method to within one step. Collective."""
-    zero, comm = np.zeros(len(scale)), blocks.comm
-    if blocks.schema.many_strata or (sample := warm_start_sample(blocks)) is None:  # a sample would break up the sets
+def _start(
+    sample: Blocks | None, route: Route, centre: Floats, scale: Floats, null: float, settings: CoxSettings
+) -> Floats:
+    """On large data, a subsample's fit brings Newton's method to within a few steps. Collective."""
+    zero = np.zeros(len(scale))
+    if sample is None or sample.schema.many_strata:  # a sample would break up the sets
         return zero
+    comm = sample.comm
     rough = maximum(choose_route(sample, centre, replace(settings, route="auto")), scale, zero, comm)
     # The subsample may hold no carrier of a rare covariate, and then knows nothing of its slope.
     if not rough.converged or comm.any(len(uninformed(rough.information, sample.sample.events)) > 0):
         return zero
-    information = rough.information * (blocks.sample.events / sample.sample.events)
-    start = approach(partial(Scaled.at, route, scale), rough.point, information, null, comm)
+    start = approach(partial(Scaled.at, route, scale), rough.point, null, comm)
     return zero if start is None else start
 
 

@@ -8,7 +8,7 @@ Weighting each event time by a power of the Kaplan-Meier clock gives the terms o
 proportional hazards in just the same way.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -40,8 +40,8 @@ class Route(Holder, Protocol):
     def score(self, point: "Point") -> Floats:
         """Far cheaper than `derivatives`."""
 
-    def derivatives(self, point: "Point", power: int) -> tuple[Floats, Floats]:
-        """The score and the information. Of the second power, only the information is meant."""
+    def derivatives(self, point: "Point", powers: Sequence[int] = (0,)) -> tuple[Floats, Floats]:
+        """In one pass: the score under the first of these powers, and the information under each, as (powers, p, p)."""
 
     def covariates(self, point: "Point") -> Covariates:
         """Of the records."""

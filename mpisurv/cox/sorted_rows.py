@@ -1,6 +1,6 @@
 """The route for many distinct times: each rank holds the rows of one stretch of time, and passes on running sums."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -10,7 +10,7 @@ from mpisurv.arrays import Array, Bools, Floats
 from mpisurv.censoring.timeline import timeline
 from mpisurv.cox.fine_gray import FineGraySets
 from mpisurv.cox.placement import Placement, place, sees_an_event
-from mpisurv.cox.risk_sets import Covariates, RiskSets, tiles
+from mpisurv.cox.risk_sets import Covariates, Products, RiskSets, tiles
 from mpisurv.cox.routes import NEVER, Point, Terms, gram, weighted_total
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.outcomes import Outcomes
@@ -128,18 +128,32 @@ class SortedRows:
             add_weighted_rows(x, self.centre, self._observed(rows) - expected[rows], score)
         return self.sets.comm.sum(score)
 
-    def derivatives(self, point: Point, power: int) -> tuple[Floats, Floats]:
-        sets, centre = self.sets, self.centre
-        expected = self.expected(point, power)  # negative for an entry
-        score, information = np.zeros(len(centre)), np.zeros((len(centre),) * 2)
-        for rows, of_means in sets.mean_products(self.covariates(point), point.risk, power):
-            x = self.x[rows].astype(np.float64, copy=False)
-            if power < 2:
-                add_weighted_rows(x, centre, self._observed(rows) * sets.clock[rows] ** power - expected[rows], score)
-            information += gram(x, centre, expected[rows]) - of_means
-            if self.late_entry:
-                information -= gram(x, centre, -expected[rows])
+    def derivatives(self, point: Point, powers: Sequence[int] = (0,)) -> tuple[Floats, Floats]:
+        sets, width = self.sets, len(self.centre)
+        hazards = [sets.cumulative_hazards(point.risk, power) for power in powers]
+        if self.late_entry or isinstance(sets, FineGraySets):
+            parts = self._differences(point, hazards, powers)
+        else:
+            parts = sets.scatters(self.covariates(point), hazards, powers)
+        score = np.zeros(width)
+        information = np.zeros((len(powers), width, width))
+        for rows, part in parts:
+            information += part
+            surplus = self._observed(rows) * sets.clock[rows] ** powers[0] - point.risk[rows] * hazards[0][rows]
+            add_weighted_rows(self.x[rows].astype(np.float64, copy=False), self.centre, surplus, score)
         return sets.comm.sum(score), sets.comm.sum(information)
+
+    def _differences(self, point: Point, hazards: Sequence[Floats], powers: Sequence[int]) -> Iterator[Products]:
+        """Each tile's part of X' diag(w r H) X - the sum of w m m', which holds for any risk sets."""
+        for rows, of_means in self.sets.mean_products(self.covariates(point), point.risk, powers):
+            x = self.x[rows].astype(np.float64, copy=False)
+            parts = -of_means
+            for part, hazard in zip(parts, hazards, strict=True):
+                expected = point.risk[rows] * hazard[rows]  # negative for an entry
+                part += gram(x, self.centre, expected)
+                if self.late_entry:
+                    part -= gram(x, self.centre, -expected)
+            yield Products(rows, parts)
 
     def terms(self, point: Point) -> Iterator[Terms]:
         risk, expected = point.risk, self.expected(point)

@@ -1,12 +1,13 @@
 """The route for few distinct times: rows stay in their file, and ranks Allreduce sums for each event time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from mpisurv.arrays import Array, Bools, Floats, Ints
+from mpisurv.arrays import Array, Floats, Ints
+from mpisurv.cox.event_times import EventTimes
 from mpisurv.cox.fine_gray import FineGraySets
 from mpisurv.cox.risk_sets import Covariates, RiskSets, runs
 from mpisurv.cox.routes import NEVER, Point, Terms, gram, weighted_total
@@ -16,19 +17,17 @@ from mpisurv.data.blocks import Blocks
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.inference.scores import InPlace
 from mpisurv.kernels.event_sums import score_terms
-from mpisurv.kernels.risk_sets import add_to_slots
+from mpisurv.kernels.slots import add_to_slots
 from mpisurv.kernels.tiles import add_weighted_rows
 from mpisurv.parallel.comm import SERIAL, Comm
-from mpisurv.parallel.ranges import union
-
-SPARE = -1  # the stratum of the last record, which takes the rows that reach no event of their own
 
 
 @dataclass(frozen=True)
 class SummedByTime(InPlace):
-    """Each event time of each stratum has two records: the sum over its events, and before that over the rest.
+    """Each slot of `EventTimes` has two records: the sum over its events, and before that over the rest.
 
-    For Fine and Gray, every time at which a row leaves has three: the censored rows, the competing ones and the events.
+    For Fine and Gray, every time at which a row leaves has a slot, with three records: the censored rows, the competing
+    ones and the events. The spare slot has one, the last of all.
     """
 
     blocks: Blocks
@@ -43,47 +42,32 @@ class SummedByTime(InPlace):
     def of(cls, blocks: Blocks, centre: Floats, efron: bool, fine_gray: bool, most: float) -> Self | None:
         """None if the strata have more than `most` such times in all. Collective."""
         comm, outcomes, strata = blocks.comm, blocks.outcomes, blocks.strata
-        marking: Bools | slice = outcomes.event
-        kinds, kind = 2, outcomes.event.view(np.int8)
+        slots = EventTimes.of(outcomes.time, strata, slice(None) if fine_gray else outcomes.event, comm, most)
+        if slots is None:
+            return None
+        kinds = 3 if fine_gray else 2  # of record, in a slot
+        size = kinds * len(slots.keys) + 1
+
+        def at_records(by_slot: Array) -> Array:
+            return np.repeat(by_slot, kinds)[:size]
+
+        left = slots.reached(outcomes.time)
+        entered = None if outcomes.entry is None else slots.reached(outcomes.entry)
+        clock = at_records(slots.at_slots(_clock(outcomes.unweighted, left, entered, len(slots.times), comm)))
+        exits = kinds * slots.slot(left, strata) + outcomes.event
         if fine_gray:
-            marking, kinds, kind = slice(None), 3, kind + outcomes.of_any_cause.event
-        times = union(outcomes.time[marking], comm, most)
-        if times is None:
-            return None
-        # How many event times each row has reached when it leaves, and when it enters.
-        left = np.searchsorted(times, outcomes.time, side="right")
-        entered = None if outcomes.entry is None else np.searchsorted(times, outcomes.entry, side="right")
-        clock = _clock(outcomes.unweighted, left, entered, len(times), comm)
-        span = len(times) + 1
-
-        def key(reached: Ints) -> Ints:
-            """Rises with the stratum, and then from the latest time back."""
-            return len(times) - reached if strata is None else strata * span + len(times) - reached
-
-        keys = union(key(left)[marking], comm, most)
-        if keys is None:
-            return None
-        stratum, position = keys // span, len(times) - 1 - keys % span
-
-        def record(reached: Ints) -> Ints:
-            group = key(reached)
-            if strata is not None:
-                group = np.searchsorted(keys, group)
-                group[np.append(stratum, SPARE)[group] != strata] = len(keys)
-            return kinds * group
-
-        exits, size = record(left) + kind, kinds * len(keys) + 1
-        entries = None if entered is None else record(entered)
+            exits += outcomes.of_any_cause.event
+        entries = None if entered is None else kinds * slots.slot(entered, strata)
         idle = np.flatnonzero(exits == (size - 1 if entries is None else entries))
 
         def at_events(weight: Floats | None) -> Floats:
-            of_events = None if weight is None else weight[outcomes.event]
-            return comm.sum(np.bincount(exits[outcomes.event], of_events, size))
+            is_of_events = np.arange(size) % kinds == kinds - 1
+            return comm.sum(np.bincount(exits, weight, size)) * is_of_events
 
         deaths = at_events(outcomes.unweighted.weight)
         failed = at_events(outcomes.weight) if outcomes.is_weighted else deaths
-        time, clock = (np.append(np.repeat(column[position], kinds), 0.0) for column in (times, clock))
-        labels, starts = runs(np.append(np.repeat(stratum, kinds), SPARE), size)
+        time = at_records(slots.at_slots(slots.times))
+        labels, starts = runs(at_records(slots.stratum), size)
         sets = RiskSets(Seams.between(labels, SERIAL), efron, labels, starts, time, deaths > 0, deaths, failed, clock)
         if fine_gray:
             is_competing = np.arange(size) % kinds == 1
@@ -124,17 +108,21 @@ class SummedByTime(InPlace):
         np.subtract(self._observed(), surplus, out=surplus)
         return passes.weighted_sum(self.blocks, self.centre, surplus)
 
-    def derivatives(self, point: Point, power: int) -> tuple[Floats, Floats]:
+    def derivatives(self, point: Point, powers: Sequence[int] = (0,)) -> tuple[Floats, Floats]:
         comm, width = self.blocks.comm, len(self.centre)
-        clock, expected = self.sets.clock**power, self.expected(point, power)
-        score, products = np.zeros(width), np.zeros((width, width))
+        expected = [self.expected(point, power) for power in powers]
+        clock = self.sets.clock ** powers[0]
+        score = np.zeros(width)
+        of_rows = np.zeros((len(powers), width, width))
         sums = np.zeros((len(self.sets.time), width))
         for rows, x in self.blocks.tiles():
-            add_weighted_rows(x, self.centre, self._observed(rows) * clock[self.exits[rows]] - expected[rows], score)
-            products += gram(x, self.centre, expected[rows])
+            observed = self._observed(rows) * clock[self.exits[rows]] if powers[0] else self._observed(rows)
+            add_weighted_rows(x, self.centre, observed - expected[0][rows], score)
+            for products, weights in zip(of_rows, expected, strict=True):
+                products += gram(x, self.centre, weights[rows])
             self.add_to_records(rows, x, self.centre, point.risk, sums)
-        means = sum(each for _, each in self.sets.mean_products(self.pooled(sums), point.record_risk, power))
-        return comm.sum(score), comm.sum(products) - means
+        of_means = sum(tile.by_power for tile in self.sets.mean_products(self.pooled(sums), point.record_risk, powers))
+        return comm.sum(score), comm.sum(of_rows) - of_means
 
     def at_ends(self, values: Floats) -> tuple[Floats, Floats | float]:
         return values[self.exits], 0.0 if self.entries is None else values[self.entries]
@@ -202,6 +190,8 @@ def _clock(outcomes: Outcomes, left: Ints, entered: Ints | None, times: int, com
     leaving = np.bincount(left, counts, times + 1)
     if entered is not None:
         leaving -= np.bincount(entered, counts, times + 1)
-    deaths = np.bincount(left[outcomes.event], None if counts is None else counts[outcomes.event], times + 1)
-    leaving, deaths = comm.sum([leaving, deaths])[:, 1:]
-    return 1 - np.cumprod(np.append(1, 1 - deaths / np.cumsum(leaving[::-1])[::-1]))[:-1]
+    deaths = np.bincount(left, outcomes.event if counts is None else outcomes.event * counts, times + 1)
+    leaving, deaths = comm.sum([leaving, deaths])[:, 1:]  # without the rows that reach no time
+    at_risk = np.cumsum(leaving[::-1])[::-1]
+    survival = np.cumprod(1 - deaths / at_risk)
+    return 1 - np.append(1, survival[:-1])

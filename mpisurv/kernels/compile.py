@@ -1,7 +1,7 @@
 """How every kernel is compiled: once, for one signature, and cached on disk where that can be done.
 
 Ranks that compile different signatures at once can collide in the cache. The cache notices edits
-only to a kernel's own file, so touch those that call it too, as following.py, event_sums.py and small_fits.py do.
+only to a kernel's own file, so touch those that call it too, which are the kernels that import it.
 """
 
 import importlib
@@ -37,6 +37,7 @@ FLAGS = types.Array(BOOL, 1, "C", readonly=True)
 FLAG_MATRIX = types.Array(BOOL, 2, "C", readonly=True)
 POSITIONS = types.uint32[::1]
 BYTES = types.Array(types.uint8, 1, "C", readonly=True)
+WORDS, OUT_WORDS = types.Array(types.uint32, 2, "C", readonly=True), types.uint32[:, ::1]
 SIGNS = types.Array(types.int8, 1, "C", readonly=True)
 OUT_VECTOR, OUT_MATRIX, OUT_MATRICES, OUT_INDICES = FLOAT[::1], FLOAT[:, ::1], FLOAT[:, :, ::1], INT[::1]
 

@@ -2,12 +2,34 @@
 
 import math
 
+import numpy as np
+
 from mpisurv.arrays import Bools, Floats
 from mpisurv.kernels.compile import FLAGS, INT, OUT_VECTOR, VECTOR, kernel
 
 EXTREME_VALUE, NORMAL, LOGISTIC = range(3)
 LAWS = {"weibull": EXTREME_VALUE, "lognormal": NORMAL, "loglogistic": LOGISTIC}
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
+TABLE_REACH, NODES_PER_UNIT, DEGREE = 6, 64, 7  # which leave an error of about 1e-15
+
+
+def _normal_tail_table() -> Floats:
+    """Taylor's coefficients of l(z) = log S(z) at evenly spaced nodes, as (nodes, DEGREE + 1).
+
+    The hazard h = -l' satisfies h' = h (h - z), which gives each of its coefficients from those before it.
+    """
+    z = np.arange(-TABLE_REACH * NODES_PER_UNIT, TABLE_REACH * NODES_PER_UNIT + 1) / NODES_PER_UNIT
+    beyond = np.array([math.erfc(abs(each) / math.sqrt(2)) / 2 for each in z])
+    log_survival = np.where(z < 0, np.log1p(-beyond), np.log(beyond))
+    hazard = [np.exp(-z * z / 2 - LOG_ROOT_2PI - log_survival)]
+    for k in range(DEGREE - 1):
+        of_square = sum(hazard[j] * hazard[k - j] for j in range(k + 1))
+        of_product = z * hazard[k] + (hazard[k - 1] if k else 0)
+        hazard.append((of_square - of_product) / (k + 1))
+    return np.column_stack([log_survival, *(-term / (k + 1) for k, term in enumerate(hazard))])
+
+
+NORMAL_TAIL = _normal_tail_table()  # several times as quick as erfc, exp and log
 
 
 @kernel(INT, VECTOR, FLAGS, OUT_VECTOR, OUT_VECTOR, OUT_VECTOR)
@@ -27,6 +49,16 @@ def log_likelihood(law: int, residuals: Floats, event: Bools, value: Floats, slo
         elif event[i]:
             value[i] = -z * z / 2 - LOG_ROOT_2PI
             slope[i], curvature[i] = -z, 1.0
+        elif abs(z) < TABLE_REACH:
+            node = int((z + TABLE_REACH) * NODES_PER_UNIT + 0.5)
+            gap = z - (node / NODES_PER_UNIT - TABLE_REACH)
+            series = first = half_second = 0.0
+            for k in range(DEGREE, -1, -1):  # Horner's rule, with two derivatives
+                half_second = half_second * gap + first
+                first = first * gap + series
+                series = series * gap + NORMAL_TAIL[node, k]
+            value[i] = series
+            slope[i], curvature[i] = first, -2 * half_second
         elif z < 30:
             surviving = math.erfc(z / math.sqrt(2)) / 2
             hazard = math.exp(-z * z / 2 - LOG_ROOT_2PI) / surviving

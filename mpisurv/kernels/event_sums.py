@@ -12,7 +12,8 @@ from mpisurv.kernels.compile import (
     VECTOR,
     kernel,
 )
-from mpisurv.kernels.risk_sets import RECORDS, tie_sums, with_stayers
+from mpisurv.kernels.information import with_stayers
+from mpisurv.kernels.risk_sets import RECORDS, tie_sums
 
 
 @kernel(MATRIX, VECTOR, VECTOR, MATRIX, VECTOR, *RECORDS, OUT_MATRIX, OUT_MATRICES)

@@ -8,7 +8,8 @@ import numpy as np
 
 from mpisurv.arrays import Bools, Floats, Ints
 from mpisurv.kernels.compile import BOOL, FLAGS, FLOAT, INDICES, MATRIX, OUT_MATRICES, OUT_MATRIX, VECTOR, kernel
-from mpisurv.kernels.risk_sets import count_deaths, hazard_steps, pack_means, sum_from_earliest
+from mpisurv.kernels.information import pack_means
+from mpisurv.kernels.risk_sets import count_deaths, hazard_steps, sum_from_earliest
 
 REUSED_STEPS, MOST_STEPS = 4, 10
 NEARLY_THERE = 5e-5  # after a step this short, the next is likely to be the last

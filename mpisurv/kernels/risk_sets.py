@@ -14,12 +14,11 @@ each record. Cox's have none, and those arrays are empty.
 
 import numpy as np
 
-from mpisurv.arrays import Array, Bools, Floats, Ints
+from mpisurv.arrays import Array, Bools, Floats
 from mpisurv.kernels.compile import (
     BOOL,
     FLAGS,
     FLOAT,
-    INDICES,
     INT,
     MATRIX,
     OUT_MATRIX,
@@ -101,17 +100,18 @@ def log_denominators(
     for i in range(len(risk)):
         at_risk = risk[i] if fresh[i] else at_risk + risk[i]
         failing += risk[i] * event[i]
-        if deaths[i]:
-            s0 = at_risk + staying[i] if len(staying) else at_risk
-            product *= s0 if failed[i] == 1 else 1.0  # one logarithm then serves many events
-            if failed[i] != 1:
-                total += failed[i] * np.log(s0)
-            elif not 1e-20 < product < 1e250:
-                total += np.log(product)
-                product = 1.0
-            if deaths[i] > 1:
-                total -= failed[i] / deaths[i] * tie_sums(deaths[i], failing / s0, efron)[0]
-            failing = 0.0
+        s0 = at_risk + staying[i] if len(staying) else at_risk
+        # One logarithm serves many events. And whether a record is an event takes no branch, which would mispredict.
+        is_plain = failed[i] == 1
+        product *= s0 if is_plain else 1.0
+        if not 1e-20 < product < 1e250:
+            total += np.log(product)
+            product = 1.0
+        if failed[i] != is_plain:
+            total += failed[i] * np.log(s0)
+        if deaths[i] > 1:
+            total -= failed[i] / deaths[i] * tie_sums(deaths[i], failing / s0, efron)[0]
+        failing *= deaths[i] == 0
     return total + np.log(product)
 
 
@@ -145,97 +145,22 @@ def hazard_steps(
             before_events = -1
         at_risk += risk[i]
         failing += risk[i] * event[i]
-        out[i] = 0.0
-        if deaths[i]:
-            s0 = at_risk + staying[i] if len(staying) else at_risk
-            unit = (1.0 if power == 0 else clock[i] if power == 1 else clock[i] ** 2) * failed[i] / (deaths[i] * s0)
-            hazard, escaped = tie_sums(deaths[i], failing / s0, efron)[1:3] if deaths[i] > 1 else (1.0, 0.0)
+        s0 = at_risk + staying[i] if len(staying) else at_risk
+        is_last = deaths[i] != 0
+        weight = (1.0 if power == 0 else clock[i] if power == 1 else clock[i] ** 2) * failed[i]
+        out[i] = step = weight / (s0 if is_last else 1.0)  # zero for most records, with no branch to mispredict
+        if deaths[i] > 1:
+            _, hazard, escaped, _, _, _ = tie_sums(deaths[i], failing / s0, efron)
+            unit = step / deaths[i]
+            step = unit * hazard
             out[i] = unit * (hazard - own * escaped)
             if before_events >= 0:
                 out[before_events] += unit * own * escaped
-            if in_first:
-                total += unit * hazard
-            failing = 0.0
-        if deaths[i] or not event[i]:
-            before_events = i
+        if in_first:
+            total += step
+        failing *= not is_last
+        before_events = i if is_last | (not event[i]) else before_events
     return total
-
-
-@kernel(VECTOR, VECTOR, MATRIX, INT, OUT_VECTOR)
-def with_stayers(running: Floats, staying: Floats, staying_rows: Floats, i: int, out: Floats) -> None:
-    for j in range(len(out) - 1):
-        out[j] = running[j] + staying_rows[i, j]
-    out[-1] = running[-1] + staying[i]
-
-
-@kernel(MATRIX, VECTOR, VECTOR, MATRIX, VECTOR, *RECORDS, VECTOR, INT, OUT_MATRIX, OUT_MATRIX)
-def pack_means(
-    x: Floats,
-    centre: Floats,
-    factor: Floats,
-    staying_rows: Floats,
-    risk: Floats,
-    staying: Floats,
-    event: Bools,
-    deaths: Floats,
-    failed: Floats,
-    fresh: Bools,
-    efron: bool,
-    clock: Floats,
-    power: int,
-    sums: Floats,
-    out: Floats,
-) -> int:
-    """Fill `out` with rows whose cross-product is the sum over events of clock^power m m'. Returns how many.
-
-    A record adds factor (x - centre) to s1. `sums` carries [s1, s0] and [e1, e0] from one call to the next.
-    `out` needs two rows for each record.
-    """
-    width, filled = x.shape[1], 0
-    running, failing = sums[0], sums[1]
-    whole = np.empty(width + 1) if len(staying) else running
-    for i in range(len(x)):
-        row, value, tied = x[i], factor[i], efron and event[i] and deaths[i] != 1
-        if fresh[i]:
-            running[:] = 0.0
-        for j in range(width):
-            running[j] += value * (row[j] - centre[j])
-        running[width] += risk[i]
-        if tied:
-            for j in range(width):
-                failing[j] += value * (row[j] - centre[j])
-            failing[width] += risk[i]
-        if not deaths[i]:
-            continue
-        if len(staying):
-            with_stayers(running, staying, staying_rows, i, whole)
-        weight = (1.0 if power == 0 else clock[i] if power == 1 else clock[i] ** 2) * failed[i]
-        if not tied:
-            a, target = np.sqrt(weight) / whole[width], out[filled]
-            for j in range(width):
-                target[j] = a * whole[j]
-            if failing[width]:  # the others that tie with this event have no weight
-                failing[:] = 0.0
-            filled += 1
-        else:  # the sum is (a s1 - b e1)(a s1 - b e1)' + (c e1)(c e1)'
-            square, mixed, both = tie_sums(deaths[i], failing[width] / whole[width], efron)[3:]
-            unit = np.sqrt(weight / deaths[i]) / whole[width]
-            a, b = unit * np.sqrt(square), unit * mixed / np.sqrt(square)
-            c = unit * np.sqrt(max(both - mixed**2 / square, 0.0))
-            for j in range(width):
-                out[filled, j], out[filled + 1, j] = a * whole[j] - b * failing[j], c * failing[j]
-            failing[:] = 0.0
-            filled += 2
-    return filled
-
-
-@kernel(MATRIX, VECTOR, VECTOR, INDICES, OUT_MATRIX)
-def add_to_slots(x: Floats, centre: Floats, risk: Floats, slots: Ints, sums: Floats) -> None:
-    """sums[slots[i]] += risk[i] * (x[i] - centre)"""
-    for i in range(len(x)):
-        row, total, value = x[i], sums[slots[i]], risk[i]
-        for j in range(len(row)):
-            total[j] += value * (row[j] - centre[j])
 
 
 @kernel(OUT_VECTOR, FLAGS, FLOAT)

@@ -2,8 +2,21 @@
 
 import numpy as np
 
-from mpisurv.arrays import Bools, Floats, Ints
-from mpisurv.kernels.compile import FLAGS, INDICES, INT, MATRIX, OUT_MATRIX, OUT_VECTOR, VECTOR, kernel
+from mpisurv.arrays import Array, Bools, Floats, Ints
+from mpisurv.kernels.compile import (
+    FLAGS,
+    INDICES,
+    INT,
+    MATRIX,
+    OUT_MATRIX,
+    OUT_VECTOR,
+    OUT_WORDS,
+    VECTOR,
+    WORDS,
+    kernel,
+)
+
+STRIP_ROWS = 256  # few enough that a strip of a narrow tile stays in a core's nearest cache
 
 
 @kernel(MATRIX)
@@ -44,6 +57,38 @@ def pack(x: Floats, y: Floats, weight: Floats, origin: Floats, start: int, out: 
     return row, filled
 
 
+@kernel(MATRIX, VECTOR, VECTOR, VECTOR, OUT_MATRIX)
+def add_narrow_products(x: Floats, y: Floats, weight: Floats, origin: Floats, products: Floats) -> int:
+    """Add the cross-products of what `pack` would fill. Returns its number of rows.
+
+    BLAS is slow on few columns. Here a strip of rows is turned on its side, so that each product is one long loop.
+    """
+    columns = x.shape[1]
+    strip = np.empty((columns + 2, STRIP_ROWS + 8))  # the padding keeps its lines from sharing places in the cache
+    row = rows = 0
+    while row < len(x):
+        filled = 0
+        while row < len(x) and filled < STRIP_ROWS:
+            if weight[row] > 0:
+                root = np.sqrt(weight[row])
+                source = x[row]
+                for j in range(columns):
+                    strip[j, filled] = root * (source[j] - origin[j])
+                strip[columns, filled] = root * (y[row] - origin[columns])
+                strip[columns + 1, filled] = root
+                filled += 1
+            row += 1
+        for j in range(len(strip)):
+            for k in range(j + 1):
+                left, right = strip[j], strip[k]
+                total = products[j, k]
+                for i in range(filled):
+                    total += left[i] * right[i]
+                products[j, k] = products[k, j] = total
+        rows += filled
+    return rows
+
+
 @kernel(MATRIX, VECTOR, VECTOR, OUT_VECTOR)
 def multiply(x: Floats, centre: Floats, slopes: Floats, out: Floats) -> None:
     """out = (x - centre) @ slopes"""
@@ -64,6 +109,22 @@ def add_weighted_rows(x: Floats, centre: Floats, values: Floats, total: Floats) 
             total[j] += (row[j] - centre[j]) * value
 
 
+@kernel(MATRIX, FLAGS, VECTOR, MATRIX, OUT_MATRIX, OUT_MATRIX)
+def add_powers(x: Floats, kind: Bools, weight: Floats, origins: Floats, sums: Floats, squares: Floats) -> None:
+    """With d = x - origin, add weight d to the `sums` and weight d^2 to the `squares`.
+
+    Those and the `origins` are (2, p), with a line for each `kind` of row. An empty `weight` is all ones.
+    """
+    for i in range(len(x)):
+        line = np.int64(kind[i])
+        row, origin, own_sums, own_squares = x[i], origins[line], sums[line], squares[line]
+        factor = weight[i] if len(weight) else 1.0
+        for j in range(len(row)):
+            gap = row[j] - origin[j]
+            own_sums[j] += factor * gap
+            own_squares[j] += factor * gap * gap
+
+
 @kernel(MATRIX, VECTOR, VECTOR, OUT_VECTOR)
 def squared_lengths(x: Floats, centre: Floats, precision: Floats, out: Floats) -> None:
     """out = (x - centre)**2 @ precision"""
@@ -73,6 +134,15 @@ def squared_lengths(x: Floats, centre: Floats, precision: Floats, out: Floats) -
         for j in range(len(row)):
             total += (row[j] - centre[j]) ** 2 * precision[j]
         out[i] = total
+
+
+@kernel(WORDS, INDICES, OUT_WORDS)
+def put_rows(x: Array, places: Ints, out: Array) -> None:
+    """out[places] = x, for rows of either precision, which are seen as words of 32 bits."""
+    for i in range(len(x)):
+        row, target = x[i], out[places[i]]
+        for j in range(len(row)):
+            target[j] = row[j]
 
 
 @kernel(MATRIX, INDICES, OUT_MATRIX)

@@ -6,10 +6,11 @@ from typing import Self
 import numpy as np
 
 from mpisurv.arrays import Floats
-from mpisurv.kernels.tiles import pack
+from mpisurv.kernels.tiles import add_narrow_products, pack
 from mpisurv.parallel.comm import Comm
 
 PACKED_ROWS = 1024  # few enough to stay in cache between the packing and BLAS
+NARROW = 20  # columns, up to which a plain loop beats BLAS
 BAND_ROWS = 128  # of a matrix that is changed in place
 
 
@@ -85,8 +86,11 @@ def add_outer(matrix: Floats, left: Floats, right: Floats) -> None:
 
 def weighted_products(x: Floats, y: Floats, weight: Floats, origin: Floats) -> tuple[Floats, int]:
     """The weighted cross-products of [x - origin, y - origin, 1] over the rows of positive weight, and their number."""
+    products = np.zeros((len(origin) + 1,) * 2)
+    if x.shape[1] <= NARROW:
+        return products, add_narrow_products(x, y, weight, origin, products)
     packed = np.empty((min(PACKED_ROWS, len(x)), len(origin) + 1))
-    products, row, rows = np.zeros((len(origin) + 1,) * 2), 0, 0
+    row = rows = 0
     while row < len(x):
         row, filled = pack(x, y, weight, origin, row, packed)
         if rows:

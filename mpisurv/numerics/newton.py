@@ -12,7 +12,7 @@ from mpisurv.job import progress
 from mpisurv.numerics.quadratic import first_dependent
 from mpisurv.parallel.comm import Comm
 
-MAX_STEPS, MAX_HALVINGS, MAX_APPROACH = 60, 40, 12
+MAX_STEPS, MAX_HALVINGS = 60, 40
 SMALL_STEP = 1e-6  # the step after one this small is of the order of its square
 SMALL_DRIFT = 1e-5  # of a variance, over the last step, which is taken without a new information
 FLAT = 1e-8  # a gain in log-likelihood too small to matter
@@ -21,6 +21,7 @@ LEVELLING = 1e-6  # near a maximum, a step that gains less than this leaves the 
 SWELLING = 1.5  # on the way to infinity, each step multiplies a variance by about e
 LONG_STEP = 1e-3  # as a share of the coordinate itself
 OVERSHOOT = 1e3  # a step that multiplies a variance by this has leapt to where the likelihood shows no way back
+CLOSING = 1e-4  # after a step that leaves this share of the gain, the information has hardly changed
 FAR = 10  # a fit that stalls out here, in standard deviations, has run away until the arithmetic failed
 
 
@@ -32,11 +33,9 @@ class Evaluation(Protocol):
         """The score and the information. Asked for only where the likelihood has not fallen."""
 
 
-class Scored(Protocol):
-    @property
-    def log_likelihood(self) -> float: ...
-
-    def score(self) -> Floats: ...
+class Scored(Evaluation, Protocol):
+    def score(self) -> Floats:
+        """It costs p a row, where the information costs p^2."""
 
 
 E = TypeVar("E", bound=Evaluation)
@@ -146,31 +145,23 @@ def _running(here: _Position[E], last_variances: Floats) -> Bools:
 
 
 @np.errstate(over="ignore", invalid="ignore", divide="ignore")
-def approach(
-    evaluate: Callable[[Floats], Scored], point: Floats, information: Floats, least: float, comm: Comm
-) -> Floats | None:
-    """A start for `maximise`, by quasi-Newton (BFGS) steps from a rough information matrix. Collective.
+def approach(evaluate: Callable[[Floats], Scored], point: Floats, least: float, comm: Comm) -> Floats | None:
+    """A start for `maximise`, from a point near the maximum: two Newton steps that share one information matrix.
 
-    They need only the score, which costs p a row where the information costs p^2. They end once they stop
-    paying. None if the log-likelihood at the first point is below `least`.
+    None if the log-likelihood at that point is below `least`. Collective.
     """
-    best, step, last_score, last_gain = None, 0 * point, 0 * point, np.inf
-    for steps in range(MAX_APPROACH):
-        current = evaluate(point)
-        if not comm.broadcast(current.log_likelihood >= least - 1e-12 * abs(least)):
-            break
-        best, least, score = point, current.log_likelihood, current.score()
-        del current  # which may be as long as the data
-        if steps and (fall := last_score - score) @ step > 0:
-            information = information + np.outer(fall, fall) / (fall @ step)
-            information -= np.outer(last_score, last_score) / (last_score @ step)
-        step, _, gain = comm.broadcast(_newton_step(score, information))
-        if gain * (gain / last_gain if steps else 1) < FLAT / 3:  # the next gain, at the present rate
-            return point + step
-        if not gain < last_gain / 2:
-            break
-        point, last_score, last_gain = point + step, score, gain
-    return best
+    here = evaluate(point)
+    height = here.log_likelihood
+    if not comm.broadcast(height >= least):
+        return None
+    score, information = here.derivatives()
+    del here  # which may be as long as the data
+    step, _, gain = comm.broadcast(_newton_step(score, information))
+    ahead = evaluate(point + step)
+    if not comm.broadcast(ahead.log_likelihood >= height - 1e-12 * abs(height)):
+        return point
+    next_step, _, next_gain = comm.broadcast(_newton_step(ahead.score(), information))
+    return point + step + next_step if next_gain < CLOSING * gain else point + step
 
 
 def _newton_step(score: Floats, information: Floats) -> tuple[Floats, bool, float]:

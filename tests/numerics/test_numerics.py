@@ -6,13 +6,16 @@ import literal
 import numpy as np
 import pytest
 from samples import share
+from scipy import stats
 from scipy.optimize import isotonic_regression
 
 from mpisurv.averaging.candidates import Candidates, forward_order, nested
 from mpisurv.averaging.criteria import mallows
+from mpisurv.kernels.error_laws import NORMAL, log_likelihood
 from mpisurv.kernels.risk_sets import tie_sums
+from mpisurv.kernels.slots import count_reached
 from mpisurv.numerics.fixed_point import Anderson
-from mpisurv.numerics.moments import Moments
+from mpisurv.numerics.moments import NARROW, Moments, weighted_products
 from mpisurv.numerics.programs import simplex_minimum
 from mpisurv.numerics.quadratic import ALWAYS, Quadratic, first_dependent
 from mpisurv.numerics.sorting import distinct, distinct_in_runs, sort_in_place
@@ -33,6 +36,35 @@ def test_moments_add_and_lose_nothing_to_an_offset(ranks):
     for moments in ranks.run(moments_across, data[:, :3] + [1e9, 0, -1e6], data[:, 3].copy(), weight):
         assert (moments.rows, moments.weight) == (3302, pytest.approx(weight.sum()))
         assert moments.scatter / moments.weight == pytest.approx(np.cov(data.T, aweights=weight, ddof=0), abs=1e-8)
+
+
+@pytest.mark.parametrize("columns", [0, NARROW, NARROW + 1])
+def test_products_are_the_same_for_few_columns_and_many(columns):
+    random = np.random.default_rng(0)
+    table, origin = random.normal(size=(2500, columns + 1)), random.normal(size=columns + 1)
+    weight = random.normal(size=len(table))
+    rows = np.column_stack([table - origin, np.ones(len(table))])
+    products, count = weighted_products(table[:, :-1].copy(), table[:, -1].copy(), weight, origin)
+    assert products == pytest.approx(rows.T * np.maximum(weight, 0) @ rows)
+    assert count == np.count_nonzero(weight > 0)
+
+
+def test_the_normal_tail_is_scipys_between_its_nodes_and_past_them():
+    z = np.linspace(-8, 8, 10_001)
+    value, slope, curvature = np.empty((3, len(z)))
+    log_likelihood(NORMAL, z, np.zeros(len(z), bool), value, slope, curvature)
+    hazard = stats.norm.pdf(z) / stats.norm.sf(z)
+    assert value == pytest.approx(stats.norm.logsf(z), rel=1e-13, abs=1e-15)
+    assert slope == pytest.approx(-hazard, rel=1e-12, abs=0)
+    assert curvature == pytest.approx(hazard * (hazard - z), rel=1e-10, abs=0)
+
+
+@pytest.mark.parametrize("size", [0, 1, 2, 7, 64])
+def test_times_reached_are_those_of_numpys_search(size):
+    times, values = np.arange(float(size)), np.random.default_rng(0).integers(-2, 2 * size + 2, 600) / 2
+    counts = np.zeros(len(values), np.int64)
+    count_reached(times, values, counts)
+    assert np.array_equal(counts, np.searchsorted(times, values, side="right"))
 
 
 def test_a_dependent_column_is_found_with_those_that_make_it():

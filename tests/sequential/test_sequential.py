@@ -31,7 +31,7 @@ def literal_rule(precision, mode):
         blocks = Blocks.from_arrays(DRAWN.x[:count], DRAWN.outcomes[:count])
         slopes = cox(blocks, CoxSettings(), Detail.MODEL).model.slopes
         route = choose_route(blocks, np.zeros(4), CoxSettings())
-        covariance = np.linalg.inv(route.derivatives(route.at(slopes), 0)[1])
+        covariance = np.linalg.inv(route.derivatives(route.at(slopes))[1][0])
         order = np.argsort(-np.abs(slopes) / (1 if mode == "--as-published" else np.sqrt(np.diag(covariance))))
         deviances = []
         for size in range(5):
