@@ -207,9 +207,11 @@ class RiskSets:
         sums = scan.sums_for(powers)
         packed = np.empty((len(powers), 2 * min(_tile_rows(x), len(x)), x.shape[1]))
         for rows in tile_spans(x):
-            arguments = scan.arguments(rows, self.clock[rows])
-            by_power = zip(powers, sums, packed, strict=True)
-            yield rows, [out[: pack_means(*arguments, power, own, out)] for power, own, out in by_power]
+            by_power = []
+            for power, running, out in zip(powers, sums, packed, strict=True):
+                filled = pack_means(*scan.arguments(rows, self.clock[rows], power, running, out))
+                by_power.append(out[:filled])
+            yield rows, by_power
 
     def own_means(self, covariates: Covariates, risk: Floats) -> Iterator[OwnMeans]:
         """Two passes, since risk sets add up from the latest time, and A from the earliest."""
