@@ -142,7 +142,10 @@ def blob(shape, affine, centre, width):
     "anatomy",
     [
         "flat",
-        pytest.param("template", marks=pytest.mark.skipif(not TEMPLATE.exists(), reason="needs the MNI template")),
+        pytest.param(
+            "template",
+            marks=[pytest.mark.undrawn, pytest.mark.skipif(not TEMPLATE.exists(), reason="needs the MNI template")],
+        ),
     ],
 )
 def test_a_planted_effect_is_found_in_the_right_place(on, tmp_path, stored, anatomy):

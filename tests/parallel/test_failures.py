@@ -108,10 +108,10 @@ def test_a_second_job_with_the_same_output_and_then_ctrl_c(serial, pbc, earlier)
     assert not list(earlier.glob(".*"))
 
 
-def test_an_unwritable_folder(pbc, tmp_path):
+def test_an_unwritable_folder(on, pbc, tmp_path):
     (tmp_path / "locked").mkdir(0o500)
-    result = mpisurv("average", pbc, "-o", "/sys/out" if os.geteuid() == 0 else tmp_path / "locked/out", ranks=2)
-    assert (result.status, result.err.count("\n"), "Cannot write" in result.err) == (2, 1, True)
+    output = "/sys/out" if os.geteuid() == 0 else tmp_path / "locked/out"
+    assert "Cannot write" in on[2].refusal("average", pbc, "-o", output)
 
 
 def test_truncated_missing_and_unlike_files(on, pbc, earlier, tmp_path):
@@ -158,6 +158,6 @@ def test_collectives_too_long_for_one_call_are_split(on):
 def test_doctor_reports_the_job_and_a_missing_library(on):
     found = on[3].json("doctor")
     assert (found["ranks"], sum(found["hosts"].values()), found["problems"]) == (3, 3, [])
-    assert mpisurv("doctor", "--json").json["mpi_library"] == found["mpi_library"]
+    assert on[1].json("doctor")["mpi_library"] == found["mpi_library"]
     alone = mpisurv("doctor", environment={"MPI4PY_LIBMPI": "/absent.so"})
     assert (alone.status, "only one process works" in alone.out) == (0, True)

@@ -236,6 +236,6 @@ def test_real_matrices_improve_on_the_covariates(on, tmp_path):
         "--clip",
         "0,1.2",
         "--resize",
-        "25x25",
+        "10x10",
     )
     assert on[2].json("trace", table, *options, "--folds", 4)["concordance"] > 0.75
