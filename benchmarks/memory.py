@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 from harness import Results, mpisurv, parser, scratch, simulate, warm_up, whole_number
 
-COLUMNS = 4
+COLUMNS = 5  # so that a million rows are too many for `compare` to keep in memory
 MODEL_ROWS = 20_000  # to which the model that is scored is fitted
 TARGET = 100
 GROUP = f"x{COLUMNS}"

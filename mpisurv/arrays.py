@@ -9,3 +9,4 @@ Array = NDArray[Any]
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
+Index = Ints | slice  # some of a rank's rows

@@ -1,9 +1,8 @@
-"""Robust variances of curves at every event time, in N log N: the infinitesimal jackknife, as in R's `survfit`.
+"""The covariance of influences that are totalled over clusters, or that start late, at every step and in N log N.
 
-A row's influence is its weight times the curve's derivative in that weight. At each step it gains w x `own` if the
-row fails there, and loses w x `drift` if the row survives it. So a unit's total influence I, and its weight at risk R,
-need be followed only through its jumps: where one of its rows enters or leaves. Between them R is constant, and
-I falls by R x drift. With q the drift, sums over the units then pass from step to step as
+A unit's total influence I, and its weight at risk R, need be followed only through its jumps: where one of its rows
+enters or leaves. Between them R is constant, and I falls by R x drift. With q the drift, sums over the units then pass
+from step to step as
 
     B = sum R^2     gains the jumps' changes
     C = sum I R     gains the jumps' changes, and then - q B
@@ -15,6 +14,7 @@ A row that fails leaves before the drift of its own step. One that enters or is 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, combinations_with_replacement, product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,47 +29,11 @@ from mpisurv.parallel.comm import Comm
 FEW_ROWS, ROUNDS = 100_000, 4  # with more rows on a rank, the units are taken in rounds, to hold less at once
 
 
-def log_survival_variance(outcomes: Outcomes, sets: StepWeights) -> Floats:
-    """Of the log of the Kaplan-Meier curve, at each step. Collective."""
-    own, drift = _log_survival_influence(sets)
-    variance = _covariance(outcomes, sets, [sets.at_events(own)], [drift])[0, 0]
-    return np.maximum(variance, 0)
+class Influence(NamedTuple):
+    """A row's weight w times a curve's derivative in that weight, as what it gains and loses at each step."""
 
-
-def incidence_variance(outcomes: Outcomes, of_cause: Bools, sets: StepWeights) -> Floats:
-    """Of the Aalen-Johansen curve F = sum S(u-) d_k / Y, at each step. The outcomes' event is of any cause. Collective.
-
-    With L the influence on -log S, that on F is K + (1 - F) L, where K gains S(u-) x the influence on d_k / Y,
-    less (1 - F(u)) x the gain in L. With one cause K is zero, and this is the Kaplan-Meier curve's.
-    """
-    share, rise = sets.incidence(outcomes.weights * of_cause)
-    if outcomes.units is None and outcomes.entry is None and not outcomes.is_weighted:
-        return _multinomial_variance(sets, share, rise)
-    spared = 1 - sets.times.sum_through(rise)
-    own, drift = _log_survival_influence(sets)
-    cause_own = of_cause * sets.at_events(share) - sets.at_events(rise / sets.at_risk + spared * own)
-    cause_drift = rise / sets.at_risk - spared * drift
-    v = _covariance(outcomes, sets, [cause_own, sets.at_events(own)], [cause_drift, drift])
-    return np.maximum(v[0, 0] + 2 * spared * v[0, 1] + spared**2 * v[1, 1], 0)
-
-
-def _multinomial_variance(sets: StepWeights, share: Floats, rise: Floats) -> Floats:
-    """The same for independent subjects who all start at zero, whose gains at different steps are then uncorrelated.
-
-    With g Greenwood's term and c = S(u-) d_k / Y^2, the variance of F(t) is the sum over the steps u <= t of
-
-        c (S(u-) - rise) - 2 c (F(t) - F(u)) + g (F(t) - F(u))^2
-    """
-    through = sets.times.sum_through
-    risk, g, c = through(rise), sets.greenwood, rise / sets.at_risk
-    variance = through(c * (share * sets.at_risk - rise) + risk * (2 * c + g * risk))
-    variance += risk * (risk * through(g) - 2 * through(c + g * risk))
-    return np.maximum(variance, 0)
-
-
-def _log_survival_influence(sets: StepWeights) -> tuple[Floats, Floats]:
-    """A step adds log Y - log (Y - d) to -log S. So own = 1 / Y, and drift = d / (Y (Y - d))."""
-    return 1 / sets.at_risk, sets.greenwood
+    own: Sequence[Floats]  # it gains w x this if it fails there. There is one for each way of failing.
+    drift: Floats  # it loses w x this if it survives
 
 
 def unit_weights(outcomes: Outcomes) -> Floats:
@@ -88,10 +52,13 @@ class _Rows:
     gains: list[Floats]  # in each influence, at the exit
 
 
-def _covariance(outcomes: Outcomes, sets: StepWeights, own: Sequence[Floats], drift: Sequence[Floats]) -> Floats:
-    """(m, m, steps), from m influences: each has an `own` for each row, and a `drift` for each step. Collective."""
-    times, comm, rows = sets.times, sets.times.journey.comm, len(outcomes)
-    exit_step, entry_step = np.split(times.journey.back(times.sum_through(sets.is_step)), [rows])
+def covariance_by_jumps(sets: StepWeights, failed: Sequence[Bools], influences: Sequence[Influence]) -> Floats:
+    """(m, m, steps), from m influences and the rows that fail in each way. The stretch must be whole. Collective."""
+    stretch, outcomes = sets.stretch, sets.stretch.rows
+    comm, rows = stretch.journey.comm, len(outcomes)
+    own = [sum(way * sets.at_events(gain) for way, gain in zip(failed, each.own, strict=True)) for each in influences]
+    drift = [each.drift for each in influences]
+    exit_step, entry_step = np.split(stretch.journey.back(stretch.sum_through(sets.is_step)), [rows])
     exit_step -= outcomes.event
     units = (outcomes.units or Units()).keyed(int(comm.before(rows, "sum")), rows)
     weights = unit_weights(outcomes)
@@ -102,7 +69,7 @@ def _covariance(outcomes: Outcomes, sets: StepWeights, own: Sequence[Floats], dr
         assert totals.keys is not None
         due = np.flatnonzero(totals.keys % rounds == turn)
         weight = weights[due] * (1 if totals.factor is None else totals.factor[due])
-        gains = [weight * outcomes.event[due] * each[due] for each in own]
+        gains = [weight * each[due] for each in own]
         some = _Rows(totals.keys[due], weight, 0 if outcomes.entry is None else entry_step[due], exit_step[due], gains)
         covariance += totals.sign * _squares(some, sets, drift)
     return covariance
@@ -110,15 +77,16 @@ def _covariance(outcomes: Outcomes, sets: StepWeights, own: Sequence[Floats], dr
 
 def _squares(rows: _Rows, sets: StepWeights, drift: Sequence[Floats]) -> Floats:
     """V, for the units of these rows. Collective."""
-    comm, through, size = sets.times.journey.comm, sets.times.sum_through, len(sets.failing)
-    unit, step, weight_jump, influence_jumps = _jumps(rows, sets.times.comm.count(size), comm)
+    stretch, size = sets.stretch, len(sets.failing)
+    comm, through = stretch.journey.comm, stretch.sum_through
+    unit, step, weight_jump, influence_jumps = _jumps(rows, stretch.holders.count(size), comm)
     journey = sets.journey_to(step)
 
     # R and I just after each jump. With Q the drift of all earlier steps, I = sum (jump in I + Q x jump in R) - Q R.
     weight, weight_before = _running(unit, weight_jump, comm)
     influences = []
     for jump, rate in zip(influence_jumps, drift, strict=True):
-        drifted = journey.back(sets.times.sum_before(rate))
+        drifted = journey.back(stretch.sum_before(rate))
         influences.append(_running(unit, jump + drifted * weight_jump, comm)[0] - drifted * weight)
 
     def changed(after: Floats, before: Floats) -> Floats:

@@ -1,17 +1,17 @@
 """The Kaplan-Meier curve or, with competing events, Aalen and Johansen's. Errors and bands are those of R's survfit."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 from statistics import NormalDist
 from typing import Any, Self
 
 import numpy as np
 
 from mpisurv.arrays import Array, Bools, Floats, Ints
-from mpisurv.censoring.jumps import incidence_variance, log_survival_variance
-from mpisurv.censoring.risk_sets import StepWeights
-from mpisurv.censoring.timeline import GATHER_LIMIT, Timeline, timeline
+from mpisurv.censoring.risk_sets import Seen, StepWeights, sampling_weights
+from mpisurv.censoring.stretches import stretches
+from mpisurv.censoring.timeline import GATHER_LIMIT
+from mpisurv.censoring.variances import Jackknife
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.kernels.times import count_in_bins
 from mpisurv.parallel.comm import Comm
@@ -90,11 +90,15 @@ class KaplanMeierCurve:
         unknown = np.full(len(self.time), np.nan)
         return self._changed(lambda name, column: unknown if name in ("standard_error", "lower", "upper") else column)
 
+    def gathered(self, comm: Comm) -> Self:
+        """With the later pieces that later ranks hold. Collective."""
+        return self._changed(lambda _, column: comm.concatenate(column))
+
     def _changed(self, change: Callable[[str, Array], Array]) -> Self:
         """After a change to each column, which is given with its name."""
 
         def columns(holder: object) -> dict[str, Any]:
-            return {name: change(name, each) for name, each in vars(holder).items() if isinstance(each, np.ndarray)}
+            return {name: change(name, each) for name, each in _columns(holder).items()}
 
         return replace(self, **columns(self), competing=tuple(Incidence(**columns(each)) for each in self.competing))
 
@@ -113,94 +117,100 @@ def kaplan_meier(
     needed to read it at `exact_at`. Every value that it keeps is exact.
     """
     ended = outcomes.of_any_cause
-    times = timeline(ended.unweighted, comm, gather_limit)
-    at_risk, z = times.at_risk(), NormalDist().inv_cdf((1 + level) / 2)
-    others: Iterable[Floats] = ()  # the further curves that thinning must follow
-    if outcomes.competing is None:
-        events, censored = times.events, times.censored
-        survival, error, lower, upper = _product_limit(outcomes, times, at_risk, z)
-    else:
-        by_cause = _AalenJohansen(outcomes, StepWeights.of(ended, times))
-        events = by_cause.events(0)
-        censored = times.censored + times.events - events
-        survival, error, lower, upper = by_cause.survival(z)
-        others = by_cause.other_curves(causes)
+    z = NormalDist().inv_cdf((1 + level) / 2)
+    weights = sampling_weights(outcomes, comm)
+    is_greenwood = outcomes.competing is None and outcomes.units is None and not outcomes.is_weighted
+    jackknife = None if is_greenwood else Jackknife.of(ended, comm)
+    is_whole = jackknife is not None and jackknife.needs_jumps
 
-    keep = events + censored > 0  # not the times at which rows only enter
-    is_long = times.comm.sum(np.count_nonzero(keep)) > FULL_CURVE_LIMIT
-    if is_long:
-        curves = (curve[keep] for curve in chain([survival, lower, upper], others))
-        keep[keep] = _telling(times.time[keep], curves, THINNED_STEP, exact_at)
-
-    def kept(column: Floats | Ints) -> Floats:
-        return times.comm.concatenate(column[keep])
-
-    def since_last(counts: Array) -> Ints:
-        return np.diff(kept(times.sum_through(counts)), prepend=0).astype(np.int64)
-
-    def incidence(cause: int) -> Incidence:
-        risk, error = kept(by_cause.risk(cause)), kept(by_cause.error(cause))
-        return Incidence(since_last(by_cause.events(cause)), risk, error, *_risk_band(risk, error, z))
-
-    curve = KaplanMeierCurve(
-        kept(times.time),
-        kept(at_risk).astype(np.int64),
-        since_last(events),
-        since_last(censored),
-        kept(survival),
-        kept(error),
-        kept(lower),
-        kept(upper),
-    )
-    if outcomes.competing is not None:
-        competing = tuple(map(incidence, range(1, causes + 1)))
-        curve = replace(curve, event_free=kept(by_cause.event_free), competing=competing)
-    # Once more, since each rank has also kept the ends of its own stretch.
-    return curve.thinned(THINNED_STEP, exact_at) if is_long else curve
+    pieces = []
+    times = 0  # at which rows have exited so far
+    for stretch in stretches(ended, comm, gather_limit, is_whole):
+        seen = Seen.of(stretch, ended)
+        sets = StepWeights.of(stretch, seen, weights)
+        if jackknife and outcomes.competing is not None:
+            piece = _aalen_johansen(outcomes[stretch.exits], seen, sets, jackknife, causes, z)
+        else:
+            piece = _product_limit(seen, sets, jackknife, z)
+        times += stretch.holders.count(len(piece.time))
+        if times > FULL_CURVE_LIMIT:
+            piece = piece.thinned(THINNED_STEP, exact_at)
+        pieces.append(piece.gathered(stretch.holders))
+    curve = _joined(pieces)
+    # Once more, since each piece has also kept its own ends, and the first are not thinned at all.
+    return curve.thinned(THINNED_STEP, exact_at) if times > FULL_CURVE_LIMIT else curve
 
 
-def _product_limit(outcomes: Outcomes, times: Timeline, at_risk: Floats, z: float) -> tuple[Floats, ...]:
-    """Survival, its error, and its limits on the log scale, at each time. Collective."""
-    is_robust = outcomes.units is not None or outcomes.is_weighted
-    survival, log_variance = _robust(outcomes, times) if is_robust else _greenwood(times, at_risk)
-    log_error = np.where(survival > 0, np.sqrt(log_variance), np.nan)
+def _product_limit(seen: Seen, sets: StepWeights, jackknife: Jackknife | None, z: float) -> KaplanMeierCurve:
+    """This rank's piece of a stretch. The limits are on the scale of log survival. Collective."""
+    stretch = sets.stretch
+    log_variance = jackknife.log_survival_variance(sets) if jackknife else stretch.sum_through(sets.greenwood)
+    exits = stretch.ending(stretch.rows.unweighted.weights)
+    is_exit = exits > 0  # not the times at which rows only enter
+    survival = sets.at_all_times(sets.survival, 1.0)[is_exit]
+    log_error = np.sqrt(sets.at_all_times(log_variance, 0.0)[is_exit])
+    log_error[survival == 0] = np.nan
     reach = np.exp(z * log_error)
-    return survival, survival * log_error, survival / reach, np.minimum(survival * reach, 1)
+    events = seen.events[is_exit].astype(np.int64)
+    return KaplanMeierCurve(
+        time=stretch.time[is_exit],
+        at_risk=seen.at_risk[is_exit].astype(np.int64),
+        events=events,
+        censored=exits[is_exit].astype(np.int64) - events,
+        survival=survival,
+        standard_error=survival * log_error,
+        lower=survival / reach,
+        upper=np.minimum(survival * reach, 1),
+    )
 
 
-class _AalenJohansen:
-    """Curves at each time of the timeline, a cause at a time. Cause 0 is the event. Collective throughout."""
+def _aalen_johansen(
+    rows: Outcomes, seen: Seen, sets: StepWeights, jackknife: Jackknife, causes: int, z: float
+) -> KaplanMeierCurve:
+    """The same where events compete. The `rows` are the stretch's, with their causes. Collective."""
+    stretch, counts = sets.stretch, rows.unweighted.weights
+    exits = stretch.ending(counts)
+    is_exit = exits > 0
+    event_free = sets.at_all_times(sets.survival, 1.0)[is_exit]
 
-    def __init__(self, outcomes: Outcomes, sets: StepWeights) -> None:
-        """The steps of `sets` are the events of any cause."""
-        self._outcomes, self._sets = outcomes, sets
-        self.event_free = sets.at_all_times(sets.survival()[1], 1.0)
+    def incidence(is_of_cause: Bools, is_main: bool = False) -> Incidence:
+        rise = sets.rise(is_of_cause)
+        risk = sets.at_all_times(stretch.sum_through(rise), 0.0)[is_exit]
+        risk = np.where((event_free == 0) & (risk > 1 - ROUNDING), 1.0, np.minimum(risk, 1))
+        variance = jackknife.incidence_variance(sets, is_of_cause, rise)
+        error = np.sqrt(sets.at_all_times(variance, 0.0)[is_exit])
+        if is_main:
+            error[risk == 1] = np.nan  # as for any survival of zero
+        events = stretch.ending(counts * is_of_cause)[is_exit].astype(np.int64)
+        return Incidence(events, risk, error, *_risk_band(risk, error, z))
 
-    def events(self, cause: int) -> Floats:
-        return self._sets.times.ending(self._outcomes.unweighted.weights * self._failed(cause))
+    main = incidence(rows.event, is_main=True)
+    return KaplanMeierCurve(
+        time=stretch.time[is_exit],
+        at_risk=seen.at_risk[is_exit].astype(np.int64),
+        events=main.events,
+        censored=exits[is_exit].astype(np.int64) - main.events,
+        survival=1 - main.risk,
+        standard_error=main.standard_error,
+        lower=1 - main.upper,
+        upper=1 - main.lower,
+        event_free=event_free,
+        competing=tuple(incidence(rows.of_cause(cause).event) for cause in range(1, causes + 1)),
+    )
 
-    def risk(self, cause: int) -> Floats:
-        _, rise = self._sets.incidence(self._outcomes.weights * self._failed(cause))
-        risk = self._sets.at_all_times(self._sets.times.sum_through(rise), 0.0)
-        return np.where((self.event_free == 0) & (risk > 1 - ROUNDING), 1.0, np.minimum(risk, 1))
 
-    def error(self, cause: int) -> Floats:
-        variance = incidence_variance(self._outcomes.of_any_cause, self._failed(cause), self._sets)
-        return np.sqrt(self._sets.at_all_times(variance, 0.0))
+def _joined(pieces: Sequence[KaplanMeierCurve]) -> KaplanMeierCurve:
+    """End to end."""
 
-    def survival(self, z: float) -> tuple[Floats, ...]:
-        """One minus the event's risk, its error, and its limits."""
-        risk = self.risk(0)
-        error = np.where(risk < 1, self.error(0), np.nan)
-        least, most = _risk_band(risk, error, z)
-        return 1 - risk, error, 1 - most, 1 - least
+    def columns(holders: Sequence[object]) -> dict[str, Any]:
+        return {name: np.concatenate([getattr(each, name) for each in holders]) for name in _columns(holders[0])}
 
-    def other_curves(self, causes: int) -> Iterator[Floats]:
-        yield self.event_free
-        yield from map(self.risk, range(1, causes + 1))
+    by_cause = zip(*(piece.competing for piece in pieces), strict=True)
+    return KaplanMeierCurve(**columns(pieces), competing=tuple(Incidence(**columns(each)) for each in by_cause))
 
-    def _failed(self, cause: int) -> Bools:
-        return (self._outcomes.of_cause(cause) if cause else self._outcomes).event
+
+def _columns(holder: object) -> dict[str, Array]:
+    return {name: each for name, each in vars(holder).items() if isinstance(each, np.ndarray)}
 
 
 def _risk_band(risk: Floats, error: Floats, z: float) -> tuple[Floats, Floats]:
@@ -210,23 +220,8 @@ def _risk_band(risk: Floats, error: Floats, z: float) -> tuple[Floats, Floats]:
     return risk / reach, np.minimum(risk * reach, 1)
 
 
-def _greenwood(times: Timeline, at_risk: Floats) -> tuple[Floats, Floats]:
-    """Survival and the variance of its log, from whole numbers of subjects. Collective."""
-    events = times.events
-    factors = 1 - events / np.maximum(at_risk, 1)
-    survival = times.product_before(factors) * factors
-    return survival, times.sum_through(events / np.maximum(at_risk * (at_risk - events), 1))
-
-
-def _robust(outcomes: Outcomes, times: Timeline) -> tuple[Floats, Floats]:
-    """The same under weights or clusters. Collective."""
-    sets = StepWeights.of(outcomes, times)
-    variance = log_survival_variance(outcomes, sets)
-    return sets.at_all_times(sets.survival()[1], 1.0), sets.at_all_times(variance, 0.0)
-
-
-def _telling(time: Floats, curves: Iterable[Floats], step: float, exact_at: Sequence[float]) -> Bools:
-    """Every curve is taken, even with no times, since making one may be collective."""
+def _telling(time: Floats, curves: Sequence[Floats], step: float, exact_at: Sequence[float]) -> Bools:
+    """Which times a thinned curve keeps."""
     keep = np.zeros(len(time), bool)
     for curve in curves:
         for side in (-ROUNDING, ROUNDING):  # both ends of a stretch at one half, for the median
@@ -271,10 +266,19 @@ def without_thin_events(outcomes: Outcomes, comm: Comm) -> Outcomes:
     """
     if outcomes.entry is None:
         return outcomes
-    times = timeline(outcomes.unweighted, comm)
-    at_risk = times.at_risk()
-    peak = float(comm.max(at_risk.max(initial=0)))
-    first, _ = comm.extent(times.time[at_risk >= 2 * min(np.cbrt(peak), peak / 4)])
+    counts = outcomes.unweighted.weights
+    most_needed = 2 * np.cbrt(comm.sum(counts.sum()))
+    peak = 0.0
+    records = []  # the times at which more are at risk than ever before, up to the most that can be needed
+    for stretch in stretches(outcomes, comm):
+        at_risk = stretch.at_risk(counts.__getitem__)
+        highest = np.maximum.accumulate(np.append(peak, at_risk))
+        is_record = (at_risk > highest[:-1]) & (highest[:-1] < most_needed)
+        records.append((stretch.time[is_record], at_risk[is_record]))
+        peak = highest[-1]
+    time, at_risk = map(np.concatenate, zip(*records, strict=True))
+    peak = float(comm.max(peak))
+    first, _ = comm.extent(time[at_risk >= 2 * min(np.cbrt(peak), peak / 4)])
     is_trusted = outcomes.time >= first
     competing = None if outcomes.competing is None else outcomes.competing * is_trusted
     return replace(outcomes, event=outcomes.event & is_trusted, competing=competing)

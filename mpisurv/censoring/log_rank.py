@@ -1,14 +1,17 @@
 """The log-rank test of equal survival in several groups, as R's `survdiff`."""
 
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from mpisurv.arrays import Array, Floats, Ints
-from mpisurv.censoring.timeline import Timeline, numbered
+from mpisurv.arrays import Floats, Index, Ints
+from mpisurv.censoring.stretches import stretches
+from mpisurv.censoring.timeline import GATHER_LIMIT, numbered
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.numerics.chi_square import ChiSquare
-from mpisurv.numerics.sorting import distinct_keys
+from mpisurv.numerics.sorting import distinct_keys, sort_in_place
 from mpisurv.parallel.comm import Comm
 from mpisurv.parallel.ranges import RangePartition
 
@@ -22,22 +25,51 @@ class LogRank:
     strata: int | None = None
 
 
-def log_rank(outcomes: Outcomes, times: Timeline, membership: Ints, groups: int, comm: Comm) -> LogRank:
-    """Collective. A sum over times and groups is taken row by row, so no table of times x groups is formed."""
-    at_risk, events = np.maximum(times.at_risk(), 1), times.events
+class _Sums:
+    """Over times with d events among Y at risk, of whom a vector y are in each group.
 
-    def counted(values: Array) -> Array:
-        return values if outcomes.weight is None else values * outcomes.weight
+    expected = sum d y / Y,     shared = sum s y y' / Y,     s = d (Y - d) / (Y (Y - 1))
 
-    def exposed(terms: Floats) -> Floats:
-        """For each group, the sum over times of the term x the group's number at risk."""
-        return comm.sum(np.bincount(membership, counted(times.while_at_risk(terms)), groups))
+    The observed less the expected events have the hypergeometric covariance, diag(shared 1) - shared.
+    """
 
-    expected = exposed(events / at_risk)
-    spread = _spread(events, at_risk)
-    shared = [exposed(spread * times.at_risk_among(counted(membership == group)) / at_risk) for group in range(groups)]
-    excess = comm.sum(np.bincount(membership, counted(outcomes.event), groups)) - expected
-    return LogRank(expected, _test(excess, exposed(spread), np.array(shared)))
+    def __init__(self, groups: int) -> None:
+        self.expected = np.zeros(groups)
+        self.shared = np.zeros((groups, groups))
+
+    def add(self, events: Floats, by_group: Floats) -> None:
+        """The numbers at risk are (groups, times)."""
+        at_risk = np.maximum(by_group.sum(axis=0), 1)
+        spread = events * (at_risk - events) / np.maximum(at_risk - 1, 1) / at_risk
+        self.expected += by_group @ (events / at_risk)
+        self.shared += (by_group * (spread / at_risk)) @ by_group.T
+
+    def tested(self, outcomes: Outcomes, membership: Ints, comm: Comm, strata: int | None = None) -> LogRank:
+        """Collective."""
+        expected, shared = comm.sum(self.expected), comm.sum(self.shared)
+        observed = comm.sum(np.bincount(membership, outcomes.weights * outcomes.event, len(expected)))
+        covariance = np.diag(shared.sum(axis=1)) - shared
+        return LogRank(expected, equality_test(observed - expected, covariance, shared.sum()), strata)
+
+
+def log_rank(
+    outcomes: Outcomes, membership: Ints, groups: int, comm: Comm, gather_limit: int = GATHER_LIMIT
+) -> LogRank:
+    """Collective."""
+
+    def counts_in(group: int, rows: Index) -> Floats:
+        return outcomes.weights[rows] * (membership[rows] == group)
+
+    sums = _Sums(groups)
+    for stretch in stretches(outcomes, comm, gather_limit):
+        events = stretch.ending(stretch.rows.weights * stretch.rows.event)
+        steps = np.flatnonzero(events)
+        by_group = np.empty((groups, len(steps)))
+        for group in range(groups):
+            by_group[group] = stretch.at_risk(partial(counts_in, group))[steps]
+        if stretch.holders.size > 1 or comm.is_root:  # times that every rank holds are counted once
+            sums.add(events[steps], by_group)
+    return sums.tested(outcomes, membership, comm)
 
 
 def stratified_log_rank(outcomes: Outcomes, strata: Ints, membership: Ints, groups: int, comm: Comm) -> LogRank:
@@ -47,54 +79,55 @@ def stratified_log_rank(outcomes: Outcomes, strata: Ints, membership: Ints, grou
     of its stratum, and leaves it at its time, so one running sum of whole numbers serves them all.
     """
     strata, count = numbered(strata, comm)
-    place, group, change, failed = changes_at_risk(outcomes, strata, membership, groups, comm)
-    places, slots = distinct_keys(place)
-    events = np.bincount(slots, failed, len(places))
-    order = np.argsort(slots, kind="stable")
+    changes = changes_at_risk(outcomes, strata, membership, groups, comm)
+    places, slots = distinct_keys(changes.place)
+    events = np.bincount(slots, changes.events, len(places))
 
-    present = comm.before(np.bincount(group, change, groups), "sum")
-    expected = np.zeros(groups)
-    shared = np.zeros((groups, groups))
-    starts = range(0, len(places), TILE_CELLS // groups)
-    for start, some in zip(starts, np.split(order, np.searchsorted(slots[order], starts[1:])), strict=False):
-        tile_events = events[start : start + starts.step]
-        changes = np.zeros((len(tile_events), groups))
-        np.add.at(changes, (slots[some] - start, group[some]), change[some])
-        at_risk = present + np.cumsum(changes, axis=0) - changes  # (places, groups)
-        present += changes.sum(axis=0)
-        total = np.maximum(at_risk.sum(axis=1), 1)
-        expected += (tile_events / total) @ at_risk
-        shared += (at_risk.T * (_spread(tile_events, total) / total)) @ at_risk
-    expected, shared = comm.sum(expected), comm.sum(shared)
-    excess = comm.sum(np.bincount(group, failed, groups)) - expected
-    return LogRank(expected, _test(excess, shared.sum(axis=1), shared), count)
+    sums = _Sums(groups)
+    present = comm.before(np.bincount(changes.group, changes.change, groups), "sum")
+    tile_places = TILE_CELLS // groups
+    for start in range(0, len(places), tile_places):
+        tile_events = events[start : start + tile_places]
+        some = slice(*np.searchsorted(slots, [start, start + tile_places]))
+        table = np.zeros((len(tile_events), groups))
+        np.add.at(table, (slots[some] - start, changes.group[some]), changes.change[some])
+        at_risk = present + np.cumsum(table, axis=0) - table  # (places, groups)
+        present += table.sum(axis=0)
+        sums.add(tile_events, at_risk.T)
+    return sums.tested(outcomes, membership, comm, count)
 
 
-def changes_at_risk(
-    outcomes: Outcomes, strata: Ints, membership: Ints, groups: int, comm: Comm
-) -> tuple[Ints, Ints, Floats, Floats]:
-    """For this rank's stretch of the line: a place, a group, the change in its number just after, and its events."""
+class Changes(NamedTuple):
+    """In the groups' numbers at risk, along this rank's part of a line, in order."""
+
+    place: Ints
+    group: Ints
+    change: Floats  # just after the place
+    events: Floats
+
+
+def changes_at_risk(outcomes: Outcomes, strata: Ints | None, membership: Ints, groups: int, comm: Comm) -> Changes:
+    """The strata are numbered from 0. With none, the rows are at risk already, and only leave. Collective."""
     rows, weights = len(outcomes), outcomes.weights
-    moments, times = numbered(
-        outcomes.time if outcomes.entry is None else np.append(outcomes.time, outcomes.entry), comm
-    )
-    keys = np.tile(strata * (times + 1), 2)  # exits, and then entries
-    keys[: len(moments)] += moments + 1
-    keys, slots = distinct_keys(keys * groups + np.tile(membership, 2))
-    change = np.bincount(slots, np.append(-weights, weights)).astype(float, copy=False)  # integers, with no rows
-    failed = np.bincount(slots[:rows], weights * outcomes.event, len(keys)).astype(float, copy=False)
+    times = outcomes.time if outcomes.entry is None else np.append(outcomes.time, outcomes.entry)
+    time_numbers, time_count = numbered(times, comm)
+    if strata is None:
+        place, group, change = time_numbers, membership, -weights
+    else:
+        place = np.tile(strata * (time_count + 1), 2)  # exits, and then entries, at the stratum's start
+        place[: len(times)] += time_numbers + 1
+        group = np.tile(membership, 2)
+        change = np.append(-weights, weights)
+
+    # Only each distinct (place, group) is sent. The casts are for a rank with no rows, whose sums are integers.
+    keys, slots = distinct_keys(place * groups + group)
+    del time_numbers, place, group
+    change = np.bincount(slots, change).astype(float, copy=False)
+    events = np.bincount(slots[:rows], weights * outcomes.event, len(keys)).astype(float, copy=False)
+    del slots
     by_place = RangePartition(keys // groups, comm)
-    return by_place.keys, by_place.send(keys % groups), by_place.send(change), by_place.send(failed)
-
-
-def _spread(events: Array, at_risk: Floats) -> Floats:
-    """A group with a share p of those at risk has hypergeometric variance spread x at_risk x p (1 - p)."""
-    return events * (at_risk - events) / np.maximum(at_risk - 1, 1) / at_risk
-
-
-def _test(excess: Floats, own: Floats, shared: Floats) -> ChiSquare:
-    """Of the observed less the expected events, whose covariance is diag(own) - shared."""
-    return equality_test(excess, np.diag(own) - shared, own.sum())
+    order = sort_in_place(by_place.keys) if comm.size > 1 else slice(None)
+    return Changes(by_place.keys, *(by_place.send(column)[order] for column in (keys % groups, change, events)))
 
 
 def equality_test(excess: Floats, covariance: Floats, scale: float) -> ChiSquare:

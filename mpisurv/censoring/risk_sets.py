@@ -1,89 +1,149 @@
 """The weight that fails and the weight that survives at each event time, however widely the weights are spread."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from mpisurv.arrays import Bools, Floats, Ints
-from mpisurv.censoring.timeline import Journey, Timeline
+from mpisurv.arrays import Array, Bools, Floats, Index, Ints
+from mpisurv.censoring.stretches import OfRows, Stretch
+from mpisurv.censoring.timeline import Journey
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.numerics.sorting import distinct_keys
 from mpisurv.numerics.summation import coarse, grid_for
+from mpisurv.parallel.comm import Comm
+
+
+@dataclass(frozen=True)
+class Seen:
+    """The numbers of subjects at each time of a stretch: with any counts, and without weights of sampling."""
+
+    at_risk: Floats
+    events: Floats
+
+    @classmethod
+    def of(cls, stretch: Stretch, outcomes: Outcomes) -> Self:
+        """The `outcomes` are those of the whole sweep. Collective."""
+        counts = outcomes.unweighted.weights
+        return cls(stretch.at_risk(counts.__getitem__), stretch.ending(counts[stretch.exits] * stretch.rows.event))
+
+
+@dataclass(frozen=True)
+class Weighing:
+    """Positive weights for all the local rows, in whose running sums a heavy row leaves no rounding when it exits."""
+
+    of_rows: OfRows
+    grid: float  # for `coarse`
+    least: float
+
+    @classmethod
+    def of(cls, of_rows: OfRows, comm: Comm) -> Self:
+        """Collective."""
+        weights = of_rows(slice(None))
+        return cls(of_rows, grid_for(comm.broadcast(float(comm.sum(weights.sum())))), comm.extent(weights)[0])
+
+    def surviving(self, stretch: Stretch) -> Floats:
+        """At each time, the weight of the rows at risk that do not fail then. Collective."""
+
+        def rounded(rows: Index) -> Floats:
+            return coarse(self.of_rows(rows), self.grid)
+
+        def rest(rows: Index) -> Floats:
+            return self.of_rows(rows) - rounded(rows)
+
+        surviving = np.zeros(len(stretch.time))
+        for part in (rounded, rest):
+            surviving += stretch.at_risk(part) - stretch.ending(part(stretch.exits) * stretch.rows.event)
+        return surviving
+
+
+def sampling_weights(outcomes: Outcomes, comm: Comm) -> Weighing | None:
+    """None if there are none. Collective."""
+    return Weighing.of(outcomes.weights.__getitem__, comm) if outcomes.is_weighted else None
 
 
 @dataclass(frozen=True)
 class StepWeights:
-    """A step is a time with an event. Steps are numbered from 0 over all ranks, and held as their times are.
+    """Of one stretch. A step is a time with an event, and is held where that time is. Every method is collective."""
 
-    Every method is collective.
-    """
-
-    times: Timeline
+    stretch: Stretch
     is_step: Bools  # of each time
     failing: Floats  # d, at each step
     surviving: Floats  # Y - d, which is zero just when no row survives
 
     @classmethod
-    def of(cls, outcomes: Outcomes, times: Timeline) -> Self:
-        """`times` is the timeline of the unweighted outcomes."""
-        comm, weights, is_step = times.journey.comm, outcomes.weights, times.events > 0
-        if not outcomes.is_weighted:  # whole numbers, whose sums are exact
-            failing = times.events[is_step].astype(float)
-            return cls(times, is_step, failing, times.at_risk()[is_step] - failing)
-        rounded = coarse(weights, grid_for(comm.broadcast(float(comm.sum(weights.sum())))))
-        surviving = np.zeros(np.count_nonzero(is_step))
-        for part in (rounded, weights - rounded):
-            surviving += (times.at_risk_among(part) - times.ending(part * outcomes.event))[is_step]
-        any_survive = (times.at_risk() > times.events)[is_step]
-        surviving = np.where(any_survive, np.maximum(surviving, comm.extent(weights)[0]), 0.0)
-        return cls(times, is_step, times.ending(weights * outcomes.event)[is_step], surviving)
+    def of(cls, stretch: Stretch, seen: Seen, weights: Weighing | None) -> Self:
+        """With no weights of sampling, they are the numbers `seen`."""
+        is_step = seen.events > 0
+        seen_surviving = (seen.at_risk - seen.events)[is_step]
+        if weights is None:
+            return cls(stretch, is_step, seen.events[is_step], seen_surviving)
+        failing = stretch.ending(weights.of_rows(stretch.exits) * stretch.rows.event)[is_step]
+        surviving = np.maximum(weights.surviving(stretch)[is_step], weights.least)
+        return cls(stretch, is_step, failing, np.where(seen_surviving > 0, surviving, 0.0))
 
-    @property
+    @cached_property
     def at_risk(self) -> Floats:
         return self.failing + self.surviving
 
-    @property
+    @cached_property
     def greenwood(self) -> Floats:
         """d / (Y (Y - d)) at each step, or zero if no row survives it."""
         return 1 / self.at_risk * self.failing / np.where(self.surviving > 0, self.surviving, np.inf)
 
-    def survival(self) -> tuple[Floats, Floats]:
-        """Just before each step, and at it."""
-        factors = self.surviving / self.at_risk
-        before = self.times.product_before(factors)
-        return before, before * factors
+    @cached_property
+    def survival_before(self) -> Floats:
+        """S(u-), just before each step."""
+        return self.stretch.product_before(self.surviving / self.at_risk)
 
-    def incidence(self, weights: Floats) -> tuple[Floats, Floats]:
-        """S(u-) / Y at each step, and the rise there in a cause's Aalen-Johansen curve, which is that times d_k.
+    @property
+    def survival(self) -> Floats:
+        return self.survival_before * (self.surviving / self.at_risk)
 
-        `weights` are those of the local rows that fail of the cause, and zero for the others.
-        """
-        share = self.survival()[0] / self.at_risk
-        return share, share * self.times.ending(weights)[self.is_step]
+    @cached_property
+    def share(self) -> Floats:
+        """S(u-) / Y: the share of all subjects that a row of weight one stands for, if it fails at the step."""
+        return self.survival_before / self.at_risk
 
-    def while_at_risk(self, values: Floats) -> Floats:
-        """From a value at each step, the sum over those at which each local row is at risk."""
-        return self.times.while_at_risk(self._spread(values))
+    def rise(self, is_of_cause: Bools) -> Floats:
+        """In the Aalen-Johansen curve of the cause of which these of the stretch's rows fail: S(u-) d_k / Y."""
+        return self.share * self.ending(self.stretch.rows.weights * is_of_cause)
+
+    def ending(self, values: Array) -> Floats:
+        """From a value for each of the stretch's rows, the sum over those that exit at each step."""
+        return self.stretch.ending(values)[self.is_step]
 
     def at_events(self, values: Floats) -> Floats:
-        """From a value at each step, that at each local row's time, or zero if that is no step."""
-        return self.times.at_rows(self._spread(values))
+        """From a value at each step, that at each of the stretch's rows' exits, or zero if that is no step."""
+        return self.stretch.at_rows(self._with_zeros(values))
 
-    def _spread(self, values: Floats) -> Floats:
+    def at_all_times(self, values: Floats, start: float) -> Floats:
+        """From a value at each step, that of the latest step at each time."""
+        return np.append(self.stretch.last_before(values, start), values)[self._steps_reached]
+
+    @cached_property
+    def _steps_reached(self) -> Ints:
+        """At each time, how many of this rank's steps are no later."""
+        return np.cumsum(self.is_step)
+
+    def _with_zeros(self, values: Floats) -> Floats:
         at_times = np.zeros(len(self.is_step))
         at_times[self.is_step] = values
         return at_times
 
-    def at_all_times(self, values: Floats, start: float) -> Floats:
-        """From a value at each step, that of the latest step at each time."""
-        comm = self.times.comm
-        earlier = [last for some in comm.collect(values[-1:].tolist())[: comm.rank] for last in some]
-        return np.append([start, *earlier][-1], values)[np.cumsum(self.is_step)]
+    # The rest need a sweep of one stretch, which holds every row's entry and exit.
+
+    def while_at_risk(self, values: Floats) -> Floats:
+        """From a value at each step, the sum over those at which each local row is at risk."""
+        stretch = self.stretch
+        passed = stretch.journey.back(stretch.sum_through(self._with_zeros(values)))
+        at_exit, at_entry = np.split(passed, [len(stretch.rows)])
+        return at_exit if stretch.entries is None else at_exit - at_entry
 
     def journey_to(self, steps: Ints) -> Journey:
-        """The way from any rank to the holders of these steps."""
-        comm, holders = self.times.journey.comm, self.times.comm
+        """The way from any rank to the holders of these steps, which are numbered from 0 over all ranks."""
+        comm, holders = self.stretch.journey.comm, self.stretch.holders
         if comm.size == 1:
             return Journey(comm, steps)
         wanted, slots = distinct_keys(steps)

@@ -28,6 +28,11 @@ class Units:
     stratum: Ints | None = None  # keys
     drawn: Floats | None = None  # the units in the row's stratum, with any whose rows were all left out
 
+    @property
+    def are_rows(self) -> bool:
+        """Whether each row is a draw of its own, so that a variance is a plain sum of squares."""
+        return self.cluster is None and self.drawn is None
+
     def moved(self, move: Callable[[Array], Array]) -> "Units":
         """After each array is indexed, or sent to other ranks."""
         return Units(**{name: move(column) for name, column in vars(self).items() if column is not None})

@@ -1,14 +1,14 @@
 """The terms of the Brier score at many times, with no table of rows x times but the predictions."""
 
-from mpisurv.arrays import Bools, Floats, Ints
-from mpisurv.kernels.compile import FLAGS, INDICES, MATRIX, OUT_VECTOR, VECTOR, kernel
+from mpisurv.arrays import Array, Bools, Floats
+from mpisurv.kernels.compile import BYTES, FLAGS, MATRIX, OUT_VECTOR, VECTOR, kernel
 
 
-@kernel(MATRIX, INDICES, INDICES, FLAGS, VECTOR, VECTOR, VECTOR, VECTOR, OUT_VECTOR, OUT_VECTOR)
+@kernel(MATRIX, BYTES, BYTES, FLAGS, VECTOR, VECTOR, VECTOR, VECTOR, OUT_VECTOR, OUT_VECTOR)
 def sum_errors(
     survival: Floats,
-    entries: Ints,
-    exits: Ints,
+    entries: Array,
+    exits: Array,
     event: Bools,
     weight: Floats,
     mass: Floats,

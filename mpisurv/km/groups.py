@@ -8,7 +8,7 @@ import numpy as np
 from mpisurv.arrays import Floats, Ints
 from mpisurv.censoring.kaplan_meier import FULL_CURVE_LIMIT, KaplanMeierCurve, kaplan_meier
 from mpisurv.censoring.log_rank import LogRank, log_rank, stratified_log_rank
-from mpisurv.censoring.timeline import numbered, timeline
+from mpisurv.censoring.timeline import numbered
 from mpisurv.data.blocks import Blocks, Sample
 from mpisurv.data.causes import warned_of_lost_causes
 from mpisurv.data.grouping import combinations
@@ -211,7 +211,7 @@ def _test(blocks: Blocks, membership: Ints, groups: int) -> LogRank:
     """Collective."""
     outcomes, comm = blocks.outcomes, blocks.comm
     if blocks.strata is None:
-        return log_rank(outcomes, timeline(outcomes, comm), membership, groups, comm)
+        return log_rank(outcomes, membership, groups, comm)
     return stratified_log_rank(outcomes, blocks.strata.astype(np.int64, copy=False), membership, groups, comm)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from mpisurv.arrays import Floats, Ints
 from mpisurv.censoring.jumps import unit_weights
-from mpisurv.censoring.risk_sets import StepWeights
-from mpisurv.censoring.timeline import timeline
+from mpisurv.censoring.risk_sets import Seen, StepWeights, sampling_weights
+from mpisurv.censoring.stretches import stretches
 from mpisurv.design.outcomes import Outcomes, Units
 from mpisurv.inference.sandwich import robust_variance
 from mpisurv.numerics.chi_square import ChiSquare
@@ -87,16 +87,16 @@ def _area(outcomes: Outcomes, end: float, comm: Comm) -> tuple[float, float, Flo
     Where no event competes, the area from u to the end is (end - u) S(u) - later.
     """
     ended = outcomes.of_any_cause
-    sets = StepWeights.of(ended, timeline(ended.unweighted, comm))
-    times = sets.times
-    share, rise = sets.incidence(outcomes.weights * outcomes.event)
-    width = np.maximum(end - times.time[sets.is_step], 0)
+    [stretch] = stretches(ended, comm, is_whole=True)
+    sets = StepWeights.of(stretch, Seen.of(stretch, ended), sampling_weights(ended, comm))
+    rise = sets.rise(outcomes.event)
+    width = np.maximum(end - stretch.time[sets.is_step], 0)
     lost = width * rise
-    later = np.cumsum(lost[::-1])[::-1] - lost + times.comm.after(lost.sum(), "sum")
-    remaining = width * share * sets.surviving - later
+    later = np.cumsum(lost[::-1])[::-1] - lost + stretch.holders.after(lost.sum(), "sum")
+    remaining = width * sets.share * sets.surviving - later
 
-    influence = outcomes.event * sets.at_events(width * share)
+    influence = outcomes.event * sets.at_events(width * sets.share)
     influence -= ended.event * sets.at_events(later / np.where(sets.surviving > 0, sets.surviving, np.inf))
     influence -= sets.while_at_risk(lost / sets.at_risk - later * sets.greenwood)
-    total, variance = times.comm.sum([lost.sum(), remaining**2 @ sets.greenwood])
+    total, variance = stretch.holders.sum([lost.sum(), remaining**2 @ sets.greenwood])
     return end - total, variance, -unit_weights(outcomes) * influence

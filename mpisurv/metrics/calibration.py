@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpisurv.arrays import Floats
+from mpisurv.arrays import Array, Floats
 from mpisurv.censoring.kaplan_meier import kaplan_meier, without_thin_events
-from mpisurv.censoring.timeline import timeline
+from mpisurv.censoring.stretches import stretches
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.parallel.comm import Comm
 
@@ -30,16 +30,12 @@ def calibration(outcomes: Outcomes, survival: Floats, time: float, comm: Comm) -
     """Groups of equal weight by exact quantiles, with tied predictions together. Collective."""
     failed = outcomes.event & (outcomes.time <= time)
     count = int(np.clip(comm.count(outcomes.subjects(failed)) // EVENTS_PER_GROUP, 2, MOST_GROUPS))
-    ranking = timeline(Outcomes(survival, np.ones(len(survival), bool), weight=outcomes.weight), comm)
-    middle = ranking.at_rows(ranking.sum_through(ranking.events) - ranking.events / 2)
-    membership = np.minimum(
-        (count * middle / comm.sum(outcomes.weights.sum()) + ON_THE_EDGE).astype(np.int64), count - 1
-    )
+    membership = _quantile_groups(survival, outcomes.weight, count, comm)
     groups = []
     for index in range(count):
-        chosen = membership == index
-        if rows := comm.count(outcomes.subjects(chosen)):
-            group = outcomes[chosen]
+        chosen = np.flatnonzero(membership == index)
+        group = outcomes[chosen]
+        if rows := comm.count(group.subjects()):
             curve = kaplan_meier(without_thin_events(group, comm), comm, exact_at=[time])
             observed = (
                 float(curve.read(column, np.array([time]))[0]) for column in (curve.survival, curve.lower, curve.upper)
@@ -47,3 +43,15 @@ def calibration(outcomes: Outcomes, survival: Floats, time: float, comm: Comm) -
             predicted, weight = comm.sum([survival[chosen] @ group.weights, group.weights.sum()])
             groups.append(CalibrationGroup(rows, float(predicted / weight), *observed))
     return groups
+
+
+def _quantile_groups(values: Floats, weight: Floats | None, count: int, comm: Comm) -> Array:
+    """Each row's group, which is that in which the middle of its value's weight lies. Collective."""
+    as_times = Outcomes(values, np.ones(len(values), bool), weight=weight)
+    total = comm.sum(as_times.weights.sum())
+    membership = np.empty(len(values), np.uint8)
+    for stretch in stretches(as_times, comm):
+        at_value = stretch.ending(stretch.rows.weights)
+        middle = (stretch.sum_through(at_value) - at_value / 2) / total
+        membership[stretch.exits] = stretch.at_rows(np.minimum(np.floor(count * middle + ON_THE_EDGE), count - 1))
+    return membership

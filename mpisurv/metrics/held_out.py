@@ -12,7 +12,7 @@ from mpisurv.data.folds import Folds
 from mpisurv.metrics.estimate import Influenced
 from mpisurv.metrics.integrated import INTEGRATED, Integral
 from mpisurv.metrics.scores import Judge
-from mpisurv.metrics.scoring import judge_curves
+from mpisurv.metrics.scoring import scores_at_times, survival_at
 from mpisurv.model.model import Model
 
 
@@ -57,7 +57,8 @@ class HeldOut:
             predictor = replace(predictor[self.timed], strata=model.strata(self.timed_blocks))
             if is_stratified and model.competitors:
                 risk[self.timed] = model.risk(predictor)
-            at_times, survival = judge_curves(model, predictor, self.timed_judge, self.at, self.integral)
+            survival = survival_at(model, predictor, self.at)
+            at_times = dict(scores_at_times(model, predictor, self.timed_judge, self.at, self.integral, survival))
         else:
             at_times, survival = self._without_curves(risk[self.timed])
         scores = self.judge.concordance(risk, strata=self.blocks.strata).scores

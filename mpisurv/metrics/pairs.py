@@ -10,11 +10,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mpisurv.arrays import Array, Bools, Floats, Ints
+from mpisurv.arrays import Array, Bools, Floats, Index, Ints
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.kernels.pairs import count_outlasting, sum_later
 from mpisurv.kernels.times import sum_in_runs
-from mpisurv.metrics.pieces import NO_STRATA, Dealer, Index, Marks, Piece, Weights, risk_keys
+from mpisurv.metrics.pieces import NO_STRATA, Dealer, Marks, Piece, Weights, risk_keys
 from mpisurv.numerics.sorting import distinct_keys, sort_in_place
 from mpisurv.parallel.comm import Comm
 

@@ -16,7 +16,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mpisurv.arrays import Array, Bools, Floats, Ints
+from mpisurv.arrays import Array, Bools, Floats, Index, Ints
 from mpisurv.kernels.pairs import count_cuts_passed
 from mpisurv.parallel.comm import Comm
 from mpisurv.parallel.ranges import Shipment
@@ -25,8 +25,6 @@ PIECE_ROWS, MOST_ROUNDS = 50_000, 24
 SAMPLES, SAMPLES_PER_PIECE = 5_000, 50  # from which the cuts are chosen
 TILE_ROWS = 65_536
 NO_STRATA = np.empty(0, np.int64)
-
-Index = Ints | slice  # some local rows
 
 
 class Weights(NamedTuple):

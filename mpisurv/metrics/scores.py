@@ -13,14 +13,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpisurv.arrays import Bools, Floats, Ints
+from mpisurv.arrays import Bools, Floats, Index, Ints
 from mpisurv.censoring.kaplan_meier import without_thin_events
-from mpisurv.censoring.timeline import timeline
+from mpisurv.censoring.risk_sets import Seen, StepWeights, sampling_weights
+from mpisurv.censoring.stretches import stretches
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.errors import InputError
 from mpisurv.metrics.estimate import Influenced
 from mpisurv.metrics.pairs import PairSums, add_pairs, follow_up, stages
-from mpisurv.metrics.pieces import Dealer, Index, Marks, Weights
+from mpisurv.metrics.pieces import Dealer, Marks, Weights
 from mpisurv.numerics.keyed import Keyed
 from mpisurv.parallel.comm import Comm
 from mpisurv.wording import option
@@ -48,10 +49,12 @@ class Judge:
     @classmethod
     def of(cls, outcomes: Outcomes, comm: Comm) -> "Judge":
         counted = without_thin_events(outcomes.of_any_cause, comm)
-        times = timeline(counted, comm)
-        at_risk = np.where(times.events > 0, np.maximum(times.at_risk(), times.events), 1)
-        mass = times.at_rows(times.product_before(1 - times.events / at_risk) / at_risk)
-        return cls(comm, outcomes, counted.event * outcomes.weights * mass)
+        weights = sampling_weights(counted, comm)
+        mass = np.empty(len(outcomes))
+        for stretch in stretches(counted, comm):
+            sets = StepWeights.of(stretch, Seen.of(stretch, counted), weights)
+            mass[stretch.exits] = stretch.rows.weights * stretch.rows.event * sets.at_events(sets.share)
+        return cls(comm, outcomes, mass)
 
     def concordance(self, risk: Floats, horizon: float = np.inf, strata: Ints | None = None) -> Concordance:
         """An event is compared with each row of its stratum still at risk after it, or censored at the same time.

@@ -7,6 +7,7 @@ import pytest
 from samples import INFERENCE, reference_cohort, share
 
 from mpisurv.censoring import kaplan_meier as curves
+from mpisurv.censoring import stretches
 from mpisurv.censoring.gray import gray
 from mpisurv.design.outcomes import Outcomes, Units
 from mpisurv.parallel.comm import SERIAL
@@ -23,11 +24,12 @@ def outcomes_of(time, status, entry=None, weight=None, units=None):
 
 
 def curve_of(comm, outcomes, full_limit=10**9, exact_at=()):
-    """From a timeline that is shared out among the ranks."""
+    """From a timeline that is shared out among the ranks, and in several stretches if the rows are many."""
     mine = outcomes.moved(lambda column: share(comm, column)[0])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(curves, "FULL_CURVE_LIMIT", full_limit)
         patch.setattr(curves, "THINNED_STEP", 0.01)
+        patch.setattr(stretches, "STRETCH_ROWS", 600)
         return curves.kaplan_meier(mine, comm, exact_at=exact_at, gather_limit=0, causes=int(outcomes.competing.max()))
 
 
@@ -74,7 +76,9 @@ def test_by_hand_with_ranks_that_hold_no_rows(on):
 def gray_of(comm, outcomes, group, strata=None):
     mine = outcomes.moved(lambda column: share(comm, column)[0])
     labels, membership = np.unique(group, return_inverse=True)
-    tests = gray(mine, int(outcomes.competing.max()), *share(comm, strata, membership), len(labels), comm)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stretches, "STRETCH_ROWS", 600)
+        tests = gray(mine, int(outcomes.competing.max()), *share(comm, strata, membership), len(labels), comm)
     return [test.statistic for test in tests]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from samples import INFERENCE, reference_cohort, share
 
-from mpisurv.censoring import jumps
+from mpisurv.censoring import jumps, stretches
 from mpisurv.censoring.kaplan_meier import kaplan_meier
 from mpisurv.design.outcomes import Outcomes, Units
 from mpisurv.parallel.comm import SERIAL
@@ -16,9 +16,10 @@ ROUTES = pytest.mark.parametrize("limit", [10**9, 0], ids=["gathered", "partitio
 
 
 def curve_of(comm, outcomes, limit):
-    """With a limit of zero, it is found as for many rows: from a partitioned timeline, and in rounds."""
+    """With a limit of zero, it is found as for many rows: from a partitioned timeline, in stretches and rounds."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(jumps, "FEW_ROWS", limit)
+        patch.setattr(stretches, "STRETCH_ROWS", limit or 4)
         return kaplan_meier(outcomes.moved(lambda column: share(comm, column)[0]), comm, gather_limit=limit)
 
 
@@ -70,9 +71,9 @@ def test_survey_errors_are_those_of_the_units_centred_in_their_strata(one_or_thr
 
 
 @ROUTES
-@pytest.mark.parametrize("light", ["first", "last"])
-def test_weights_a_billion_apart_leave_no_residue(one_or_three, limit, light):
-    outcomes = cohort(40, late=True, seed=1)
+@pytest.mark.parametrize(("light", "late"), [("first", True), ("last", True), ("last", False)])
+def test_weights_a_billion_apart_leave_no_residue(one_or_three, limit, light, late):
+    outcomes = cohort(40, late, seed=1)
     is_light = outcomes.entry < 4 if light == "first" else outcomes.time > 9
     event = outcomes.event | (outcomes.time == outcomes.time.max())
     outcomes = replace(outcomes, event=event, weight=outcomes.weight * np.where(is_light, 1e-9, 1))
@@ -82,7 +83,8 @@ def test_weights_a_billion_apart_leave_no_residue(one_or_three, limit, light):
     assert survival[-1] == 0 < survival[-2]
     expected = survival * np.linalg.norm(influence, axis=1)
     assert curve.standard_error[:-1] == pytest.approx(expected[:-1], rel=1e-5, abs=0)
-    assert list(curve.at_risk) == [np.sum((outcomes.entry < at) & (outcomes.time >= at)) for at in curve.time]
+    entry = outcomes.entry if late else 0
+    assert list(curve.at_risk) == [np.sum((entry < at) & (outcomes.time >= at)) for at in curve.time]
 
 
 @pytest.mark.parametrize("units", [None, Units(np.arange(40) % 7)], ids=["greenwood", "clustered"])

@@ -8,7 +8,7 @@ import pytest
 from samples import FLCHAIN, PBC, PBC_OUTCOME, ROOT, numbers, read_table, share, simulated, write_hdf5, write_table
 from scipy import stats
 
-from mpisurv.censoring import log_rank, timeline
+from mpisurv.censoring import log_rank
 from mpisurv.cox import likelihood
 from mpisurv.cox.regression import cox
 from mpisurv.cox.sorted_rows import SortedRows
@@ -316,7 +316,7 @@ def test_log_rank_is_that_of_r(ranks, data):
 def log_rank_by_route(comm, time, event, entry, group, limit):
     time, event, entry, group = share(comm, time, event, entry, group)
     outcomes = Outcomes(time, event, entry)
-    return log_rank.log_rank(outcomes, timeline.timeline(outcomes, comm, limit), group, 10, comm).test
+    return log_rank.log_rank(outcomes, group, 10, comm, limit).test
 
 
 @pytest.mark.parametrize("limit", [10**9, 0], ids=["gathered", "partitioned"])

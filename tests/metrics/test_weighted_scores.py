@@ -37,7 +37,8 @@ def every_pair(outcomes, risk, strata):
     """(rows, rows): the weight of each comparable pair, and whether it is concordant (1) or tied (0)."""
     time, event = outcomes.time, outcomes.event
     outlasts = (time[:, None] < time) | ((time[:, None] == time) & ~event)
-    comparable = event[:, None] & outlasts & (outcomes.entry < time[:, None]) & (strata[:, None] == strata)
+    entry = 0 if outcomes.entry is None else outcomes.entry
+    comparable = event[:, None] & outlasts & (entry < time[:, None]) & (strata[:, None] == strata)
     return comparable * np.outer(outcomes.weights, outcomes.weights), np.sign(risk[:, None] - risk)
 
 
@@ -63,10 +64,33 @@ def test_pairs_within_strata_are_those_of_a_double_loop(ranks, kind):
     for rows in (2, 400):
         weighted, risk = tied_rows(rows)
         strata = STRATA[kind](np.arange(rows))
-        for outcomes in (weighted, weighted.unweighted):
+        for outcomes in (weighted, weighted.unweighted, replace(weighted.unweighted, entry=None)):
             weight, order = every_pair(outcomes, risk, np.zeros(rows) if strata is None else strata)
             expected = [weight[order > 0].sum(), weight[order == 0].sum(), weight.sum()]
             assert ranks.run(counted_pairs, outcomes, risk, strata)[0] == pytest.approx(expected)
+
+
+def pairs_in_rounds(comm, outcomes, risk, strata):
+    """As for many rows, which are taken a piece at a time."""
+    outcomes, (risk, strata) = shared(comm, outcomes), share(comm, risk, strata)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("mpisurv.metrics.pieces.PIECE_ROWS", 40)
+        patch.setattr("mpisurv.censoring.stretches.STRETCH_ROWS", 60)
+        judge = Judge.of(outcomes, comm)
+        influence = judge.concordance(risk, strata=strata).harrell.influence
+    assert judge.mass == pytest.approx(Judge.of(outcomes, comm).mass)
+    return comm.concatenate(influence)
+
+
+@pytest.mark.parametrize("kind", STRATA)
+def test_each_rows_pairs_in_rounds_are_those_of_a_double_loop(one_or_three, kind):
+    outcomes, risk = tied_rows(300)
+    strata = STRATA[kind](np.arange(300))
+    weight, order = every_pair(outcomes, risk, np.zeros(300) if strata is None else strata)
+    concordant = weight * (order + 1) / 2
+    excess = (concordant - weight * concordant.sum() / weight.sum()) / weight.sum()
+    found = one_or_three.run(pairs_in_rounds, outcomes, risk, strata)[0]
+    assert found == pytest.approx(excess.sum(axis=0) + excess.sum(axis=1), abs=1e-12)
 
 
 def scored(comm, outcomes, risk, survival, at, strata=None):
