@@ -1,22 +1,23 @@
 """A model for each competing cause, beside that of the event, so that predictions are absolute risks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from mpisurv.aft.regression import aft
-from mpisurv.arrays import Array, Floats, Ints
 from mpisurv.cox.regression import cox
 from mpisurv.data import passes
 from mpisurv.data.adjusters import adjusters_of, with_terms
-from mpisurv.data.blocks import Blocks, Part
+from mpisurv.data.blocks import Blocks
 from mpisurv.data.identifiability import CONSTANT
+from mpisurv.data.views import with_columns
 from mpisurv.design.agreement import stratum_positions
 from mpisurv.design.penalising import Penalising
+from mpisurv.design.schema import Schema
 from mpisurv.design.settings import Settings
-from mpisurv.design.terms import Term
 from mpisurv.errors import InputError, counted, listed
 from mpisurv.job import progress
 from mpisurv.model.curves import HazardCurve
@@ -31,7 +32,18 @@ FEWEST_EVENTS = 3  # for each column; with fewer, the slopes would add more nois
 FEWEST_PENALISED = 20  # cases; fewer cannot choose a penalty
 MOST_ATTEMPTS = 3  # with some of the columns
 
-Fitted = dict[str, list[Competitor]]  # to one set of rows, by their settings and terms
+CoxOrAft = CoxSettings | AftSettings  # the settings that a competitor may have
+
+
+class Question(NamedTuple):
+    """All that the competitors of one set of rows depend on."""
+
+    settings: CoxOrAft
+    schema: Schema
+    has_units: bool
+
+
+Fitted = list[tuple[Question, list[Competitor]]]  # to one set of rows. No dict, since settings may hold lists.
 
 
 def with_competitors(model: Model, blocks: Blocks, settings: Settings, fitted: Fitted | None = None) -> Model:
@@ -41,20 +53,23 @@ def with_competitors(model: Model, blocks: Blocks, settings: Settings, fitted: F
     """
     if blocks.outcomes.competing is None or model.method == FINE_GRAY or not (model.converged and model.has_curves):
         return model
-    if not isinstance(settings, CoxSettings | AftSettings):
+    if not isinstance(settings, CoxOrAft):
         settings = _as_cox(settings)
     is_penalised = isinstance(settings, CoxSettings) and settings.penalty
     rows = replace(blocks, offset=None)  # which is part of the event's own predictor
     if model.curve.ratio != "hazard":
         rows = replace(rows, strata=None, schema=replace(rows.schema, strata=None, many_strata=False))
     if not (settings.average or is_penalised):  # only an average's criterion, and folds, use the sampling units
-        rows = replace(rows, outcomes=replace(rows.outcomes, units=None))
-    fitted = {} if fitted is None else fitted
-    key = f"{settings} {rows.outcomes.units is None} {rows.schema.to_json()}"
-    with progress.stage("competing events"):
-        found = fitted[key] = fitted.get(key) or _competitors(rows, settings)
-    if rows.schema.strata and rows.schema.strata != model.schema.strata:
-        found = [_restratified(each, np.array(stratum_positions(rows.schema, model.schema))) for each in found]
+        rows = _without_units(rows)
+    fitted = [] if fitted is None else fitted
+    question = Question(settings, rows.schema, has_units=rows.outcomes.units is not None)
+    found = next((competitors for asked, competitors in fitted if asked == question), None)
+    if found is None:
+        with progress.stage("competing events"):
+            found = _competitors(rows, settings)
+        fitted.append((question, found))
+    if rows.schema.strata:
+        found = [_restratified(each, rows.schema, model.schema) for each in found]
     return replace(model, competitors=blocks.comm.broadcast(tuple(found)), ranking_time=typical_time(blocks))
 
 
@@ -66,7 +81,7 @@ def _as_cox(settings: Settings) -> CoxSettings:
     return CoxSettings(**shared)
 
 
-def _competitors(rows: Blocks, settings: CoxSettings | AftSettings) -> list[Competitor]:
+def _competitors(rows: Blocks, settings: CoxOrAft) -> list[Competitor]:
     """Collective."""
     if isinstance(settings, CoxSettings) and settings.penalty:
         return _penalised_competitors(rows, settings)
@@ -78,7 +93,7 @@ def _penalised_competitors(rows: Blocks, settings: CoxSettings) -> list[Competit
     schema = rows.schema
     names = adjusters_of(schema, settings.adjust)
     columns = [column for name in names for column in schema.located[name][1]]
-    adjusters = with_terms(replace(rows, outcomes=replace(rows.outcomes, units=None)), names)
+    adjusters = with_terms(_without_units(rows), names)
     found = []
     for code, simple in enumerate(_unpenalised_competitors(adjusters, settings.plain), 1):
         why = f"has only {counted(simple.events, 'case')}"
@@ -105,7 +120,7 @@ def _widened(competitor: Competitor, columns: Sequence[int], width: int) -> Comp
     return replace(competitor, centre=centre, slopes=slopes)
 
 
-def _unpenalised_competitors(rows: Blocks, settings: CoxSettings | AftSettings) -> list[Competitor]:
+def _unpenalised_competitors(rows: Blocks, settings: CoxOrAft) -> list[Competitor]:
     """Wild values that spare the event's fit may wreck another's. That may not stop it, so they go. Collective."""
     wild = [] if rows.schema.options.keep_extremes else wild_rows(rows)
     unaveraged = _unaveraged(settings)
@@ -120,9 +135,7 @@ def _unpenalised_competitors(rows: Blocks, settings: CoxSettings | AftSettings) 
             continue
         is_wild, columns = misleading
         kept = own.select(~is_wild)
-        competitor = _competitor(cause, kept, settings)
-        if kept.schema.strata != own.schema.strata:
-            competitor = _restratified(competitor, np.array(stratum_positions(kept.schema, own.schema)))
+        competitor = _restratified(_competitor(cause, kept, settings), kept.schema, own.schema)
         left_out = counted(own.sample.rows - kept.sample.rows, "row")
         note = (
             f"Wild values of {listed(columns)} could mislead the model of the competing event {cause!r}, so it leaves "
@@ -132,9 +145,10 @@ def _unpenalised_competitors(rows: Blocks, settings: CoxSettings | AftSettings) 
     return found
 
 
-def _competitor(cause: str, rows: Blocks, settings: CoxSettings | AftSettings) -> Competitor:
+def _competitor(cause: str, rows: Blocks, settings: CoxOrAft) -> Competitor:
     """The fullest model that can be fitted. Collective."""
-    events, names = rows.sample.events, rows.schema.columns
+    events = rows.sample.events
+    names = rows.schema.columns
 
     def made(model: Model, kept: Sequence[int], note: str = "") -> Competitor:
         narrow = Competitor(cause, events, model.centre, model.level, model.slopes, model.curve, note)
@@ -147,7 +161,7 @@ def _competitor(cause: str, rows: Blocks, settings: CoxSettings | AftSettings) -
         return Competitor(cause, 0, nothing, 0.0, nothing, HazardCurve.none(0.0), note)
 
     why = f"has only {counted(events, 'case')} for {counted(len(names), 'coefficient')}"
-    unclustered = replace(rows, outcomes=replace(rows.outcomes, units=None))
+    unclustered = _without_units(rows)
     if names and _has_enough_cases(rows):
         why = "could not be fitted to the covariates"
         if (fit := _attempt(rows, settings)) and fit.model.converged:
@@ -155,14 +169,14 @@ def _competitor(cause: str, rows: Blocks, settings: CoxSettings | AftSettings) -
         if found := _at_the_limit(unclustered, _unaveraged(settings)):
             model, kept, limited = found
             lost = [name for at, name in enumerate(names) if at not in kept]
-            notes = [f"{subject} never occurs at some values of {listed(limited)}, so its risk is zero there."]
-            notes = notes if limited else []
-            notes += (
-                [f"{subject} has too few cases to tell the effect of {listed(lost)}, taken as none."] if lost else []
-            )
+            notes = []
+            if limited:
+                notes.append(f"{subject} never occurs at some values of {listed(limited)}, so its risk is zero there.")
+            if lost:
+                notes.append(f"{subject} has too few cases to tell the effect of {listed(lost)}, taken as none.")
             return made(model, kept, " ".join(notes))
 
-    bare = _with_columns(unclustered, [])
+    bare = with_columns(unclustered, [])
     note = f"{subject} {why}, so its model has no covariates." if names else ""
     fit = _attempt(bare, _unaveraged(settings))
     if not (fit and fit.model.converged):  # a law needs a few distinct times, and steps need none
@@ -171,7 +185,7 @@ def _competitor(cause: str, rows: Blocks, settings: CoxSettings | AftSettings) -
     return made(fit.model, [], note)
 
 
-def _at_the_limit(rows: Blocks, settings: CoxSettings | AftSettings) -> tuple[Model, list[int], list[str]] | None:
+def _at_the_limit(rows: Blocks, settings: CoxOrAft) -> tuple[Model, list[int], list[str]] | None:
     """A model for a likelihood with no maximum; the columns that it keeps; and those that run to infinity. Collective.
 
     Where a level has no cases, its slope runs off and its hazard goes to zero. That limit is the right prediction, and
@@ -180,7 +194,7 @@ def _at_the_limit(rows: Blocks, settings: CoxSettings | AftSettings) -> tuple[Mo
     names = rows.schema.columns
     kept = list(range(len(names)))
     for _ in range(MOST_ATTEMPTS):
-        chosen = _with_columns(rows, kept)
+        chosen = with_columns(rows, kept)
         fit = _attempt(chosen, settings)
         fixed, redundant = _fixed_among_cases(chosen)
         unbounded = fit.remarks.details.get("unbounded", []) if fit else []
@@ -200,8 +214,9 @@ def _fixed_among_cases(rows: Blocks) -> tuple[set[str], set[str]]:
     varied = np.flatnonzero(cases.spread[:-1] > CONSTANT * np.abs(cases.mean[:-1]))
     partners: set[str] = set()
     while dependent := first_dependent(cases.scatter[np.ix_(varied, varied)]):
-        partners.update(names[varied[dependent[1]]])
-        varied = np.delete(varied, dependent[0])
+        column, made_of = dependent
+        partners.update(names[varied[made_of]])
+        varied = np.delete(varied, column)
     redundant = set(np.delete(names, varied))
     return redundant | partners, redundant
 
@@ -210,11 +225,11 @@ def _has_enough_cases(rows: Blocks) -> bool:
     return rows.sample.events >= FEWEST_EVENTS * rows.schema.width
 
 
-def _unaveraged(settings: CoxSettings | AftSettings) -> CoxSettings | AftSettings:
+def _unaveraged(settings: CoxOrAft) -> CoxOrAft:
     return replace(settings, average=False, candidates=None, criterion=None, phi=None, splines=False)
 
 
-def _fit(rows: Blocks, settings: CoxSettings | AftSettings) -> Fit:
+def _fit(rows: Blocks, settings: CoxOrAft) -> Fit:
     if isinstance(settings, AftSettings):
         return aft(rows, settings, Detail.MODEL)
     if not settings.penalty:
@@ -224,47 +239,22 @@ def _fit(rows: Blocks, settings: CoxSettings | AftSettings) -> Fit:
     return penalised_cox(rows, settings)
 
 
-def _attempt(rows: Blocks, settings: CoxSettings | AftSettings) -> Fit | None:
+def _attempt(rows: Blocks, settings: CoxOrAft) -> Fit | None:
     """None if the fit is refused, on any rank. Collective."""
     with suppress(InputError), rows.comm.together():
         return _fit(rows, settings)
     return None
 
 
-def _restratified(competitor: Competitor, positions: Ints) -> Competitor:
+def _without_units(rows: Blocks) -> Blocks:
+    return replace(rows, outcomes=replace(rows.outcomes, units=None))
+
+
+def _restratified(competitor: Competitor, fitted: Schema, wanted: Schema) -> Competitor:
+    """With its baselines numbered as the `wanted` strata are."""
+    if fitted.strata == wanted.strata:
+        return competitor
     curve = competitor.curve
     assert isinstance(curve, HazardCurve)
+    positions = np.array(stratum_positions(fitted, wanted))
     return replace(competitor, curve=replace(curve, stratum=positions[curve.stratum]))
-
-
-def _with_columns(rows: Blocks, kept: Sequence[int]) -> Blocks:
-    """Some of the design's columns, each as a term of its own."""
-    names = rows.schema.columns
-    schema = replace(rows.schema, terms=tuple(Term(names[at]) for at in kept), design=None, ranges=None)
-    parts = [replace(part, rows=_Columns(rows, part, kept)) for part in rows.parts]
-    return replace(rows, schema=schema, parts=parts, expansion=None)
-
-
-@dataclass(frozen=True)
-class _Columns:
-    """A part's rows, in some of the columns of the blocks that hold it."""
-
-    blocks: Blocks
-    part: Part
-    kept: Sequence[int]
-    is_float32 = False
-
-    def __len__(self) -> int:
-        return len(self.part.rows)
-
-    def tiles(self) -> Iterator[Floats]:
-        return (x.take(np.array(self.kept, np.int64), axis=1) for _, x in self.blocks.tiles(self.part))
-
-    def images(self) -> Iterator[Floats]:
-        return self.part.rows.images()
-
-    def numbers(self) -> Ints:
-        return self.part.rows.numbers()
-
-    def ids(self) -> Array | None:
-        return self.part.rows.ids()

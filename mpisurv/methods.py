@@ -335,7 +335,7 @@ def trainers(fitters: Mapping[str, Fitter]) -> dict[str, "Trainer"]:
     def train(fitter: Fitter, rows: "Blocks") -> tuple["Model", list[str]]:
         if id(rows) not in shared:
             weakref.finalize(rows, shared.pop, id(rows))
-        return fitter.model(rows, shared.setdefault(id(rows), {}))
+        return fitter.model(rows, shared.setdefault(id(rows), []))
 
     return {name: partial(train, fitter) for name, fitter in fitters.items()}
 

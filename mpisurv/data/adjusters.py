@@ -1,32 +1,15 @@
 """The terms that a fit of many columns adjusts for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
-import numpy as np
-
-from mpisurv.arrays import Array, Ints
 from mpisurv.data.blocks import Blocks
-from mpisurv.data.rows import ArrayRows, Rows
+from mpisurv.data.views import in_memory, with_columns
 from mpisurv.design.features import variables_in
 from mpisurv.design.names import find_column, list_items
 from mpisurv.design.schema import Schema
 from mpisurv.design.terms import MAX_UNPENALISED, Product, Term
 from mpisurv.errors import InputError
 from mpisurv.wording import option
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Numbered(ArrayRows):
-    """Some columns of other rows, whose numbers and identifiers they keep."""
-
-    source: Rows
-
-    def numbers(self) -> Ints:
-        return self.source.numbers()
-
-    def ids(self) -> Array | None:
-        return self.source.ids()
 
 
 def adjusters_of(schema: Schema, given: Sequence[str]) -> tuple[str, ...]:
@@ -44,19 +27,14 @@ def adjusters_of(schema: Schema, given: Sequence[str]) -> tuple[str, ...]:
 def with_terms(blocks: Blocks, names: Sequence[str]) -> Blocks:
     """The same rows, in memory, with these terms alone. One pass."""
     located = [blocks.schema.located[name] for name in names]
-    columns = np.array([column for _, span in located for column in span], np.int64)
+    columns = [column for _, span in located for column in span]
     if len(columns) > MAX_UNPENALISED:
         raise InputError(
             f"The terms of {option('adjust')} make {len(columns):,} columns, and the limit is {MAX_UNPENALISED:,}. "
             "Adjust for fewer."
         )
-    x = np.empty((len(blocks), len(columns)))
-    for rows, tile in blocks.tiles() if len(columns) else ():
-        x[rows] = tile[:, columns]
-    parts = [replace(part, rows=_Numbered(x[span], source=part.rows)) for part, span in blocks.spans()]
-    terms = tuple(plain for term, _ in located for plain in _as_stored(term))
-    schema = replace(blocks.schema, terms=terms, design=None, ranges=None)
-    return replace(blocks, schema=schema, parts=parts, expansion=None)
+    terms = [plain for term, _ in located for plain in _as_stored(term)]
+    return in_memory(with_columns(blocks, columns, terms))
 
 
 def variables_of(term: Term) -> set[str]:

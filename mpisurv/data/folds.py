@@ -41,6 +41,10 @@ class Folds:
     def in_round(self, index: int) -> range:
         return range(index, len(self.names), self.rounds)
 
+    def held_in_round(self, index: int) -> Bools:
+        """Which of this rank's rows are left out of its fit."""
+        return self.membership % self.rounds == index
+
     def round_name(self, index: int) -> str:
         first, *others = self.in_round(index)
         return f"{self.names[first]} and {len(others)} more" if others else self.names[first]

@@ -2,19 +2,20 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Self
 
 import numpy as np
 
-from mpisurv.arrays import Array, Bools, Floats, Ints
+from mpisurv.arrays import Bools, Floats, Ints
 from mpisurv.data.blocks import Blocks, Sample
 from mpisurv.data.causes import warned_of_lost_causes
 from mpisurv.data.folds import Folds
+from mpisurv.data.rows import KEPT_BYTES
+from mpisurv.data.views import in_memory
 from mpisurv.design.images import ImageLayout
-from mpisurv.design.outcomes import Outcomes
 from mpisurv.errors import InputError, counted, listed
 from mpisurv.job import progress
 from mpisurv.job.checkpoint import NO_CHECKPOINT, Checkpoint, Codec
@@ -22,15 +23,12 @@ from mpisurv.metrics.calibration import CalibrationGroup, calibration
 from mpisurv.metrics.competing import CONCORDANCES, absolute_note, cause_specific, unclear_note
 from mpisurv.metrics.estimate import Estimate, Influenced
 from mpisurv.metrics.held_out import HeldOut, in_unseen_strata
-from mpisurv.metrics.integrated import INTEGRATED
-from mpisurv.metrics.kept_rows import kept_if_small
+from mpisurv.metrics.pooling import Pool, is_error
 from mpisurv.metrics.scores import require_follow_up
 from mpisurv.metrics.scoring import Basis, with_sets_as_units, without_curves
 from mpisurv.model.file import model_bytes, model_from_bytes
 from mpisurv.model.fit import Z95
 from mpisurv.model.model import Model, typical_time
-from mpisurv.numerics.sorting import sort_in_place
-from mpisurv.parallel.comm import Comm
 from mpisurv.wording import option
 
 Trainer = Callable[[Blocks], tuple[Model, list[str]]]  # a model, and its warnings
@@ -41,15 +39,20 @@ WITHIN_SETS = (
     "For all methods alike, the concordances compare rows within a stratum. Only Cox's fit uses the strata."
 )
 BY_OWN_HAZARD = "Having no absolute risks in such a stratum, that fit ranks its rows by the event's own hazard."
-FITTED = Codec[tuple[Model, list[str]]](
-    lambda fitted: json.dumps(fitted[1]).encode() + b"\n" + model_bytes(fitted[0]),
-    lambda content: (model_from_bytes(content.partition(b"\n")[2]), json.loads(content.partition(b"\n")[0])),
-)
 
 
-def is_error(score: str) -> bool:
-    """A mean over rows, of which less is better. The other scores are shares of pairs."""
-    return score.startswith("brier") or score == INTEGRATED
+def _fit_bytes(fit: tuple[Model, list[str]]) -> bytes:
+    """A line of warnings, and then the model's file."""
+    model, warnings = fit
+    return json.dumps(warnings).encode() + b"\n" + model_bytes(model)
+
+
+def _fit_from_bytes(content: bytes) -> tuple[Model, list[str]]:
+    warnings, _, model = content.partition(b"\n")
+    return model_from_bytes(model), json.loads(warnings)
+
+
+FITTED = Codec(_fit_bytes, _fit_from_bytes)
 
 
 @dataclass(frozen=True)
@@ -84,59 +87,85 @@ class Comparison:
 
 
 @dataclass
-class _Record:
-    """What one method has gathered so far."""
+class _Entrant:
+    """One method, and its fit in each round."""
 
-    survival: dict[str, Floats]  # of each local row, from the fit that never saw it; NaN if it gave none
-    scores: dict[int, dict[str, Influenced]] = field(default_factory=dict)  # by fold
-    converged: bool = True
-    has_site_intercepts: bool = False
+    train: Trainer
+    models: list[Model] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # of the first fit that had any
 
+    @property
+    def converged(self) -> bool:
+        return all(model.converged for model in self.models)
 
-@dataclass(frozen=True)
-class _Pool:
-    """The rows of each fold in turn, which is the order of the influences on a mean of the folds' scores."""
 
-    comm: Comm
-    outcomes: Outcomes
-    timed: Bools
-    lengths: Ints  # of each fold, on this rank
+@dataclass
+class _Record:
+    """One method's held-out predictions, and its scores by fold and by name, as `Pool.condensed` leaves them."""
 
-    @classmethod
-    def of(cls, blocks: Blocks, folds: Folds, timed: Bools) -> Self:
-        order = sort_in_place(folds.membership.copy())
-        lengths = np.bincount(folds.membership, minlength=len(folds.names))
-        return cls(blocks.comm, blocks.outcomes[order], timed[order], lengths)
+    survival: dict[str, Floats]  # of each local row, from the fit that never saw it; NaN if it gave none
+    scores: dict[int, dict[str, Influenced]] = field(default_factory=dict)
+    gaps: dict[int, dict[str, Influenced]] = field(default_factory=dict)  # from the reference, if those are condensed
 
-    def fold_totals(self, values: Array) -> Floats:
-        """Collective."""
-        return self.comm.sum([piece.sum() for piece in np.split(values, np.cumsum(self.lengths)[:-1])])
 
-    def mean(self, score: str, by_fold: Sequence[Influenced]) -> Estimate:
-        """Collective."""
-        worth, units = self._worth(score), self.outcomes.units
-        sizes = self.fold_totals(worth)
-        mean = Influenced.mean(by_fold, sizes.tolist())
-        if units and units.cluster is not None and not np.isnan(mean.value):
-            # A fold's influences add up to zero, so that of few clusters hides much of their spread, and that of one
-            # hides all. Their share in the fold's distance from the mean restores it.
-            distances = np.array([each.value for each in by_fold]) - mean.value
-            shifts = np.nan_to_num(distances) / sizes[~np.isnan(distances)].sum()
-            mean = Influenced(mean.value, mean.influence + worth * np.repeat(shifts, self.lengths))
-        return mean.estimate(self.comm, self.outcomes)
+@dataclass
+class _Contest:
+    """The methods that are still in. All are fitted before any is scored, so the two never share memory."""
 
-    def mean_errors(self, by_fold: Floats) -> Floats:
-        """Of (folds, scores), with the folds weighted as for a Brier score. Collective."""
-        sizes = self.fold_totals(self._worth("brier"))
-        return sizes @ by_fold / sizes.sum()
+    blocks: Blocks
+    folds: Folds
+    entrants: dict[str, _Entrant]  # the first is the reference
+    insist: bool
+    failures: list[str] = field(default_factory=list)
 
-    def _worth(self, score: str) -> Array:
-        """What each row adds to its fold's weight in the mean. A score made of pairs is worth as much as its events."""
-        worth = self.timed if is_error(score) else self.outcomes.event
-        if score.startswith("auc"):
-            worth = worth & self.timed
-        return worth if self.outcomes.weight is None else worth * self.outcomes.weight
+    def fit(self, index: int, checkpoint: Checkpoint, ranking_time: float | None) -> None:
+        """Each method, without the folds of one round. All rank rows at the same time. Collective."""
+        training = self.blocks.select(~self.folds.held_in_round(index))
+        is_root = self.blocks.comm.is_root
+        for name, entrant in list(self.entrants.items()):
+            with self._or_drop_out(name, index):
+                model, warnings = checkpoint.unit(f"{name} {index}", partial(entrant.train, training), FITTED, is_root)
+                # A covariance may be large, and no score needs it.
+                entrant.models.append(replace(model, ranking_time=ranking_time, covariance=None, bands=None))
+                if not entrant.warnings:
+                    entrant.warnings = [f"{name}, without {self.folds.round_name(index)}: {each}" for each in warnings]
+
+    def scored(self, rows: Blocks, pool: Pool, at: Mapping[str, float]) -> tuple[dict[str, _Record], Floats] | None:
+        """Each method's record, and the folds' `null_scores`. None if a method drops out. Collective."""
+        records = {name: _Record({label: np.full(len(rows), np.nan) for label in at}) for name in self.entrants}
+        nulls = {}
+        for index in range(self.folds.rounds):
+            for fold, timed_rows, test in _tests(rows, self.folds, index, pool.timed, at):
+                nulls[fold] = test.null_scores()
+                reference = None
+                for name, record in records.items():
+                    with self._or_drop_out(name, index):
+                        scores, survival = test.scored(self.entrants[name].models[index])
+                    if name not in self.entrants:
+                        return None
+                    reference = reference or scores
+                    for label in at:
+                        record.survival[label][timed_rows] = survival[label]
+                    condensed = partial(pool.condensed, rows=test.blocks.outcomes)
+                    record.scores[fold] = {score: condensed(each) for score, each in scores.items()}
+                    if pool.has_independent_rows:
+                        record.gaps[fold] = {score: condensed(scores[score] - reference[score]) for score in scores}
+                    del scores, survival  # before the next are made
+                del test, reference
+        return records, np.array([nulls[fold] for fold in sorted(nulls)])
+
+    @contextmanager
+    def _or_drop_out(self, name: str, index: int) -> Iterator[None]:
+        """A method's work in one round. Collective."""
+        left_out = self.folds.round_name(index)
+        try:
+            with progress.stage(name), progress.stage(f"without {left_out}"), self.blocks.comm.together():
+                yield
+        except InputError as error:
+            train = self.entrants.pop(name).train
+            self.failures.append(_explained(name, train, self.blocks, left_out, error, self.insist))
+            if not self.entrants:
+                raise InputError(self.failures[0]) from error
 
 
 def compare(
@@ -154,86 +183,86 @@ def compare(
     with a warning, unless the caller does `insist` and it cannot be fitted to the whole data either.
     `stratified` says that some method has a baseline for each stratum.
     """
-    comm, sample = blocks.comm, warned_of_lost_causes(blocks).sample
-    blocks, folds = folds.split(kept_if_small(blocks))
+    sample = warned_of_lost_causes(blocks).sample
+    if 8 * len(blocks) * blocks.schema.width <= KEPT_BYTES:  # or hundreds of passes would go back to every site's file
+        blocks = in_memory(blocks)
+    blocks, folds = folds.split(blocks)
+    scored, timed, at, notes = _what_to_score(blocks, folds, at, stratified)
+    events_compete = scored.outcomes.competing is not None
+    ranking_time = typical_time(blocks) if events_compete else None
+    if events_compete:
+        notes.insert(0, absolute_note(ranking_time))
+
+    contest = _Contest(blocks, folds, {name: _Entrant(train) for name, train in fitters.items()}, insist)
+    for index in range(folds.rounds):
+        contest.fit(index, checkpoint, ranking_time)
+    pool = Pool(blocks.comm, scored.outcomes, folds, timed)
+    while not (found := contest.scored(scored, pool, at)):
+        pass  # once more, since the reference may have changed
+    records, nulls = found
+    entrants = contest.entrants
+
+    with progress.stage("summing up"):
+        reference = next(iter(records.values()))
+        standings = {
+            name: _standing(record, reference, pool, at, entrants[name].converged) for name, record in records.items()
+        }
+        null = pool.mean_errors(nulls).tolist()
+    end = max(at.values(), default=0)
+    basis = Basis(
+        null_brier=dict(zip(at, null, strict=False)),
+        null_integrated_brier=null[-1] if end else None,
+        integrated_to=end or None,
+        ranking_time=ranking_time,
+        events_compete=events_compete,
+    )
+    events = pool.fold_totals(scored.outcomes.unweighted.weights * scored.outcomes.event)
+    return Comparison(
+        sample=sample,
+        held_out=folds.description,
+        folds=folds.names,
+        fold_events=list(map(round, events)),
+        standings=standings,
+        basis=basis,
+        warnings=list(_warnings(contest)),
+        notes=folds.notes + notes,
+        image=blocks.schema.image,
+    )
+
+
+def _what_to_score(
+    blocks: Blocks, folds: Folds, at: Mapping[str, float], stratified: bool
+) -> tuple[Blocks, Bools, Mapping[str, float], list[str]]:
+    """The rows as the scores take them, those that are scored at a time, the times, and notes on these. Collective."""
     scored = with_sets_as_units(blocks)
-    timed, notes = np.ones(len(blocks), bool), list[str]()
+    everyone = np.ones(len(blocks), bool)
     if stratified and at and blocks.schema.many_strata:
         raise without_curves()
     if stratified and not at and blocks.lacks_baselines():
         notes = [WITHIN_SETS, CONCORDANCES] if blocks.schema.causes else [WITHIN_SETS]
-        scored = cause_specific(scored)
-    elif blocks.schema.causes_unclear and not at:
-        notes = [unclear_note()]
-    else:
-        blocks.schema.require_causes()
-        if stratified:
-            timed, notes = _timed_rows(blocks, folds)
-        at = _times(blocks, folds, timed, at)
-    ranking_time = None if scored.outcomes.competing is None else typical_time(blocks)
-    if ranking_time is not None:
-        notes.insert(0, absolute_note(ranking_time))
-
-    records = {name: _Record({label: np.full(len(blocks), np.nan) for label in at}) for name in fitters}
-    failures = []
-    nulls: dict[int, list[float]] = {}
-    for index in range(folds.rounds):
-        left_out = folds.round_name(index)
-        held = folds.membership % folds.rounds == index
-        training = blocks.select(~held)
-        tests = _tests(scored, folds, index, timed, at)
-        nulls |= {fold: test.null_scores() for fold, (_, test) in tests.items()}
-        for name, record in list(records.items()):
-            try:
-                with progress.stage(name), progress.stage(f"without {left_out}"), comm.together():
-                    model, warnings = checkpoint.unit(
-                        f"{name} {index}", partial(fitters[name], training), FITTED, comm.is_root
-                    )
-                    model = replace(model, ranking_time=ranking_time)  # the same in every fold
-                    for fold, (rows, test) in tests.items():
-                        record.scores[fold], survival = test.scored(model)
-                        for label in at:
-                            record.survival[label][rows] = survival[label]
-            except InputError as error:
-                failures.append(_explained(name, fitters[name], blocks, left_out, error, insist))
-                del records[name]
-                continue
-            record.converged &= model.converged
-            record.has_site_intercepts = bool(model.sites)
-            record.warnings = record.warnings or [f"{name}, without {left_out}: {warning}" for warning in warnings]
-        del training, tests  # before the next are made
-    if not records:
-        raise InputError(failures[0])
-
-    with progress.stage("summing up"):
-        reference = next(iter(records.values()))
-        pool = _Pool.of(scored, folds, timed)
-        standings = {name: _standing(scored, record, reference, pool, at) for name, record in records.items()}
-        null = pool.mean_errors(np.array([nulls[fold] for fold in sorted(nulls)])).tolist()
-    end = max(at.values(), default=0) or None
-    basis = Basis(dict(zip(at, null, strict=False)), end and null[-1], end, ranking_time, ranking_time is not None)
-    warnings = [
-        f"{name} did not converge in every fold, so its scores mean little."
-        for name in records
-        if not records[name].converged
-    ]
-    warnings += _unequal_sites(records, folds)
-    warnings += failures + folds.warnings + [warning for record in records.values() for warning in record.warnings]
-    events = list(map(round, pool.fold_totals(pool.outcomes.unweighted.weights * pool.outcomes.event)))
-    notes = folds.notes + notes
-    image = blocks.schema.image
-    return Comparison(sample, folds.description, folds.names, events, standings, basis, warnings, notes, image)
+        return cause_specific(scored), everyone, at, notes
+    if blocks.schema.causes_unclear and not at:
+        return scored, everyone, at, [unclear_note()]
+    blocks.schema.require_causes()
+    timed, notes = _timed_rows(blocks, folds) if stratified else (everyone, [])
+    return scored, timed, _times(blocks, folds, timed, at), notes
 
 
-def _unequal_sites(records: Mapping[str, _Record], folds: Folds) -> list[str]:
-    """A warning, if some methods learn the held-out rows' own sites and others do not."""
-    favoured = [name for name, record in records.items() if record.has_site_intercepts]
-    if folds.are_sites or len(favoured) in (0, len(records)):
-        return []
-    return [
-        f"Each site has its own intercept only in {listed(favoured)}, so a lead there may come from the sites and not "
-        f"the images. Leave out {option('folds')}, and each site is held out in turn."
-    ]
+def _warnings(contest: _Contest) -> Iterator[str]:
+    entrants = contest.entrants
+    for name, entrant in entrants.items():
+        if not entrant.converged:
+            yield f"{name} did not converge in every fold, so its scores mean little."
+    favoured = [name for name, entrant in entrants.items() if entrant.models[-1].sites]
+    if not contest.folds.are_sites and 0 < len(favoured) < len(entrants):
+        yield (
+            f"Each site has its own intercept only in {listed(favoured)}, so a lead there may come from the sites and "
+            f"not the images. Leave out {option('folds')}, and each site is held out in turn."
+        )
+    yield from contest.failures
+    yield from contest.folds.warnings
+    for entrant in entrants.values():
+        yield from entrant.warnings
 
 
 def with_positive_times(blocks: Blocks) -> Blocks:
@@ -288,19 +317,17 @@ def _times(blocks: Blocks, folds: Folds, timed: Bools, at: Mapping[str, float]) 
 
 def _tests(
     blocks: Blocks, folds: Folds, index: int, timed: Bools, at: Mapping[str, float]
-) -> dict[int, tuple[Ints, HeldOut]]:
-    """Each fold of a round, and where its timed rows lie among this rank's. Collective."""
-    held = folds.membership % folds.rounds == index
+) -> Iterator[tuple[int, Ints, HeldOut]]:
+    """Each fold of a round, where its timed rows lie among this rank's, and its test. Collective."""
+    held = folds.held_in_round(index)
     rows = np.flatnonzero(held)
     group = _selected(blocks, held)
     members = folds.in_round(index)
-    tests = {}
     for fold in members:
         chosen = folds.membership[rows] == fold
         own = rows[chosen]
         test = group if len(members) == 1 else _selected(group, chosen)
-        tests[fold] = own[timed[own]], HeldOut.of(test, timed[own], at)
-    return tests
+        yield fold, own[timed[own]], HeldOut.of(test, timed[own], at)
 
 
 def _selected(blocks: Blocks, chosen: Bools) -> Blocks:
@@ -322,23 +349,28 @@ def _explained(name: str, fitter: Trainer, blocks: Blocks, fold: str, error: Inp
     return f"{name} fits the whole data, but fails when {fold} is held out, and is fitted to the rest: {error}{hint}"
 
 
-def _standing(blocks: Blocks, record: _Record, reference: _Record, pool: _Pool, at: Mapping[str, float]) -> Standing:
+def _standing(record: _Record, reference: _Record, pool: Pool, at: Mapping[str, float], converged: bool) -> Standing:
     """Collective."""
-    comm = blocks.comm
-    folds = range(len(pool.lengths))
+    folds = sorted(record.scores)
     scores, differences, by_fold = {}, {}, {}
     for name in record.scores[0]:
-        mine = [record.scores[fold][name] for fold in folds]
-        gaps = [record.scores[fold][name] - reference.scores[fold][name] for fold in folds]
-        scores[name] = pool.mean(name, mine)
+        own = [record.scores[fold][name] for fold in folds]
+        if pool.has_independent_rows:
+            gaps = [record.gaps[fold][name] for fold in folds]
+        else:
+            gaps = [record.scores[fold][name] - reference.scores[fold][name] for fold in folds]
+        scores[name] = pool.mean(name, own)
         differences[name] = pool.mean(name, gaps)
-        by_fold[name] = [score.value for score in mine]
+        by_fold[name] = [score.value for score in own]
+
     groups: dict[str, list[CalibrationGroup]] = {label: [] for label in at}
     for label, time in at.items():
-        known = ~np.isnan(record.survival[label])
-        if comm.any(known.any()):
-            groups[label] = calibration(blocks.outcomes[known], record.survival[label][known], time, comm)
-    return Standing(scores, differences, by_fold, groups, record.converged)
+        survival = record.survival[label]
+        is_known = ~np.isnan(survival)
+        if pool.comm.any(is_known.any()):
+            known = slice(None) if is_known.all() else is_known  # which saves a copy
+            groups[label] = calibration(pool.outcomes[known], survival[known], time, pool.comm)
+    return Standing(scores, differences, by_fold, groups, converged)
 
 
 def _common_time(blocks: Blocks, reached: float) -> dict[str, float]:

@@ -65,15 +65,18 @@ class Influenced:
     def __sub__(self, other: "Influenced") -> "Influenced":
         return Influenced(self.value - other.value, self.influence - other.influence)
 
+    def sum_of_squares(self, rows: Outcomes | None) -> float:
+        """This rank's share of the variance, if the `rows` are independent."""
+        if rows is not None and rows.is_counted and not rows.units:  # each of a row's w subjects has influence / w
+            return float(self.influence @ (self.influence / rows.weights))
+        return float(self.influence @ self.influence)
+
     def estimate(self, comm: Comm, rows: Outcomes | None = None) -> "Estimate":
         """The infinitesimal jackknife, over any units or counts that the `rows` have. Collective."""
-        influence = self.influence
         if rows is not None and rows.units:
-            variance = robust_variance(rows.units, lambda: [(slice(None), influence[:, None])], 1, comm).item()
-        elif rows is not None and rows.is_counted:  # each of a row's w subjects has the influence over w
-            variance = comm.sum(influence @ (influence / rows.weights)).item()
+            variance = robust_variance(rows.units, lambda: [(slice(None), self.influence[:, None])], 1, comm).item()
         else:
-            variance = comm.sum(influence @ influence).item()
+            variance = comm.sum(self.sum_of_squares(rows)).item()
         return Estimate(self.value, np.nan if np.isnan(self.value) else max(variance, 0.0) ** 0.5)
 
 

@@ -5,7 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from mpisurv.metrics.comparison import CLEAR, Comparison, is_error
+from mpisurv.metrics.comparison import CLEAR, Comparison
+from mpisurv.metrics.pooling import is_error
 from mpisurv.model.fit import Z95
 from mpisurv.report.figures import Drawing, Figures, label_rows, panel_grid, rows_height
 from mpisurv.report.formats import records, sample_keys, write_csv

@@ -55,7 +55,7 @@ def changing(comm, moment, change, path, arguments):
     """The command, in which the last rank changes the file."""
     is_last = comm.rank == comm.size - 1
     with pytest.MonkeyPatch.context() as patch, changed_before(moment, change, path) if is_last else nullcontext():
-        patch.setattr("mpisurv.metrics.kept_rows.KEPT_BYTES", 0)  # as for large data, which every pass reads
+        patch.setattr("mpisurv.metrics.comparison.KEPT_BYTES", 0)  # as for large data, which every pass reads
         return run_command(comm, arguments)
 
 
