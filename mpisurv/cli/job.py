@@ -1,6 +1,7 @@
 """What every command does around its own work: ranks, threads, progress, checkpoints, and delivering the report."""
 
 import inspect
+import io
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -113,6 +114,8 @@ class Job:
 
 
 def _print(text: str) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the locale may lack a label's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     # A reader that has seen enough, as `head` has, is no failure.
     with writing("the standard output"), suppress(BrokenPipeError):
         print(text, flush=True)

@@ -116,7 +116,9 @@ def _is_numeric(name: str, tally: Tally, roles: Roles) -> bool:
         return all(isinstance(meaning(word), float) for word in words)
     if (name, "numbers") in tally.traits or (name, "doubt") in tally.sightings:
         return True
-    return any(NUMBERLIKE.fullmatch(word) and not BAND.fullmatch(word) for word in words) or not words
+    if not words:  # in the rows that are kept, which may be none
+        return (name, "word") not in tally.sightings
+    return any(NUMBERLIKE.fullmatch(word) and not BAND.fullmatch(word) for word in words)
 
 
 def _numeric_term(name: str, tally: Tally, roles: Roles, plan: Plan) -> Term:

@@ -1,12 +1,16 @@
 """Converting tables."""
 
+import contextlib
 import gzip
+import io
 
 import duckdb
 import h5py
 import numpy as np
 import pytest
 from samples import B_G, B_Z, PBC, PBC_OUTCOME, B, numbers, read_table, write_table
+
+from mpisurv.cli import main
 
 
 def contents(path):
@@ -37,6 +41,13 @@ def test_the_layout(converted, tmp_path, monkeypatch):
     }
     with h5py.File(tmp_path / "out.h5") as file:
         assert (file.attrs["format_version"], file["x"].chunks) == (1, None)
+
+
+def test_a_label_is_escaped_where_the_locale_lacks_its_letters(tmp_path):
+    path = write_table(tmp_path / "t.csv", **B, town=["Bern", "Zürich"] * 4)
+    with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "ascii")) as out:
+        assert main.run(["info", str(path)]) == 0
+    assert rb"town[Z\xfcrich]" in out.buffer.getvalue()
 
 
 def test_numbers_are_read_exactly(converted):
@@ -139,6 +150,7 @@ def test_names_and_levels_are_never_sql(converted, tmp_path):
         ("time,event,x\n1,1,2\n2,1,3,4\n", "", "has 4 cells, but the header has 3"),
         ("time:event\n1:1\n", "", "between commas, semicolons"),
         ("time,event\n1,1\n", "--where time>5", "No rows of"),
+        ("time,event,x,smokes\n1,1,,no\n2,1,,yes\n", "--drop-missing", "are left: 2 rows missing x"),
         ("time,event\n1,1\n", "--where tmie>5", "Did you mean 'time'?"),
         ("time,event\n1,1\n", "--where true;select(1)", "Cannot use --where"),
         ("time,event,x,x\n1,1,2,3\n", "", "more than one column named 'x'"),
