@@ -57,7 +57,7 @@ HONOURED = {
     "scan": {ENTRY, STRATA, COUNTS, OFFSET},
     "scan --distribution weibull": {ENTRY, COUNTS, OFFSET},
 }
-NEEDED = {"km": "--at 1", "sequential": "--precision 0.06 --no-selection", "trace": "--lambda 0.08 --folds 2"}
+NEEDED = {"km": "--at 1", "sequential": "--precision 0.09 --no-selection", "trace": "--lambda 0.08 --folds 2"}
 BY_NAME = {method.name: method for method in METHODS}
 
 

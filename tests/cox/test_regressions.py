@@ -332,7 +332,7 @@ def test_log_rank_with_late_entry(one_or_three, data, limit):
 def test_the_french_claims_are_refused_by_name_and_then_agree_with_r(on):
     arguments = ("cox", FRENCH, "--time", "time_days", "--entry", "entry_days", "--covariates", "age,sex,cause")
     assert "'entry_days' is negative in 32 rows" in on[2].refusal(*arguments)
-    assert "'entry_days' is at or after the time" in on[2].refusal(*arguments, "--where", "entry_days >= 0")
+    assert "'entry_days' is at or after the time" in on[1].refusal(*arguments, "--where", "entry_days >= 0")
     found = on[2].json(*arguments, "--where", "entry_days >= 0 and time_days > entry_days and age between 16 and 70")
     expected = json.loads((ROOT / "tests/expected/french.json").read_text())
     assert (found["rows"], found["route"]) == (expected["rows"], "sums")

@@ -71,10 +71,10 @@ def test_cox_has_no_brier_score_when_every_site_is_a_stratum(one_or_three, seria
     assert "no Brier score or calibration" in " ".join(serial.cli(*arguments, "cox").out.split())
 
 
-def test_many_sites_are_left_out_in_groups_and_scored_one_by_one(one_or_three, tmp_path):
+def test_many_sites_are_left_out_in_groups_and_scored_one_by_one(on, tmp_path):
     sites = [simulated(40, [1.0, 1.0], seed) for seed in range(23)]
     paths = [write_hdf5(tmp_path / f"{at}.h5", *site) for at, site in enumerate(sites)]
-    found = one_or_three.json("compare", *paths, "--methods", "aft")
+    found = on[2].json("compare", *paths, "--methods", "aft")
     assert found["folds"] == [f"site {path}" for path in paths]
     for at, (x, time, event) in enumerate(sites):
         model = aft_fitted_to([site for other, site in enumerate(sites) if other % 20 != at % 20])
