@@ -26,7 +26,10 @@ from mpisurv.kernels import error_laws
 from mpisurv.kernels.tiles import add_weighted_rows, multiply
 from mpisurv.numerics.moments import weighted_products
 
-SLOPES, PRECISION, CONSTANT = slice(0, -2), -2, -1  # the places of the multipliers of x, of log time and of 1
+# The places in c and in m, which both have p + 2 entries.
+SLOPES = slice(0, -2)  # x
+PRECISION = -2  # log time
+CONSTANT = -1  # 1
 
 
 @dataclass(frozen=True)
@@ -64,8 +67,8 @@ class Likelihood:
     blocks: Blocks
     logged: Outcomes  # less any offset
     law: int
-    origin: Floats  # of [x, log time], as is the scale
-    scale: Floats
+    origin: Floats  # (p + 1,), of [x, log time]
+    scale: Floats  # likewise
 
     def __call__(self, point: Floats) -> Evaluation:
         """Collective."""
@@ -76,7 +79,7 @@ class Likelihood:
 
         # The terms that come from the change of variable, from z to time.
         events, log_times = self._of_events
-        precision = point[PRECISION] / self.scale[-1]
+        precision = self._precision(point)
         value += events * np.log(precision) - log_times
         score[PRECISION] += events / precision
         information[PRECISION, PRECISION] += events / precision**2
@@ -106,33 +109,37 @@ class Likelihood:
         return value, score, information.reshape(size, size)
 
     def row_scores(self, point: Floats) -> Iterator[tuple[slice, Floats]]:
-        """Tiles of each row's weighted term in the score."""
+        """Tiles of each row's weighted term in the score, as (rows, p + 2)."""
         for rows, x, exits_and_entries in self.tiles(point):
             tile = self.logged[rows]
-            scores = np.zeros((len(x), len(point)))
-            scores[:, PRECISION] = tile.event * self.scale[-1] / point[PRECISION]
+            of_constant = np.zeros(len(x))
+            of_time = tile.event / self._precision(point)
             for ends in exits_and_entries:
                 slope = ends.sign * self.contributions(ends.z, ends.event).slope
-                scores[ends.among, PRECISION] += slope * (ends.log_time - self.origin[-1])
-                scores[ends.among, CONSTANT] += slope
-            scores[:, PRECISION] *= tile.weights
-            scores[:, CONSTANT] *= tile.weights
-            np.subtract(x, self.origin[:-1], out=scores[:, SLOPES])
-            scores[:, SLOPES] *= scores[:, CONSTANT].copy()[:, None]
+                of_constant[ends.among] += slope
+                of_time[ends.among] += slope * (ends.log_time - self._time_origin)
+            scores = np.empty((len(x), len(point)))
+            scores[:, CONSTANT] = of_constant = of_constant * tile.weights
+            scores[:, PRECISION] = of_time * tile.weights
+            np.subtract(x, self._centre, out=scores[:, SLOPES])
+            scores[:, SLOPES] *= of_constant[:, None]
             scores /= self._units
             yield rows, scores
 
     def tiles(self, point: Floats) -> Iterator[tuple[slice, Floats, list[Ends]]]:
+        """Each tile of x, with the residuals z at its rows' exits and at any late entries."""
         multipliers = point / self._units
+        precision = multipliers[PRECISION]
         for rows, x in self.blocks.tiles():
-            tile, from_x = self.logged[rows], np.empty(len(x))
-            multiply(x, self.origin[:-1], multipliers[SLOPES], from_x)
+            tile = self.logged[rows]
+            from_x = np.empty(len(x))
+            multiply(x, self._centre, multipliers[SLOPES], from_x)
             from_x += multipliers[CONSTANT]
-            z = from_x + multipliers[PRECISION] * (tile.time - self.origin[-1])
+            z = from_x + precision * (tile.time - self._time_origin)
             found = [Ends(1, slice(None), tile.time, tile.event, z)]
             if tile.entry is not None:
                 late = np.isfinite(tile.entry)
-                z = from_x[late] + multipliers[PRECISION] * (tile.entry[late] - self.origin[-1])
+                z = from_x[late] + precision * (tile.entry[late] - self._time_origin)
                 found.append(Ends(-1, late, tile.entry[late], np.zeros(len(z), bool), z))
             yield rows, x, found
 
@@ -144,8 +151,8 @@ class Likelihood:
     def _by_columns(self, x: Floats, log_time: Floats, values: Floats) -> Floats:
         """values @ c"""
         total = np.zeros(len(self.origin) + 1)
-        add_weighted_rows(x, self.origin[:-1], values, total[SLOPES])
-        total[PRECISION] = values @ (log_time - self.origin[-1])
+        add_weighted_rows(x, self._centre, values, total[SLOPES])
+        total[PRECISION] = values @ (log_time - self._time_origin)
         total[CONSTANT] = values.sum()
         return total
 
@@ -164,6 +171,18 @@ class Likelihood:
             tile = self.logged[rows]
             products += weighted_products(x, tile.time, tile.weights * tile.event, self.origin)[0]
         return products
+
+    def _precision(self, point: Floats) -> float:
+        """1 / sigma"""
+        return point[PRECISION] / self._units[PRECISION]
+
+    @property
+    def _centre(self) -> Floats:
+        return self.origin[:-1]
+
+    @property
+    def _time_origin(self) -> float:
+        return self.origin[-1]
 
     @property
     def _units(self) -> Floats:

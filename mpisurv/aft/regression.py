@@ -23,80 +23,95 @@ from mpisurv.metrics.apparent import fitted_concordance
 from mpisurv.model.curve_errors import ParametricErrors
 from mpisurv.model.curves import ParametricCurve
 from mpisurv.model.fit import Detail, Fit, Remarks
-from mpisurv.model.likelihood_fits import Inference, design_effect, keeps_bands, not_converged, warm_start_sample
+from mpisurv.model.likelihood_fits import (
+    Inference,
+    design_effect,
+    independent_censoring,
+    keeps_bands,
+    not_converged,
+    warm_start_sample,
+)
 from mpisurv.model.model import Model, named
 from mpisurv.numerics.chi_square import ChiSquare
 from mpisurv.numerics.moments import Moments
 from mpisurv.numerics.newton import Maximum, maximise
 from mpisurv.settings import DISTRIBUTIONS, AftSettings
 
+TARGET = "the log of the median time"
+WEIBULL_TARGET = "the log of the time by which 63% fail"
+
+# The places in an estimate as users know it, which is [level, slopes, log sigma].
+LEVEL, EFFECTS, LOG_SCALE = 0, slice(1, -1), -1
+COEFFICIENTS = slice(0, -1)
+
 
 def aft(blocks: Blocks, settings: AftSettings, detail: Detail = Detail.SUMMARY) -> Fit:
     """Collective: every rank returns the same, but for any residuals of its own rows."""
     comm, schema, remarks = blocks.comm, blocks.schema, Remarks()
-    name = DISTRIBUTIONS[settings.distribution]
     require_few_subsets(schema, settings.averaging)
     require_positive_times(blocks)
-
-    def check(events: Moments, everyone: Moments) -> None:
-        require_estimable(events, schema, everyone)
-        require_varied_times(everyone)
-
     sample = warm_start_sample(blocks)
-    origin, _, scale = checked_margins(blocks, sample, lambda rows: rows.logged().time, check)
-    logged = blocks.logged()
-    centre = origin[:-1]
-    likelihood = Likelihood(blocks, logged, LAWS[settings.distribution], origin, scale)
+    origin, _, scale = checked_margins(blocks, sample, lambda rows: rows.logged().time, partial(_check, schema))
+    likelihood = Likelihood(blocks, blocks.logged(), LAWS[settings.distribution], origin, scale)
     with progress.stage("fitting"):
         best = _maximum(likelihood, sample)
+    remarks.details |= {"distribution": settings.distribution, "steps": best.steps}
+    remarks.assumptions += _assumptions(blocks, settings)
+
+    centre, spread = origin[:-1], scale[:-1]
     estimate, derivative = _natural(best.point, scale[-1])
 
-    def in_units(coefficients: Floats) -> tuple[float, Floats]:
-        return float(origin[-1] + coefficients[0]), coefficients[1:] / scale[:-1]
+    def in_units(estimate: Floats) -> tuple[float, Floats]:
+        """The log time at the centre, and the slopes."""
+        return float(origin[-1] + estimate[LEVEL]), estimate[EFFECTS] / spread
 
-    remarks.details |= {"distribution": settings.distribution, "steps": best.steps}
-    leaving = "censoring says" if logged.entry is None else "censoring and late entry say"
-    remarks.assumptions += [
-        f"Time has a {name} distribution, which the covariates stretch without changing its shape.",
-        f"Given the covariates, {leaving} nothing about the time of the event.",
-    ]
     found = Inference()
     largest = average = None
     if best.converged:
-        found = _inference(likelihood, best, derivative / np.r_[1, scale[:-1], 1][:, None], detail, remarks)
+        found = _inference(likelihood, best, derivative / np.r_[1, spread, 1][:, None], detail, remarks)
     else:
         _explain(best, schema, remarks)
     if settings.averaging and best.converged:
+        largest = np.array(list(named(schema, centre, *in_units(estimate)).values()))
         covariance = derivative @ np.linalg.solve(best.information, derivative.T)
-        information = np.linalg.inv(covariance[:-1, :-1])
-        largest = np.array(list(named(schema, centre, *in_units(estimate[:-1])).values()))
+        information = np.linalg.inv(covariance[COEFFICIENTS, COEFFICIENTS])
         averaged, average = average_likelihood(
-            blocks, estimate[:-1], information, settings.averaging, remarks, found.design_effect
+            blocks, estimate[COEFFICIENTS], information, settings.averaging, remarks, found.design_effect
         )
         # The scale follows the coefficients along the profile likelihood.
-        log_scale = estimate[-1] + covariance[-1, :-1] @ information @ (averaged - estimate[:-1])
-        estimate = comm.broadcast(np.append(averaged, log_scale))
+        move = covariance[LOG_SCALE, COEFFICIENTS] @ information @ (averaged - estimate[COEFFICIENTS])
+        estimate = comm.broadcast(np.append(averaged, estimate[LOG_SCALE] + move))
         del remarks.details["log_scale_standard_error"]
-    remarks.details |= {"scale": float(np.exp(estimate[-1])), "log_scale": float(estimate[-1])}
+    sigma = float(np.exp(estimate[LOG_SCALE]))
+    remarks.details |= {"scale": sigma, "log_scale": float(estimate[LOG_SCALE])}
 
-    target = (
-        "the log of the time by which 63% fail" if settings.distribution == "weibull" else "the log of the median time"
-    )
-    curve = ParametricCurve(settings.distribution, remarks.details["scale"])
-    model = Model(
-        schema, "aft", target, centre, *in_units(estimate[:-1]), curve, blocks.longest_time(), remarks.converged
-    )
-    model = replace(model, covariance=found.covariance, largest=largest)
-    if keeps_bands(blocks, detail, settings.average):
-        model = replace(model, bands=found.bands)
-    title = f"{name} AFT regression{', model-averaged' if settings.average else ''}"
-    kaplan_meier = sketch(logged if blocks.offset is None else blocks.outcomes.logged(), comm)
+    target = WEIBULL_TARGET if settings.distribution == "weibull" else TARGET
+    curve = ParametricCurve(settings.distribution, sigma)
+    model = Model(schema, "aft", target, centre, *in_units(estimate), curve, blocks.longest_time(), remarks.converged)
+    bands = found.bands if keeps_bands(blocks, detail, settings.average) else None
+    model = replace(model, covariance=found.covariance, largest=largest, bands=bands)
+    kaplan_meier = sketch(likelihood.logged if blocks.offset is None else blocks.outcomes.logged(), comm)
+    del likelihood  # it holds a log time for each row
     concordance = fitted_concordance(model, blocks, remarks) if detail >= Detail.SUMMARY else None
-    return found.added_to(Fit(title, model, blocks.sample, remarks, scale[:-1], kaplan_meier, average), concordance)
+    title = f"{DISTRIBUTIONS[settings.distribution]} AFT regression{', model-averaged' if settings.average else ''}"
+    return found.added_to(Fit(title, model, blocks.sample, remarks, spread, kaplan_meier, average), concordance)
 
 
 def aft_model(blocks: Blocks, settings: AftSettings) -> tuple[Model, list[str]]:
     return aft(blocks, settings, Detail.MODEL).model_and_warnings
+
+
+def _check(schema: Schema, events: Moments, everyone: Moments) -> None:
+    require_estimable(events, schema, everyone)
+    require_varied_times(everyone)
+
+
+def _assumptions(blocks: Blocks, settings: AftSettings) -> list[str]:
+    name = DISTRIBUTIONS[settings.distribution]
+    return [
+        f"Time has a {name} distribution, which the covariates stretch without changing its shape.",
+        independent_censoring(blocks),
+    ]
 
 
 def _inference(
@@ -111,27 +126,27 @@ def _inference(
     if units:
         with progress.stage("robust errors"):
             robust = scores.covariance(units)
-            found.design_effect = design_effect(covariance[1:-1, 1:-1], robust[1:-1, 1:-1])
+            found.design_effect = design_effect(covariance[EFFECTS, EFFECTS], robust[EFFECTS, EFFECTS])
             remarks.warnings += scores.doubts(units, robust, covariance, first=1)
             covariance = robust
-    found.bands = ParametricErrors(covariance[0], covariance[-1], bool(units))
+    found.bands = ParametricErrors(covariance[LEVEL], covariance[LOG_SCALE], bool(units))
 
     # The intercept is level - centre @ slopes.
     to_intercept = np.eye(len(covariance))
-    to_intercept[1:-1, 0] = -likelihood.origin[:-1]
+    to_intercept[EFFECTS, LEVEL] = -likelihood.origin[:-1]
     covariance = to_intercept.T @ covariance @ to_intercept
     scores = replace(scores, sensitivity=sensitivity @ to_intercept)
-    found.covariance = covariance[:-1, :-1]
+    found.covariance = covariance[COEFFICIENTS, COEFFICIENTS]
     errors = np.sqrt(np.diag(covariance))
     remarks.details["log_likelihood"] = best.last.log_likelihood * blocks.sample.mean_weight
-    remarks.details["log_scale_standard_error"] = errors[-1]
+    remarks.details["log_scale_standard_error"] = errors[LOG_SCALE]
 
     if detail >= Detail.SUMMARY and blocks.schema.terms and not units:
         with progress.stage("testing"):
             found.likelihood_ratio = _against_null(likelihood, best, remarks)
     if detail >= Detail.DIAGNOSTICS:
         with progress.stage("residuals"):
-            found.influential = scores.most_influential(errors[1:-1], first=1) if blocks.schema.terms else None
+            found.influential = scores.most_influential(errors[EFFECTS], first=1) if blocks.schema.terms else None
             if detail >= Detail.RESIDUALS:
                 found.residuals = blocks.labels() | row_residuals(likelihood, best.point, scores)
     return found
@@ -151,14 +166,22 @@ def _maximum(likelihood: Likelihood, sample: Blocks | None) -> Maximum[Evaluatio
 
 
 def _natural(point: Floats, time_scale: float) -> tuple[Floats, Floats]:
-    """[level, slopes, log sigma] for the standardised x, and its derivative with respect to the point."""
+    """[level, slopes, log sigma] for the standardised x, and its derivative with respect to the point.
+
+    With the multipliers m, sigma = time_scale / m[PRECISION], and each coefficient is -sigma x its own m.
+    """
     size = len(point)
-    sigma = time_scale / point[PRECISION]
-    order = np.append(np.arange(size)[CONSTANT], np.arange(size)[SLOPES])
+    precision = point[PRECISION]
+    sigma = time_scale / precision
+    places = np.arange(size)
+    sources = np.append(places[CONSTANT], places[SLOPES])  # in the point, of each coefficient
+    coefficients = -sigma * point[sources]
+
     derivative = np.zeros((size, size))
-    derivative[np.arange(size - 1), order] = -sigma
-    derivative[:, PRECISION] = np.append(sigma * point[order], -1.0) / point[PRECISION]
-    return np.append(-sigma * point[order], np.log(sigma)), derivative
+    derivative[places[COEFFICIENTS], sources] = -sigma
+    derivative[COEFFICIENTS, PRECISION] = -coefficients / precision
+    derivative[LOG_SCALE, PRECISION] = -1 / precision
+    return np.append(coefficients, np.log(sigma)), derivative
 
 
 def _explain(best: Maximum[Evaluation], schema: Schema, remarks: Remarks) -> None:

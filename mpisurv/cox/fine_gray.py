@@ -8,16 +8,46 @@ At each time, the censored records must come first, then the competing ones, and
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
 
 from mpisurv.arrays import Bools, Floats
 from mpisurv.cox.risk_sets import Covariates, EventMeans, OwnMeans, RiskSets, tile_spans, tiles
+from mpisurv.data.blocks import Blocks
+from mpisurv.data.sampling import clustered_by_sets
+from mpisurv.design.outcomes import Units
+from mpisurv.design.schema import MAX_STRATA
+from mpisurv.errors import InputError
 from mpisurv.kernels.risk_sets import scan_rows
+from mpisurv.wording import command, option
 
 NO_ROWS = np.empty((0, 0))
+
+
+def prepared_for_fine_gray(blocks: Blocks) -> Blocks:
+    """With robust errors, since its rows are never independent: they share the estimate of K. Collective."""
+    flag = option("fine_gray", True)
+    blocks.schema.require_causes()
+    if blocks.schema.has_lost_causes:
+        raise InputError(
+            f"{flag} needs the competing events, which a file of format version 1 stores as censored. "
+            f"Run {command('convert')} on its table again."
+        )
+    if blocks.outcomes.competing is None:
+        raise InputError(
+            f"{flag} is for competing events, and these data name none. Say which codes mean the event and "
+            f"censoring, with {option('event_value')} and {option('censored_value')}; or leave it out."
+        )
+    if blocks.outcomes.entry is not None:
+        raise InputError(f"{flag} cannot use late entry. Leave it out: `predict` gives absolute risks all the same.")
+    if blocks.schema.many_strata:
+        raise InputError(f"{flag} needs a censoring curve in each stratum, and so takes at most {MAX_STRATA:,}.")
+    if blocks.outcomes.units:
+        return blocks
+    sample = replace(blocks.sample, units=blocks.sample.subjects)
+    return clustered_by_sets(replace(blocks, sample=sample, outcomes=replace(blocks.outcomes, units=Units())))
 
 
 @dataclass(frozen=True)

@@ -64,8 +64,7 @@ def is_imprecise(best: Maximum[Scaled], comm: Comm) -> bool:
     route, point = best.last.route, best.last.point
     if (entering := route.entering(point)) is None:
         return False
-    with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
-        return comm.broadcast(route.sets.cancellation(point.record_risk, entering) > MOST_CANCELLATION)
+    return comm.broadcast(route.sets.cancellation(point.record_risk, entering) > MOST_CANCELLATION)
 
 
 def uninformed(information: Floats, events: float) -> Ints:
@@ -97,15 +96,20 @@ def proportionality_tests(best: Maximum[Scaled], schema: Schema, comm: Comm) -> 
 
 def baseline(sets: RiskSets, point: Point, reference: float, strata: int) -> HazardCurve:
     """The cumulative hazard of each stratum at the centre of x, whose linear predictor is `reference`. Collective."""
-    comm, keep = sets.comm, sets.deaths > 0
+    comm = sets.comm
+    is_step = sets.deaths > 0
     with np.errstate(divide="ignore", invalid="ignore"):
         heights = sets.cumulative_hazards(point.record_risk, own=False)
         np.log(heights, out=heights)
-        if comm.count(keep.sum()) > EXACT_BASELINE:
-            keep &= _rises(sets, heights / (BASELINE_STEP * max(1, strata / FINE_STRATA)))
-    kept = np.flatnonzero(keep)
+        at_steps = heights[is_step]
+        if comm.count(len(at_steps)) > EXACT_BASELINE:
+            heights /= BASELINE_STEP * max(1, strata / FINE_STRATA)
+            rises = _rises(sets, heights)
+            at_steps = at_steps[rises[is_step]]
+            is_step &= rises
+    kept = np.flatnonzero(is_step)
     among = np.searchsorted(sets.starts, kept, side="right") - 1
-    steps = sets.strata[among], sets.time[kept], heights[kept] - point.shifts[among]
+    steps = sets.strata[among], sets.time[kept], at_steps - point.shifts[among]
     stratum, time, log_hazard = map(comm.concatenate, steps)
     order = np.lexsort((time, stratum))
     return HazardCurve(reference, stratum[order], time[order], log_hazard[order])

@@ -10,6 +10,7 @@ from mpisurv.averaging.candidates import require_few_subsets
 from mpisurv.averaging.likelihoods import average_likelihood
 from mpisurv.censoring.kaplan_meier import sketch
 from mpisurv.cox.curve_errors import hazard_errors
+from mpisurv.cox.fine_gray import prepared_for_fine_gray
 from mpisurv.cox.inference import inference
 from mpisurv.cox.likelihood import Scaled, baseline, is_imprecise, maximum, uninformed
 from mpisurv.cox.residuals import Residuals
@@ -26,21 +27,26 @@ from mpisurv.data.identifiability import (
     require_independent,
 )
 from mpisurv.data.margins import checked_margins
-from mpisurv.data.sampling import clustered_by_sets
-from mpisurv.design.outcomes import Units
 from mpisurv.design.schema import MAX_STRATA, Schema
 from mpisurv.errors import InputError, counted, listed
 from mpisurv.job import progress
 from mpisurv.metrics.apparent import fitted_concordance
+from mpisurv.model.curve_errors import HazardErrors
 from mpisurv.model.curves import HazardCurve
 from mpisurv.model.fit import Detail, Fit, Remarks
-from mpisurv.model.likelihood_fits import Inference, keeps_bands, not_converged, warm_start_sample
+from mpisurv.model.likelihood_fits import (
+    Inference,
+    independent_censoring,
+    keeps_bands,
+    not_converged,
+    warm_start_sample,
+)
 from mpisurv.model.model import FINE_GRAY, Model
 from mpisurv.numerics.moments import Moments
 from mpisurv.numerics.newton import Maximum, approach
 from mpisurv.numerics.quadratic import first_dependent
 from mpisurv.settings import CoxSettings
-from mpisurv.wording import command, option
+from mpisurv.wording import option
 
 TARGET = "the log hazard ratio against a row of zeros"
 FINE_GRAY_TARGET = "the log subdistribution hazard ratio against a row of zeros"
@@ -56,7 +62,7 @@ def cox(blocks: Blocks, settings: CoxSettings, detail: Detail = Detail.SUMMARY) 
     comm, schema, remarks = blocks.comm, blocks.schema, Remarks()
     require_few_subsets(schema, settings.averaging)
     if settings.fine_gray:
-        blocks = _for_fine_gray(blocks)
+        blocks = prepared_for_fine_gray(blocks)
     sample = warm_start_sample(blocks)
     centre, scale = standardisation(blocks, sample)
     with progress.stage("arranging"):
@@ -69,7 +75,9 @@ def cox(blocks: Blocks, settings: CoxSettings, detail: Detail = Detail.SUMMARY) 
     remarks.assumptions += FINE_GRAY_ASSUMPTIONS if settings.fine_gray else assumptions(blocks)
     remarks.warnings += _about_matching(blocks, route.sets)
 
-    found, inverse = Inference(), None
+    found = Inference()
+    inverse = largest = average = None
+    slopes = comm.broadcast(best.point / scale)
     if best.converged:
         inverse = comm.broadcast(np.linalg.inv(best.information) / np.outer(scale, scale))
         remarks.details["log_likelihood"] = _as_weighted(best.last.log_likelihood, blocks)
@@ -77,33 +85,26 @@ def cox(blocks: Blocks, settings: CoxSettings, detail: Detail = Detail.SUMMARY) 
         found = inference(blocks, best, inverse, null, detail, remarks)
     else:
         _explain(best, blocks, remarks)
-    slopes = comm.broadcast(best.point / scale)
-    largest = average = None
     if settings.averaging and best.converged:
         averaged, average = average_likelihood(
             blocks, best.point, best.information, settings.averaging, remarks, found.design_effect
         )
-        largest, slopes = slopes, comm.broadcast(averaged / scale)
+        largest = slopes
+        slopes = comm.broadcast(averaged / scale)
     del best  # it holds a risk for each row
 
     with progress.stage("curves"):
         level = float(centre @ slopes)
-        curve = HazardCurve.none(level)
-        if not schema.many_strata:
-            point = route.at(slopes)
-            curve = baseline(route.sets, point, level, len(schema.strata or ()))
-            if inverse is not None and keeps_bands(blocks, detail, settings.average):
-                found.bands = hazard_errors(Residuals(blocks, route, point, slopes, inverse), curve)
-            del point
-        method, target = (FINE_GRAY, FINE_GRAY_TARGET) if settings.fine_gray else ("cox", TARGET)
-        model = Model(schema, method, target, centre, level, slopes, curve, blocks.longest_time(), remarks.converged)
-        model = replace(model, covariance=found.covariance, largest=largest, bands=found.bands)
+        for_bands = inverse if keeps_bands(blocks, detail, settings.average) else None
+        curve, found.bands = _curve(blocks, route, slopes, level, for_bands)
         del route  # which may hold the rows
         kaplan_meier = sketch(blocks.outcomes.logged(), comm)
-    name = "Fine-Gray" if settings.fine_gray else "Cox"
-    title = f"{'Model-averaged ' if settings.average else ''}{name} regression, with {settings.ties.title()}'s ties"
+    method, target = (FINE_GRAY, FINE_GRAY_TARGET) if settings.fine_gray else ("cox", TARGET)
+    model = Model(schema, method, target, centre, level, slopes, curve, blocks.longest_time(), remarks.converged)
+    model = replace(model, covariance=found.covariance, largest=largest, bands=found.bands)
     concordance = fitted_concordance(model, blocks, remarks) if detail >= Detail.SUMMARY else None
-    return found.added_to(Fit(title, model, blocks.sample, remarks, scale, kaplan_meier, average), concordance)
+    fit = Fit(_title(settings), model, blocks.sample, remarks, scale, kaplan_meier, average)
+    return found.added_to(fit, concordance)
 
 
 def cox_model(blocks: Blocks, settings: CoxSettings) -> tuple[Model, list[str]]:
@@ -112,12 +113,13 @@ def cox_model(blocks: Blocks, settings: CoxSettings) -> tuple[Model, list[str]]:
 
 def choose_route(blocks: Blocks, centre: Floats, settings: CoxSettings) -> Route:
     """Collective."""
-    efron, route = settings.ties == "efron", settings.route
     require_few_strata_to_sum(blocks.schema, settings)
-    route = "rows" if blocks.schema.many_strata else route
-    most = SUMS_LIMIT // (len(centre) + 1) if route == "auto" else np.inf
-    summed = None if route == "rows" else SummedByTime.of(blocks, centre, efron, settings.fine_gray, most)
-    return summed or SortedRows.of(blocks, centre, efron, settings.fine_gray)
+    efron = settings.ties == "efron"
+    if settings.route != "rows" and not blocks.schema.many_strata:
+        most = SUMS_LIMIT // (len(centre) + 1) if settings.route == "auto" else np.inf
+        if summed := SummedByTime.of(blocks, centre, efron, settings.fine_gray, most):
+            return summed
+    return SortedRows.of(blocks, centre, efron, settings.fine_gray)
 
 
 def require_few_strata_to_sum(schema: Schema, settings: CoxSettings) -> None:
@@ -145,10 +147,9 @@ def standardisation(blocks: Blocks, sample: Blocks | None = None) -> tuple[Float
 def assumptions(blocks: Blocks) -> list[str]:
     strata = blocks.schema.options.strata
     own = f" Each stratum of {listed(strata)} has its own baseline hazard." if blocks.strata is not None else ""
-    leaving = "censoring says" if blocks.outcomes.entry is None else "censoring and late entry say"
     return [
         f"Each covariate multiplies the hazard by the same factor at all times.{own}",
-        f"Given the covariates, {leaving} nothing about the time of the event.",
+        independent_censoring(blocks),
     ]
 
 
@@ -169,28 +170,24 @@ def require_informative(schema: Schema, events: int, information: Floats) -> Non
         )
 
 
-def _for_fine_gray(blocks: Blocks) -> Blocks:
-    """With robust errors, since its rows are never independent: they share the estimate of K. Collective."""
-    flag = option("fine_gray", True)
-    blocks.schema.require_causes()
-    if blocks.schema.has_lost_causes:
-        raise InputError(
-            f"{flag} needs the competing events, which a file of format version 1 stores as censored. "
-            f"Run {command('convert')} on its table again."
-        )
-    if blocks.outcomes.competing is None:
-        raise InputError(
-            f"{flag} is for competing events, and these data name none. Say which codes mean the event and "
-            f"censoring, with {option('event_value')} and {option('censored_value')}; or leave it out."
-        )
-    if blocks.outcomes.entry is not None:
-        raise InputError(f"{flag} cannot use late entry. Leave it out: `predict` gives absolute risks all the same.")
+def _curve(
+    blocks: Blocks, route: Route, slopes: Floats, level: float, inverse: Floats | None
+) -> tuple[HazardCurve, HazardErrors | None]:
+    """The baseline and, given the `inverse` of the information, its errors. Collective."""
     if blocks.schema.many_strata:
-        raise InputError(f"{flag} needs a censoring curve in each stratum, and so takes at most {MAX_STRATA:,}.")
-    if blocks.outcomes.units:
-        return blocks
-    sample = replace(blocks.sample, units=blocks.sample.subjects)
-    return clustered_by_sets(replace(blocks, sample=sample, outcomes=replace(blocks.outcomes, units=Units())))
+        return HazardCurve.none(level), None
+    point = route.at(slopes)
+    curve = baseline(route.sets, point, level, len(blocks.schema.strata or ()))
+    if inverse is None:
+        return curve, None
+    return curve, hazard_errors(Residuals(blocks, route, point, slopes, inverse), curve)
+
+
+def _title(settings: CoxSettings) -> str:
+    name = "Fine-Gray" if settings.fine_gray else "Cox"
+    if settings.average:
+        name = f"Model-averaged {name}"
+    return f"{name} regression, with {settings.ties.title()}'s ties"
 
 
 def _start(
@@ -220,8 +217,9 @@ def _about_matching(blocks: Blocks, sets: RiskSets) -> list[str]:
     """In matched sets, nearly every stratum has its events at one time. Collective."""
     if blocks.strata is None:
         return []
-    strata = len(sets.strata) - sets.seams.later.any()
-    times, tied, strata = sets.comm.sum([np.count_nonzero(sets.deaths), np.count_nonzero(sets.deaths > 1), strata])
+    begun_here = len(sets.strata) - sets.seams.later.any()
+    counts = np.count_nonzero(sets.deaths), np.count_nonzero(sets.deaths > 1), begun_here
+    times, tied, strata = sets.comm.sum(counts)
     if not tied or times > 1.5 * strata:
         return []
     return [

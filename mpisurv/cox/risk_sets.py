@@ -30,13 +30,6 @@ class Covariates:
     factor: Floats
 
 
-class Products(NamedTuple):
-    """Of a tile of records, which the caller then finds in cache."""
-
-    rows: slice
-    by_power: Floats  # (powers, p, p)
-
-
 class OwnMeans(NamedTuple):
     """A tile of records, which is valid only until the next is asked for."""
 
@@ -169,18 +162,20 @@ class RiskSets:
         """At each record, the sum of clock^power / E up to its time: its `own`, or its stratum's."""
         return self.sums_from_earliest(*self.hazard_steps(risk, power, own))
 
-    def mean_products(self, covariates: Covariates, risk: Floats, powers: Sequence[int]) -> Iterator[Products]:
-        """The sum over each tile's events of clock^power m m'."""
-        for rows, by_power in self._packed_means(covariates, risk, powers):
-            yield Products(rows, np.array([means.T @ means for means in by_power]))
+    def mean_products(self, covariates: Covariates, risk: Floats, power: int) -> Iterator[tuple[slice, Floats]]:
+        """For each tile, the sum over its events of clock^power m m'. The caller then finds the tile in cache."""
+        for rows, means in self._packed_means(covariates, risk, power):
+            yield rows, means.T @ means
 
-    def scatters(self, covariates: Covariates, hazards: Sequence[Floats], powers: Sequence[int]) -> Iterator[Products]:
-        """Each tile's part of the whole information, given the `cumulative_hazards` under each power.
+    def scatters(
+        self, covariates: Covariates, hazards: Sequence[Floats], powers: Sequence[int]
+    ) -> Iterator[tuple[slice, Floats]]:
+        """Each tile's part of the information, as (powers, p, p), given the `cumulative_hazards` under each power.
 
         Only for records that are one row each, where none enters late and none stays.
         """
         x, risk = covariates.x, covariates.factor
-        sums = _Pass(self, covariates, risk).sums_for(powers)
+        sums = np.array([_Pass(self, covariates, risk).sums] * len(powers))
         packed = np.empty((min(_tile_rows(x), len(x)) + 1, x.shape[1]))
         for rows, tile in tiles(x):
             products = np.empty((len(powers), x.shape[1], x.shape[1]))
@@ -188,30 +183,24 @@ class RiskSets:
                 records = risk[rows], hazards[at][rows], *self.records(rows), self.clock[rows]
                 filled = pack_deviations(tile, covariates.centre, *records, power, sums[at], packed)
                 np.matmul(packed[:filled].T, packed[:filled], out=products[at])
-            yield Products(rows, products)
+            yield rows, products
 
     def sum_of_mean_products(self, covariates: Covariates, risk: Floats) -> Floats:
         """This rank's sum of m m', in float32. With many columns, a product is quick only if it takes many rows."""
         total = np.zeros((len(covariates.centre),) * 2)
-        tiles = (means.astype(np.float32) for _, [means] in self._packed_means(covariates, risk, [0]))
+        tiles = (means.astype(np.float32) for _, means in self._packed_means(covariates, risk, 0))
         while some := list(islice(tiles, TILES_IN_A_PRODUCT)):
             means = np.vstack(some)
             total += means.T @ means
         return total
 
-    def _packed_means(
-        self, covariates: Covariates, risk: Floats, powers: Sequence[int]
-    ) -> Iterator[tuple[slice, list[Floats]]]:
+    def _packed_means(self, covariates: Covariates, risk: Floats, power: int) -> Iterator[tuple[slice, Floats]]:
         x = covariates.x
         scan = _Pass(self, covariates, risk)
-        sums = scan.sums_for(powers)
-        packed = np.empty((len(powers), 2 * min(_tile_rows(x), len(x)), x.shape[1]))
+        packed = np.empty((2 * min(_tile_rows(x), len(x)), x.shape[1]))
         for rows in tile_spans(x):
-            by_power = []
-            for power, running, out in zip(powers, sums, packed, strict=True):
-                filled = pack_means(*scan.arguments(rows, self.clock[rows], power, running, out))
-                by_power.append(out[:filled])
-            yield rows, by_power
+            filled = pack_means(*scan.arguments(rows, self.clock[rows], power, scan.sums, packed))
+            yield rows, packed[:filled]
 
     def own_means(self, covariates: Covariates, risk: Floats) -> Iterator[OwnMeans]:
         """Two passes, since risk sets add up from the latest time, and A from the earliest."""
@@ -230,8 +219,8 @@ class RiskSets:
 
     def cancellation(self, risk: Floats, entering: Floats) -> float:
         """The most by which the risk that has been subtracted from a risk set outweighs what is left in it."""
-        subtracted, left = (self.sums_from_latest(each)[self.deaths > 0] for each in (entering, risk))
-        return float(self.comm.max(np.nan_to_num(np.abs(subtracted / left), nan=np.inf).max(initial=0)))
+        later = self.later(risk), self.later(entering)
+        return float(self.comm.max(kernels.worst_cancellation(risk, entering, self.deaths, self.fresh, *later)))
 
 
 class _Pass:
@@ -245,10 +234,6 @@ class _Pass:
             add_weighted_rows(x, covariates.centre, covariates.factor[rows], of_last)
         later = np.append(sets.seams.from_later(of_last).sum(axis=0), sets.later(risk))
         self.sums = np.array([later, np.zeros(len(later))])  # [s1, s0] and [e1, e0], from the other ranks
-
-    def sums_for(self, powers: Sequence[int]) -> Floats:
-        """A copy for each, since a scan changes them."""
-        return np.array([self.sums for _ in powers])
 
     def arguments(self, rows: slice, *more: Any) -> list[Any]:
         """Those that both kernels start with, and then `more`."""

@@ -10,7 +10,7 @@ from mpisurv.arrays import Array, Bools, Floats
 from mpisurv.censoring.timeline import timeline
 from mpisurv.cox.fine_gray import FineGraySets
 from mpisurv.cox.placement import Placement, place, sees_an_event
-from mpisurv.cox.risk_sets import Covariates, Products, RiskSets, tiles
+from mpisurv.cox.risk_sets import Covariates, RiskSets, tile_spans, tiles
 from mpisurv.cox.routes import NEVER, Point, Terms, gram, weighted_total
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.outcomes import Outcomes
@@ -124,36 +124,49 @@ class SortedRows:
 
     def score(self, point: Point) -> Floats:
         score, expected = np.zeros(len(self.centre)), self.expected(point)
-        for rows, x in tiles(self.x):
-            add_weighted_rows(x, self.centre, self._observed(rows) - expected[rows], score)
+        for rows in tile_spans(self.x):
+            self._add_score(rows, expected[rows], 0, score)
         return self.sets.comm.sum(score)
 
     def derivatives(self, point: Point, powers: Sequence[int] = (0,)) -> tuple[Floats, Floats]:
-        sets, width = self.sets, len(self.centre)
-        hazards = [sets.cumulative_hazards(point.risk, power) for power in powers]
-        if self.late_entry or isinstance(sets, FineGraySets):
-            parts = self._differences(point, hazards, powers)
-        else:
-            parts = sets.scatters(self.covariates(point), hazards, powers)
+        comm = self.sets.comm
+        if self.late_entry or isinstance(self.sets, FineGraySets):
+            scores, matrices = zip(*(self._by_difference(point, power) for power in powers), strict=True)
+            return comm.sum(scores[0]), comm.sum(matrices)
+        score, information = self._by_scatter(point, powers)
+        return comm.sum(score), comm.sum(information)
+
+    def _by_scatter(self, point: Point, powers: Sequence[int]) -> tuple[Floats, Floats]:
+        """This rank's part, with one product for each power, where risk sets only grow."""
+        width = len(self.centre)
+        hazards = [self.sets.cumulative_hazards(point.risk, power) for power in powers]
         score = np.zeros(width)
         information = np.zeros((len(powers), width, width))
-        for rows, part in parts:
-            information += part
-            surplus = self._observed(rows) * sets.clock[rows] ** powers[0] - point.risk[rows] * hazards[0][rows]
-            add_weighted_rows(self.x[rows].astype(np.float64, copy=False), self.centre, surplus, score)
-        return sets.comm.sum(score), sets.comm.sum(information)
+        for rows, parts in self.sets.scatters(self.covariates(point), hazards, powers):
+            information += parts
+            self._add_score(rows, point.risk[rows] * hazards[0][rows], powers[0], score)
+        return score, information
 
-    def _differences(self, point: Point, hazards: Sequence[Floats], powers: Sequence[int]) -> Iterator[Products]:
-        """Each tile's part of X' diag(w r H) X - the sum of w m m', which holds for any risk sets."""
-        for rows, of_means in self.sets.mean_products(self.covariates(point), point.risk, powers):
+    def _by_difference(self, point: Point, power: int) -> tuple[Floats, Floats]:
+        """This rank's part, as X' diag(w r H) X - the sum of w m m', which holds for any risk sets."""
+        width = len(self.centre)
+        expected = self.expected(point, power)  # negative for an entry
+        score = np.zeros(width)
+        information = np.zeros((width, width))
+        for rows, of_means in self.sets.mean_products(self.covariates(point), point.risk, power):
             x = self.x[rows].astype(np.float64, copy=False)
-            parts = -of_means
-            for part, hazard in zip(parts, hazards, strict=True):
-                expected = point.risk[rows] * hazard[rows]  # negative for an entry
-                part += gram(x, self.centre, expected)
-                if self.late_entry:
-                    part -= gram(x, self.centre, -expected)
-            yield Products(rows, parts)
+            information += gram(x, self.centre, expected[rows]) - of_means
+            if self.late_entry:
+                information -= gram(x, self.centre, -expected[rows])
+            self._add_score(rows, expected[rows], power, score)
+        return score, information
+
+    def _add_score(self, rows: slice, expected: Floats, power: int, score: Floats) -> None:
+        """Of a tile: (w event clock^power - expected) @ (x - centre)."""
+        observed = self._observed(rows)
+        if power:
+            observed *= self.sets.clock[rows] ** power
+        add_weighted_rows(self.x[rows].astype(np.float64, copy=False), self.centre, observed - expected, score)
 
     def terms(self, point: Point) -> Iterator[Terms]:
         risk, expected = point.risk, self.expected(point)
@@ -165,7 +178,10 @@ class SortedRows:
             yield Terms(rows, hazards, means)
 
     def entering(self, point: Point) -> Floats | None:
-        return np.maximum(-point.risk, 0) if self.late_entry else None
+        if not self.late_entry:
+            return None
+        leaving = np.minimum(point.risk, 0)
+        return np.negative(leaving, out=leaving)
 
     def _observed(self, rows: slice) -> Floats:
         observed = self.sets.event[rows].astype(float)

@@ -121,8 +121,12 @@ class SummedByTime(InPlace):
             for products, weights in zip(of_rows, expected, strict=True):
                 products += gram(x, self.centre, weights[rows])
             self.add_to_records(rows, x, self.centre, point.risk, sums)
-        of_means = sum(tile.by_power for tile in self.sets.mean_products(self.pooled(sums), point.record_risk, powers))
-        return comm.sum(score), comm.sum(of_rows) - of_means
+        information = comm.sum(of_rows)
+        covariates = self.pooled(sums)
+        for matrix, power in zip(information, powers, strict=True):
+            for _, of_means in self.sets.mean_products(covariates, point.record_risk, power):
+                matrix -= of_means
+        return comm.sum(score), information
 
     def at_ends(self, values: Floats) -> tuple[Floats, Floats | float]:
         return values[self.exits], 0.0 if self.entries is None else values[self.entries]

@@ -163,6 +163,23 @@ def hazard_steps(
     return total
 
 
+@kernel(VECTOR, VECTOR, VECTOR, FLAGS, FLOAT, FLOAT)
+def worst_cancellation(
+    risk: Floats, entering: Floats, deaths: Floats, fresh: Bools, at_risk: float, subtracted: float
+) -> float:
+    """The greatest ratio, at any event, of the running sum of `entering` to that of `risk`."""
+    worst = 0.0
+    for i in range(len(risk)):
+        if fresh[i]:
+            at_risk = subtracted = 0.0
+        at_risk += risk[i]
+        subtracted += entering[i]
+        if deaths[i]:
+            ratio = abs(subtracted / at_risk)
+            worst = np.inf if np.isnan(ratio) else max(worst, ratio)
+    return worst
+
+
 @kernel(OUT_VECTOR, FLAGS, FLOAT)
 def sum_from_latest(values: Floats, fresh: Bools, total: float) -> None:
     """In place, within each stratum, and in the first from `total`."""

@@ -52,6 +52,11 @@ def warm_start_sample(blocks: Blocks) -> Blocks | None:
     return blocks.select(blocks.every(stride)) if stride >= 5 else None
 
 
+def independent_censoring(blocks: Blocks) -> str:
+    leaving = "censoring says" if blocks.outcomes.entry is None else "censoring and late entry say"
+    return f"Given the covariates, {leaving} nothing about the time of the event."
+
+
 def keeps_bands(blocks: Blocks, detail: Detail, is_averaged: bool) -> bool:
     """Whether the curve's errors are wanted, and are those of what the model will predict."""
     schema = blocks.schema
