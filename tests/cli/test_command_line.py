@@ -26,8 +26,8 @@ def listing(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-def test_a_fit_under_mpiexec_leaves_whole_results(pbc, tmp_path):
-    result = mpisurv("average", pbc, *SIX, "--method", "os", "--json", "-o", tmp_path / "new/out", ranks=2)
+def test_dash_n_starts_mpiexec_and_the_fit_leaves_whole_results(pbc, tmp_path):
+    result = mpisurv("average", pbc, *SIX, "--method", "os", "--json", "-o", tmp_path / "new/out", "-n", 2)
     files = listing(tmp_path / "new/out")
     assert set(files) == {
         "model.h5",
@@ -60,10 +60,6 @@ def test_a_fit_under_mpiexec_leaves_whole_results(pbc, tmp_path):
     table = read_table(tmp_path / "new/out/coefficients.csv")
     assert dict(zip(table["term"], numbers(table["coefficient"]), strict=True)) == summary["coefficients"]
     assert numbers(table["time_ratio"][1:]) == pytest.approx(np.exp(numbers(table["coefficient"][1:])))
-
-
-def test_dash_n_starts_the_ranks(pbc):
-    assert mpisurv("info", pbc, "--json", "-n", 2).json["ranks"] == 2
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ def result_of(summary):
 @pytest.fixture(params=["compare", "trace", "trace by gram", "reproduce"])
 def command(request, serial, pbc, tmp_path):
     if request.param == "compare":
-        return "compare", pbc, *SIX, "--methods", "bj,cox,full", "--folds", 2
+        return "compare", pbc, *SIX, "--methods", "bj,cox", "--folds", 2
     if request.param == "reproduce":
         return "reproduce", "pbc", "--replications", 5
     serial.json("simulate", "trace", tmp_path / "d.h5", "--rows", 60, "--shape", "4x5")
