@@ -13,7 +13,7 @@ A row that fails leaves before the drift of its own step. One that enters or is 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, combinations_with_replacement, product
+from itertools import combinations_with_replacement, product
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ from mpisurv.design.outcomes import Outcomes, Units
 from mpisurv.kernels.times import sum_in_runs
 from mpisurv.numerics.summation import coarse, grid_for
 from mpisurv.parallel.comm import Comm
+from mpisurv.parallel.seams import Seams
 
 FEW_ROWS, ROUNDS = 100_000, 4  # with more rows on a rank, the units are taken in rounds, to hold less at once
 
@@ -54,8 +55,9 @@ class _Rows:
 
 def covariance_by_jumps(sets: StepWeights, failed: Sequence[Bools], influences: Sequence[Influence]) -> Floats:
     """(m, m, steps), from m influences and the rows that fail in each way. The stretch must be whole. Collective."""
-    stretch, outcomes = sets.stretch, sets.stretch.rows
-    comm, rows = stretch.journey.comm, len(outcomes)
+    stretch = sets.stretch
+    comm, outcomes = stretch.journey.comm, stretch.rows
+    rows = len(outcomes)
     own = [sum(way * sets.at_events(gain) for way, gain in zip(failed, each.own, strict=True)) for each in influences]
     drift = [each.drift for each in influences]
     exit_step, entry_step = np.split(stretch.journey.back(stretch.sum_through(sets.is_step)), [rows])
@@ -70,27 +72,58 @@ def covariance_by_jumps(sets: StepWeights, failed: Sequence[Bools], influences: 
         due = np.flatnonzero(totals.keys % rounds == turn)
         weight = weights[due] * (1 if totals.factor is None else totals.factor[due])
         gains = [weight * each[due] for each in own]
-        some = _Rows(totals.keys[due], weight, 0 if outcomes.entry is None else entry_step[due], exit_step[due], gains)
+        entered = 0 if outcomes.entry is None else entry_step[due]
+        some = _Rows(totals.keys[due], weight, entered, exit_step[due], gains)
         covariance += totals.sign * _squares(some, sets, drift)
     return covariance
 
 
+class _Jumps(NamedTuple):
+    """This rank's part of them, in order of unit and then step. So even a survey's largest stratum is shared."""
+
+    unit: Ints
+    step: Ints
+    in_weight: Floats  # R
+    in_influences: list[Floats]  # each I
+
+    @classmethod
+    def of(cls, rows: _Rows, steps: int, comm: Comm) -> "_Jumps":
+        """Collective."""
+        unit, _ = numbered(rows.key, comm)
+        first = unit * (steps + 1)
+        places, journey, _ = pooled(np.append(first + rows.exit_step, first + rows.entry_step), comm, gather_limit=0)
+        matters = places % (steps + 1) < steps  # not those after the last step
+        in_weight = journey.summed(np.append(-rows.weight, rows.weight), len(places))[matters]
+        in_influences = [journey.summed(gain, len(places))[matters] for gain in rows.gains]
+        return cls(*np.divmod(places[matters], steps + 1), in_weight, in_influences)
+
+
 def _squares(rows: _Rows, sets: StepWeights, drift: Sequence[Floats]) -> Floats:
-    """V, for the units of these rows. Collective."""
-    stretch, size = sets.stretch, len(sets.failing)
+    """V, for the units of these rows: (m, m, steps). Collective."""
+    stretch = sets.stretch
     comm, through = stretch.journey.comm, stretch.sum_through
-    unit, step, weight_jump, influence_jumps = _jumps(rows, stretch.holders.count(size), comm)
-    journey = sets.journey_to(step)
+    steps = len(sets.failing)
+    jumps = _Jumps.of(rows, stretch.holders.count(steps), comm)
+    journey = sets.journey_to(jumps.step)
+    seams = Seams.between(jumps.unit, comm)
 
     # R and I just after each jump. With Q the drift of all earlier steps, I = sum (jump in I + Q x jump in R) - Q R.
-    weight, weight_before = _running(unit, weight_jump, comm)
+    weight, carried = _running(jumps.unit, jumps.in_weight, seams)
     influences = []
-    for jump, rate in zip(influence_jumps, drift, strict=True):
+    for jump, rate in zip(jumps.in_influences, drift, strict=True):
         drifted = journey.back(stretch.sum_before(rate))
-        influences.append(_running(unit, jump + drifted * weight_jump, comm)[0] - drifted * weight)
+        summed, _ = _running(jumps.unit, jump + drifted * jumps.in_weight, seams)
+        influences.append(summed - drifted * weight)
+
+    # And just before. R is taken from the unit's last jump, since a subtraction would leave rounding in it.
+    weight_before = np.zeros(len(weight))
+    weight_before[:1] = carried
+    np.copyto(weight_before[1:], weight[:-1], where=jumps.unit[1:] == jumps.unit[:-1])
+    influences_before = [after - jump for after, jump in zip(influences, jumps.in_influences, strict=True)]
 
     def changed(after: Floats, before: Floats) -> Floats:
-        return journey.summed(after - before, size)
+        """At each step, by its jumps."""
+        return journey.summed(after - before, steps)
 
     # A heavy unit must leave no rounding in B, which the drift among light ones would magnify.
     new, old = np.square(weight), np.square(weight_before)
@@ -98,43 +131,22 @@ def _squares(rows: _Rows, sets: StepWeights, drift: Sequence[Floats]) -> Floats:
     b = through(changed(coarse(new, grid), coarse(old, grid)))
     b += through(changed(new - coarse(new, grid), old - coarse(old, grid)))
 
-    earlier = [influence - jump for influence, jump in zip(influences, influence_jumps, strict=True)]
     c = [
-        through(changed(after * weight, before * weight_before) - q * b) + q * b
-        for after, before, q in zip(influences, earlier, drift, strict=True)
+        through(changed(after * weight, before * weight_before) - q * b) + q * b  # before the step's own drift
+        for after, before, q in zip(influences, influences_before, drift, strict=True)
     ]
-    v = np.empty((len(drift), len(drift), size))
+    v = np.empty((len(drift), len(drift), steps))
     for j, k in combinations_with_replacement(range(len(drift)), 2):
-        jumped = changed(influences[j] * influences[k], earlier[j] * earlier[k])
+        jumped = changed(influences[j] * influences[k], influences_before[j] * influences_before[k])
         v[j, k] = v[k, j] = through(jumped - drift[j] * c[k] - drift[k] * c[j] + drift[j] * drift[k] * b)
     return v
 
 
-def _jumps(rows: _Rows, steps: int, comm: Comm) -> tuple[Ints, Ints, Floats, list[Floats]]:
-    """The unit, the step, and the jumps in R and in each I, for this rank's stretch of all the jumps. Collective.
-
-    They are in order of unit and then step, so even a survey's largest stratum is shared among the ranks.
-    """
-    first = numbered(rows.key, comm)[0] * (steps + 1)
-    places, journey, _ = pooled(np.append(first + rows.exit_step, first + rows.entry_step), comm, gather_limit=0)
-    matters = places % (steps + 1) < steps  # not those after the last step
-    weight_jump = journey.summed(np.append(-rows.weight, rows.weight), len(places))[matters]
-    influence_jumps = [journey.summed(gain, len(places))[matters] for gain in rows.gains]
-    unit, step = np.divmod(places[matters], steps + 1)
-    return unit, step, weight_jump, influence_jumps
-
-
-def _running(unit: Ints, jumps: Floats, comm: Comm) -> tuple[Floats, Floats]:
-    """Each unit's running total, after and before each jump. A unit may begin on a lower rank. Collective."""
-    after = jumps.copy()
-    sum_in_runs(unit, after)
-    ends = comm.collect(list(zip(unit[-1:], after[-1:], strict=True)))[: comm.rank]
-    before = np.zeros(len(unit))
+def _running(unit: Ints, jumps: Floats, seams: Seams) -> tuple[Floats, float]:
+    """Each unit's running total, and what the first brings from lower ranks. Collective."""
+    totals = jumps.copy()
+    sum_in_runs(unit, totals)
+    carried = float(seams.from_later(totals[-1:].sum()).sum())  # "later" is Cox's order, and here means lower ranks
     if len(unit):
-        carried = 0.0
-        for last_unit, total in chain(*ends):
-            carried += total if last_unit == unit[0] else 0.0
-        after[: np.searchsorted(unit, unit[0], side="right")] += carried
-        before[0] = carried
-        np.copyto(before[1:], after[:-1], where=unit[1:] == unit[:-1])
-    return after, before
+        totals[: np.searchsorted(unit, unit[0], side="right")] += carried
+    return totals, carried

@@ -20,6 +20,7 @@ FULL_CURVE_LIMIT = 100_000  # distinct times; a longer curve is thinned
 THINNED_STEP = 1e-4
 SKETCH_BINS = 4096
 ROUNDING = 1e-9
+LARGEST_LOG = 700  # whose exponential is still finite
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,8 @@ class KaplanMeierCurve:
 
     def median(self, survival: Floats) -> float:
         """When the curve, or one of its limits, reaches one half: the middle of any stretch at just that."""
-        reached, passed = survival <= 0.5 + ROUNDING, survival < 0.5 - ROUNDING
+        reached = survival <= 0.5 + ROUNDING
+        passed = survival < 0.5 - ROUNDING
         if not reached.any():
             return np.nan
         end = self.time[np.argmax(passed)] if passed.any() else self.time[-1]
@@ -216,7 +218,7 @@ def _columns(holder: object) -> dict[str, Array]:
 def _risk_band(risk: Floats, error: Floats, z: float) -> tuple[Floats, Floats]:
     """On the scale of log risk, and capped at one."""
     log_reach = np.divide(z * error, risk, out=np.zeros(len(risk)), where=risk > 0)
-    reach = np.exp(np.minimum(log_reach, 700))
+    reach = np.exp(np.minimum(log_reach, LARGEST_LOG))
     return risk / reach, np.minimum(risk * reach, 1)
 
 
@@ -239,46 +241,27 @@ def sketch(logged: Outcomes, comm: Comm) -> tuple[Floats, Floats]:
     It needs no sort, and what crosses ranks does not grow with the rows.
     """
     shortest = np.min(logged.time, where=logged.time > -np.inf, initial=np.inf)  # a time of zero has no log
-    least, greatest = np.clip(comm.max([-shortest, logged.time.max(initial=-np.inf)]) * [-1, 1], -700, 700)
+    extent = comm.max([-shortest, logged.time.max(initial=-np.inf)]) * [-1, 1]
+    least, greatest = np.clip(extent, -LARGEST_LOG, LARGEST_LOG)
     width = max(greatest - least, 1e-9) / (SKETCH_BINS - 1)
-    counts = np.zeros((2 if logged.competing is None else 3, 2, SKETCH_BINS))
     weight = np.empty(0) if logged.weight is None else logged.weight
-    count_in_bins(logged.time, np.ascontiguousarray(logged.event), weight, least, width, counts[0])
+
+    def binned(values: Floats, is_chosen: Bools) -> Floats:
+        """The weight in each bin: of the other rows, and of the chosen."""
+        counts = np.zeros((2, SKETCH_BINS))
+        count_in_bins(values, np.ascontiguousarray(is_chosen), weight, least, width, counts)
+        return comm.sum(counts)
+
+    others, events = binned(logged.time, logged.event)
+    leaving, ended = others + events, events
     if logged.entry is not None:
-        count_in_bins(logged.entry, logged.entry >= least, weight, least, width, counts[1])
+        _, entering = binned(logged.entry, logged.entry >= least)
+        leaving -= entering
     if logged.competing is not None:
-        count_in_bins(logged.time, logged.competing > 0, weight, least, width, counts[2])
-    counts = comm.sum(counts)
-    (censored, events), entering = counts[0], counts[1, 1]
-    ended = events if logged.competing is None else events + counts[2, 1]
-    at_risk = np.cumsum((censored + events - entering)[::-1])[::-1]
-    at_risk = np.maximum(at_risk, np.maximum(ended, ROUNDING))
+        _, competing = binned(logged.time, logged.competing > 0)
+        ended = events + competing
+    at_risk = np.maximum(np.cumsum(leaving[::-1])[::-1], np.maximum(ended, ROUNDING))
     survival = np.cumprod(1 - ended / at_risk)
     if logged.competing is not None:
         survival = 1 - np.cumsum(np.append(1, survival[:-1]) * events / at_risk)
     return np.exp(least + width * np.arange(SKETCH_BINS)), survival
-
-
-def without_thin_events(outcomes: Outcomes, comm: Comm) -> Outcomes:
-    """Under late entry, take the events as censored until enough rows are at risk. Collective.
-
-    One event in a tiny first risk set would take the curve to zero, and with it every weight made from it.
-    """
-    if outcomes.entry is None:
-        return outcomes
-    counts = outcomes.unweighted.weights
-    most_needed = 2 * np.cbrt(comm.sum(counts.sum()))
-    peak = 0.0
-    records = []  # the times at which more are at risk than ever before, up to the most that can be needed
-    for stretch in stretches(outcomes, comm):
-        at_risk = stretch.at_risk(counts.__getitem__)
-        highest = np.maximum.accumulate(np.append(peak, at_risk))
-        is_record = (at_risk > highest[:-1]) & (highest[:-1] < most_needed)
-        records.append((stretch.time[is_record], at_risk[is_record]))
-        peak = highest[-1]
-    time, at_risk = map(np.concatenate, zip(*records, strict=True))
-    peak = float(comm.max(peak))
-    first, _ = comm.extent(time[at_risk >= 2 * min(np.cbrt(peak), peak / 4)])
-    is_trusted = outcomes.time >= first
-    competing = None if outcomes.competing is None else outcomes.competing * is_trusted
-    return replace(outcomes, event=outcomes.event & is_trusted, competing=competing)

@@ -43,20 +43,10 @@ class Timeline:
         """From one value per distinct time, the value at each local row's own time. Collective."""
         return self.journey.back(values, slice(self._rows))
 
-    def ending(self, values: Floats) -> Floats:
-        """From a value for each local row, the sum over all ranks' rows that end at each time. Collective."""
-        return self.journey.summed(values, len(self.time))
-
     def while_at_risk(self, terms: Array) -> Floats:
         """For each local row, the sum of the terms over the times at which it is at risk. Collective."""
         exits, entries = np.split(self.journey.back(self.sum_through(terms)), [self._rows])
         return exits - entries if len(entries) else exits
-
-    def at_risk_among(self, chosen: Bools | Floats) -> Floats:
-        """At each time, how many of the chosen rows of all ranks are at risk, or the sum of a value. Collective."""
-        signed = chosen if self._entered is None else np.append(chosen, -1.0 * chosen)
-        leaving = self.journey.summed(signed, len(self.time))
-        return self.comm.sum(leaving.sum()) - self.sum_through(leaving) + leaving
 
     def product_before(self, factors: Floats) -> Floats:
         """At each time, the product of the factors at all earlier times. Collective."""
@@ -65,10 +55,6 @@ class Timeline:
         np.cumprod(factors, out=running[1:])
         running *= self.comm.before(running[-1], "product")
         return running[:-1]
-
-    def sum_before(self, terms: Floats) -> Floats:
-        """At each time, the sum of the earlier terms. Collective."""
-        return np.cumsum(np.append(self.comm.before(terms.sum(), "sum"), terms))[:-1]
 
     def sum_through(self, terms: Array) -> Array:
         """At each time, the sum of the terms up to and including it. Collective."""

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from mpisurv.arrays import Array, Bools, Floats, Ints
-from mpisurv.cox.seams import Seams
 from mpisurv.kernels import risk_sets as kernels
 from mpisurv.kernels.event_sums import accumulate_means, means_at_events
 from mpisurv.kernels.information import pack_deviations, pack_means
 from mpisurv.kernels.tiles import add_weighted_rows
 from mpisurv.parallel.comm import Comm
+from mpisurv.parallel.seams import Seams
 
 TILE_CELLS = 100_000  # so that a tile stays in a core's own cache from one kernel to the next
 TILES_IN_A_PRODUCT = 16

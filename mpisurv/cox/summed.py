@@ -11,7 +11,6 @@ from mpisurv.cox.event_times import EventTimes
 from mpisurv.cox.fine_gray import FineGraySets
 from mpisurv.cox.risk_sets import Covariates, RiskSets, runs
 from mpisurv.cox.routes import NEVER, Point, Terms, gram, weighted_total
-from mpisurv.cox.seams import Seams
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.outcomes import Outcomes
@@ -20,6 +19,7 @@ from mpisurv.kernels.event_sums import score_terms
 from mpisurv.kernels.slots import add_to_slots
 from mpisurv.kernels.tiles import add_weighted_rows
 from mpisurv.parallel.comm import SERIAL, Comm
+from mpisurv.parallel.seams import Seams
 
 
 @dataclass(frozen=True)

@@ -57,11 +57,12 @@ class Folds:
         if self.scatter is None:
             return blocks, self
         count = len(self.names)
-        places = (int(blocks.comm.before(len(blocks), "sum")) + np.arange(len(blocks))) * count
-        waiting = blocks.outcomes.weights - 1
+        row_numbers = int(blocks.comm.before(len(blocks), "sum")) + np.arange(len(blocks))
+        waiting = blocks.outcomes.weights - 1  # the subjects that have no fold yet; the first has its `membership`
         pieces = []
         for fold in range(count):
-            falling = _binomial(waiting, 1 / (count - fold), _scrambled(~(places + fold), self.scatter))
+            bits = _scrambled(~(row_numbers * count + fold), self.scatter)  # inverted, to differ from the first deal's
+            falling = _binomial(waiting, 1 / (count - fold), bits)
             waiting = waiting - falling
             falling += self.membership == fold
             rows = np.flatnonzero(falling)
@@ -102,7 +103,8 @@ def seeded_folds(blocks: Blocks, count: int, seed: int, by_cause: bool = False) 
                 f"There are only {groups.count} different {bond.labels}, and each is held out whole, "
                 f"so {option('folds')} must be no more than that."
             )
-        if groups.count < blocks.sample.rows or (blocks.outcomes.is_counted and not bond.is_of_subjects):
+        binds_counted_subjects = blocks.outcomes.is_counted and not bond.is_of_subjects
+        if groups.count < blocks.sample.rows or binds_counted_subjects:
             membership = groups.at_rows(_dealt(bond, blocks, count, seed, causes))
             if blocks.outcomes.is_counted and bond.is_of_subjects:
                 notes.append("Identifiers repeat, so all the subjects that a row counts are held out together.")
@@ -120,9 +122,8 @@ def site_folds(blocks: Blocks) -> Folds:
     comm = blocks.comm
     held = comm.collect({part.block: part.name for part in blocks.parts})
     names = {block: name for some in held for block, name in some.items()}
-    membership = np.repeat([part.block for part in blocks.parts], [len(part.rows) for part in blocks.parts]).astype(
-        np.int64
-    )
+    sites = np.array([part.block for part in blocks.parts], np.int64)
+    membership = np.repeat(sites, [len(part.rows) for part in blocks.parts])
     warnings = [
         f"Some {bond.labels} appear at more than one site. If they are the same {bond.wholes}, the scores are "
         f"not held out: give {option('folds')}, which keeps the rows of each together."
@@ -138,7 +139,9 @@ def site_folds(blocks: Blocks) -> Folds:
 
 def _dealt(bond: Bond, blocks: Blocks, count: int, seed: int, causes: int) -> Ints:
     """The fold of each group that this rank owns. Collective."""
-    comm, groups, seen = blocks.comm, bond.groups, blocks.outcomes.unweighted
+    comm = blocks.comm
+    groups = bond.groups
+    seen = blocks.outcomes.unweighted
     events = groups.totals(seen.weights * seen.event)
     if bond.is_of_subjects or groups.count > FEW_GROUPS:  # round the folds, in the order of their random keys
         kinds = (groups.totals(seen.weights * ended) > 0 for ended in _endings(seen, causes))
@@ -157,7 +160,8 @@ def _packed(events: Floats, sizes: Floats, count: int, seed: int) -> Ints:
     fold_events, fold_sizes = np.zeros((2, count))
     roughly = events * np.random.default_rng(seed).uniform(1, 2, len(events))
     for group in np.lexsort((-sizes, -roughly)):
-        fold = folds[group] = np.lexsort((fold_sizes, fold_events * (events[group] > 0)))[0]
+        emptiest_first = np.lexsort((fold_sizes, fold_events) if events[group] else (fold_sizes,))
+        fold = folds[group] = emptiest_first[0]
         fold_events[fold] += events[group]
         fold_sizes[fold] += sizes[group]
     return folds
@@ -172,7 +176,8 @@ def _endings(outcomes: Outcomes, causes: int) -> Iterator[Bools]:
 
 def _turns(kinds: Iterable[Bools], size: int, comm: Comm) -> Ints:
     """Numbers from 0 over all ranks, for those of each kind in turn, and then for the rest. Collective."""
-    turns, dealt = np.empty(size, np.int64), 0
+    turns = np.empty(size, np.int64)
+    dealt = 0
     waiting = np.ones(size, bool)
     for kind in chain(kinds, [waiting]):
         chosen = kind & waiting
@@ -189,7 +194,8 @@ def _binomial(trials: Floats, chance: float, bits: Array) -> Floats:
     It is the least k with P(at most k of n) >= uniform, found by halving. `scipy.stats` is too slow to import.
     """
     uniform = ((bits >> np.uint64(12)) + 0.5) / 2**52
-    low, high = np.zeros(len(trials)), trials.copy()
+    low = np.zeros(len(trials))
+    high = trials.copy()
     while len(rows := np.flatnonzero(low < high)):
         middle = (low[rows] + high[rows]) // 2
         is_enough = betainc(trials[rows] - middle, middle + 1, 1 - chance) >= uniform[rows]
@@ -204,5 +210,6 @@ def _drawn(keys: Array, seed: int, count: int) -> Ints:
 
 
 def _scrambled(keys: Array, seed: int) -> Array:
+    """64 bits for each key."""
     salt = np.random.SeedSequence(seed).generate_state(1, np.uint64)
     return mixed(keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + salt)

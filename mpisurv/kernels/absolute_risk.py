@@ -24,6 +24,7 @@ SERIES = 0.02  # below this, eight terms are exact to rounding, and far quicker 
 
 @kernel(FLOAT, FLOAT, FLOAT)
 def _rise(start: float, end: float, behind: float) -> float:
+    """From `start`, or from `behind` if that is higher, to `end`."""
     rise = (end if end < CERTAIN else CERTAIN) - (start if start > behind else behind)
     return rise if rise > 0 else 0.0
 
@@ -36,7 +37,7 @@ def _walk(hazards: Floats, behind: Floats, row: int, totals: Floats, rates: Floa
         own, past = hazards[cause, row], behind[cause, row]
         for j in range(1, len(own)):
             totals[j] += _rise(own[j - 1], own[j], past)
-    for j in range(len(totals)):
+    for j in range(len(totals)):  # (1 - exp(-x)) / x by its series, in a loop of its own so that it vectorises
         x = totals[j]
         tail = 1 / 120 - x * (1 / 720 - x * (1 / 5040 - x * (1 / 40320)))
         rates[j] = 1 - x * (1 / 2 - x * (1 / 6 - x * (1 / 24 - x * tail)))
@@ -58,7 +59,8 @@ def risks_at(hazards: Floats, behind: Floats, reached: Floats, runs: Ints, risks
 
     `risks` has that shape too, or holds only the first causes.
     """
-    totals, rates, path = np.empty(hazards.shape[2]), np.empty(hazards.shape[2]), np.zeros(hazards.shape[2])
+    totals, rates = np.empty(hazards.shape[2]), np.empty(hazards.shape[2])
+    path = np.zeros(hazards.shape[2])  # the risk at each node
     for row in range(hazards.shape[1]):
         _walk(hazards, behind, row, totals, rates)
         for cause in range(len(risks)):
@@ -68,7 +70,8 @@ def risks_at(hazards: Floats, behind: Floats, reached: Floats, runs: Ints, risks
                 risk += rates[j] * _rise(own[j - 1], own[j], past)
                 path[j] = risk
             for at, j in enumerate(runs):
-                rise, part = _rise(own[j - 1], own[j], past), _rise(own[j - 1], reached[cause, row, at], past)
+                rise = _rise(own[j - 1], own[j], past)
+                part = _rise(own[j - 1], reached[cause, row, at], past)
                 share = math.expm1(-totals[j] * (part / rise)) / math.expm1(-totals[j]) if part < rise else 1.0
                 risks[cause, row, at] = min(path[j - 1] + share * (path[j] - path[j - 1]), path[j], 1.0)
 

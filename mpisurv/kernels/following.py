@@ -20,16 +20,25 @@ LEAST_PIVOT = 1e-6
 def _score(
     x: Floats, event: Bools, deaths: Floats, fresh: Bools, point: Floats, informed: bool, information: Floats
 ) -> Floats:
-    """If `informed`, it also fills in the information."""
+    """At the slopes `point`. If `informed`, it also fills in the information.
+
+    With r a row's relative risk, H its cumulative hazard, and m the mean of x over an event's risk set:
+
+        score = sum (event - r H) x        information = sum r H x x' - sum m m'
+    """
     rows, width = x.shape
-    risk, hazards, nothing = x @ point, np.empty(rows), np.empty(0)
-    start, shift = 0, -np.inf
+    hazards = np.empty(rows)
+    nothing = np.empty(0)  # for weights and entries
+    risk = x @ point
+    start = 0
+    shift = -np.inf  # the stratum's greatest predictor, so that no exponential overflows
     for i in range(rows):
         shift = max(shift, risk[i])
         if i + 1 == rows or fresh[i + 1]:
             for earlier in range(start, i + 1):
                 risk[earlier] = np.exp(risk[earlier] - shift)
-            start, shift = i + 1, -np.inf
+            start = i + 1
+            shift = -np.inf
     records = risk, nothing, event, deaths, deaths, fresh, True
     hazard_steps(*records, 0.0, nothing, 0, True, hazards)
     sum_from_earliest(hazards, fresh)
@@ -42,9 +51,10 @@ def _score(
             for j in range(width):
                 packed[i, j] = risk[i] * hazards[i] * x[i, j]
         np.subtract(packed[:rows].T @ x, means, information)
+    residuals = risk  # in its place
     for i in range(rows):
-        risk[i] = event[i] - risk[i] * hazards[i]
-    return risk @ x
+        residuals[i] = event[i] - risk[i] * hazards[i]
+    return residuals @ x
 
 
 @kernel(OUT_MATRIX, FLOAT)
@@ -54,14 +64,16 @@ def _invert(matrix: Floats, least_pivot: float) -> bool:
     for k in range(size):
         least_pivot = max(least_pivot, LEAST_PIVOT * matrix[k, k])
     for k in range(size):
-        pivot, matrix[k, k] = matrix[k, k], 1.0
+        pivot = matrix[k, k]
+        matrix[k, k] = 1.0
         if not pivot > least_pivot:
             return False
         for j in range(size):
             matrix[k, j] /= pivot
         for i in range(size):
             if i != k:
-                multiple, matrix[i, k] = matrix[i, k], 0.0
+                multiple = matrix[i, k]
+                matrix[i, k] = 0.0
                 for j in range(size):
                     matrix[i, j] -= multiple * matrix[k, j]
     return True
@@ -89,20 +101,23 @@ def follow_maximum(
     some_x, some_time, some_event = x.copy(), time.copy(), event.copy()
     deaths, is_first = np.empty(len(x)), np.empty(len(x), np.bool_)
     for done in range(len(counts)):
-        rows, last_stratum = 0, -1
+        rows = 0  # that have arrived
+        last_stratum = -1
         for i in range(len(x)):
             if arrival[i] < counts[done]:
                 some_time[rows], some_event[rows] = time[i], event[i]
-                is_first[rows], last_stratum = stratum[i] != last_stratum, stratum[i]
+                is_first[rows] = stratum[i] != last_stratum
+                last_stratum = stratum[i]
                 for j in range(len(start)):
                     some_x[rows, j] = x[i, j]
                 rows += 1
         count_deaths(some_time[:rows], some_event, is_first, np.empty(0), deaths)
 
-        point, size = points[done], np.inf
+        point = points[done]
+        size = np.inf  # of the last step
         for j in range(len(start)):
             point[j] = points[done - 1, j] if done else start[j]
-        fresh = False  # whether this count has a covariance of its own yet
+        has_own = False  # whether this count has a covariance of its own yet
         for steps in range(MOST_STEPS + 1):
             if steps == MOST_STEPS:
                 return done
@@ -110,8 +125,8 @@ def follow_maximum(
             score = _score(some_x[:rows], some_event, deaths, is_first, point, informed, covariances[done])
             if informed and not _invert(covariances[done], LEAST_PIVOT * rows):
                 return done
-            fresh = fresh or informed
-            step = covariances[done if fresh else done - 1] @ score
+            has_own = has_own or informed
+            step = covariances[done if has_own else done - 1] @ score
             point += step
             size = np.sqrt(step @ step)
             if informed and size < small_step and step @ score < flat:

@@ -37,8 +37,11 @@ def scan(
     -1 for censoring, or else a cause. A state with no rows for W is carried sooner, and gives no U.
     """
     groups = len(score)
-    events, competing, left = np.zeros(groups), np.zeros(groups), np.zeros(groups)
-    h, sum_of_hm = np.zeros(groups), np.zeros(groups)
+    events = np.zeros(groups)  # at this place, as are the next two
+    competing = np.zeros(groups)
+    left = np.zeros(groups)
+    h = np.zeros(groups)
+    sum_of_hm = np.zeros(groups)  # of h_k m_k, over k
     for i in range(len(place)):
         left[group[i]] -= change[i]
         if change[i] < 0 and status[i] == cause:
@@ -47,25 +50,29 @@ def scan(
             competing[group[i]] -= change[i]
         if i + 1 < len(place) and place[i + 1] == place[i]:
             continue
-        if change[i] > 0:
+        # The place is complete.
+        if change[i] > 0:  # a new stratum
             state[:] = 0.0
             state[FREE] = 1.0
 
-        d = total = exposed = 0.0
+        d = 0.0
+        total = 0.0  # h
+        exposed = 0.0  # the sum of h_k (1 - F_k), by which the events are expected to be shared
         for k in range(groups):
             h[k] = state[AT_RISK, k] / state[FREE, k] if state[AT_RISK, k] > 0 else 0.0
             d += events[k]
             total += h[k]
             exposed += h[k] * (1 - state[INCIDENCE, k])
             sum_of_hm[k] = 0.0
-        rise = d / total if d else 0.0
-        spared = 1 - state[POOLED, 0]
+        rise = d / total if d else 0.0  # dF
+        spared = 1 - state[POOLED, 0]  # 1 - F(u-)
         e = rise / spared if abs(spared) > 1e-12 else 0.0
         has_terms = d > 0 and len(state) > W
 
         for k in range(groups):
             if h[k] > 0 and d + competing[k] > 0:
-                at_risk, before = state[AT_RISK, k], state[FREE, k]
+                at_risk = state[AT_RISK, k]
+                before = state[FREE, k]  # S_k
                 after = before * (at_risk - events[k] - competing[k]) / at_risk
                 rho = (spared - rise) / after if after > 0 else 0.0
                 alpha = rise / h[k] * (1 - (d - 1) / (total * before - 1) if d > 1 else 1.0)
@@ -86,7 +93,7 @@ def scan(
             state[POOLED, k] += rise
             state[AT_RISK, k] -= left[k]
             events[k] = competing[k] = left[k] = 0.0
-        if has_terms:
+        if has_terms:  # a_k m_k' has the part h_k unit_k m_k', added above, and this one, -p h_k m_k'
             for k in range(groups):
                 for g in range(groups):
                     half[k, g] -= h[k] / total * sum_of_hm[g]

@@ -26,6 +26,7 @@ from mpisurv.settings import KmSettings
 from mpisurv.wording import command, option, using
 
 SHOWN_STEP = 1e-3  # finer than a figure's pixel
+STEEP_FALL = 0.05  # to zero, in one step; a smaller one loses little of the curve
 SHORT_CURVE = 3000  # steps; about what thinning leaves, at a thousand for the curve and for each limit
 
 
@@ -86,29 +87,26 @@ def survival_curves(
     blocks: Blocks, settings: KmSettings, by: Sequence[str] = (), at: Sequence[float] = ()
 ) -> SurvivalCurves:
     """Any strata are for the tests alone. Collective."""
-    schema, comm, entry = blocks.schema, blocks.comm, blocks.outcomes.entry
+    schema, comm = blocks.schema, blocks.comm
     schema.require_causes()
+    entry = blocks.outcomes.entry
     longest = blocks.longest_time()
     ticks = Ticks.within(0.0 if entry is None else comm.extent(entry)[0], longest)
-    times = np.array(at, float) if at else Ticks.within(0.0, longest).even[int(longest > 0) :]
+    times = np.array(at, float) if at else _round_times_to(longest)
     exact_at = [*times] if at else [*times, *ticks.logarithmic]
     values, membership = combinations(blocks, by) if by else ([{}], np.broadcast_to(0, len(blocks)))
     groups = []
     with progress.stage("curves"):
         for index, own in enumerate(values):
-            outcomes = blocks.outcomes[membership == index] if by else blocks.outcomes
+            outcomes = blocks.outcomes[np.flatnonzero(membership == index)] if by else blocks.outcomes
             curve = kaplan_meier(outcomes, comm, settings.level, exact_at, causes=len(schema.causes))
             groups.append(_group(own, outcomes, curve, times, ticks, comm))
             progress.advance(index + 1, len(values))
         if not at:
             times, groups = _on_figures_scale(times, groups, ticks)
         means = _means(blocks, membership, groups, settings)
-        has_rivals = len(groups) > 1
-        withheld = _why_no_test(blocks) if has_rivals else ""
-        test = _test(blocks, membership, len(groups)) if has_rivals and not withheld else None
-        wants_gray = has_rivals and bool(schema.causes)
-        gray_withheld = _why_no_gray(blocks) if wants_gray else ""
-        gray = _gray(blocks, membership, len(groups)) if wants_gray and not gray_withheld else []
+        test, withheld = _log_rank(blocks, membership, len(groups))
+        gray, gray_withheld = _gray(blocks, membership, len(groups))
     event = " or ".join(schema.options.event_value) or "event"
     return SurvivalCurves(
         sample=warned_of_lost_causes(blocks).sample,
@@ -147,17 +145,25 @@ def require_groups_for_strata(by: Sequence[str], strata: Sequence[str]) -> None:
         )
 
 
+def _round_times_to(longest: float) -> Floats:
+    """Without zero, unless there is no other."""
+    times = Ticks.within(0.0, longest).even
+    return times[1:] if longest > 0 else times
+
+
 def _group(
     values: dict[str, str], outcomes: Outcomes, curve: KaplanMeierCurve, times: Floats, ticks: Ticks, comm: Comm
 ) -> Group:
     """Collective."""
     distinct, slots = np.unique(np.append(times, ticks.all), return_inverse=True)
     at_risk = comm.sum([_at_risk(outcomes, time) for time in distinct]).astype(np.int64)[slots]
-    keys = outcomes.units.cluster if outcomes.units else None
-    clusters = None if keys is None else numbered(keys, comm)[1]
+    clusters = None
+    if outcomes.units and outcomes.units.cluster is not None:
+        _, clusters = numbered(outcomes.units.cluster, comm)
     if clusters == 1:  # whose influences add up to zero
         curve = curve.without_errors()
-    return Group(values, comm.count(outcomes.subjects()), curve, at_risk[: len(times)], at_risk[len(times) :], clusters)
+    at_times, at_ticks = np.split(at_risk, [len(times)])
+    return Group(values, comm.count(outcomes.subjects()), curve, at_times, at_ticks, clusters)
 
 
 def _on_figures_scale(times: Floats, groups: list[Group], ticks: Ticks) -> tuple[Floats, list[Group]]:
@@ -185,52 +191,47 @@ def _means(blocks: Blocks, membership: Ints, groups: Sequence[Group], settings: 
     return replace(means, covariance=means.covariance + np.add.outer(unknown, unknown))
 
 
-def _gray(blocks: Blocks, membership: Ints, groups: int) -> list[ChiSquare]:
-    """Collective."""
+def _log_rank(blocks: Blocks, membership: Ints, groups: int) -> tuple[LogRank | None, str]:
+    """The test between any groups, or why it is withheld. Collective."""
+    outcomes, comm = blocks.outcomes, blocks.comm
+    if groups == 1:
+        return None, ""
+    if outcomes.units is not None:
+        kept = "the same options" if blocks.strata is None else f"the same options, {option('strata')} among them"
+        return None, (
+            "There is no log-rank test, since it assumes independent rows of equal weight. "
+            f"Use the Wald test of the groups in a Cox fit ({command('cox')}), with {kept}."
+        )
+    if blocks.strata is None:
+        return log_rank(outcomes, membership, groups, comm), ""
+    return stratified_log_rank(outcomes, blocks.strata.astype(np.int64, copy=False), membership, groups, comm), ""
+
+
+def _gray(blocks: Blocks, membership: Ints, groups: int) -> tuple[list[ChiSquare], str]:
+    """The same for each cause, if events compete. Collective."""
+    outcomes, comm = blocks.outcomes, blocks.comm
+    if groups == 1 or not blocks.schema.causes:
+        return [], ""
+    if outcomes.entry is not None and comm.any(np.any(outcomes.entry > 0)):
+        return [], "Gray's test is left out, since it does not allow for late entry."
+    if outcomes.units is not None:
+        return [], (
+            "Gray's test is withheld, since it assumes independent rows of equal weight. To compare the risks, "
+            f"use the Wald test of the groups in {command('cox')} with {option('fine_gray', True)}."
+        )
     from mpisurv.censoring.gray import gray  # its kernel is loaded only where events compete
 
     strata = None if blocks.strata is None else blocks.strata.astype(np.int64, copy=False)
-    from_zero = replace(blocks.outcomes, entry=None)
-    return gray(from_zero, len(blocks.schema.causes), strata, membership, groups, blocks.comm)
-
-
-def _why_no_gray(blocks: Blocks) -> str:
-    """Collective."""
-    entry = blocks.outcomes.entry
-    if entry is not None and blocks.comm.any(np.any(entry > 0)):
-        return "Gray's test is left out, since it does not allow for late entry."
-    if blocks.outcomes.units is None:
-        return ""
-    return (
-        "Gray's test is withheld, since it assumes independent rows of equal weight. To compare the risks, "
-        f"use the Wald test of the groups in {command('cox')} with {option('fine_gray', True)}."
-    )
-
-
-def _test(blocks: Blocks, membership: Ints, groups: int) -> LogRank:
-    """Collective."""
-    outcomes, comm = blocks.outcomes, blocks.comm
-    if blocks.strata is None:
-        return log_rank(outcomes, membership, groups, comm)
-    return stratified_log_rank(outcomes, blocks.strata.astype(np.int64, copy=False), membership, groups, comm)
-
-
-def _why_no_test(blocks: Blocks) -> str:
-    if blocks.outcomes.units is None:
-        return ""
-    kept = "the same options" if blocks.strata is None else f"the same options, {option('strata')} among them"
-    return (
-        "There is no log-rank test, since it assumes independent rows of equal weight. "
-        f"Use the Wald test of the groups in a Cox fit ({command('cox')}), with {kept}."
-    )
+    return gray(replace(outcomes, entry=None), len(blocks.schema.causes), strata, membership, groups, comm), ""
 
 
 def _early_ends(groups: Sequence[Group]) -> Iterator[str]:
     for group in groups:
         curve = group.curve
         free = curve.survival if curve.event_free is None else curve.event_free
-        ended = np.count_nonzero(free)
-        if ended < len(curve.time) - 1 and np.append(1, free)[ended] > 0.05:
+        ended = np.count_nonzero(free)  # the first step at zero
+        height_before = np.append(1, free)[ended]
+        if ended < len(curve.time) - 1 and height_before > STEEP_FALL:
             kind = "event-free curve" if curve.competing else "curve"
             named = f" of {group.label!r}" if group.values else ""
             yield (
@@ -255,5 +256,5 @@ def _few_clusters(groups: Sequence[Group], sample: Sample) -> Iterator[str]:
 def _at_risk(outcomes: Outcomes, time: float) -> int:
     present = outcomes.time >= time
     if outcomes.entry is not None:
-        present &= outcomes.entry < max(time, 1e-300)
+        present &= outcomes.entry < max(time, 1e-300)  # those who enter at zero are shown as at risk then
     return round(float(outcomes.weights @ present)) if outcomes.is_counted else int(np.count_nonzero(present))

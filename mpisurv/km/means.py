@@ -60,12 +60,14 @@ def restricted_means(
     outcomes: Outcomes, membership: Ints, groups: int, end: float, level: float, comm: Comm
 ) -> RestrictedMeans:
     """From the rows, and so exact however the stored curves are thinned. Collective."""
-    areas, ordinary, influence = np.empty(groups), np.empty(groups), np.empty(len(outcomes))
+    areas = np.empty(groups)
+    greenwood = np.empty(groups)  # their variances, for independent subjects with one cause
+    influence = np.empty(len(outcomes))
     for group in range(groups):
         rows = membership == group
-        areas[group], ordinary[group], influence[rows] = _area(outcomes[rows], end, comm)
+        areas[group], greenwood[group], influence[rows] = _area(outcomes[rows], end, comm)
     if outcomes.units is None and outcomes.competing is None and not outcomes.is_weighted:
-        return RestrictedMeans(end, level, areas, np.diag(ordinary))
+        return RestrictedMeans(end, level, areas, np.diag(greenwood))
 
     def tiles() -> Iterator[tuple[slice, Floats]]:
         """A column for each group, since a cluster or a survey's stratum may have rows in several."""
@@ -77,7 +79,7 @@ def restricted_means(
 
 
 def _area(outcomes: Outcomes, end: float, comm: Comm) -> tuple[float, float, Floats]:
-    """The area under 1 - F, its ordinary variance if no event competes, and each row's influence on it. Collective.
+    """The area under 1 - F, Greenwood's variance of it, and each row's influence on it. Collective.
 
     At a step u, F rises by S(u-) d_k / Y, and the time lost by that x (end - u). With `later` the time lost at later
     steps, and g Greenwood's term, a row's influence on the time lost is its weight times the sum over steps of

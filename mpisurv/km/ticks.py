@@ -8,6 +8,7 @@ import numpy as np
 
 from mpisurv.arrays import Floats
 
+MOST_TICKS = 8  # on a log scale; of more, only the powers of ten are shown
 DECADES = 6  # the most that a log scale spans
 EARLY, MOST_OF_IT = 0.15, 0.8  # curves that make this much of their change so early in follow-up get a log scale
 FIRST_CHANGE = 0.05  # which a log scale may leave in its first, linear stretch
@@ -41,15 +42,18 @@ class Ticks:
         changing = [(time, risk) for time, risk in curves if risk[-1] > 0]
 
         def reached(share: float) -> list[float]:
+            """When each curve has made this share of its change."""
             return [time[np.argmax(risk >= share * risk[-1])] for time, risk in changing]
 
-        if self.even[0] > 0 or not changing or not 0 < np.median(reached(MOST_OF_IT)) < EARLY * end:
+        starts_late = self.even[0] > 0
+        if starts_late or not changing or not 0 < np.median(reached(MOST_OF_IT)) < EARLY * end:
             return None
         shortest = min(time[time > 0].min(initial=end) for time, _ in changing)
-        start = min(max(min(reached(FIRST_CHANGE)), shortest), EARLY * end)
+        first_change = max(min(reached(FIRST_CHANGE)), shortest)
         decades = self.logarithmic[::2]
-        shown = self.logarithmic[self.logarithmic >= decades[decades <= start].max(initial=0)]
-        return shown if len(shown) <= 8 else shown[::2]
+        first_tick = decades[decades <= min(first_change, EARLY * end)].max(initial=0)
+        shown = self.logarithmic[self.logarithmic >= first_tick]
+        return shown if len(shown) <= MOST_TICKS else shown[::2]
 
 
 def round_times(first: float, last: float) -> Floats:

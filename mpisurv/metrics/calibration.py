@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpisurv.arrays import Array, Floats
-from mpisurv.censoring.kaplan_meier import kaplan_meier, without_thin_events
+from mpisurv.censoring.kaplan_meier import kaplan_meier
 from mpisurv.censoring.stretches import stretches
 from mpisurv.design.outcomes import Outcomes
+from mpisurv.metrics.thin_events import without_thin_events
 from mpisurv.parallel.comm import Comm
 
 MOST_GROUPS, EVENTS_PER_GROUP = 10, 15

@@ -25,11 +25,11 @@ class Footing:
         if needs_times:
             model.schema.require_causes(of_model=True)
             blocks.schema.require_causes()
-        own = replace(model, competitors=(), ranking_time=None)
+        alone = replace(model, competitors=(), ranking_time=None)  # the event's own curve, which is cause-specific
         if model.schema.causes_unclear or blocks.schema.causes_unclear:
-            return cls(own, cause_specific(blocks), False, unclear_note())
+            return cls(alone, cause_specific(blocks), False, unclear_note())
         if not model.has_curves:
-            return cls(own, cause_specific(blocks), False, CONCORDANCES if blocks.schema.causes else "")
+            return cls(alone, cause_specific(blocks), False, CONCORDANCES if blocks.schema.causes else "")
         if not (model.schema.causes and blocks.schema.has_lost_causes):
             is_noted = blocks.outcomes.competing is not None or model.competitors
             return cls(model, blocks, True, absolute_note(model.ranking_time) if is_noted else "")
@@ -37,10 +37,10 @@ class Footing:
         lost = "These rows are from a file of format version 1, which stores competing events as censored"
         remedy = f"To score absolute risks, run {command('convert')} on its table again."
         if model.method != FINE_GRAY:
-            return cls(own, blocks, True, f"{lost}, so every score is of the cause-specific curve. {remedy}")
+            return cls(alone, blocks, True, f"{lost}, so every score is of the cause-specific curve. {remedy}")
         if needs_times:
             raise InputError(f"{lost}, and a Fine-Gray model predicts only absolute risks. {remedy}")
-        return cls(own, blocks, False, f"{lost}. {CONCORDANCES} {remedy}")
+        return cls(alone, blocks, False, f"{lost}. {CONCORDANCES} {remedy}")
 
 
 def cause_specific(blocks: Blocks) -> Blocks:

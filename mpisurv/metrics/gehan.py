@@ -11,13 +11,19 @@ from mpisurv.parallel.comm import Comm
 def gehan_loss(residuals: Outcomes, comm: Comm) -> Influenced:
     """The sum over i and j of event_i * max(0, r_j - r_i), over rows squared, with any weights. One sort. Collective.
 
-    It ignores the intercept, and needs no censoring weights.
+    It ignores the intercept, and needs no censoring weights. Each row is in pairs as the event, and as the other:
+
+        as i:  sum of r_j over the rows at risk at r_i  -  r_i x their number
+        as j:  r_j x the number of events up to r_j  -  the sum of their r_i
     """
-    line, rows = timeline(residuals, comm), float(comm.sum(residuals.weights.sum()))
-    values, mass = line.time, line.time * (line.events + line.censored)
-    beyond = line.comm.sum(mass.sum()) - line.sum_through(mass) + mass - values * line.at_risk()
-    after_events = values * line.sum_through(line.events) - line.sum_through(values * line.events)
-    in_pairs = (residuals.event * line.at_rows(beyond) + line.at_rows(after_events)) / rows**2
+    line = timeline(residuals, comm)
+    rows = float(comm.sum(residuals.weights.sum()))
+    r = line.time
+    ending = r * (line.events + line.censored)
+    at_risk_sum = line.comm.sum(ending.sum()) - line.sum_through(ending) + ending
+    as_event = at_risk_sum - r * line.at_risk()
+    as_other = r * line.sum_through(line.events) - line.sum_through(r * line.events)
+    in_pairs = (residuals.event * line.at_rows(as_event) + line.at_rows(as_other)) / rows**2
     in_pairs *= residuals.weights
     value = float(comm.sum(np.sum(in_pairs))) / 2
     return Influenced(value, in_pairs - 2 * value * residuals.weights / rows)

@@ -37,7 +37,8 @@ class HeldOut:
             timed_blocks = blocks.select(timed)
             timed_judge = Judge.of(timed_blocks.outcomes, blocks.comm)
         end = max(at.values(), default=0)
-        return cls(blocks, judge, timed, timed_blocks, timed_judge, at, Integral.of(timed_judge, end) if end else None)
+        integral = Integral.of(timed_judge, end) if end else None
+        return cls(blocks, judge, timed, timed_blocks, timed_judge, at, integral)
 
     def null_scores(self) -> list[float]:
         """The Brier score of the fold's own observed curve at each time, and then any integral. Collective."""

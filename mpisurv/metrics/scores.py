@@ -14,7 +14,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpisurv.arrays import Bools, Floats, Index, Ints
-from mpisurv.censoring.kaplan_meier import without_thin_events
 from mpisurv.censoring.risk_sets import Seen, StepWeights, sampling_weights
 from mpisurv.censoring.stretches import stretches
 from mpisurv.design.outcomes import Outcomes
@@ -22,6 +21,7 @@ from mpisurv.errors import InputError
 from mpisurv.metrics.estimate import Influenced
 from mpisurv.metrics.pairs import PairSums, add_pairs, follow_up, stages
 from mpisurv.metrics.pieces import Dealer, Marks, Weights
+from mpisurv.metrics.thin_events import without_thin_events
 from mpisurv.numerics.keyed import Keyed
 from mpisurv.parallel.comm import Comm
 from mpisurv.wording import option

@@ -12,9 +12,12 @@ from mpisurv.data.blocks import Blocks
 from mpisurv.data.folds import seeded_folds
 from mpisurv.design.options import TableOptions
 from mpisurv.design.outcomes import Outcomes
+from mpisurv.errors import InputError
+from mpisurv.methods import named
 from mpisurv.metrics.comparison import Standing, compare
 from mpisurv.metrics.estimate import Estimate
 from mpisurv.metrics.scores import Judge
+from mpisurv.model.model import Model
 from mpisurv.parallel.comm import SERIAL
 from mpisurv.tables.loading import open_data
 
@@ -120,6 +123,27 @@ def test_a_method_that_fails_drops_out_by_name(one_or_three, serial, pbc, tmp_pa
     assert "still event-free" in serial.json("compare", pbc, *SIX, "--methods", "full")["warnings"][0]
     diverged = one_or_three.cli("compare", pbc, *SIX, "--methods", "bj,gei1:as-published", "--blocks", 2, "--folds", 2)
     assert (diverged.status, "NOT CONVERGED" in diverged.out) == (3, True)
+
+
+def test_differences_are_from_the_next_method_if_the_first_cannot_score_a_later_fold():
+    x, time, event = simulated(150, [1.0, 0.5])
+    blocks = Blocks.from_arrays(x, Outcomes(time, event))
+    fits = []
+
+    class Refusing(Model):
+        def predictor(self, blocks):
+            raise InputError("No.")
+
+    def fragile(rows):
+        fits.append(model := named("cox").model(rows)[0])
+        return (Refusing(**vars(model)) if len(fits) == 2 else model), []
+
+    others = {name: named(name).model for name in ("aft", "cox")}
+    found, expected = (
+        compare(blocks, each, seeded_folds(blocks, 2, 1), {}) for each in ({"first": fragile} | others, others)
+    )
+    assert found.standings == expected.standings
+    assert "first fits the whole data, but fails when fold 2" in found.warnings[0]
 
 
 @pytest.mark.parametrize(
