@@ -1,5 +1,6 @@
 """Gray's test of equal cumulative incidence in several groups, as R's `cuminc`."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ def gray(
     With no strata, the line is taken one stretch of time after another.
     """
     states = np.array([_empty_state(groups) for _ in range(causes + 1)])
+    lines: Iterable[_Line]
     if strata is None:
         states[:, AT_RISK] = comm.sum(np.bincount(membership, outcomes.weight, groups))
         lines = (
@@ -33,7 +35,7 @@ def gray(
             for rows in exits_by_stretch(outcomes, comm)
         )
     else:
-        lines = iter([_Line.of(outcomes, causes, numbered(strata, comm)[0], membership, groups, comm)])
+        lines = [_Line.of(outcomes, causes, numbered(strata, comm)[0], membership, groups, comm)]
 
     scores = np.zeros((causes + 1, groups))
     halves = np.zeros((causes + 1, groups, groups))  # of the variances

@@ -58,7 +58,7 @@ def covariance_by_jumps(sets: StepWeights, failed: Sequence[Bools], influences: 
     stretch = sets.stretch
     comm, outcomes = stretch.journey.comm, stretch.rows
     rows = len(outcomes)
-    own = [sum(way * sets.at_events(gain) for way, gain in zip(failed, each.own, strict=True)) for each in influences]
+    own = [np.select(failed, [sets.at_events(gain) for gain in each.own]) for each in influences]
     drift = [each.drift for each in influences]
     exit_step, entry_step = np.split(stretch.journey.back(stretch.sum_through(sets.is_step)), [rows])
     exit_step -= outcomes.event

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpisurv.arrays import Floats, Index, Ints
+from mpisurv.arrays import Array, Floats, Index, Ints
 from mpisurv.censoring.stretches import stretches
 from mpisurv.censoring.timeline import GATHER_LIMIT, numbered
 from mpisurv.design.outcomes import Outcomes
@@ -37,7 +37,7 @@ class _Sums:
         self.expected = np.zeros(groups)
         self.shared = np.zeros((groups, groups))
 
-    def add(self, events: Floats, by_group: Floats) -> None:
+    def add(self, events: Array, by_group: Floats) -> None:
         """The numbers at risk are (groups, times)."""
         at_risk = np.maximum(by_group.sum(axis=0), 1)
         spread = events * (at_risk - events) / np.maximum(at_risk - 1, 1) / at_risk

@@ -79,10 +79,9 @@ class Integral:
         for start in range(0, len(outcomes), BATCH):
             rows = order[start : start + BATCH]
             survival = np.ascontiguousarray(curves(rows, self.nodes))
-            span = entries[rows], exits[rows]
-            ending = outcomes.event[rows], outcomes.weights[rows], mass[rows]
+            own = entries[rows], exits[rows], outcomes.event[rows], outcomes.weights[rows], mass[rows]
             by_row = np.empty(len(rows))
-            sum_errors(survival, *span, *ending, self.followed, self.shares, by_row, by_node)
+            sum_errors(survival, *own, self.followed, self.shares, by_row, by_node)
             influence[rows] = by_row
 
         # So far it is Σ share W E. Of Σ share W B, one part is while the row is followed, and one after it has ended.

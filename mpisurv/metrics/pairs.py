@@ -176,7 +176,7 @@ class _Scan:
             lower += between_bands.sum()
         return PairSums(concordant, comparable, np.array([lower, tied, comparable.sum()]))
 
-    def _later(self, by_slot: Floats) -> Floats:
+    def _later(self, by_slot: Array) -> Floats:
         """For each mark, the sum over the later slots of its stratum."""
         onwards = by_slot[::-1].astype(float)
         if self.slot_strata is None:
