@@ -105,7 +105,8 @@ class Causes:
             yield self._strata[stratum], rows
 
     def _pieces(self, predictor: Predictor, rows: Ints, nodes: int) -> Iterator[tuple[Ints, Predictor]]:
-        """A few of one stratum's rows at a time."""
+        """A few of one stratum's rows at a time. They are alike, which makes a curve of residuals far quicker to read."""
+        rows = rows[np.argsort(predictor.linear[rows])]
         size = max(16, PIECE_CELLS // (nodes * len(self.curves)))
         predictor = replace(predictor, strata=None)
         for start in range(0, len(rows), size):

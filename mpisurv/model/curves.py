@@ -30,7 +30,7 @@ class Predictor:
     def __len__(self) -> int:
         return len(self.linear)
 
-    def __getitem__(self, rows: slice | Bools | Ints | tuple[slice, None]) -> "Predictor":
+    def __getitem__(self, rows: slice | Bools | Ints) -> "Predictor":
         return Predictor(**{name: column[rows] for name, column in vars(self).items() if column is not None})
 
     @property
@@ -56,9 +56,10 @@ class ResidualCurve:
         return np.interp(self.residual(predictor, time), self.residuals, self.surviving)
 
     def hazard(self, predictor: Predictor, times: Floats, out: Floats | None = None) -> Floats:
-        surviving = self.survival(predictor[:, None], times)
+        # (times, rows), since `interp` looks first where it found the last value, and rows often come in order.
+        surviving = self.survival(predictor, times[:, None])
         with np.errstate(divide="ignore"):
-            return np.negative(np.log(surviving, out=surviving), out=out)
+            return np.negative(np.log(surviving, out=surviving).T, out=out, order="C")
 
     def behind(self, predictor: Predictor) -> Floats:
         return -_log(self.survival(predictor, predictor.since))
