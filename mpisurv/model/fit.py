@@ -15,6 +15,7 @@ from mpisurv.model.residuals import Drifts, Influence
 from mpisurv.numerics.chi_square import ChiSquare
 
 Z95 = 1.959963984540054  # a 95% interval reaches this many standard errors each way
+LIGHTEST = 0.0005  # of the weights that do not round to zero, at the three decimals that are shown
 
 
 class Detail(IntEnum):
@@ -63,7 +64,7 @@ class Average:
     def heaviest(self, most: int) -> Ints:
         """The positions, in order, of the heaviest candidates whose weight does not round to zero."""
         top = np.argsort(-self.weights, kind="stable")[:most]
-        return np.sort(top[self.weights[top] >= 0.0005])
+        return np.sort(top[self.weights[top] >= LIGHTEST])
 
     def term_weights(self) -> dict[str, float]:
         """The weight of the candidates that hold each term, heaviest first."""
@@ -86,7 +87,10 @@ class Average:
             terms = self.candidates[position]
             added = terms[len(above) :]
             names = ", ".join(added) if len(added) <= 8 else f"{', '.join(added[:6])} and {len(added) - 6} more"
-            labels.append(f"+ {names}" if nested and labels else names or "no covariates")
+            if nested and labels:
+                labels.append(f"+ {names}")
+            else:
+                labels.append(names or "no covariates")
             above = terms if nested else []
         return labels
 

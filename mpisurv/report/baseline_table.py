@@ -32,8 +32,13 @@ def baseline_block(found: BaselineTable) -> Block:
     panels = [[[row[at] for at in (0, *panel)] for row in rows] for panel in _panels(rows)]
     tables = sections(*(table(first, rest) for first, *rest in panels))
     title = "Weighted baseline table" if found.is_weighted else "Baseline table"
-    title += f", by {found.by}" if found.by else ""
-    reading = READING + (WEIGHTED if found.is_weighted else "") + (DIFFERENCES if differences else "")
+    if found.by:
+        title += f", by {found.by}"
+    reading = READING
+    if found.is_weighted:
+        reading += WEIGHTED
+    if differences:
+        reading += DIFFERENCES
     return sections(lines(heading(title), tables), paragraph(reading))
 
 
@@ -50,9 +55,9 @@ def write_baseline_table(found: BaselineTable, time_column: str, path: Path) -> 
 
     def columns(at: int) -> dict[str, list[Any]]:
         keys = _group_keys(found, at)
-        written = [
-            {"group": keys["group"], **line} for line in _csv_lines(keys, time_column, {} if at else differences)
-        ]
+        is_overall = at == 0
+        own = _csv_lines(keys, time_column, differences if is_overall else {})
+        written = [{"group": keys["group"], **line} for line in own]
         return {name: [line.get(name) for line in written] for name in names}
 
     write_csv(path, map(columns, range(len(found.labels))))

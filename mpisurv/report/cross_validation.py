@@ -7,7 +7,7 @@ import numpy as np
 
 from mpisurv.arrays import Floats
 from mpisurv.design.images import ImageLayout
-from mpisurv.report.figures import RED, Drawing, figure, log_scale
+from mpisurv.report.figures import RED, Drawing, figure, log_scale, share_scale_and_legend
 from mpisurv.report.maps import rulers
 from mpisurv.trace.regression import Search
 
@@ -35,18 +35,12 @@ def draw_validation(searches: Sequence[Search], layout: ImageLayout) -> Drawing:
     is_unfolded = len(searches) > 1
     height, width = (3.9, 10.0) if is_unfolded else (4.5, 7.5)
     with figure("Cross-validation", caption, height, width, (1, len(searches))) as (drawing, _):
-        panels = drawing.axes
-        legend: dict[str, Any] = {}
-        for axes, search in zip(panels, searches, strict=True):
-            if axes is not panels[0]:
-                axes.sharey(panels[0])
-                axes.tick_params(labelleft=False)
+        for axes, search in zip(drawing.axes, searches, strict=True):
             _draw_search(axes, search)
             if is_unfolded:
                 axes.set_title(f"Unfolded along {unfolding_name(search, layout)}", size=10)
-            legend |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
-        panels[0].set_ylabel("Held-out Gehan loss (lower is better)")
-        drawing.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=3)
+        share_scale_and_legend(drawing)
+        drawing.axes[0].set_ylabel("Held-out Gehan loss (lower is better)")
     return drawing
 
 

@@ -36,16 +36,13 @@ class TimeAxis:
         kept = np.append(0, self.ticks[1::stride]) if self.is_log else self.ticks[::stride]
         return type(self)(kept, self.end, self.is_log)
 
-    def apply(self, axes: Any) -> None:
-        self.scale(axes)
-        axes.set_xticks(self.ticks, list(map(_label, self.ticks)))
-
-    def scale(self, axes: Any) -> None:
-        """Place the times, but mark none."""
+    def apply(self, axes: Any, is_marked: bool = True) -> None:
         if self.is_log:
             decades_apart = np.log10(self.ticks[2] / self.ticks[1]) if len(self.ticks) > 2 else 1
             axes.set_xscale("symlog", linthresh=self.ticks[1], linscale=0.9 * decades_apart)
             axes.minorticks_off()
+        marks = self.ticks if is_marked else []
+        axes.set_xticks(marks, list(map(_label, marks)))
         axes.set_xlim(self.ticks[0], self.end or 1)
 
     def title(self, name: str) -> str:
@@ -69,8 +66,8 @@ def at_risk_table(
     """A line for each group, with a number under each tick. Any `styles` are shown beside the labels, as a key."""
     from matplotlib.transforms import offset_copy
 
-    axis.scale(axes)
-    axes.set(xticks=[], yticks=[])  # even hidden ones are slow to make
+    axis.apply(axes, is_marked=False)  # even hidden ticks are slow to make
+    axes.set_yticks([])
     axes.set_axis_off()
     axes.set_ylim(len(labels) - 0.5, -1.6)
     cells = [

@@ -1,8 +1,9 @@
 """The figures of `km`: survival, and the cumulative incidence of each cause."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,21 +16,35 @@ from mpisurv.report.figures import COLOURS, Drawing, figure, shortened
 from mpisurv.report.numbers import p_value
 
 LONGEST_LABEL = 40
-MOST_IN_LEGEND, MOST_BANDS = 6, 8  # with more groups, the table is the only key; with more curves, bands would be mud
-WIDTH, NARROW, TABLE_LINE = 6.5, 4.6, 0.19  # inches: a lone chart, one of two abreast, and a line of the table
+MOST_IN_LEGEND = 6  # with more groups, the table is the only key
+MOST_BANDS = 8  # more would be mud
+WIDTH = 6.5  # inches, of a lone chart
+NARROW = 4.6  # of one of two abreast
+TABLE_LINE = 0.19
 WIDEST_BAND = 2.5  # times the curves' change: an axis stretches no further for a band, which flares where few remain
 HEADROOM = 1.12  # over the highest band, which would otherwise look cut off
 POINTWISE = "A band holds at each time, not for the whole curve at once."
 
-Band = tuple[Floats, Floats, Floats, Floats]  # times, and the curve with its lower and upper limits, as risks
+
+class Band(NamedTuple):
+    """A curve of steps, with its limits."""
+
+    time: Floats
+    height: Floats
+    lower: Floats
+    upper: Floats
+
+    def complement(self) -> "Band":
+        """Survival, from risk."""
+        return Band(self.time, 1 - self.height, 1 - self.upper, 1 - self.lower)
 
 
 def draw_survival(result: SurvivalCurves, curves: Sequence[KaplanMeierCurve]) -> Drawing:
-    bands = [_band(curve, 0) for curve in curves]
+    bands = [_risk_of(0, curve) for curve in curves]
     what = "One minus the absolute risk of the event" if result.competes else "The share still free of the event"
     title = _title(result, "survival (one minus the absolute risk)" if result.competes else "survival", len(bands))
     with _charts(result, title, f"{what}. {POINTWISE}", [bands]) as (drawing, [axes]):
-        steps = _draw(axes, [(time, 1 - risk, 1 - upper, 1 - lower) for time, risk, lower, upper in bands], start=1)
+        steps = _draw(axes, [band.complement() for band in bands], start=1)
         span_survival(axes, 1 - _reach(bands))
         _group_legend(axes, result, steps)
         tests = [_tested(result, "Gray's test", result.gray[0])] if result.gray else []
@@ -42,7 +57,7 @@ def draw_survival(result: SurvivalCurves, curves: Sequence[KaplanMeierCurve]) ->
 
 def draw_incidence(result: SurvivalCurves, curves: Sequence[KaplanMeierCurve]) -> Drawing:
     """With groups, each cause has a chart of its own."""
-    by_cause = [[_band(curve, cause) for curve in curves] for cause in range(len(result.causes))]
+    by_cause = [[_risk_of(cause, curve) for curve in curves] for cause in range(len(result.causes))]
     charts = by_cause if result.by else [[bands[0] for bands in by_cause]]
     names = [shortened(result.cause_name(cause), LONGEST_LABEL) for cause in range(len(result.causes))]
     title = _title(result, "cumulative incidence", len(charts[0]))
@@ -71,25 +86,27 @@ def _charts(
     """A figure, and the axes of its charts. They share one scale of time, with the numbers at risk beneath."""
     groups = result.groups
     columns = 1 if len(charts) <= 3 else 2
-    rows = -(-len(charts) // columns)
+    rows = math.ceil(len(charts) / columns)
     labels = [shortened(group.label, LONGEST_LABEL) if result.by else "" for group in groups]
     heights = [3.6 if rows == 1 else 2.3] * rows + [TABLE_LINE * (len(groups) + 1.1)]
     width = WIDTH if columns == 1 else NARROW
     margin = 1 + max(map(len, labels)) * DIGIT / 72
 
-    axis = TimeAxis.suiting([band[:2] for bands in charts for band in bands], result.ticks)
+    axis = TimeAxis.suiting([(band.time, band.height) for bands in charts for band in bands], result.ticks)
     axis = axis.sparser(len(f"{max(group.rows for group in groups):,}"), 72 * width)
     counts = [group.at_ticks[np.searchsorted(result.ticks.all, axis.ticks)] for group in groups]
     heading = "Number at risk, unweighted" if result.options.weights else "Number at risk"
-    heading += f", by {shortened(result.by[0], LONGEST_LABEL)}" if len(result.by) == 1 else ""
+    if len(result.by) == 1:
+        heading += f", by {shortened(result.by[0], LONGEST_LABEL)}"
     styles = list(map(_style, range(len(groups)))) if result.by else []
 
-    size = sum(heights) + 0.5 * rows + 0.7, columns * (width + margin)
-    with figure(title, caption, *size, (rows + 1, columns)) as (drawing, grid):
+    whole_height = sum(heights) + 0.5 * rows + 0.7
+    with figure(title, caption, whole_height, columns * (width + margin), (rows + 1, columns)) as (drawing, grid):
         cells = list(grid.flat)
         cells[0].get_gridspec().set_height_ratios(heights)
         panels = cells[: len(charts)]
-        tables = cells[-columns:][: len(charts) % columns or columns]  # under the charts of the last row
+        in_last_row = len(charts) - (rows - 1) * columns
+        tables = cells[-columns:][:in_last_row]
         for spare in set(cells) - {*panels, *tables}:
             spare.remove()
         yield drawing, panels
@@ -101,15 +118,16 @@ def _charts(
             at_risk_table(axes, axis, heading, labels, counts, styles)
 
 
-def _band(curve: KaplanMeierCurve, cause: int) -> Band:
+def _risk_of(cause: int, curve: KaplanMeierCurve) -> Band:
     incidence = curve.incidence[cause]
-    return curve.time, incidence.risk, incidence.lower, incidence.upper
+    return Band(curve.time, incidence.risk, incidence.lower, incidence.upper)
 
 
 def _draw(axes: Any, bands: Sequence[Band], start: float) -> list[Any]:
     steps = []
     for index, band in enumerate(bands):
-        time, height, lower, upper = np.c_[[0, start, start, start], band]
+        time = np.append(0, band.time)
+        height, lower, upper = (np.append(start, each) for each in (band.height, band.lower, band.upper))
         style = _style(index)
         steps += axes.step(time, height, where="post", **style)
         if len(bands) <= MOST_BANDS:
@@ -124,8 +142,8 @@ def _style(index: int) -> dict[str, str]:
 
 def _reach(bands: Sequence[Band]) -> float:
     """The greatest risk that an axis should show."""
-    highest = max(risk[-1] for _, risk, _, _ in bands)
-    limits = [np.nanmax(upper, initial=0) for *_, upper in bands] if len(bands) <= MOST_BANDS else []
+    highest = max(band.height[-1] for band in bands)
+    limits = [np.nanmax(band.upper, initial=0) for band in bands] if len(bands) <= MOST_BANDS else []
     return float(np.clip(max(limits, default=0), highest, WIDEST_BAND * highest))
 
 

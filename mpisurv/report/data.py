@@ -19,6 +19,7 @@ from mpisurv.report.images import image_keys, images_block
 from mpisurv.report.layout import (
     NOTHING,
     Block,
+    column_table,
     left_out_rows,
     line,
     lines,
@@ -45,7 +46,9 @@ ROLES = {
 def conversion_report(target: Path, files: Mapping[str, Header], by_site: bool) -> Report:
     first = next(iter(files.values()))
     rows = sum(header.rows for header in files.values())
-    left_out = dict(sum((Counter(header.left_out) for header in files.values()), Counter[str]()))
+    left_out = Counter[str]()
+    for header in files.values():
+        left_out += Counter(header.left_out)
     sites = {name: header.rows for name, header in files.items()} if by_site else {}
     listing = [[*(header.site.levels or ()), name, f"{header.rows:,}"] for name, header in files.items() if header.site]
     in_sites = f", in {counted(len(sites), 'site file')}" if by_site else ""
@@ -77,31 +80,44 @@ def _roles(schema: Schema) -> list[str]:
 
 
 def info_report(found: Description, stored_bytes: int, baseline: BaselineTable | None = None) -> Report:
-    columns = found.schema.columns
-    facts = [
-        f"Follow-up in {found.schema.options.time_column!r} runs from {number(found.shortest)} to "
-        f"{number(found.longest)}; the time at risk is {number(found.time_at_risk)} in all.",
-        f"{counted(len(found.schema.terms), 'covariate')} in {counted(len(columns), 'column')}; "
-        f"{_size(stored_bytes)} on disk.",
-    ]
-    options = found.schema.options
-    if competing := found.sample.competing:
-        facts.append(
-            f"Competing events: {'; '.join(f'{count:,} with {cause!r}' for cause, count in competing.items())}."
-        )
-    facts += _roles(found.schema)
-    if found.strata:
-        facts.append(f"Stratified by {listed(options.strata)}: {counted_strata(found.strata)}.")
-    if found.late_entries:
-        facts.append(f"Late entry: {counted(found.late_entries, 'row')}.")
-    if found.zero_times:
-        facts.append(f"Zero times: {counted(found.zero_times, 'row')}. A model of log time needs --min-time.")
+    facts = _facts(found, stored_bytes)
     blocks = (
         lines(opening("Survival data", found.sample), *map(paragraph, facts), images_block(found.schema.image)),
         NOTHING if baseline and baseline.by else _ranges(found),
         baseline_block(baseline) if baseline else NOTHING,
         warning_list(found.sample.warnings),
     )
+    document = _description_keys(found, stored_bytes)
+    files: Files = {}
+    if baseline:
+        document |= baseline_keys(baseline)
+        files["baseline_table.csv"] = partial(write_baseline_table, baseline, found.schema.options.time_column)
+    return Report(blocks, document, found.sample.warnings, files)
+
+
+def _facts(found: Description, stored_bytes: int) -> list[str]:
+    schema = found.schema
+    facts = [
+        f"Follow-up in {schema.options.time_column!r} runs from {number(found.shortest)} to "
+        f"{number(found.longest)}; the time at risk is {number(found.time_at_risk)} in all.",
+        f"{counted(len(schema.terms), 'covariate')} in {counted(len(schema.columns), 'column')}; "
+        f"{_size(stored_bytes)} on disk.",
+    ]
+    if competing := found.sample.competing:
+        counts = "; ".join(f"{count:,} with {cause!r}" for cause, count in competing.items())
+        facts.append(f"Competing events: {counts}.")
+    facts += _roles(schema)
+    if found.strata:
+        facts.append(f"Stratified by {listed(schema.options.strata)}: {counted_strata(found.strata)}.")
+    if found.late_entries:
+        facts.append(f"Late entry: {counted(found.late_entries, 'row')}.")
+    if found.zero_times:
+        facts.append(f"Zero times: {counted(found.zero_times, 'row')}. A model of log time needs --min-time.")
+    return facts
+
+
+def _description_keys(found: Description, stored_bytes: int) -> dict[str, Any]:
+    columns = found.schema.columns
     document: dict[str, Any] = {
         **sample_keys(found.sample),
         "columns": columns,
@@ -115,17 +131,13 @@ def info_report(found: Description, stored_bytes: int, baseline: BaselineTable |
         "late_entries": found.late_entries,
         "bytes": stored_bytes,
     }
-    if roles := options.row_roles:
+    if roles := found.schema.options.row_roles:
         document["roles"] = roles
     if found.strata:
         document["stratum_count"] = found.strata
     if found.missing.any():
         document["missing"] = dict(zip(columns, found.missing, strict=True))
-    files: Files = {}
-    if baseline:
-        document |= baseline_keys(baseline)
-        files["baseline_table.csv"] = partial(write_baseline_table, baseline, found.schema.options.time_column)
-    return Report(blocks, document, found.sample.warnings, files)
+    return document
 
 
 def _ranges(found: Description) -> Block:
@@ -139,7 +151,7 @@ def _ranges(found: Description) -> Block:
     }
     if found.missing.any():
         columns["Missing"] = [f"{cells:,}" for cells in found.missing[shown]]
-    ranges = table(list(columns), zip(*columns.values(), strict=True)) if found.schema.columns else NOTHING
+    ranges = column_table(columns) if found.schema.columns else NOTHING
     return sections(ranges, _other_columns(found) if width > MOST_LISTED else NOTHING, baselines(found.schema))
 
 
@@ -166,5 +178,6 @@ def baselines(schema: Schema) -> Block:
 
 
 def _size(count: int) -> str:
-    unit, factor = ("GB", 1e9) if count >= 1e9 else ("MB", 1e6) if count >= 1e6 else ("kB", 1e3)
-    return f"{count / factor:.1f} {unit}"
+    if count >= 1e9:
+        return f"{count / 1e9:.1f} GB"
+    return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"

@@ -200,6 +200,19 @@ def panel_grid(
         yield drawing, drawing.axes
 
 
+def share_scale_and_legend(drawing: Drawing) -> None:
+    """For charts that stand side by side: one upright scale, and one legend beneath them, with each label once."""
+    first, *others = drawing.axes
+    for axes in others:
+        axes.sharey(first)
+        axes.tick_params(labelleft=False)
+    first.autoscale(axis="y")
+    handles: dict[str, Any] = {}
+    for axes in drawing.axes:
+        handles |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+    drawing.legend(handles.values(), handles.keys(), loc="outside lower center", ncols=len(handles))
+
+
 def ratio_ticks(axis: Any) -> None:
     """On an axis that holds log ratios, put ticks at round ratios, few enough for their labels to stay apart."""
     from matplotlib.ticker import MaxNLocator
@@ -210,7 +223,7 @@ def ratio_ticks(axis: Any) -> None:
         axis.set_major_formatter("exp({x:.3g})")
         return
     if width < 1.5:
-        most = 8 if width > 0.3 else 5 if width > 0.01 else 3  # nearer to 1, the labels are longer
+        most = 8 if width > 0.3 else 5 if width > 0.01 else 3  # ticks; nearer to 1, their labels are longer
         ticks = list(MaxNLocator(most, steps=[1, 2, 5, 10]).tick_values(np.exp(low), np.exp(high)))
     else:
         multiples = (1, 2, 5) if width < 5.5 else (1,)

@@ -90,12 +90,10 @@ def draw_coefficients(fit: Fit) -> Drawing:
         title += f": the {len(shown)} strongest of {len(columns):,}"
     has_curves = len(terms) < len(schema.terms)
     caption = _caption(fit, len(columns), has_curves)
-    height = (1.7 if fit.average else 1.4) + ROW_HEIGHT * (edges[-1] + len(set("".join(marks.values()))))
+    footnotes = [f"{mark} {note}" for mark, note in FOOTNOTES.items() if mark in "".join(marks.values())]
+    height = (1.7 if fit.average else 1.4) + ROW_HEIGHT * (edges[-1] + len(footnotes))
     with figure(titled(fit.model, title), caption, height) as (drawing, axes):
         reading = f"{kind.capitalize()} ratio ({'below' if kind == 'time' else 'above'} 1: the event comes sooner)"
-        footnotes = [
-            f"{mark} {note}" for mark, note in FOOTNOTES.items() if any(mark in each for each in marks.values())
-        ]
         axes.set_xlabel("\n".join([reading, *footnotes]))
         if not rows:
             words = "Every effect is curved. See the figure of effects." if has_curves else "There are no covariates."

@@ -48,12 +48,14 @@ def json_pieces(value: Any, margin: str = "\n") -> Iterator[str]:
         yield json.dumps(_finite(value))
     elif isinstance(value, Mapping):
         for at, (key, item) in enumerate(value.items()):
-            yield f"{',' if at else '{'}{inner}{json.dumps(str(key))}: "
+            yield ("," if at else "{") + inner
+            yield f"{json.dumps(str(key))}: "
             yield from json_pieces(item, inner)
         yield margin + "}"
     elif (types := set(map(type, value))) <= {str, int, float}:
         items = list(map(_finite, value)) if float in types else value
-        yield f"[{inner}{json.dumps(items, separators=(f',{inner}', ': '))[1:-1]}{margin}]"
+        unbracketed = json.dumps(items, separators=(f",{inner}", ": "))[1:-1]
+        yield f"[{inner}{unbracketed}{margin}]"
     else:
         for at, item in enumerate(value):
             yield ("," if at else "[") + inner
@@ -61,10 +63,14 @@ def json_pieces(value: Any, margin: str = "\n") -> Iterator[str]:
         yield margin + "]"
 
 
-def records(lines: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
-    """Lines of named values as columns. A value that a line lacks is NaN."""
-    names = dict.fromkeys(name for line in lines for name in line)
-    return {name: [line.get(name, math.nan) for line in lines] for name in names}
+def as_columns(records: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """A record is one line's values, by name. A value that it lacks is NaN."""
+    names = dict.fromkeys(name for record in records for name in record)
+    return {name: [record.get(name, math.nan) for record in records] for name in names}
+
+
+def as_records(columns: Columns) -> list[dict[str, Any]]:
+    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 
 
 def write_csv(path: Path, batches: Iterable[Columns]) -> None:

@@ -2,33 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from mpisurv.arrays import Array
-from mpisurv.censoring.kaplan_meier import Incidence, KaplanMeierCurve
 from mpisurv.errors import listed
-from mpisurv.km.groups import Group, SurvivalCurves
+from mpisurv.km.groups import SurvivalCurves
+from mpisurv.report.curve_data import Keys, curves_keys, keys_by_group, write_incidence, write_survival
 from mpisurv.report.curve_figures import draw_incidence, draw_survival
 from mpisurv.report.figures import Figures
-from mpisurv.report.formats import sample_keys, write_csv
 from mpisurv.report.layout import NOTHING, Block, heading, lines, opening, paragraph, signpost, table, warning_list
 from mpisurv.report.numbers import chi_square, counted_strata, number, p_value
 from mpisurv.report.report import Files, Report
 
-COUNTING = ("time", "at_risk", "events", "censored")  # the columns that are no estimates
-FROM_ZERO = ("risk", "standard_error")  # of survival's curve; the others start from one
-Keys = dict[str, Any]  # of a group, in the JSON
-
 
 def kaplan_meier_report(result: SurvivalCurves) -> Report:
     shown = result.shown_curves()
-    groups = [_keys(result, group, curve) for group, curve in zip(result.groups, shown, strict=True)]
-    if result.means:
-        for keys, mean in zip(groups, result.means.means, strict=True):
-            keys["restricted_mean"] = {"to": result.means.end, **vars(mean)}
+    groups = keys_by_group(result, shown)
     warnings = [*result.warnings, *result.sample.warnings]
     blocks = (
         opening(f"{result.estimator} estimate of survival", result.sample),
@@ -43,43 +32,42 @@ def kaplan_meier_report(result: SurvivalCurves) -> Report:
         _log_rank(result),
         warning_list(warnings),
     )
-    files: Files = {"kaplan_meier.csv": partial(_write_survival, result, shown)}
+    files: Files = {"kaplan_meier.csv": partial(write_survival, result, shown)}
     figures: Figures = {"kaplan_meier.png": partial(draw_survival, result, shown)}
     if result.competes:
-        files["cumulative_incidence.csv"] = partial(_write_incidence, result, shown)
+        files["cumulative_incidence.csv"] = partial(write_incidence, result, shown)
         figures["cumulative_incidence.png"] = partial(draw_incidence, result, shown)
-    return Report(blocks, _document(result, groups), warnings, files, figures)
-
-
-# The text.
+    return Report(blocks, curves_keys(result, groups), warnings, files, figures)
 
 
 def _medians(result: SurvivalCurves, groups: Sequence[Keys]) -> Block:
     size = "Rows" if result.sample.counted is None else "Subjects"
-    rows = [
-        [g["group"], f"{g['rows']:,}", f"{g['events']:,}", number(g["median"]), _between(*g["median_interval"])]
-        for g in groups
-    ]
+    rows = []
+    for group in groups:
+        counts = f"{group['rows']:,}", f"{group['events']:,}"
+        rows.append([group["group"], *counts, number(group["median"]), _between(*group["median_interval"])])
     return _by_group(result, [size, "Events", "Median", _interval(result)], rows)
 
 
 def _readings(result: SurvivalCurves, groups: Sequence[Keys]) -> Block:
-    last = {"risk": "Risk", "event_free": "Event-free"} if result.competes else {"risk": "Risk"}
-    rows = [
-        [g["group"], number(at["time"]), f"{at['at_risk']:,}", *_cells(at, "survival"), *(number(at[k]) for k in last)]
-        for g in groups
-        for at in g["at"]
-    ]
-    return _by_group(result, ["Time", "At risk", "Survival", "Std. error", _interval(result), *last.values()], rows)
+    header = ["Time", "At risk", "Survival", "Std. error", _interval(result), "Risk"]
+    if result.competes:
+        header.append("Event-free")
+
+    def cells(at: Keys) -> list[str]:
+        found = [number(at["time"]), f"{at['at_risk']:,}", *_cells(at, "survival"), number(at["risk"])]
+        return [*found, number(at["event_free"])] if result.competes else found
+
+    return _by_group(result, header, [[group["group"], *cells(at)] for group in groups for at in group["at"]])
 
 
 def _incidence(result: SurvivalCurves, groups: Sequence[Keys]) -> Block:
     if not result.competes:
         return NOTHING
     rows = [
-        [g["group"], cause["cause"], number(at["time"]), *_cells(at, "risk")]
-        for g in groups
-        for cause in g["incidence"]
+        [group["group"], cause["cause"], number(at["time"]), *_cells(at, "risk")]
+        for group in groups
+        for cause in group["incidence"]
         for at in cause["at"]
     ]
     header = [result.options.event_column, "Time", "Risk", "Std. error", _interval(result)]
@@ -89,7 +77,8 @@ def _incidence(result: SurvivalCurves, groups: Sequence[Keys]) -> Block:
 def _means(result: SurvivalCurves) -> Block:
     if result.means is None:
         return NOTHING
-    end, labels = number(result.means.end, 12), [group.label for group in result.groups]
+    end = number(result.means.end, 12)
+    labels = [group.label for group in result.groups]
     meaning = "The area under the curve"
     if result.competes:
         meaning += f": {end} less the time lost to the event. Time after a competing event does not count as lost"
@@ -180,91 +169,3 @@ def _log_rank(result: SurvivalCurves) -> Block:
         return paragraph(f"There is no log-rank test, since no event tells the groups apart {within}.")
     title = heading(f"Stratified log-rank test of equal {equal}: {chi_square(found.test)}")
     return lines(title, paragraph(f"The groups are compared {within}. The curves are not adjusted."), events)
-
-
-# The JSON and the CSV files.
-
-
-def _document(result: SurvivalCurves, groups: Sequence[Keys]) -> dict[str, Any]:
-    document: dict[str, Any] = {
-        "method": "kaplan-meier",
-        **sample_keys(result.sample),
-        "by": result.by if len(result.by) > 1 else next(iter(result.by), None),
-        "level": result.level,
-        "curves": groups,
-    }
-    if result.means and result.by:
-        first, *later = (group.label for group in result.groups)
-        document["restricted_mean_differences"] = [
-            {"group": label, "reference": first, **vars(difference), "p": difference.p}
-            for label, difference in zip(later, result.means.differences, strict=True)
-        ]
-    strata = result.log_rank and result.log_rank.strata
-    within = {"stratified_by": result.options.strata, "strata": strata} if strata else {}
-    if result.log_rank:
-        document["log_rank"] = {**result.log_rank.test.to_dict(), "expected": result.log_rank.expected, **within}
-    if result.gray:
-        causes = {cause: test.to_dict() for cause, test in zip(result.causes, result.gray, strict=True)}
-        document["gray"] = {**result.gray[0].to_dict(), "causes": causes, **within}
-    if result.withheld:
-        document["log_rank_withheld"] = result.withheld
-    if result.gray_withheld:
-        document["gray_withheld"] = result.gray_withheld
-    return document
-
-
-def _keys(result: SurvivalCurves, group: Group, shown: KaplanMeierCurve) -> Keys:
-    curve = group.curve
-    heights = {name: column for name, column in _columns(curve).items() if name not in COUNTING}
-    at = {name: curve.read(column, result.at, float(name not in FROM_ZERO)) for name, column in heights.items()}
-    keys = {
-        "group": group.label,
-        **({"values": group.values} if len(group.values) > 1 else {}),
-        "rows": group.rows,
-        "events": int(curve.events.sum()),
-        "median": curve.median(curve.survival),
-        "median_interval": [curve.median(curve.lower), curve.median(curve.upper)],
-        "at": _records({"time": result.at, "at_risk": group.at_risk, **at}),
-        "curve": _columns(shown),
-    }
-    if result.competes:
-        each = zip(result.causes, curve.incidence, shown.incidence, strict=True)
-        keys["incidence"] = [
-            {"cause": cause, **_cause_keys(curve, exact, result.at), "curve": vars(thinned)}
-            for cause, exact, thinned in each
-        ]
-    return keys
-
-
-def _cause_keys(curve: KaplanMeierCurve, cause: Incidence, times: Array) -> Keys:
-    at = {name: curve.read(column, times, 0.0) for name, column in vars(cause).items() if name not in COUNTING}
-    return {"events": int(cause.events.sum()), "at": _records({"time": times, **at})}
-
-
-def _records(columns: Mapping[str, Array]) -> list[Keys]:
-    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
-
-
-def _columns(curve: KaplanMeierCurve) -> dict[str, Array]:
-    names = (*COUNTING, "survival", "standard_error", "lower", "upper", "risk", "event_free")
-    return {name: column for name in names if (column := getattr(curve, name)) is not None}
-
-
-def _write_survival(result: SurvivalCurves, shown: Sequence[KaplanMeierCurve], path: Path) -> None:
-    pairs = zip(result.groups, shown, strict=True)
-    write_csv(path, ({"group": [group.label] * len(curve.time), **_columns(curve)} for group, curve in pairs))
-
-
-def _write_incidence(result: SurvivalCurves, shown: Sequence[KaplanMeierCurve], path: Path) -> None:
-    batches = (
-        {
-            "group": [group.label] * len(curve.time),
-            "cause": [cause] * len(curve.time),
-            "time": curve.time,
-            "at_risk": curve.at_risk,
-            **vars(incidence),
-        }
-        for group, curve in zip(result.groups, shown, strict=True)
-        for cause, incidence in zip(result.causes, curve.incidence, strict=True)
-    )
-    write_csv(path, batches)

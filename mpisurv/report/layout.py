@@ -6,7 +6,7 @@ Only this module puts words into HTML, and it escapes them all, so a name from a
 import html
 import textwrap
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from mpisurv.data.blocks import Sample
@@ -58,17 +58,24 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[i
         padding = " " * (widths[at] - columns_taken(cell))
         return cell + padding if at in left else padding + cell
 
-    aligned = ((padded(cell, at) for at, cell in enumerate(row)) for row in cells)
+    def as_text(row: Sequence[str]) -> str:
+        return "".join(f"  {padded(cell, at)}" for at, cell in enumerate(row)).rstrip()
 
-    def marked(row: Sequence[str], tag: str) -> str:
-        elements = (_element(tag, cell, ' class="words"' * (at in left)) for at, cell in enumerate(row))
+    def as_html(row: Sequence[str], tag: str) -> str:
+        elements = (_element(tag, cell, ' class="words"' if at in left else "") for at, cell in enumerate(row))
         return f"<tr>{''.join(elements)}</tr>\n"
 
-    head, body = marked(cells[0], "th"), "".join(marked(row, "td") for row in cells[1:])
+    head = as_html(cells[0], "th")
+    body = "".join(as_html(row, "td") for row in cells[1:])
     return Block(
-        "\n".join(("  " + "  ".join(row)).rstrip() for row in aligned),
+        "\n".join(map(as_text, cells)),
         f'<div class="scrolls"><table>\n<thead>{head}</thead>\n<tbody>{body}</tbody></table></div>',
     )
+
+
+def column_table(columns: Mapping[str, Sequence[str]], left: Sequence[int] = (0,)) -> Block:
+    """From each heading's cells."""
+    return table(list(columns), zip(*columns.values(), strict=True), left)
 
 
 def picture(source: str, alt: str, caption: str) -> Block:

@@ -64,6 +64,7 @@ def rulers(layout: ImageLayout, voxel: Sequence[int]) -> list[Ruler]:
         widths = np.divide(layout.source_shape or layout.shape, counts)
         return [Ruler(axis, counts[axis], (widths[axis] - 1) / 2, widths[axis], sizes[axis]) for axis in range(3)]
     to_world = layout.to_world()
+    # Give each of the world's axes the stored one that is most nearly parallel to it.
     cosines = np.abs(to_world[:3, :3]) / sizes
     axes = max(permutations(range(3)), key=lambda order: cosines[range(3), order].sum())
     place = to_world @ [*voxel, 1]
@@ -141,13 +142,7 @@ def draw_volume(result: TraceFit, layout: ImageLayout, peaks: Sequence[Peak]) ->
                 if peaks:
                     _draw_crosshairs(axes, across.at(voxel[across.axis]), up.at(voxel[up.axis]))
             if peaks:
-                beside = {
-                    "xy": (0, 0.5),
-                    "xycoords": row[0].yaxis.label,
-                    "xytext": (-6, 0),
-                    "textcoords": "offset points",
-                }
-                row[0].annotate(f"Peak {number}", rotation=90, ha="right", va="center", weight="bold", **beside)
+                _name_row(row[0], f"Peak {number}")
         if peaks:
             label = "A brighter voxel goes with a sooner event (red to yellow) or a later one (blue)"
             bar = drawing.colorbar(image, ax=panels, location="bottom", label=label, shrink=0.6, aspect=40, pad=0.03)
@@ -184,6 +179,12 @@ def _draw_view(axes: Any, result: TraceFit, index: int, cut: Ruler, across: Rule
     axes.set_xlabel(_label(across), size=9, labelpad=2)
     axes.set_ylabel(_label(up), size=9, labelpad=0)
     return image
+
+
+def _name_row(first: Any, name: str) -> None:
+    """To the left of the first view's upright label."""
+    beside = {"xy": (0, 0.5), "xycoords": first.yaxis.label, "xytext": (-6, 0), "textcoords": "offset points"}
+    first.annotate(name, rotation=90, ha="right", va="center", weight="bold", **beside)
 
 
 def _draw_crosshairs(axes: Any, across: float, up: float) -> None:

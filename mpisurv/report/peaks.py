@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mpisurv.report.images import coordinate
-from mpisurv.report.layout import NOTHING, Block, heading, lines, paragraph, table
+from mpisurv.report.layout import NOTHING, Block, column_table, heading, lines, paragraph
 from mpisurv.report.numbers import number
 from mpisurv.trace.peaks import Peak
 
@@ -44,7 +44,7 @@ def peaks_block(peaks: Sequence[Peak], folds: int, is_confirmed: bool) -> Block:
     caution = "" if is_confirmed else " (not confirmed by held-out subjects: do not interpret)"
     return lines(
         heading(f"Peaks of the map{caution}"),
-        table(list(columns), zip(*columns.values(), strict=True), words),
+        column_table(columns, left=words),
         paragraph(
             "The effect is the change in log time for each unit of that voxel. A fold agrees if, within one voxel, "
             "its own map has the same sign and at least a third of its greatest size. Folds share rows, and often "

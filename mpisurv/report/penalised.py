@@ -18,8 +18,8 @@ from mpisurv.wording import command, option
 MOST_LEADING = 15
 MOST_ADJUSTERS = 60  # columns, in the text
 MOST_OF_RIDGE = 1000  # columns in path.csv, since ridge leaves none at zero
-# Of the `_gain` that the stack makes in pure noise, about nine in ten are below the first, and all below the second.
-USUAL_CHANCE, GREATEST_CHANCE = 3.0, 10.0
+USUAL_CHANCE = 3.0  # in pure noise, the stack's `_gain` is below this about nine times in ten,
+GREATEST_CHANCE = 10.0  # and was below this every time
 NO_ERRORS = (
     "There are no standard errors, intervals or p-values: the penalty pulls the coefficients towards zero, and the "
     "same rows chose which to show, so the usual ones would be wrong. A column may stand in for others that go with it."

@@ -22,6 +22,7 @@ from mpisurv.report.figures import (
     panel_grid,
     ratio_ticks,
     rows_height,
+    share_scale_and_legend,
     shortened,
 )
 from mpisurv.report.fit_figures import titled
@@ -31,6 +32,7 @@ MOST_BARS = 25
 MOST_ADJUSTERS = 15
 MOST_LINES = 150  # on each path
 NAMED_COLOURS = COLOURS[:-1]  # grey is for the other lines
+FINITE = slice(1, None)  # a path starts at an infinite lambda, which no axis can show
 LEAST_WEIGHT = 0.005
 LEAST_SPAN = 6  # the ratio of the ends of lambda's axis; on a shorter one the labels collide
 
@@ -87,25 +89,22 @@ def draw_losses(fit: Fit, found: Penalised) -> Drawing:
         "line. A path ends once its loss has stopped falling."
     )
     with _chart_for_each(found.paths, titled(fit.model, "Cross-validation"), caption, 4.5) as (drawing, panels):
-        first, *others = panels
-        for axes in others:
-            axes.sharey(first)
-            axes.tick_params(labelleft=False)
-        legend: dict[str, Any] = {}
         for axes, path in zip(panels, found.paths, strict=True):
             _draw_losses(axes, path, found)
-            legend |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+        share_scale_and_legend(drawing)
+        first = panels[0]
         first.margins(y=0.1)  # for the weights
         first.set_ylabel("Held-out loss (lower is better)")
         first.ticklabel_format(axis="y", useOffset=False)
-        drawing.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=len(legend))
     return drawing
 
 
 def _draw_path(axes: Any, path: PenaltyPath, fit: Fit, found: Penalised) -> None:
     names = fit.model.schema.columns
-    named = leading(path.slopes[found.chosen(path) or -1], fit, found, len(NAMED_COLOURS))
-    penalties, slopes = path.penalties[1:], path.slopes[1:]
+    ranked_at = found.chosen(path) or -1  # the first fit has no column to name
+    named = leading(path.slopes[ranked_at], fit, found, len(NAMED_COLOURS))
+    penalties = path.penalties[FINITE]
+    slopes = path.slopes[FINITE]
     others = np.setdiff1d(leading(np.abs(slopes).max(axis=0), fit, found, MOST_LINES), named)
     marker = "o" if len(penalties) == 1 else ""
     axes.plot(penalties, slopes[:, others] * fit.deviations[others], color="#CCCCCC", linewidth=0.6, marker=marker)
@@ -121,7 +120,9 @@ def _draw_path(axes: Any, path: PenaltyPath, fit: Fit, found: Penalised) -> None
 
 def _draw_losses(axes: Any, path: PenaltyPath, found: Penalised) -> None:
     assert path.losses is not None
-    penalties, losses, weights = path.penalties[1:], path.losses[1:], path.weights[1:]
+    penalties = path.penalties[FINITE]
+    losses = path.losses[FINITE]
+    weights = path.weights[FINITE]
     axes.plot(penalties, losses, "o-", markersize=3, color=BLUE, label="Each fit")
     without = "Adjusters alone" if found.adjusters else "No covariates"
     axes.axhline(path.losses[0], color=RED, linestyle="--", label=without)
@@ -138,7 +139,8 @@ def _finish(axes: Any, path: PenaltyPath, found: Penalised) -> None:
     if at := found.chosen(path):
         label = "Best lambda" if found.is_tuned else "Given lambda"
         axes.axvline(path.penalties[at], color="black", linewidth=0.8, label=label)
-    least, greatest = path.penalties[-1], path.penalties[1]
+    least = path.penalties[FINITE].min()
+    greatest = path.penalties[FINITE].max()
     margin = max(1.25, np.sqrt(LEAST_SPAN * least / greatest))
     axes.set_xlim(least / margin, greatest * margin)
     log_scale(axes, "x")

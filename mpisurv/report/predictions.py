@@ -72,9 +72,8 @@ def _notes(model: Model, question: Question) -> list[str]:
 
 
 def _which_mean(model: Model, question: Question) -> str:
-    own, free = "restricted_mean", "event_free_mean"
-    if question.is_conditional:
-        own, free = "remaining_mean", "remaining_event_free_mean"
+    own = "remaining_mean" if question.is_conditional else "restricted_mean"
+    free = "remaining_event_free_mean" if question.is_conditional else "event_free_mean"
     note = f"{own} is the time without the event itself, which runs on after a competing one."
     if not model.competitors:
         return f"{note} For the time until an event of any kind, fit again without {option('fine_gray', True)}."

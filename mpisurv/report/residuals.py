@@ -67,7 +67,8 @@ def _draw_drift(axes: Any, drift: Drift, drifts: Drifts) -> None:
     middles = through - drifts.shares / 2
     curves = []
     for at, colour in enumerate(COLOURS[: len(drift.fitted)]):
-        smoothed, reach = drift.smoothed[:, at], Z95 * drift.errors[:, at]
+        smoothed = drift.smoothed[:, at]
+        reach = Z95 * drift.errors[:, at]
         curves += axes.plot(middles, smoothed, color=colour)
         axes.fill_between(middles, smoothed - reach, smoothed + reach, color=colour, alpha=0.15, linewidth=0)
         axes.plot(middles, drift.means[:, at], "o", color=colour, markersize=2.5, alpha=0.6)

@@ -13,7 +13,7 @@ from mpisurv.model.fit import Z95
 from mpisurv.report.figures import Figures, shortened
 from mpisurv.report.formats import sample_keys, write_csv
 from mpisurv.report.layout import Block, bullets, lines, opening, paragraph, table, warning_list
-from mpisurv.report.numbers import number, ratio
+from mpisurv.report.numbers import number, ratio, ratio_interval
 from mpisurv.report.report import Report
 from mpisurv.report.scan_figures import DISCOVERY, FEWEST_FOR_INFLATION, draw_quantiles, draw_volcano, ratio_name
 from mpisurv.report.scan_table import scan_table
@@ -123,8 +123,9 @@ def _term_rows(term: Term, columns: Mapping[str, Array], own: Ints) -> Iterator[
     first = {name: values[own[0]] for name, values in columns.items()}
 
     def estimate(line: int) -> list[str]:
-        slope, reach = columns["coefficient"][line], Z95 * columns["standard_error"][line]
-        return ["-", "-"] if np.isnan(slope) else [ratio(slope), f"{ratio(slope - reach)} to {ratio(slope + reach)}"]
+        slope = columns["coefficient"][line]
+        reach = Z95 * columns["standard_error"][line]
+        return ["-", "-"] if np.isnan(slope) else [ratio(slope), ratio_interval(slope, reach) or "-"]
 
     yield [
         shortened(first["term"], 32),

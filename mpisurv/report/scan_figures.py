@@ -97,7 +97,8 @@ def _marker_size(points: int) -> float:
 
 
 def _name(columns: Mapping[str, Array], line: int) -> str:
-    term, level = columns["term"][line], columns["level"][line]
+    term = columns["term"][line]
+    level = columns["level"][line]
     return shortened(f"{term}: {level}" if columns["baseline"][line] else level or term, 22)
 
 

@@ -14,14 +14,15 @@ def scan_table(scan: ScanResult) -> dict[str, Array]:
     widths = np.array([len(term.columns) for term in scan.terms])
     starts = np.cumsum(widths) - widths
     lines = [(term, at) for term in scan.order.tolist() for at in range(max(widths[term], 1))]
-    owner, within = np.array(lines).T
+    owner, within = np.array(lines).T  # each line's term, and its place among that term's columns
     terms = scan.findings.terms[owner]
     # A term of one level has no column, and takes the blank one at the end.
     columns = np.append(scan.findings.columns, np.full(1, np.nan, scan.findings.columns.dtype))
     columns = columns[np.where(widths[owner] > 0, starts[owner] + within, -1)]
 
     labels = [_labels(term) for term in scan.terms]
-    coefficient, error = columns["coefficient"], columns["standard_error"]
+    coefficient = columns["coefficient"]
+    error = columns["standard_error"]
     with np.errstate(over="ignore"):
         ratio, lower, upper = (np.exp(coefficient + side * Z95 * error) for side in (0, -1, 1))
     return {

@@ -13,15 +13,19 @@ from mpisurv.report.layout import line, lines, paragraph, table
 from mpisurv.report.numbers import number
 from mpisurv.report.report import Report
 
+MOST_LISTED = 15  # coefficients; of more, the text has the first few and the last
+FIRST_FEW = 10
+
 
 def simulation_report(target: Path, header: Header, coefficients: Mapping[str, float], theta: Floats | None) -> Report:
     truth = [[name, number(value)] for name, value in coefficients.items()]
     wrote = line(f"Wrote {counted(header.rows, 'row')} to {target}. {header.notes[0]}")
+    if len(truth) > MOST_LISTED:
+        truth = [*truth[:FIRST_FEW], ["...", ""], truth[-1]]
+    elsewhere = line("The true matrix is in the output of --json, and follows from the seed.")
     blocks = (
         lines(wrote, images_block(header.schema.image)),
-        table(["Term", "True coefficient"], truth if len(truth) <= 15 else [*truth[:10], ["...", ""], truth[-1]])
-        if truth
-        else line("The true matrix is in the output of --json, and follows from the seed."),
+        table(["Term", "True coefficient"], truth) if truth else elsewhere,
     )
     document = {
         "output": str(target),

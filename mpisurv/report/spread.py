@@ -2,18 +2,17 @@
 
 from typing import Any
 
-import numpy as np
-
 from mpisurv.model.fit import Z95, Fit
 from mpisurv.report.layout import NOTHING, Block, heading, lines, paragraph, table
-from mpisurv.report.numbers import chi_square, number, ratio
+from mpisurv.report.numbers import chi_square, number, ratio, ratio_interval
 from mpisurv.wording import option
 
 COLUMNS = ("Term", "From", "To", "Spread ratio", "95% interval", "Ends over middle")
 
 
 def spread_block(fit: Fit) -> Block:
-    found, spread = fit.spread, fit.model.spread
+    found = fit.spread
+    spread = fit.model.spread
     if found is None:
         return NOTHING
     test = f"Its score test gives {chi_square(found.test)}." if found.test else ""
@@ -26,7 +25,7 @@ def spread_block(fit: Fit) -> Block:
             number(effect["from"]),
             number(effect["to"]),
             ratio(effect["log_ratio"]),
-            _interval(effect["log_ratio"], effect["standard_error"]),
+            ratio_interval(effect["log_ratio"], Z95 * effect["standard_error"]),
             ratio(squared) if squared else "",
         ]
         for (name, effect), squared in zip(found.effects.items(), spread.squared, strict=True)
@@ -47,7 +46,8 @@ def spread_block(fit: Fit) -> Block:
 
 
 def spread_keys(fit: Fit) -> dict[str, Any] | None:
-    found, spread = fit.spread, fit.model.spread
+    found = fit.spread
+    spread = fit.model.spread
     if found is None:
         return None
     keys: dict[str, Any] = {"varies": spread is not None, "test": found.test and found.test.to_dict()}
@@ -57,7 +57,3 @@ def spread_keys(fit: Fit) -> dict[str, Any] | None:
             keys[key] = dict(zip(names, getattr(spread, key).tolist(), strict=True))
         keys |= {"offset": spread.offset, "ranking_time": spread.ranking_time, "effects": found.effects}
     return keys
-
-
-def _interval(log_ratio: float, error: float) -> str:
-    return "" if np.isnan(error) else f"{ratio(log_ratio - Z95 * error)} to {ratio(log_ratio + Z95 * error)}"

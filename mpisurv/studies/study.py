@@ -15,7 +15,7 @@ from mpisurv.job.checkpoint import NO_CHECKPOINT, Checkpoint, Codec
 from mpisurv.parallel.comm import Comm
 from mpisurv.report import layout
 from mpisurv.report.figures import Figures
-from mpisurv.report.formats import records, write_csv
+from mpisurv.report.formats import as_columns, write_csv
 from mpisurv.report.layout import Block
 from mpisurv.report.numbers import number
 from mpisurv.report.report import Files, Report
@@ -106,7 +106,7 @@ def study_report(study: str, findings: StudyFindings, plan: StudyPlan) -> Report
         return number(value, 3) if isinstance(value, float) else str(value)
 
     def shown(each: StudyTable) -> Block:
-        columns = records(each.lines)
+        columns = as_columns(each.lines)
         left = [at for at, values in enumerate(columns.values()) if isinstance(values[0], str)]
         lines = ([cell(value) for value in line] for line in zip(*columns.values(), strict=True))
         return layout.lines(layout.heading(each.caption), layout.table(list(columns), lines, left))
@@ -116,7 +116,7 @@ def study_report(study: str, findings: StudyFindings, plan: StudyPlan) -> Report
         warnings.append("This was a --quick run. It shows that the study works, and its numbers mean little.")
     figures = {f"figure-{name}.png": draw for name, draw in findings.figures.items()}
     files: Files = {
-        f"table-{each.name}.csv": partial(write_csv, batches=[records(each.lines)]) for each in findings.tables
+        f"table-{each.name}.csv": partial(write_csv, batches=[as_columns(each.lines)]) for each in findings.tables
     }
     document = {
         "study": study,
