@@ -2,7 +2,6 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -90,10 +89,14 @@ def km(
     from mpisurv.km.groups import require_groups_for_strata
     from mpisurv.tables.loading import is_table, open_data
 
-    folder, shown = job.result_folder("Kaplan-Meier estimate", output, force, data), list(times(at).values())
+    folder = job.result_folder("Kaplan-Meier estimate", output, force, data)
+    shown = list(times(at).values())
     columns = tuple(text for text in by or () if split([text]))
     # No other covariate is in use, so none can cost a row for being missing.
-    table = replace(table, covariates=columns, exclude=reduce(_without, (*columns, *split(columns)), table.exclude))
+    excluded = table.exclude
+    for name in (*columns, *split(columns)):
+        excluded = _without(excluded, name)
+    table = replace(table, covariates=columns, exclude=excluded)
     if by and job.comm.broadcast(job.comm.is_root and is_table(data[0])):
         table = replace(table, categorical=columns)
     with open_data(data, table, job.comm, uses=("stratum",) if table.strata else ()) as blocks:

@@ -15,6 +15,7 @@ from mpisurv.methods import BLOCKS, CAPABILITIES, STRATA, trainers
 from mpisurv.rivals import asked_for, rivals
 
 MAX_TIMES = 20
+FOLDS = 5
 At = Annotated[list[str] | None, Option(metavar="T,...", help="Times for the Brier score, AUC and calibration.")]
 
 
@@ -39,7 +40,8 @@ def score(
     from mpisurv.report.scores import scores_report
     from mpisurv.tables.loading import open_data
 
-    labelled, folder = times(at, MAX_TIMES), job.result_folder("scoring", output, force, [model_path(model), *data])
+    labelled = times(at, MAX_TIMES)
+    folder = job.result_folder("scoring", output, force, [model_path(model), *data])
     fitted = usable_model(job, model, table)
     with open_data(data, table, job.comm, like=fitted.schema, images=pictures) as rows:
         _, warnings = out_of_range(rows, fitted.schema, stored_slopes(fitted))
@@ -61,7 +63,9 @@ def compare(
         list[str] | None,
         Option(metavar="A,B", help="Terms with no penalty, to see what the others add to them."),
     ] = None,
-    folds: Annotated[int | None, Option(metavar="K", help="Default: 5, or each site in turn for site files.")] = None,
+    folds: Annotated[
+        int | None, Option(metavar="K", help=f"Default: {FOLDS}, or each site in turn for site files.")
+    ] = None,
     seed: Seed = 1,
     at: At = None,
     blocks: BlockCount = None,
@@ -76,14 +80,14 @@ def compare(
 
     fitters = asked_for(split(methods), adjust or ())
     table = with_adjusters(table, adjust)
-    labelled, folder = times(at, MAX_TIMES), job.result_folder("comparison", output, force, data)
+    labelled = times(at, MAX_TIMES)
+    folder = job.result_folder("comparison", output, force, data)
     uses = [each.name for each in CAPABILITIES]
     with open_data(data, table, job.comm, blocks=blocks, uses=uses, images=with_steps(pictures, steps)) as rows:
-        held = (
-            site_folds(rows)
-            if rows.sample.sites and folds is None
-            else seeded_folds(rows, 5 if folds is None else folds, seed, by_cause=True)
-        )
+        if rows.sample.sites and folds is None:
+            held = site_folds(rows)
+        else:
+            held = seeded_folds(rows, FOLDS if folds is None else folds, seed, by_cause=True)
         chosen = rivals(fitters, rows, adjust or ())
         if any(fitter.method.log_time for fitter in chosen.values()):
             rows = comparison.with_positive_times(rows)

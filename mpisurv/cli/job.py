@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
@@ -94,7 +94,8 @@ class Job:
         from mpisurv.report.figures import import_without_help
 
         report = make_report() if self.comm.is_root else None
-        status = Exit.NOT_CONVERGED if self.comm.any(report is not None and not report.converged) else Exit.OK
+        has_failed = self.comm.any(report is not None and not report.converged)
+        status = Exit.NOT_CONVERGED if has_failed else Exit.OK
         if report is None:
             return status
         seconds = self.monitor.seconds()
@@ -154,6 +155,17 @@ OPTIONAL = {
 }
 
 
+# These need the kernels that are slow to compile, as does any command with --penalty.
+HEAVY_COMMANDS = ("sequential", "trace", "scan", "reproduce")
+
+
+class OptionGroup(NamedTuple):
+    """Options that reach a command as one value."""
+
+    make: Callable[..., Any]  # that value, from the options by name
+    options: list[inspect.Parameter]
+
+
 def command(
     body: Callable[..., int | None], method: Method | None = None, takes: Sequence[Capability] = (), draws: bool = False
 ) -> Callable[..., int | None]:
@@ -162,42 +174,54 @@ def command(
     That of a `method` has its name, its settings and its capabilities, and draws figures.
     Any other says which capabilities it `takes`, and whether it `draws`.
     """
+    name = method.name if method else body.__name__
     takes = method.supports if method else takes
-    withheld = {name for name, capability in OPTIONAL.items() if capability not in takes}
+    withheld = {option for option, capability in OPTIONAL.items() if capability not in takes}
     if not (method or draws):
         withheld.add("figures")
 
-    def offered(parameters: Iterable[inspect.Parameter]) -> dict[str, inspect.Parameter]:
-        return {each.name: each for each in parameters if each.name not in withheld}
+    def offered(parameters: Iterable[inspect.Parameter]) -> list[inspect.Parameter]:
+        return [each for each in parameters if each.name not in withheld]
 
-    own = offered(_parameters(body))
-    every_group: dict[str, tuple[Callable[..., Any], Iterable[inspect.Parameter]]] = {
-        "settings": (dict, flags(method.settings) if method else ()),
-        "job": (_job_options, _parameters(_job_options)),
-        "table": (table_options, flags(TableOptions)),
-        "pictures": (image_source, _parameters(image_source)),
-        "steps": (image_steps, _parameters(image_steps)),
+    every_group = {
+        "settings": OptionGroup(dict, offered(flags(method.settings) if method else ())),
+        "job": OptionGroup(_job_options, offered(_parameters(_job_options))),
+        "table": OptionGroup(table_options, offered(flags(TableOptions))),
+        "pictures": OptionGroup(image_source, offered(_parameters(image_source))),
+        "steps": OptionGroup(image_steps, offered(_parameters(image_steps))),
     }
-    groups = {name: (make, offered(keys)) for name, (make, keys) in every_group.items() if own.pop(name, None)}
+    declared = {each.name: each for each in offered(_parameters(body))}
+    groups = {key: group for key, group in every_group.items() if key in declared}
+    own = [each for key, each in declared.items() if key not in groups]
 
     def run(**given: Any) -> int | None:
-        made = {name: make(**{key: given[key] for key in keys}) for name, (make, keys) in groups.items()}
-        job = made["job"]
-        from mpisurv.parallel.threads import shared_cores
+        def values(options: Iterable[inspect.Parameter]) -> dict[str, Any]:
+            return {each.name: given[each.name] for each in options}
 
-        named = [given[name] for name in INPUTS if given.get(name)]
-        inputs = [path for each in named for path in (each if isinstance(each, list) else [each])]
-        if job.comm.is_root:
-            provenance.begin(job.arguments, inputs, job.comm.size, given.get("seed", given.get("shuffle")))
-        is_slow = run.__name__ in ("sequential", "trace", "scan", "reproduce") or bool(given.get("penalty"))
-        _load_kernels(job.comm, slow_too=is_slow)
-        with shared_cores(job.comm), progress.watched(job.monitor), job.held:
-            return body(**made, **{name: given[name] for name in own})
+        made = {key: group.make(**values(group.options)) for key, group in groups.items()}
+        with _begun(made["job"], given, is_heavy=name in HEAVY_COMMANDS or bool(given.get("penalty"))):
+            return body(**made, **values(own))
 
-    parameters = [*own.values(), *(parameter for _, keys in groups.values() for parameter in keys.values())]
-    run.__name__, run.__doc__ = (method.name, method.summary) if method else (body.__name__, body.__doc__)
+    # Typer reads the command's name, help and options from these.
+    parameters = [*own, *(option for group in groups.values() for option in group.options)]
+    run.__name__ = name
+    run.__doc__ = method.summary if method else body.__doc__
     run.__dict__["__signature__"] = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in parameters])
     return run
+
+
+@contextmanager
+def _begun(job: Job, given: Mapping[str, Any], is_heavy: bool) -> Iterator[None]:
+    """Record where the results come from, load the kernels, share out the cores, and show progress."""
+    from mpisurv.parallel.threads import shared_cores
+
+    named = [given[name] for name in INPUTS if given.get(name)]
+    inputs = [path for each in named for path in (each if isinstance(each, list) else [each])]
+    if job.comm.is_root:
+        provenance.begin(job.arguments, inputs, job.comm.size, given.get("seed", given.get("shuffle")))
+    _load_kernels(job.comm, slow_too=is_heavy)
+    with shared_cores(job.comm), progress.watched(job.monitor), job.held:
+        yield
 
 
 def _parameters(function: Callable[..., Any]) -> Iterable[inspect.Parameter]:

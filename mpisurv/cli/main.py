@@ -78,8 +78,9 @@ def run(arguments: Sequence[str]) -> int:
         return Exit.PAUSED
     except (Halt, typer.TyperException) as error:
         if speaks:
-            message = error if isinstance(error, Halt) else f"{error.format_message()} See --help."
-            message = message if launch.on_terminal() else re.sub(r"\n *", " ", str(message))  # one line of a log
+            message = str(error) if isinstance(error, Halt) else f"{error.format_message()} See --help."
+            if not launch.on_terminal():
+                message = re.sub(r"\n *", " ", message)  # one line of a log
             _say(f"error: {message}\n")
         return Exit.BAD_INPUT
 

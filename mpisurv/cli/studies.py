@@ -21,6 +21,7 @@ from mpisurv.job.output import HDF5_SUFFIXES, Output, digest
 
 DESIGNS = ("distributed", "scalable", "sequential", "trace", "volumes", "wide")
 DEFAULT_ROWS = {"volumes": 200.0, "wide": 400.0}
+OUTCOME_BYTES = 9  # a time and an event
 STUDIES = ("distributed", "nhanes", "scalable", "pbc", "sequential", "trace", "default")
 
 
@@ -68,7 +69,9 @@ def simulate(
     given = {name: value for name, value in given.items() if value is not None}
     for name in given.keys() - inspect.signature(make).parameters.keys():
         raise InputError(f"--{name} has no meaning in the {design} design.")
-    chosen = make(**given, **{"seed": seed} if design == "trace" else {})
+    if design == "trace":
+        given["seed"] = seed  # of the true matrix
+    chosen = make(**given)
     schema = designs.schema_of(chosen)
     chunks = simulated_chunks(chosen, int(rows), seed, job.comm)
     if is_volumes and not is_folder:
@@ -76,7 +79,8 @@ def simulate(
     note = f"Simulated from the {design} design, with seed {seed}."
     header = Header(int(rows), schema, frozenset(["x", "time", "event"]), {}, (note,))
     cells = len(schema.columns) + (math.prod(schema.image.shape) if schema.image else 0)
-    needed = header.rows * (9 + cells * (4 if float32 or is_folder else 8))
+    cell_bytes = 4 if float32 or is_folder else 8
+    needed = header.rows * (OUTCOME_BYTES + cells * cell_bytes)
     target = job.reserve(Output(out, force, volumes.FILES) if is_folder else Output.hdf5(out, force), [])
     with progress.stage("simulating"):
         if job.comm.is_root:

@@ -21,7 +21,7 @@ stop_requested = Event()
 
 @dataclass(frozen=True)
 class Codec(Generic[T]):
-    """How a unit is kept. None uses pickle, since a checkpoint may lie in a shared folder."""
+    """How a unit is kept. No codec may use pickle, since a checkpoint may lie in a shared folder."""
 
     encode: Callable[[T], bytes]
     decode: Callable[[bytes], T]
@@ -72,7 +72,8 @@ class Checkpoint:
 
 def open_checkpoint(folder: Path, identity: Mapping[str, Any]) -> Checkpoint:
     """Start one, or go on from one that was made with the same data and options."""
-    manifest, wanted = folder / MANIFEST, json.loads(json.dumps(identity, default=str))
+    manifest = folder / MANIFEST
+    wanted = json.loads(json.dumps(identity, default=str))  # as it would be read back
     done = frozenset(path.name for path in folder.glob("*.unit"))
     if not done:
         _write(manifest, json.dumps(wanted).encode())

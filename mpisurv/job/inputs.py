@@ -7,8 +7,15 @@ file before the others open any, and checks them all once the others have stampe
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from mpisurv.errors import Halt, InputChanged
+
+
+class _State(NamedTuple):
+    inode: int
+    size: int
+    modified: int  # in nanoseconds
 
 
 class Stamp:
@@ -20,7 +27,7 @@ class Stamp:
 
     @property
     def size(self) -> int:
-        return self._first[1] if self._first else 0
+        return self._first.size if self._first else 0
 
     def check(self) -> None:
         if self._state() != self._first:
@@ -40,9 +47,9 @@ class Stamp:
             raise
         self.check()
 
-    def _state(self) -> tuple[int, int, int] | None:
+    def _state(self) -> _State | None:
         try:
             status = self.path.stat()
         except OSError:  # a site's file may be visible only on its own host
             return None
-        return status.st_ino, status.st_size, status.st_mtime_ns
+        return _State(status.st_ino, status.st_size, status.st_mtime_ns)

@@ -197,5 +197,6 @@ def _record(summary: Path, key: str, kind: type) -> Any:
 
 def refuse_other_results(kind: str, path: Path) -> None:
     for other, names in RESULT_FILES.items():
-        if other != kind and any(path.glob(names.split()[0])):
+        mark, *_ = names.split()
+        if other != kind and any(path.glob(mark)):
             raise InputError(f"{path} holds the results of a {other}, which this would spoil. Choose another output.")

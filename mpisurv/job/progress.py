@@ -7,7 +7,8 @@ from contextvars import ContextVar
 from typing import TextIO
 
 BAR_WIDTH = 30
-TERMINAL_DELAY, TERMINAL_INTERVAL = 1.0, 0.1
+TERMINAL_DELAY = 1.0  # seconds, before the first bar
+TERMINAL_INTERVAL = 0.1
 LOG_INTERVAL = 10.0  # a batch log gets whole lines, and few of them
 
 
@@ -15,7 +16,8 @@ class Monitor:
     """Times the outermost stages and, once work has run long, draws a bar on `stream`."""
 
     def __init__(self, stream: TextIO | None = None, terminal: bool = False) -> None:
-        self._stream, self._terminal = stream, terminal
+        self._stream = stream
+        self._terminal = terminal
         self._drawn = False
         self.open_stages: list[str] = []
         self.stage_seconds: dict[str, float] = {}

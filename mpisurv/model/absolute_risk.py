@@ -42,8 +42,7 @@ class Causes:
         last = times.max(initial=0)
         risks = np.empty((causes, len(predictor), len(times)))
         for stratum, rows in self._by_stratum(predictor):
-            nodes = stratum.nodes
-            nodes = nodes[: np.searchsorted(nodes, last) + 1] if last <= nodes[-1] else np.append(nodes, last)
+            nodes = stratum._nodes_to(last)
             runs = np.searchsorted(nodes, times)
             for piece, some in self._pieces(predictor, rows, len(nodes) + len(times)):
                 found = np.empty((causes, len(piece), len(times)))
@@ -82,7 +81,8 @@ class Causes:
     @cached_property
     def nodes(self) -> Floats:
         """Rising times, for the curves of one stratum. The first is negative, since there may be events at zero."""
-        own, ends = self.curves[0], [-1, 0, self.follow_up]
+        own = self.curves[0]
+        ends = [-1, 0, self.follow_up]
         stepped = [curve for curve in self.curves if isinstance(curve, HazardCurve)]
         steps = np.unique(np.concatenate([[], *(curve.time for curve in stepped)]))
         if isinstance(own, HazardCurve) and len(steps) <= EXACT_STEPS:
@@ -92,6 +92,12 @@ class Causes:
         before = np.nextafter(steps[steps > 0], 0)  # so that each step is a run of its own
         nodes = np.concatenate([ends, steps, before, _smooth_nodes(own, self.follow_up)])
         return np.unique(_whole(nodes) if _is_whole(own) else nodes)
+
+    def _nodes_to(self, time: float) -> Floats:
+        """As many as it takes to reach that time."""
+        if time > self.nodes[-1]:
+            return np.append(self.nodes, time)
+        return self.nodes[: np.searchsorted(self.nodes, time) + 1]
 
     def _by_stratum(self, predictor: Predictor) -> Iterator[tuple["Causes", Ints]]:
         """Each stratum's own curves, and its rows."""
@@ -105,7 +111,7 @@ class Causes:
             yield self._strata[stratum], rows
 
     def _pieces(self, predictor: Predictor, rows: Ints, nodes: int) -> Iterator[tuple[Ints, Predictor]]:
-        """A few of one stratum's rows at a time. They are alike, which makes a curve of residuals far quicker to read."""
+        """A few of one stratum's rows at a time. They are alike, so that a curve of residuals is quick to read."""
         rows = rows[np.argsort(predictor.linear[rows])]
         size = max(16, PIECE_CELLS // (nodes * len(self.curves)))
         predictor = replace(predictor, strata=None)

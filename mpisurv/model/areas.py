@@ -37,7 +37,7 @@ def _under_steps(curve: HazardCurve, predictor: Predictor, end: float) -> Floats
     """
     kept = curve.time < end
     curve = replace(curve, stratum=curve.stratum[kept], time=curve.time[kept], log_hazard=curve.log_hazard[kept])
-    goes_on = np.diff(curve.stratum, append=-1) == 0
+    goes_on = np.diff(curve.stratum, append=-1) == 0  # whether the next step is in the same stratum
     widths = np.where(goes_on, np.roll(curve.time, -1), end) - curve.time
     below = np.where(np.roll(goes_on, 1), np.roll(curve.log_hazard, 1), -np.inf)
     with np.errstate(divide="ignore"):
@@ -102,8 +102,10 @@ def _under_smooth(curve: ResidualCurve, predictor: Predictor, start: Floats, sto
 
     S is straight between nodes. If it falls by f over a further d, G becomes G exp(-b d) + f (1 - exp(-b d)) / (b d).
     """
-    nodes, surviving = curve.residuals, curve.surviving
-    gaps, falls = np.diff(nodes, prepend=nodes[0]), -np.diff(surviving, prepend=1)
+    nodes = curve.residuals
+    surviving = curve.surviving
+    gaps = np.diff(nodes, prepend=nodes[0])
+    falls = -np.diff(surviving, prepend=1)
     first, last = (curve.residual(predictor, times) for times in (start, stop))
     with np.errstate(invalid="ignore"):
         apart = np.where(start < stop, last - first, 0)
@@ -132,6 +134,7 @@ def _between_knots(exact: Callable[[float, Ints], Floats], values: Floats) -> Fl
     `exact(knot, rows)` gives the functions of some rows at one knot, and may take long whatever their number.
     """
     order = np.argsort(values)
+    # A row lies the share u of the way through its cell. Knot k weighs the product of (u - m) / (k - m) over m != k.
     cells, within = np.divmod(values[order] / KNOT_STEP, 1)
     weights = np.ones((len(NEIGHBOURS), len(values)))
     for weight, own in zip(weights, NEIGHBOURS, strict=True):

@@ -53,24 +53,29 @@ def _hazard_limits(
 ) -> Iterator[tuple[Floats, Floats, Floats]]:
     """The cumulative hazard L, and exp(-L -+ z se(L)) up to 1, as in R's `survfit`.
 
-    From a given time on, H, H^2 x variance and H x means are each their increase since then.
+    From a given time on, H, H^2 x variance and H x means are each their increase since then. So with r = H(s) / H(t),
+
+        means = (means(t) - r means(s)) / (1 - r),    variance = (variance(t) - r^2 variance(s)) / (1 - r)^2
     """
-    curve, errors = model.curve, model.bands
+    curve = model.curve
+    errors = model.bands
     assert isinstance(curve, HazardCurve)
     assert isinstance(errors, HazardErrors)
-    covariance = model.slope_estimates()[1]
-    log_heights, variances = np.append(curve.log_hazard, -np.inf), np.append(errors.variance, 0)
+    _, covariance = model.slope_estimates()
+    # Step -1, which is before the first, finds the values that are appended.
+    log_heights = np.append(curve.log_hazard, -np.inf)
+    variances = np.append(errors.variance, 0)
     start = curve.steps_reached(predictor.strata, since)
     means_at_start = _at_steps(errors.means, start, curve, errors)
     for time in times:
         end = curve.steps_reached(predictor.strata, np.maximum(since, time))
-        past = np.nan_to_num(np.exp(log_heights[start] - log_heights[end]))  # the share of H that is behind
+        past = np.nan_to_num(np.exp(log_heights[start] - log_heights[end]))  # r
         hazard = (1 - past) * np.exp(log_heights[end] + predictor.linear - curve.reference)
 
-        gaps = centred - (_at_steps(errors.means, end, curve, errors) - past[:, None] * means_at_start) / (
-            1 - past[:, None]
-        )
-        variance = (variances[end] - past**2 * variances[start]) / (1 - past) ** 2 + np.vecdot(gaps @ covariance, gaps)
+        means = (_at_steps(errors.means, end, curve, errors) - past[:, None] * means_at_start) / (1 - past[:, None])
+        gaps = centred - means
+        of_baseline = (variances[end] - past**2 * variances[start]) / (1 - past) ** 2
+        variance = of_baseline + np.vecdot(gaps @ covariance, gaps)
         if errors.links is not None:
             variance += 2 * np.vecdot(gaps, _at_steps(errors.links, end, curve, errors))
         reach = Z95 * np.sqrt(np.maximum(variance, 0))
@@ -82,7 +87,8 @@ def _at_steps(values: Floats, steps: Ints, curve: HazardCurve, errors: HazardErr
     distinct, places = np.unique(np.maximum(steps, 0), return_inverse=True)
     above = np.searchsorted(errors.knots, distinct)
     below = np.where(errors.knots[above] == distinct, above, above - 1)
-    lower, upper = curve.log_hazard[errors.knots[below]], curve.log_hazard[errors.knots[above]]
+    lower = curve.log_hazard[errors.knots[below]]
+    upper = curve.log_hazard[errors.knots[above]]
     share = np.divide(curve.log_hazard[distinct] - lower, upper - lower, where=upper > lower, out=np.zeros(len(lower)))
     return (values[below] + share[:, None] * (values[above] - values[below]))[places]
 
@@ -94,16 +100,17 @@ def _parametric_limits(
 
     From a given time s on, the cumulative hazard is L = G(z_t) - G(z_s), and the interval is that of log L.
     """
-    curve, errors = model.curve, model.bands
+    curve = model.curve
+    errors = model.bands
     assert isinstance(curve, ParametricCurve)
     assert isinstance(errors, ParametricErrors)
-    of_linear = errors.level[0] + 2 * centred @ errors.level[1:-1]
-    of_linear += np.vecdot(centred @ model.slope_estimates()[1], centred)
-    with_scale = errors.log_scale[0] + centred @ errors.log_scale[1:-1]
+    _, covariance = model.slope_estimates()
+    of_linear, with_scale = errors.of_linear_predictor(centred, covariance)
 
     def error(by_linear: Floats | float, by_log_scale: Floats) -> Floats:
+        """The standard error of a quantity with these two derivatives."""
         variance = by_linear**2 * of_linear + 2 * by_linear * by_log_scale * with_scale
-        return np.sqrt(np.maximum(variance + by_log_scale**2 * errors.log_scale[-1], 0))
+        return np.sqrt(np.maximum(variance + by_log_scale**2 * errors.log_scale_variance, 0))
 
     def law(z: Floats) -> tuple[Floats, Floats]:
         """G = -log S, and its derivative."""
@@ -118,7 +125,8 @@ def _parametric_limits(
         reach = Z95 * error(1 / curve.scale, z)
         total, rate = law(z)
         hazard = total - behind
-        factor = np.exp(Z95 * error((rate - rate_at_start) / curve.scale, rate * z - rate_at_start * start) / hazard)
+        hazard_error = error((rate - rate_at_start) / curve.scale, rate * z - rate_at_start * start)
+        factor = np.exp(Z95 * hazard_error / hazard)
         lower = np.where(since > 0, hazard * factor, law(z + reach)[0])
         upper = np.where(since > 0, hazard / factor, law(z - reach)[0])
         yield hazard, np.exp(-lower), np.exp(-upper)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from mpisurv.arrays import Floats, Ints
 
 
@@ -29,6 +31,18 @@ class ParametricErrors:
     level: Floats
     log_scale: Floats
     is_robust: bool
+
+    def of_linear_predictor(self, centred: Floats, slope_covariance: Floats) -> tuple[Floats, Floats]:
+        """For each row of x - centre, the variance of level + row @ slopes, and its covariance with the log scale."""
+        level_variance = self.level[0]
+        level_with_log_scale = self.log_scale[0]
+        slopes = slice(1, -1)
+        variance = level_variance + 2 * centred @ self.level[slopes] + np.vecdot(centred @ slope_covariance, centred)
+        return variance, level_with_log_scale + centred @ self.log_scale[slopes]
+
+    @property
+    def log_scale_variance(self) -> float:
+        return self.log_scale[-1]
 
 
 CurveErrors = HazardErrors | ParametricErrors

@@ -86,19 +86,18 @@ class ParametricCurve:
 
     def survival(self, predictor: Predictor, time: float) -> Floats:
         z = (_log(time) - predictor.linear) / self.scale
-        return (
-            np.exp(-_exp(z))
-            if self.distribution == "weibull"
-            else (ndtr if self.distribution == "lognormal" else expit)(-z)
-        )
+        if self.distribution == "weibull":
+            return np.exp(-_exp(z))
+        return ndtr(-z) if self.distribution == "lognormal" else expit(-z)
 
     def median(self, predictor: Predictor) -> Floats:
-        return _exp(predictor.linear + self.scale * LOG_LOG_2 * (self.distribution == "weibull"))
+        median_error = LOG_LOG_2 if self.distribution == "weibull" else 0.0  # the other laws are symmetric
+        return _exp(predictor.linear + self.scale * median_error)
 
     def hazard(self, predictor: Predictor, times: Floats, out: Floats | None = None) -> Floats:
         if self.distribution == "weibull":
             return _exp_of_sums(-predictor.linear / self.scale, _log(times) / self.scale, out)
-        return np.positive(self._hazard(predictor.linear[:, None], times), out=out)
+        return np.positive(self._hazard(predictor.linear[:, None], times), out=out)  # only to fill `out`
 
     def behind(self, predictor: Predictor) -> Floats:
         return self._hazard(predictor.linear, predictor.since)
@@ -116,7 +115,9 @@ class ParametricCurve:
         z = _log(times) / self.scale - linear / self.scale
         if self.distribution == "weibull":
             return _exp(z)
-        return -log_ndtr(-z) if self.distribution == "lognormal" else np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z)))
+        if self.distribution == "lognormal":
+            return -log_ndtr(-z)
+        return np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z)))  # log(1 + e^z), which cannot overflow
 
 
 @dataclass(frozen=True)
@@ -137,8 +138,9 @@ class HazardCurve:
     def survival(self, predictor: Predictor, time: float) -> Floats:
         survival = np.empty(len(predictor.linear))
         for rows, steps in self._by_stratum(predictor.strata):
-            height = np.append(-np.inf, self.log_hazard[steps])[np.searchsorted(self.time[steps], time, side="right")]
-            survival[rows] = np.exp(-_exp(height + predictor.linear[rows] - self.reference))
+            taken = np.searchsorted(self.time[steps], time, side="right")
+            log_height = np.append(-np.inf, self.log_hazard[steps])[taken]
+            survival[rows] = np.exp(-_exp(log_height + predictor.linear[rows] - self.reference))
         return survival
 
     def median(self, predictor: Predictor) -> Floats:
@@ -167,7 +169,7 @@ class HazardCurve:
         return times
 
     def of_stratum(self, stratum: int) -> "HazardCurve":
-        steps = slice(*np.searchsorted(self.stratum, [stratum, stratum + 1]))
+        steps = self._steps_of(stratum)
         return replace(self, stratum=self.stratum[steps], time=self.time[steps], log_hazard=self.log_hazard[steps])
 
     def _log_heights(self, times: Floats) -> Floats:
@@ -193,7 +195,10 @@ class HazardCurve:
             yield slice(None), slice(None)
             return
         for stratum, rows in grouped(strata):
-            yield rows, slice(*np.searchsorted(self.stratum, [stratum, stratum + 1]))
+            yield rows, self._steps_of(stratum)
+
+    def _steps_of(self, stratum: int) -> slice:
+        return slice(*np.searchsorted(self.stratum, [stratum, stratum + 1]))
 
 
 Curve = ResidualCurve | ParametricCurve | HazardCurve

@@ -60,8 +60,10 @@ def effects(model: Model) -> list[Effect]:
     """Each curved effect, and then each interaction of two covariates."""
     model = trimmed(model)
     design = model.schema.design
-    if design is None or not model.converged or not (design.landmarks or max(map(len, design.products), default=0) > 1):
+    if design is None or not model.converged:
         return []
+    if not design.landmarks and all(len(product) <= 1 for product in design.products):
+        return []  # nothing is curved, and nothing interacts
     probe = _Probe(model, design)
     alone = [feature for feature, *others in design.products if not others]
     curved = dict.fromkeys(name for feature in alone if _is_curved(feature) for name in variables_in([feature]))
@@ -101,7 +103,8 @@ class _Probe:
             first, second = second, first
         modifier = self.ranges[second]
         if modifier.labels is None:
-            levels = {f"{quartile:.4g}": quartile for quartile in self._design.landmarks[second].quantiles[1:4]}
+            _, *quartiles, _ = self._design.landmarks[second].quantiles
+            levels = {f"{quartile:.4g}": quartile for quartile in quartiles}
         else:
             levels = dict(zip(modifier.labels, modifier.values.tolist(), strict=True))
         contrasts = [self._contrast(first, {second: value}, label) for label, value in levels.items()]

@@ -63,7 +63,8 @@ def model_bytes(model: Model) -> bytes:
         _store(file, model, MODEL_FIELDS)
         kind = _store_curve(file, model.curve)
         if model.bands:
-            _store(file.create_group("bands"), model.bands, BANDS[kind][1])
+            _, names = BANDS[kind]
+            _store(file.create_group("bands"), model.bands, names)
         if model.spread:
             _store(file.create_group("spread"), model.spread, SPREAD_FIELDS)
         for number, competitor in enumerate(model.competitors, 1):
@@ -116,7 +117,8 @@ def _read(file: h5py.File) -> Model:
     if "spread" in file:
         fields["spread"] = Spread(**_fetch(file["spread"], SPREAD_FIELDS))
     schema = Schema.from_json(file.attrs["schema"])
-    groups = [file[f"competitors/{at + 1}"] for at in range(len(schema.causes) if "competitors" in file else 0)]
+    count = len(schema.causes) if "competitors" in file else 0
+    groups = [file[f"competitors/{number}"] for number in range(1, count + 1)]
     competitors = tuple(Competitor(**_fetch(each, COMPETITOR_FIELDS), curve=_read_curve(each)) for each in groups)
     return Model(schema, curve=_read_curve(file), competitors=competitors, **fields)
 
@@ -136,8 +138,11 @@ def _read_curve(parent: h5py.Group) -> Curve:
 
 def _store(group: h5py.Group, source: object, names: tuple[str, ...]) -> None:
     for name in names:
-        if (value := getattr(source, name)) is not None:
-            (group if isinstance(value, np.ndarray) else group.attrs)[name] = value
+        value = getattr(source, name)
+        if isinstance(value, np.ndarray):
+            group[name] = value
+        elif value is not None:
+            group.attrs[name] = value
 
 
 def _fetch(group: h5py.Group, names: tuple[str, ...]) -> dict[str, Any]:

@@ -124,7 +124,8 @@ class Model:
         """Higher for those predicted to fail sooner. A predictor of time runs the other way."""
         if self.ranking_time is not None and predictor.competing is not None:
             # Its log odds. Where it is 0, as before a stratum's first event, or 1, the event's own hazard decides.
-            odds = logit(self._causes.risks(predictor, np.array([self.ranking_time]), 1)[0, :, 0].round(RISK_DIGITS))
+            absolute = self._causes.risks(predictor, np.array([self.ranking_time]), causes=1).ravel()
+            odds = logit(absolute.round(RISK_DIGITS))
             own = self.risk(replace(predictor, competing=None))
             return np.where(np.isinf(odds), np.copysign(FAR_ODDS, odds) + np.arctan(own), odds)
         if self.spread and predictor.spread is not None:
@@ -137,7 +138,8 @@ class Model:
         """One minus the absolute risk of the event: (rows, times)."""
         times = np.asarray(times, float)
         if self.competitors:
-            survival = 1 - self._causes.risks(predictor, times, 1)[0]
+            [risk] = self._causes.risks(predictor, times, causes=1)
+            survival = 1 - risk
         elif predictor.given is not None:
             with np.errstate(invalid="ignore"):
                 ahead = self.curve.hazard(predictor, times) - self.curve.behind(predictor)[:, None]
@@ -188,7 +190,8 @@ class Model:
         """The rows whose curves have nothing to say after their given times, as they fall no further."""
         if predictor.given is None:
             return np.zeros(len(predictor), bool)
-        last = self.curve.hazard(predictor, np.array([self._causes.end if self.competitors else np.inf]))[:, 0]
+        end = self._causes.end if self.competitors else np.inf
+        last = self.curve.hazard(predictor, np.array([end])).ravel()
         return (predictor.given > 0) & (self.curve.behind(predictor) >= np.minimum(last * (1 - 1e-12), HOPELESS))
 
     def _known(self, values: Floats, predictor: Predictor) -> Floats:
@@ -254,10 +257,10 @@ class Model:
 
 def typical_time(blocks: Blocks, at_most: float = np.inf) -> float:
     """The mean time of the events, to two figures. Collective."""
-    outcomes, comm = blocks.outcomes, blocks.comm
+    outcomes = blocks.outcomes
     weights = outcomes.weights[outcomes.event]
-    total, events = comm.sum([outcomes.time[outcomes.event] @ weights, weights.sum()])
-    return comm.broadcast(float(f"{min(total / (events or 1), at_most):.2g}"))
+    total, events = blocks.comm.sum([outcomes.time[outcomes.event] @ weights, weights.sum()])
+    return blocks.comm.broadcast(float(f"{min(total / (events or 1), at_most):.2g}"))
 
 
 def named(schema: Schema, centre: Floats, level: float, slopes: Floats) -> dict[str, float]:

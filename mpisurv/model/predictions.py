@@ -94,8 +94,9 @@ def predictions(
 
     `far` marks the rows that are out of the model's range.
     """
-    labels, times = blocks.labels(), list(question.at.values())
-    width = 5 + len(times) * (4 + len(model.competitors))
+    labels = blocks.labels()
+    times = list(question.at.values())
+    width = 5 + len(times) * (4 + len(model.competitors))  # about as many columns as there will be
     step = max(1, BATCH_CELLS // width)
     has_band = bool(times) and not why_no_band(model, question.is_conditional)
     tiles = _in_batches(model.in_terms(blocks).tiles(), step) if has_band else iter(())
@@ -110,22 +111,21 @@ def predictions(
             median = np.full(len(rows), np.nan) if model.schema.causes_unclear else model.median(rows)
             found["median_time"] = median
             found["median_extrapolated"] = (median > model.follow_up).astype(np.int8)
-            found |= _by_time("survival_at_{}", survival, question.at)
+            found |= _by_time("survival", survival, question.at)
         if rows.spread is not None:
             found["spread"] = rows.spread
         if model.schema.ranges is not None:
             found["out_of_range"] = far[batch].astype(np.int8)
         if times:
-            found |= _by_time("risk_at_{}", 1 - survival, question.at)
+            found |= _by_time("risk", 1 - survival, question.at)
         if has_band:
             lower, upper = band(model, next(tiles), predictor, times)
             for at, label in enumerate(question.at):
                 found |= {f"survival_at_{label}_lower": lower[:, at], f"survival_at_{label}_upper": upper[:, at]}
         if risks is not None:
-            found |= _by_time("event_free_at_{}", event_free(risks), question.at)
-            for at, competitor in enumerate(model.competitors, 1):
-                of_cause = _by_time("_at_{}", risks[:, at], question.at)
-                found |= {f"risk_of_{competitor.cause}{name}": column for name, column in of_cause.items()}
+            found |= _by_time("event_free", event_free(risks), question.at)
+            for cause, competitor in enumerate(model.competitors, 1):
+                found |= _by_time(f"risk_of_{competitor.cause}", risks[:, cause], question.at)
         return found | _durations(model, rows, question, median) if question else found
 
     batches: Iterator[dict[str, Array]] = (columns(slice(at, at + step)) for at in range(0, len(blocks), step))
@@ -167,7 +167,8 @@ def _durations(model: Model, rows: Predictor, question: Question, median: Floats
             found["remaining_mean"] = np.maximum(found["restricted_mean"] - rows.given, 0)
         if end and model.competitors:
             found["remaining_event_free_mean"] = np.maximum(found["event_free_mean"] - rows.given, 0)
-        found["reason"] = np.array(["", PAST_THE_END], object)[model.past_the_end(rows).astype(np.int64)]
+        found["reason"] = np.full(len(rows), "", object)
+        found["reason"][model.past_the_end(rows)] = PAST_THE_END
     return found
 
 
@@ -179,7 +180,8 @@ def _is_extrapolated(model: Model, rows: Predictor, end: float) -> Bools:
 
 
 def _by_time(name: str, values: Floats, labels: Iterable[str]) -> dict[str, Array]:
-    return {name.format(label): column for label, column in zip(labels, values.T, strict=True)}
+    """A column for each time, from (rows, times)."""
+    return {f"{name}_at_{label}": column for label, column in zip(labels, values.T, strict=True)}
 
 
 def _in_batches(tiles: Iterator[Tile], step: int) -> Iterator[Iterator[Tile]]:

@@ -38,7 +38,8 @@ def stored_slopes(model: Model) -> Floats | None:
     """Of a penalised model: (causes, stored columns), and NaN for a column whose effect is more than one slope."""
     if not model.penalty:
         return None
-    schema, slopes = model.schema, _slopes(model)
+    schema = model.schema
+    slopes = _slopes(model)
     if schema.design is None:
         return slopes
     stored = schema.stored
