@@ -19,8 +19,8 @@ from mpisurv.numerics.programs import simplex_minimum, square_root
 from mpisurv.numerics.quadratic import Quadratic
 from mpisurv.parallel.comm import Comm
 
-PHIS = (2, 4, 8, 16)
-PENALTIES = np.logspace(-3, 2, 21)
+PHIS = (2, 4, 8, 16)  # Mallows' penalty for each coefficient, in each forward average
+PENALTIES = np.logspace(-3, 2, 21)  # of the ridge fits
 TIE_BREAK = 1e-5  # of candidates that give the same average, as ridge fits of one term do, favours the nearest
 
 
@@ -44,17 +44,20 @@ def blend(loss: Quadratic, comm: Comm) -> Blend:
     largest = fits[-1]
 
     # Each forward average, and the largest model, as weights on the nested ones.
-    falls = np.maximum(np.diff(fits @ loss.cross), 1e-12 * loss.variance)
+    falls = np.maximum(np.diff(fits @ loss.cross), 1e-12 * loss.variance)  # in the loss, at each step
     added = np.diff(forward.sizes)
-    averages = [_forward_average(falls / loss.variance, added, phi) for phi in PHIS]
-    mixtures = np.array([*(weights for weights, _ in averages), np.arange(len(fits)) == len(added)])
-    ridge_fits, ridge_sizes = _ridge_path(loss, largest)
-    rivals = np.vstack([mixtures @ fits, ridge_fits])
-    sizes = np.r_[[size for _, size in averages], added.sum(), ridge_sizes]
+    averages, their_freedom = zip(*(_forward_average(falls / loss.variance, added, phi) for phi in PHIS), strict=True)
+    all_on_largest = np.arange(len(fits)) == len(fits) - 1
+    mixtures = np.array([*averages, all_on_largest])
 
+    ridge_fits, ridge_freedom = _ridge_path(loss, largest)
+    rivals = np.vstack([mixtures @ fits, ridge_fits])
+    freedom = np.r_[their_freedom, added.sum(), ridge_freedom]
     points = (rivals - largest) @ square_root(loss.gram) / np.sqrt(loss.variance)
-    shares, solved = simplex_minimum(points, 2 * sizes + TIE_BREAK * np.vecdot(points, points))
-    weights = np.append(shares[: len(mixtures)] @ mixtures, shares[len(mixtures) :])
+    shares, solved = simplex_minimum(points, 2 * freedom + TIE_BREAK * np.vecdot(points, points))
+
+    of_mixtures, of_ridge_fits = np.split(shares, [len(mixtures)])
+    weights = np.append(of_mixtures @ mixtures, of_ridge_fits)
     members = np.vstack([forward.members, np.ones((len(PENALTIES), len(added)), bool)])
     penalties = np.append(np.zeros(len(fits)), PENALTIES)
     return Blend(Candidates(members, forward.order, loss.terms), penalties, weights, shares @ rivals, solved)

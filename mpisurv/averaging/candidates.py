@@ -18,26 +18,28 @@ from mpisurv.numerics.quadratic import ALWAYS, Quadratic
 from mpisurv.parallel.comm import Comm
 from mpisurv.wording import option
 
-MAX_SUBSET_TERMS, MAX_SCORED_SUBSET_TERMS = 15, 20  # with a quadratic program, and without
+MAX_SUBSET_TERMS = 15
+MAX_SCORED_SUBSET_TERMS = 20  # for the criteria that need no quadratic program
+MAX_SUBSET_COEFFICIENTS = 2**25  # of all the subsets together
 BRACKETED = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"  # up to three deep
-MAX_SUBSET_COEFFICIENTS = 2**25
 
 
 @dataclass(frozen=True)
 class Candidates:
     """M models of T terms, in a problem with p columns."""
 
-    members: Bools  # (M, T)
+    members: Bools  # (M, T): whether each model has each term
     order: Ints  # (T,): the order in which the terms enter
-    column_terms: Ints  # (p,)
+    column_terms: Ints  # (p,): each column's term, or ALWAYS
 
     def __len__(self) -> int:
         return len(self.members)
 
     @cached_property
     def columns(self) -> Bools:
-        """(M, p). ALWAYS is -1, and so picks the column of ones added here."""
-        return np.ascontiguousarray(np.c_[self.members, np.ones(len(self), bool)][:, self.column_terms])
+        """(M, p): whether each model has each column. ALWAYS is -1, and so picks the column of ones added here."""
+        with_always = np.c_[self.members, np.ones(len(self), bool)]
+        return np.ascontiguousarray(with_always[:, self.column_terms])
 
     @property
     def sizes(self) -> Ints:
@@ -45,7 +47,9 @@ class Candidates:
 
     @property
     def column_order(self) -> Ints:
-        return np.argsort(np.append(np.argsort(self.order), -1)[self.column_terms], kind="stable")
+        """(p,): the order in which the columns enter, from those that are ALWAYS in."""
+        turns = np.append(np.argsort(self.order), -1)  # of each term, and then of ALWAYS
+        return np.argsort(turns[self.column_terms], kind="stable")
 
     def with_largest(self) -> "Candidates":
         """These, and then the model with every term, unless that is the last already."""
@@ -60,6 +64,7 @@ class Candidates:
         return solutions
 
     def named(self, names: Sequence[str], positions: Ints) -> list[list[str]]:
+        """The names of the terms of the models at these positions, in the order in which they enter."""
         ordered = np.array(names, object)[self.order]
         return [ordered[chosen].tolist() for chosen in self.members[positions][:, self.order]]
 
@@ -82,8 +87,8 @@ def subsets(terms: int, column_terms: Ints) -> Candidates:
 def require_few_subsets(schema: Schema, settings: AveragingSettings | None) -> None:
     if settings is None or settings.parts.candidates != "subsets":
         return
-    criterion = settings.parts.criterion
-    terms, most = len(schema.terms), MAX_SCORED_SUBSET_TERMS if criterion in SCORED_CRITERIA else MAX_SUBSET_TERMS
+    terms = len(schema.terms)
+    most = MAX_SCORED_SUBSET_TERMS if settings.parts.criterion in SCORED_CRITERIA else MAX_SUBSET_TERMS
     most = min(most, int(np.log2(MAX_SUBSET_COEFFICIENTS / (len(schema.columns) + 1))))
     if terms > most:
         bends = ", bends included," if settings.splines else ""
@@ -100,24 +105,29 @@ def choose_candidates(rule: CandidateRule, loss: Quadratic, schema: Schema, comm
         return listed_models(rule, schema.names, loss.terms)
     if rule == "subsets":
         return subsets(len(schema.terms), loss.terms)
-    return nested(
-        comm.broadcast(forward_order(loss)) if rule == "forward" else np.arange(len(schema.terms)), loss.terms
-    )
+    if rule == "forward":
+        return nested(comm.broadcast(forward_order(loss)), loss.terms)
+    return nested(np.arange(len(schema.terms)), loss.terms)
 
 
 def forward_order(loss: Quadratic) -> Ints:
-    """The terms, each chosen for the largest fall in the loss per column. A pivoted Cholesky factorisation."""
-    gram, size = loss.gram, len(loss.gram)
+    """The terms, each chosen for the largest fall in the loss per column. A pivoted Cholesky factorisation.
+
+    With F the factor's rows so far, the entered columns leave G - F'F of the Gram matrix. Where they leave a term the
+    block S of that, and the cross-products c with the response, it lowers the loss by c' S^-1 c.
+    """
+    gram = loss.gram
     spans = [np.flatnonzero(loss.terms == term) for term in range(loss.terms.max(initial=ALWAYS) + 1)]
-    factor, entered = np.zeros((size, size)), 0
-    cross, squares = loss.cross.copy(), np.diag(gram).copy()  # what the entered columns leave of each
+    factor = np.zeros_like(gram)
+    entered = 0
+    cross = loss.cross.copy()  # what is left of it, as of the next
+    squares = np.diag(gram).copy()
 
     def enter(columns: Ints) -> None:
         nonlocal entered
         for column in columns:
-            row = factor[entered] = (gram[column] - factor[:entered, column] @ factor[:entered]) / np.sqrt(
-                squares[column]
-            )
+            left = gram[column] - factor[:entered, column] @ factor[:entered]
+            row = factor[entered] = left / np.sqrt(squares[column])
             cross[:] -= row * (cross[column] / row[column])
             squares[:] -= row**2
             entered += 1
@@ -130,11 +140,13 @@ def forward_order(loss: Quadratic) -> Ints:
         return float(cross[span] @ np.linalg.solve(left, cross[span])) / len(span)
 
     enter(np.flatnonzero(loss.terms == ALWAYS))
-    order, waiting = [], list(range(len(spans)))
+    order = []
+    waiting = list(range(len(spans)))
     while waiting:
-        order.append(max(waiting, key=fall))
-        waiting.remove(order[-1])
-        enter(spans[order[-1]])
+        best = max(waiting, key=fall)
+        waiting.remove(best)
+        order.append(best)
+        enter(spans[best])
     return np.array(order, np.int64)
 
 
@@ -169,8 +181,8 @@ def read_models(path: Path) -> tuple[tuple[str, ...], ...]:
         raise InputError(f"Cannot read the candidates in {path} as UTF-8 text: {error}.") from error
     models = []
     for line in lines:
-        cells = _cells(line)
-        if (names := [name for cell in cells if (name := cell.strip().strip('"'))]) and not line.startswith("#"):
+        names = list(filter(None, (cell.strip().strip('"') for cell in _cells(line))))
+        if names and not line.startswith("#"):
             models.append(tuple(name for name in names if name.casefold() != INTERCEPT))
     if not 0 < len(models) <= MAX_LISTED:
         raise InputError(f"{path} lists {len(models):,} models. It must list from 1 to {MAX_LISTED:,}, one a line.")

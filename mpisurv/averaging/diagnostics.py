@@ -7,42 +7,58 @@ from mpisurv.averaging.treatments import Problem
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
 from mpisurv.errors import counted
-from mpisurv.kernels import tiles as kernels
+from mpisurv.kernels.leverage import two_fits_and_lengths
 from mpisurv.numerics.moments import Moments
 from mpisurv.wording import by_shuffling
 
 BEYOND_CHANCE = 6.0  # normal standard deviations
+FULL_LEVERAGE = 1 - 1e-9  # of a row that alone fixes a coefficient
 
 
-def influential_rows(blocks: Blocks, problem: Problem) -> list[str]:
-    """Name the rows whose Cook's distance in the largest model passes 1. One pass. Collective.
+def fitted_and_swaying(blocks: Blocks, problem: Problem, fit: Floats) -> tuple[Floats, Bools]:
+    """The fitted values of `fit`; and, from the same pass, the rows that sway the largest model. Collective.
 
-    A row's leverage costs p^2, but a bound on it costs p, and that clears nearly every row.
-    Of a row with a count, the distance is that of one subject.
+    Take a row z of the scaled design, with weight w and residual r. With G the Gram matrix of the k coefficients,
+
+        leverage h = w z' G^-1 z,       Cook's distance = w r^2 h / (k variance (1 - h)^2)
+
+    and the row sways the fit if that passes 1. A leverage costs k^2. But it is at most w z'z times the greatest
+    eigenvalue of G^-1, which costs k, and that clears nearly every row. With a count, w is that of one subject.
     """
-    scaling, loss = problem.scaling, problem.loss
-    largest, inverse = loss.minimiser(), np.linalg.inv(loss.gram)
-    level, slopes = scaling.unscaled(largest)
-    size = len(largest)
-    rows_fitted = blocks.comm.count(blocks.outcomes.subjects(problem.weight > 0))
-    counts = blocks.outcomes.unweighted.weights
-    limit = size * loss.with_residual_variance(largest, rows_fitted).variance
+    scaling = problem.scaling
+    largest = problem.loss.minimiser()
+    inverse = np.linalg.inv(problem.loss.gram)
     widest = np.linalg.eigvalsh(inverse)[-1]
+    subjects = blocks.comm.count(blocks.outcomes.subjects(problem.weight > 0))
+    limit = len(largest) * problem.loss.with_residual_variance(largest, subjects).variance
 
-    def too_far(squared_residual: Floats, leverage: Floats) -> Bools:
-        return (squared_residual * leverage > limit * (1 - leverage) ** 2) | (leverage > 1 - 1e-9)
+    def sways(squares: Floats, leverage: Floats) -> Bools:
+        return (squares * leverage > limit * (1 - leverage) ** 2) | (leverage > FULL_LEVERAGE)
 
-    marked = np.zeros(len(blocks), bool)
+    level, slopes = scaling.unscaled(fit)
+    largest_level, largest_slopes = scaling.unscaled(largest)
+    precision = scaling.scale**-2
+    fitted = np.empty(len(blocks))
+    is_swaying = np.zeros(len(blocks), bool)
     for rows, x in blocks.tiles():
-        fitted, length, weight = np.empty(len(x)), np.empty(len(x)), problem.weight[rows] / counts[rows]
-        kernels.multiply(x, scaling.centre, slopes, fitted)
-        kernels.squared_lengths(x, scaling.centre, scaling.scale**-2, length)
-        squares = weight * (problem.response[rows] - level - fitted) ** 2
-        suspects = np.flatnonzero(too_far(squares, weight * widest * (1 + length)))
-        design = scaling.design(x[suspects])
-        leverage = weight[suspects] * np.vecdot(design @ inverse, design)
-        marked[rows.start + suspects] = too_far(squares[suspects], leverage)
-    count, first = blocks.find(marked)
+        by_largest, lengths = np.empty((2, len(x)))
+        two_fits_and_lengths(x, scaling.centre, precision, slopes, largest_slopes, fitted[rows], by_largest, lengths)
+        weight = problem.weight[rows]
+        if blocks.outcomes.is_counted:
+            weight = weight / blocks.outcomes.weights[rows]
+        squares = weight * (problem.response[rows] - largest_level - by_largest) ** 2
+        suspects = np.flatnonzero(sways(squares, weight * widest * (1 + lengths)))
+        if len(suspects):
+            design = scaling.design(x[suspects])
+            leverage = weight[suspects] * np.vecdot(design @ inverse, design)
+            is_swaying[rows.start + suspects] = sways(squares[suspects], leverage)
+    fitted += level
+    return fitted, is_swaying
+
+
+def swaying_rows(blocks: Blocks, is_swaying: Bools) -> list[str]:
+    """A warning that names them, if there are any. Collective."""
+    count, first = blocks.find(is_swaying)
     if not count:
         return []
     which = f"One row, {first}, sways" if count == 1 else f"{counted(count, 'row')}, the first being {first}, each sway"
@@ -50,23 +66,28 @@ def influential_rows(blocks: Blocks, problem: Problem) -> list[str]:
 
 
 def unlike_blocks(blocks: Blocks, problem: Problem) -> list[str]:
-    """Chow's test, on the event rows, of one regression for all blocks. Collective."""
+    """Chow's test, on the event rows, of one regression for all blocks. Collective.
+
+    With K blocks, n events and k coefficients, and `within` the sum of the blocks' own residual sums of squares,
+
+        F = ((pooled sum of squares - within) / ((K - 1) k)) / (within / (n - K k))
+    """
 
     def residual_squares(events: Moments) -> float:
-        loss = problem.scaling.least_squares(events)
-        return float(loss.loss(np.linalg.lstsq(loss.gram, loss.cross)[0]))
+        squares = problem.scaling.least_squares(events)
+        return float(squares.loss(np.linalg.lstsq(squares.gram, squares.cross)[0]))
 
     parts = [block.events for block in problem.local_blocks]
     pooled = passes.pooled(blocks, parts)
     count, within = blocks.comm.sum([len(parts), sum(map(residual_squares, parts))])
-    size = len(problem.loss.gram)
-    freedom, spare = (count - 1) * size, pooled.rows - count * size
     if count < 2 or within <= 1e-12 * problem.loss.offset:
         return []
-    ratio = max(residual_squares(pooled) - within, 0) / freedom / (within / spare)
-    # Paulson's normal approximation to the F distribution.
-    a, b, root = 2 / (9 * freedom), 2 / (9 * spare), np.cbrt(ratio)
-    if ((1 - b) * root - (1 - a)) / np.sqrt(a + b * root**2) < BEYOND_CHANCE:
+    size = len(problem.loss.gram)
+    between = max(residual_squares(pooled) - within, 0)
+    between_freedom = (count - 1) * size
+    within_freedom = pooled.rows - count * size
+    ratio = (between / between_freedom) / (within / within_freedom)
+    if _normal_deviate(ratio, between_freedom, within_freedom) < BEYOND_CHANCE:
         return []
     remedy = (
         "Prefer a pooled method, such as the default."
@@ -74,3 +95,11 @@ def unlike_blocks(blocks: Blocks, problem: Problem) -> list[str]:
         else f"If the rows are sorted, as by time, mix them{by_shuffling()}."
     )
     return [f"The blocks differ far beyond chance (F = {ratio:.3g}), and this method takes them to be alike. {remedy}"]
+
+
+def _normal_deviate(ratio: float, upper_freedom: float, lower_freedom: float) -> float:
+    """Paulson's approximation to the F distribution: the cube root of a chi-square is nearly normal."""
+    upper_variance = 2 / (9 * upper_freedom)
+    lower_variance = 2 / (9 * lower_freedom)
+    root = np.cbrt(ratio)
+    return ((1 - lower_variance) * root - (1 - upper_variance)) / np.sqrt(upper_variance + lower_variance * root**2)

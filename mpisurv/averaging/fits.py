@@ -1,4 +1,11 @@
-"""Every candidate's coefficients, as an (M, p) matrix: pooled, one-shot or gradient-enhanced."""
+"""Every candidate's coefficients, as an (M, p) matrix: pooled, one-shot or gradient-enhanced.
+
+Block k has the share s_k of the rows, and the loss b' G_k b - 2 c_k' b. In each candidate's own columns:
+
+    pooled              b = (sum of G_k)^-1 (sum of c_k)
+    one-shot            b = sum of s_k G_k^-1 c_k
+    gradient-enhanced   from a one-shot fit, rounds of  b += sum of s_k (G_k / s_k)^-1 d,  with d = sum of (c_k - G_k b)
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -36,9 +43,11 @@ class _Blockwise:
         return self._sum(share * self.candidates.solve(gram, loss.cross) for share, gram, loss in parts if share)
 
     def descent(self, fits: Floats) -> Floats:
+        """d, for each candidate."""
         return self._sum(loss.descent(fits) for loss in self.losses) * self.candidates.columns
 
     def curvature(self, directions: Floats) -> Floats:
+        """The pooled Gram matrix times each candidate's direction."""
         return self._sum(directions @ loss.gram for loss in self.losses) * self.candidates.columns
 
     def local_steps(self, descent: Floats) -> Floats:
@@ -64,7 +73,7 @@ def fit_candidates(
     shares = [block.share for block in problem.local_blocks]
     grams = [_made_invertible(loss.gram) if repair else loss.gram for loss in losses]
     blockwise = _Blockwise(blocks.comm, candidates, losses, shares, grams)
-    if kind == "gei1":
+    if kind == "gei1":  # which starts from the first block's fit alone
         earlier = int(blocks.comm.before(len(shares), "sum"))
         shares = [float(earlier + index == 0) for index in range(len(shares))]
     start = blockwise.one_shot(shares)
@@ -72,7 +81,8 @@ def fit_candidates(
         return start
     if settings.as_published:
         return _plain_rounds(blockwise, problem.loss, start, settings.rounds or PUBLISHED_ROUNDS, remarks)
-    return _conjugate_gradients(blockwise, problem.loss, start, settings.rounds or 100 + 10 * start.shape[1], remarks)
+    ample_rounds = 100 + 10 * len(problem.loss.gram)
+    return _conjugate_gradients(blockwise, problem.loss, start, settings.rounds or ample_rounds, remarks)
 
 
 def _plain_rounds(blockwise: _Blockwise, loss: Quadratic, start: Floats, rounds: int, remarks: Remarks) -> Floats:
@@ -95,10 +105,11 @@ def _plain_rounds(blockwise: _Blockwise, loss: Quadratic, start: Floats, rounds:
 def _conjugate_gradients(blockwise: _Blockwise, loss: Quadratic, fits: Floats, rounds: int, remarks: Remarks) -> Floats:
     """The same messages as a plain round, but the local steps only precondition, so it reaches the pooled fit."""
     descent = blockwise.descent(fits)
-    direction, gain = np.zeros_like(fits), np.ones(len(fits))
+    direction = np.zeros_like(fits)
+    last_gain = np.ones(len(fits))
     for done in range(rounds + 1):
         step = blockwise.local_steps(descent)
-        gain, last_gain = np.sum(descent * step, axis=1), gain
+        gain = np.sum(descent * step, axis=1)  # about how far each candidate's loss can still fall
         moving = blockwise.comm.broadcast(gain > TOLERANCE * max(loss.offset, 1.0))
         remarks.details["rounds"] = done
         if not moving.any() or done == rounds:
@@ -106,7 +117,9 @@ def _conjugate_gradients(blockwise: _Blockwise, loss: Quadratic, fits: Floats, r
         direction = step + _ratio(gain, last_gain, moving) * direction
         curvature = blockwise.curvature(direction)
         length = _ratio(gain, np.sum(direction * curvature, axis=1), moving)
-        fits, descent = fits + length * direction, descent - length * curvature
+        fits = fits + length * direction
+        descent -= length * curvature
+        last_gain = gain
         progress.advance(np.mean(~moving), 1)
     # Rounds that end early may still be far closer to the pooled fit than it is to the truth.
     if blockwise.comm.broadcast(gain.max() > 1e-4 * loss.variance):
@@ -117,6 +130,7 @@ def _conjugate_gradients(blockwise: _Blockwise, loss: Quadratic, fits: Floats, r
 
 
 def _ratio(numerator: Floats, denominator: Floats, moving: Bools) -> Floats:
+    """(M, 1), and zero for the candidates that have arrived."""
     return np.divide(numerator, denominator, out=np.zeros(len(moving)), where=moving)[:, None]
 
 
@@ -124,7 +138,8 @@ def _made_invertible(gram: Floats) -> Floats:
     """Give each dependent column the spread that it has in the pooled data. This can only slow the iteration."""
     gram = gram.copy()
     while dependent := first_dependent(gram):
-        gram[dependent[0], dependent[0]] += gram[0, 0]
+        column, _ = dependent
+        gram[column, column] += gram[0, 0]  # the block's weight, since the columns have unit variance
     return gram
 
 

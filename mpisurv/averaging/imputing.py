@@ -20,20 +20,22 @@ from mpisurv.job import progress
 from mpisurv.model.fit import Remarks, SpreadFindings
 from mpisurv.model.spread import Spread
 from mpisurv.numerics.moments import Moments
-from mpisurv.numerics.quadratic import Scaling
+from mpisurv.numerics.quadratic import Quadratic, Scaling
 from mpisurv.wording import option
 
 SPREAD_P = 0.01  # below which the spread is taken to vary
 EVENTS_PER_COEFFICIENT = 10  # of the slopes and the spread together
-FEWEST_EVENTS, AMPLE_EVENTS = 5, 100  # behind each part of the spread: at first, and then if that fit fails
+FEWEST_EVENTS = 5  # behind each part of the spread
+AMPLE_EVENTS = 100  # the same, if that fit fails
 IDLE = 5.0  # standard deviations of the errors, below the least residual of an event
-UNITS_PER_COEFFICIENT, SPARE_UNITS = 2, 10  # of the spread. A robust score statistic cannot pass the number of units.
+UNITS_PER_COEFFICIENT = 2  # of the spread. A robust score statistic cannot pass the number of units.
+SPARE_UNITS = 10
 MOST_SPREAD_COLUMNS = 300  # the test's cost grows with their square
 
 
 @dataclass(frozen=True)
 class _Largest:
-    """The fitted value is level + (x - centre) @ slopes."""
+    """The model with every term, whose fitted value is level + (x - centre) @ slopes."""
 
     centre: Floats
     level: float
@@ -53,43 +55,43 @@ def imputed(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> Pr
     logged = blocks.logged()
     with progress.stage("imputing"):
         fit = buckley_james(blocks, logged)
-    last = fit.last
-    largest = _Largest(
-        fit.moments.mean[:-1],
-        fit.level,
-        last.slopes,
-        last.law,
-        last.imputed_variance,
-        fit.moments,
-        fit.response,
-        logged.weights,
-    )
     remarks.details["steps"] = fit.steps
-    findings = None
     if fit.converged:
-        with progress.stage("standard errors"):
-            sample = subsample(blocks, fit)
-        with progress.stage("spread"):
-            largest, findings = _with_spread(blocks, fit, sample, largest, settings, remarks)
-        if largest.spread is None:
-            with progress.stage("standard errors"):
-                largest = replace(largest, covariance=sandwich(blocks, sample, fit))
+        largest, findings = _with_errors(blocks, fit, settings, remarks)
     else:
         remarks.not_converged(
             f"The Buckley-James iteration did not converge in {MAX_STEPS} steps. Try fewer covariates."
         )
+        largest = _of_constant_spread(fit, covariance=None)
+        findings = None
     largest = _without_idle_rows(blocks, fit, largest)
-    _assume(remarks, largest, logged.entry is not None)
+    _assume(remarks, largest, late_entry=logged.entry is not None)
 
     scaling = Scaling(largest.centre, largest.moments.spread[:-1], largest.level, column_terms(blocks))
+    loss = _loss(largest, scaling, fit.moments.weight)
+    return Problem(
+        "the mean of log time",
+        logged,
+        largest.response,
+        largest.weight,
+        scaling,
+        loss.with_variance(_variance(largest, loss.gram, scaling.scale, blocks.sample.events)),
+        covariance=largest.covariance,
+        spread=largest.spread,
+        spread_findings=findings,
+    )
+
+
+def _loss(largest: _Largest, scaling: Scaling, total_weight: float) -> Quadratic:
+    """(b - B)' G (b - B) + the imputed residuals' sum of squares, with B the largest fit and G its Gram matrix.
+
+    That is least squares on the imputed times, which at the fixed point gives the fit back.
+    """
     squares = scaling.least_squares(largest.moments)
     squares.gram[0, 1:] = squares.gram[1:, 0] = 0  # the level at this centre does not depend on the slopes
     solution = np.append(0.0, largest.slopes * scaling.scale)
-    cross = squares.gram @ solution  # at the fixed point, least squares on the imputed times gives the fit back
-    loss = replace(squares, cross=cross, offset=solution @ cross + fit.moments.weight * largest.imputed_variance)
-    loss = loss.with_variance(_variance(largest, loss.gram, scaling.scale, blocks.sample.events))
-    problem = Problem("the mean of log time", logged, largest.response, largest.weight, scaling, loss)
-    return replace(problem, covariance=largest.covariance, spread=largest.spread, spread_findings=findings)
+    cross = squares.gram @ solution
+    return replace(squares, cross=cross, offset=solution @ cross + total_weight * largest.imputed_variance)
 
 
 def _weighed_in_events(blocks: Blocks) -> Blocks:
@@ -110,7 +112,7 @@ def _without_idle_rows(blocks: Blocks, fit: BuckleyJames, largest: _Largest) -> 
     But with a wild covariate it would be most of the Gram matrix, and so of the penalty on every term. Collective.
     """
     residuals = fit.residuals
-    least_event = -blocks.comm.max(-residuals.time.min(where=residuals.event, initial=np.inf))
+    least_event, _ = blocks.comm.extent(np.where(residuals.event, residuals.time, np.inf))
     is_idle = residuals.time < least_event - IDLE * np.sqrt(fit.last.law.variance)
     if not blocks.comm.any(is_idle.any()):
         return largest
@@ -130,38 +132,42 @@ def _variance(largest: _Largest, gram: Floats, scale: Floats, events: int) -> fl
     return largest.law.variance**2 / max(largest.imputed_variance, 1e-100) * events / (events - len(gram))
 
 
-def _with_spread(
-    blocks: Blocks,
-    fit: BuckleyJames,
-    sample: Subsample,
-    constant: _Largest,
-    settings: AveragingSettings,
-    remarks: Remarks,
+def _with_errors(
+    blocks: Blocks, fit: BuckleyJames, settings: AveragingSettings, remarks: Remarks
 ) -> tuple[_Largest, SpreadFindings | None]:
-    """The `constant` fit, unless a test says that the spread varies. Collective."""
-    width, events = len(constant.slopes), _effective_events(blocks)
-    is_exact = blocks.comm.broadcast(fit.last.law.variance < 1e-12)
-    if settings.spread == "constant" or not width or is_exact:
-        return constant, None
-    if width > MOST_SPREAD_COLUMNS:
-        return constant, SpreadFindings(why_constant=f"It is not tested with over {MOST_SPREAD_COLUMNS} columns.")
+    """The same fit, or one whose spread varies if a test says that it does; with its covariance. Collective."""
+    with progress.stage("standard errors"):
+        sample = subsample(blocks, fit)
+    findings = None
+    with progress.stage("spread"):
+        is_exact = blocks.comm.broadcast(fit.last.law.variance < 1e-12)
+        if settings.spread == "auto" and blocks.schema.columns and not is_exact:
+            largest, findings = _with_spread(blocks, fit, sample, remarks)
+            if largest:
+                return largest, findings
+    with progress.stage("standard errors"):
+        return _of_constant_spread(fit, sandwich(blocks, sample, fit)), findings
+
+
+def _with_spread(
+    blocks: Blocks, fit: BuckleyJames, sample: Subsample, remarks: Remarks
+) -> tuple[_Largest | None, SpreadFindings]:
+    """There is no fit if the spread is to stay constant. Collective."""
+    if len(fit.last.slopes) > MOST_SPREAD_COLUMNS:
+        return None, SpreadFindings(why_constant=f"It is not tested with over {MOST_SPREAD_COLUMNS} columns.")
     columns = SpreadColumns.of(sample.blocks, fit.moments, FEWEST_EVENTS)
-    if events < (needed := EVENTS_PER_COEFFICIENT * (width + columns.rank)):
-        worth = f", and with their weights these are worth {events:,.0f}" if blocks.outcomes.is_weighted else ""
-        return constant, SpreadFindings(why_constant=f"A test of that would need {needed:,} events{worth}.")
-    if not columns.rank:
-        return constant, SpreadFindings(why_constant="Too few events carry any column for a test of that.")
-    if (lacking := UNITS_PER_COEFFICIENT * columns.rank + SPARE_UNITS - freedom(blocks)) > 0:
-        why = f"A test of that would need {(blocks.sample.units or 0) + lacking:,.0f} {unit_noun(blocks)}."
-        return constant, SpreadFindings(why_constant=why)
-    start = scaled.Estimate(columns, fit.level, fit.last.slopes, np.zeros(len(columns)))
+    if why := _why_untested(blocks, columns):
+        return None, SpreadFindings(why_constant=why)
+    start = scaled.Coefficients(columns, fit.level, fit.last.slopes, np.zeros(len(columns)))
     test = scaled.spread_test(blocks, fit, sample, start)
     if not test.p < SPREAD_P:
-        return constant, SpreadFindings(test)
+        return None, SpreadFindings(test)
 
     found, steps = scaled.location_scale(blocks, sample, start)
-    if found is None and (columns := SpreadColumns.of(sample.blocks, fit.moments, AMPLE_EVENTS)).rank < test.df:
-        found, steps = scaled.location_scale(blocks, sample, replace(start, columns=columns))
+    if found is None:
+        columns = SpreadColumns.of(sample.blocks, fit.moments, AMPLE_EVENTS)
+        if columns.rank < test.df:
+            found, steps = scaled.location_scale(blocks, sample, replace(start, columns=columns))
     remarks.details["spread_steps"] = steps
     if found is None or not columns.rank:
         remarks.warnings.append(
@@ -169,14 +175,34 @@ def _with_spread(
             "This one takes it as constant, so its slopes may be biased. Very coarse times or a curved effect can do "
             f"that: try {option('splines', True)}, or fewer covariates."
         )
-        return constant, SpreadFindings(test, "A test says that it is not, but that fit failed: see the warnings.")
+        return None, SpreadFindings(test, "A test says that it is not, but that fit failed: see the warnings.")
+
     covariance, spread_covariance = sandwich_with_spread(blocks, sample, found)
-    offsets = 0.0 if blocks.offset is None else float(blocks.comm.sum(blocks.outcomes.weights @ blocks.offset))
-    ranking_time = float(np.exp(fit.moments.mean[-1] + offsets / fit.moments.weight))
-    spread = blocks.comm.broadcast(replace(found.estimate.spread, ranking_time=ranking_time))
+    spread = blocks.comm.broadcast(replace(found.coefficients.spread, ranking_time=_typical_time(blocks, fit)))
     effects = dict(zip(blocks.schema.columns, columns.effects(spread, spread_covariance), strict=True))
-    largest = replace(_weighted(blocks, found, fit.moments.weight), covariance=covariance, spread=spread)
+    largest = replace(_of_varying_spread(blocks, fit, found), covariance=covariance, spread=spread)
     return largest, SpreadFindings(test, effects=effects)
+
+
+def _why_untested(blocks: Blocks, columns: SpreadColumns) -> str | None:
+    """Why these data cannot bear a test of the spread, if they cannot. Collective."""
+    events = _effective_events(blocks)
+    needed = EVENTS_PER_COEFFICIENT * (len(columns.centre) + columns.rank)
+    if events < needed:
+        worth = f", and with their weights these are worth {events:,.0f}" if blocks.outcomes.is_weighted else ""
+        return f"A test of that would need {needed:,} events{worth}."
+    if not columns.rank:
+        return "Too few events carry any column for a test of that."
+    lacking = UNITS_PER_COEFFICIENT * columns.rank + SPARE_UNITS - freedom(blocks)
+    if lacking > 0:
+        return f"A test of that would need {(blocks.sample.units or 0) + lacking:,.0f} {unit_noun(blocks)}."
+    return None
+
+
+def _typical_time(blocks: Blocks, fit: BuckleyJames) -> float:
+    """The geometric mean of the times, which the fit has seen without any offset. Collective."""
+    offsets = 0.0 if blocks.offset is None else float(blocks.comm.sum(blocks.outcomes.weights @ blocks.offset))
+    return float(np.exp(fit.moments.mean[-1] + offsets / fit.moments.weight))
 
 
 def _effective_events(blocks: Blocks) -> float:
@@ -189,20 +215,41 @@ def _effective_events(blocks: Blocks) -> float:
     return total**2 / squares
 
 
-def _weighted(blocks: Blocks, fit: scaled.LocationScale, total_weight: float) -> _Largest:
-    """Collective."""
-    estimate = fit.estimate
-    residuals, spreads = estimate.residuals(blocks)
-    imputed = fit.law.imputed(residuals)
-    imputed_variance = float(blocks.comm.sum((imputed * residuals.weights) @ imputed)) / total_weight
-    response = blocks.logged().time + spreads * (imputed - residuals.time)
-    del residuals, imputed
-    weight = spreads**-2
-    weight *= blocks.outcomes.weights
+def _of_constant_spread(fit: BuckleyJames, covariance: Floats | None) -> _Largest:
+    return _Largest(
+        fit.moments.mean[:-1],
+        fit.level,
+        fit.last.slopes,
+        fit.last.law,
+        fit.last.imputed_variance,
+        fit.moments,
+        fit.response,
+        fit.logged.weights,
+        covariance=covariance,
+    )
+
+
+def _of_varying_spread(blocks: Blocks, constant: BuckleyJames, fit: scaled.LocationScale) -> _Largest:
+    """With s a row's spread and r its standardised residual, its weight is divided by s^2, and
+
+        response = log time + s (imputed r - r).
+
+    Collective.
+    """
+    coefficients = fit.coefficients
+    residuals, spreads = coefficients.residuals(blocks)
+    response = fit.law.imputed(residuals)
+    squares = np.einsum("i,i,i", residuals.weights, response, response)  # with no array as long as the data
+    imputed_variance = float(blocks.comm.sum(squares)) / constant.moments.weight
+    response -= residuals.time
+    response *= spreads
+    response += constant.logged.time
+    del residuals
+    weight = blocks.outcomes.weights / spreads**2
     [parts] = passes.part_moments(blocks, response, [weight])
-    level = estimate.level + float((fit.centre - estimate.columns.centre) @ estimate.slopes)
     moments = passes.pooled(blocks, parts)
-    return _Largest(fit.centre, level, estimate.slopes, fit.law, imputed_variance, moments, response, weight)
+    level = coefficients.level + float((fit.centre - coefficients.columns.centre) @ coefficients.slopes)
+    return _Largest(fit.centre, level, coefficients.slopes, fit.law, imputed_variance, moments, response, weight)
 
 
 def _assume(remarks: Remarks, largest: _Largest, late_entry: bool) -> None:

@@ -28,18 +28,20 @@ def average_likelihood(
     largest model to second order. An estimate with one entry more than the columns starts with an intercept.
     A useless column takes the `design_effect` from that deviance, on average.
     """
-    schema, criterion = blocks.schema, settings.parts.criterion
-    terms = np.array([ALWAYS] * (len(estimate) - len(schema.columns)) + schema.column_terms, np.int64)
+    schema = blocks.schema
+    criterion = settings.parts.criterion
+    intercept = [ALWAYS] if len(estimate) > len(schema.columns) else []
+    terms = np.array([*intercept, *schema.column_terms], np.int64)
     information = information / design_effect
     loss = Quadratic(information, information @ estimate, float(estimate @ information @ estimate), terms)
     with progress.stage("averaging"):
         candidates = choose_candidates(settings.candidates or settings.parts.candidates, loss, schema, blocks.comm)
-        fits, sizes = candidates.solve(loss.gram, loss.cross), candidates.sizes
+        fits = candidates.solve(loss.gram, loss.cross)
         if criterion in SCORED_CRITERIA:
-            weights, solved = criteria.scored(criterion, loss, fits, sizes, blocks.sample.events), True
+            choice = criteria.scored(criterion, loss, fits, candidates.sizes, blocks.sample.events)
         else:
-            weights, solved = criteria.mallows(loss, fits, estimate, sizes, settings.per_coefficient)
-        weights, solved = blocks.comm.broadcast((weights, solved))
+            choice = criteria.mallows(loss, fits, estimate, candidates.sizes, settings.per_coefficient)
+        weights, solved = blocks.comm.broadcast(choice)
     if not solved:
         remarks.not_converged(UNSOLVED)
     remarks.assumptions.append(

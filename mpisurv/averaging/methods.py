@@ -15,11 +15,13 @@ CandidateRule = str | tuple[tuple[str, ...], ...]  # for candidates: a name, or 
 
 @dataclass(frozen=True)
 class Recipe:
+    """A method's four parts."""
+
     title: str
-    censoring: str
-    fits: str
-    candidates: str
-    criterion: str
+    censoring: str  # how it is treated: in treatments.py and imputing.py
+    fits: str  # how each candidate is fitted: in fits.py
+    candidates: str  # in candidates.py, blend.py and components.py
+    criterion: str  # which weighs them: in criteria.py and jackknife.py
 
     @property
     def per_block(self) -> bool:
@@ -143,6 +145,7 @@ class AveragingSettings(Penalising, Weighing):
 
     @property
     def parts(self) -> Recipe:
+        """The method's recipe, as the options change it."""
         recipe = RECIPES[self.method]
         rule = "listed" if isinstance(self.candidates, tuple) else self.candidates
         if recipe.candidates == "blend" and (self.criterion or self.phi is not None):

@@ -1,5 +1,7 @@
 """The one pipeline that every averaging method runs through."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from mpisurv.arrays import Floats
@@ -23,30 +25,36 @@ from mpisurv.model.model import Model, named
 from mpisurv.wording import option
 
 TREATMENTS = {"buckley-james": imputed, "ipcw": weighted, "synthetic": synthetic}
-FEW_EVENTS = 5
+FEW_EVENTS = 5  # for each column
 KINDS = {"blend": "forward models and ridge fits", "svd": "singular components, each from 0 to 1", "subsets": "subsets"}
-MOST_LISTED, HEAVIEST_LISTED = 2**15, 1000  # of more candidates than the first, a report lists the second
+MOST_LISTED = 2**15  # candidates in a report
+HEAVIEST_LISTED = 1000  # if there are more than that
 
 
 def average(blocks: Blocks, settings: AveragingSettings) -> Fit:
     """A model-averaged AFT fit, with all that its report needs. Collective: every rank returns the same."""
-    parts, remarks, schema = settings.parts, Remarks(), blocks.schema
+    parts = settings.parts
+    remarks = Remarks()
     problem, weighed = solve(blocks, settings, remarks)
-    model = _model(blocks, problem, weighed, settings, remarks)
+    with progress.stage("curves"):
+        fitted, is_swaying = diagnostics.fitted_and_swaying(blocks, problem, weighed.averaged)
+        model = _model(blocks, problem, weighed, fitted, settings, remarks)
     if model.covariance is not None:
         remarks.warnings += _doubts_about_errors(blocks, model.covariance)
     with progress.stage("diagnostics"):
         if parts.per_block:
             remarks.warnings += diagnostics.unlike_blocks(blocks, problem)
-        remarks.warnings += diagnostics.influential_rows(blocks, problem)
+        remarks.warnings += diagnostics.swaying_rows(blocks, is_swaying)
         kaplan_meier = sketch(problem.logged if blocks.offset is None else blocks.outcomes.logged(), blocks.comm)
     if settings.by_block:
         remarks.assumptions.append(_about_blocks(blocks))
     if parts.imputes and parts.criterion == "jackknife":
         remarks.assumptions.append("The jackknife takes the imputed times as data, so it shrinks less than Mallows.")
 
-    summary = describe(schema, weighed.candidates, weighed.weights, settings, weighed.penalties)
-    title = f"Model-averaged AFT regression: {parts.title}{', as published' if settings.as_published else ''}"
+    summary = describe(blocks.schema, weighed.candidates, weighed.weights, settings, weighed.penalties)
+    title = f"Model-averaged AFT regression: {parts.title}"
+    if settings.as_published:
+        title += ", as published"
     return Fit(
         title,
         model,
@@ -62,21 +70,27 @@ def average(blocks: Blocks, settings: AveragingSettings) -> Fit:
 def averaged_model(blocks: Blocks, settings: AveragingSettings) -> tuple[Model, list[str]]:
     """The model and its warnings alone, for when only predictions matter. Collective."""
     remarks = Remarks()
-    model = _model(blocks, *solve(blocks, settings, remarks), settings, remarks)
+    problem, weighed = solve(blocks, settings, remarks)
+    with progress.stage("curves"):
+        level, slopes = problem.scaling.unscaled(weighed.averaged)
+        fitted = passes.linear_predictor(blocks, problem.scaling.centre, slopes)
+        fitted += level
+        model = _model(blocks, problem, weighed, fitted, settings, remarks)
     if settings.parts.per_block and not blocks.sample.sites:
         remarks.warnings.append(_about_blocks(blocks))
     return model, remarks.warnings
 
 
 def solve(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> tuple[Problem, Weighed]:
-    """Treat the censoring, and average. Collective."""
+    """Treat the censoring, and average. Collective: every rank has the same scaling and fits, to the last bit."""
     require_few_subsets(blocks.schema, settings)
     if settings.parts.criterion == "jackknife":
         remarks.warnings += judge_clusters(blocks)
     require_positive_times(blocks)
     problem = TREATMENTS[settings.parts.censoring](blocks, settings, remarks)
     with progress.stage("averaging"):
-        return problem, weigh(blocks, problem, settings, remarks)
+        weighed = weigh(blocks, problem, settings, remarks)
+    return replace(problem, scaling=blocks.comm.broadcast(problem.scaling)), weighed
 
 
 def describe(
@@ -86,8 +100,12 @@ def describe(
     settings: AveragingSettings,
     penalties: Floats | None = None,
 ) -> Average:
-    parts, count = settings.parts, len(weights)
-    shown = np.arange(count) if count <= MOST_LISTED else np.sort(np.argsort(-weights, kind="stable")[:HEAVIEST_LISTED])
+    """What a report says of the candidates. Without any, they are singular components."""
+    parts = settings.parts
+    count = len(weights)
+    shown = np.arange(count)
+    if count > MOST_LISTED:
+        shown = np.sort(np.argsort(-weights, kind="stable")[:HEAVIEST_LISTED])
     names = candidates.named(schema.names, shown) if candidates else [[f"component {at + 1}"] for at in shown]
     kind = KINDS.get(parts.candidates, f"{parts.candidates} candidates")
     description = f"{count:,} {kind}, by the {parts.criterion} criterion"
@@ -96,16 +114,16 @@ def describe(
     return Average(description, count, names, weights[shown], penalties)
 
 
-def _model(blocks: Blocks, problem: Problem, weighed: Weighed, settings: AveragingSettings, remarks: Remarks) -> Model:
-    scaling = blocks.comm.broadcast(problem.scaling)
+def _model(
+    blocks: Blocks, problem: Problem, weighed: Weighed, fitted: Floats, settings: AveragingSettings, remarks: Remarks
+) -> Model:
+    """`fitted` holds the average's fitted value for each of this rank's rows. Collective."""
+    if settings.parts.imputes:
+        curve = imputed_curve(blocks, problem.logged, fitted, problem.spread, remarks)
+    else:
+        curve = residual_curve(blocks, problem.logged, fitted, flattened=True, remarks=remarks)
+    scaling = problem.scaling
     level, slopes = scaling.unscaled(weighed.averaged)
-    with progress.stage("curves"):
-        fitted = passes.linear_predictor(blocks, scaling.centre, slopes)
-        fitted += level
-        if settings.parts.imputes:
-            curve = imputed_curve(blocks, problem.logged, fitted, problem.spread, remarks)
-        else:
-            curve = residual_curve(blocks, problem.logged, fitted, True, remarks)
     largest = named(blocks.schema, scaling.centre, *scaling.unscaled(weighed.largest))
     return Model(
         blocks.schema,

@@ -12,11 +12,12 @@ from mpisurv.data.blocks import Blocks
 from mpisurv.design.features import Bend
 from mpisurv.design.terms import Product, Term
 from mpisurv.kernels.ranges import widen
-from mpisurv.kernels.spread import add_both, fill_powers
+from mpisurv.kernels.spread import add_sums, fill_powers
 from mpisurv.model.spread import Spread
 from mpisurv.numerics.moments import Moments
+from mpisurv.parallel.comm import Comm
 
-DEPENDENT = 1e-9
+DEPENDENT = 1e-9  # a direction with less variance than this has none
 UNHELD = 100  # widens the scale of a spline's columns, since to hold each within limits would depend on the basis
 
 
@@ -31,40 +32,48 @@ class SpreadColumns:
     mean: Floats  # (q,)
     whitening: Floats  # (q, q). It treats all columns alike, and drops what is dependent or rests on few events.
     rank: int
-    steps: Floats  # (2, p): two telling values of each x. They are its only ones, or else the mean -+ one deviation.
+    ends: Floats  # (2, p): two telling values of each x. They are its only ones, or else the mean -+ one deviation.
     is_estimated: Bools  # (2p,): those that are used, and that enough events carry
 
     @classmethod
     def of(cls, sample: Blocks, moments: Moments, fewest_events: int) -> Self:
         """Without what rests on fewer events. Collective."""
+        every = cls._whitened(sample, moments)
+        basis = sample.comm.broadcast(every._well_carried(sample, fewest_events))  # (q, rank)
+        projected = every.whitening @ basis @ basis.T
+        is_estimated = np.zeros(len(every.used), bool)
+        is_estimated[every.used] = np.vecdot(projected, projected) > np.vecdot(every.whitening, every.whitening) / 2
+        return replace(every, whitening=projected, rank=basis.shape[1], is_estimated=is_estimated)
+
+    @classmethod
+    def _whitened(cls, sample: Blocks, moments: Moments) -> Self:
+        """In every direction in which the powers vary. One pass. Collective."""
+        comm = sample.comm
+        terms = [term for term in sample.schema.terms for _ in term.columns]  # of each column
+        is_basis = np.array([term.is_basis for term in terms])
         centre = moments.mean[:-1].copy()
-        is_basis = np.array([term.is_basis for term in sample.schema.terms for _ in term.columns])
         scale = moments.spread[:-1] * np.where(is_basis, UNHELD, 1)
-        found = Moments.empty(2 * len(centre))
-        least, greatest = np.full(len(centre), np.inf), np.full(len(centre), -np.inf)
+
+        powers = Moments.empty(2 * len(centre))
+        least = np.full(len(centre), np.inf)
+        greatest = np.full(len(centre), -np.inf)
         for rows, x in sample.tiles():
             widen(x, least, greatest)
-            found = found.including(_powers(x, centre, scale), np.zeros(len(x)), sample.outcomes[rows].weights.copy())
-        found = sample.comm.broadcast(found.across(sample.comm))
-        covariance = found.scatter[:-1, :-1] / found.weight
+            powers = powers.including(_powers(x, centre, scale), np.zeros(len(x)), sample.outcomes[rows].weights.copy())
+        powers = comm.broadcast(powers.across(comm))
+        covariance = powers.scatter[:-1, :-1] / powers.weight  # (2p, 2p)
 
+        # The square of a two-valued column is a line in it: var(c^2) - cov(c, c^2)^2 / var(c) is zero.
         variances, square_variances = np.split(np.diag(covariance), 2)
-        beyond_line = square_variances - np.diag(covariance, len(centre)) ** 2 / variances
-        has_line = np.array([not _is_bend(term) for term in sample.schema.terms for _ in term.columns])
-        used = np.append(has_line, ~is_basis & (beyond_line > DEPENDENT))
-
-        ends = np.array([-sample.comm.max(-least), sample.comm.max(greatest)])
-        steps = np.where(beyond_line > DEPENDENT, [centre - scale, centre + scale], ends)
+        has_square = square_variances - np.diag(covariance, len(centre)) ** 2 / variances > DEPENDENT
+        has_line = np.array([not _is_bend(term) for term in terms])
+        used = np.append(has_line, has_square & ~is_basis)
+        ends = np.where(has_square, [centre - scale, centre + scale], [-comm.max(-least), comm.max(greatest)])
 
         values, vectors = np.linalg.eigh(covariance[np.ix_(used, used)])
-        kept = vectors[:, values > DEPENDENT]
-        whitening = kept / np.sqrt(values[values > DEPENDENT]) @ kept.T
-        every = cls(centre, scale, used, found.mean[:-1][used], whitening, kept.shape[1], steps, used)
-        basis = sample.comm.broadcast(every._well_carried(sample, fewest_events))
-        projected = whitening @ basis @ basis.T
-        is_estimated = np.zeros(len(used), bool)
-        is_estimated[used] = np.vecdot(projected, projected) > np.vecdot(whitening, whitening) / 2
-        return replace(every, whitening=projected, rank=basis.shape[1], is_estimated=is_estimated)
+        varies = values > DEPENDENT
+        whitening = vectors[:, varies] / np.sqrt(values[varies]) @ vectors[:, varies].T
+        return cls(centre, scale, used, powers.mean[:-1][used], whitening, int(varies.sum()), ends, is_estimated=used)
 
     def _well_carried(self, sample: Blocks, fewest_events: int) -> Floats:
         """An orthonormal basis of the directions of z that rest on enough events. Two passes. Collective.
@@ -110,17 +119,10 @@ class SpreadColumns:
         return _powers(x, self.centre, self.scale)
 
     def of_tile(self, x: Floats) -> Floats:
+        """(rows, q): z"""
         z = self.powers(x) @ self.to_powers
         z -= self.mean @ self.whitening
         return z
-
-    def add_sums(self, x: Floats, first: Floats, second: Floats, third: Floats, totals: Floats) -> None:
-        """To the (4, p) totals: x - centre by the first and the second values, and then c and c^2 by the third."""
-        add_both(x, np.array([self.centre, 1 / self.scale]), first, second, third, totals)
-
-    def third_by_z(self, totals: Floats, total: float) -> Floats:
-        """third @ z, from those totals and the sum of the third values."""
-        return (totals[2:].ravel()[self.used] - total * self.mean) @ self.whitening
 
     @cached_property
     def to_powers(self) -> Floats:
@@ -128,21 +130,59 @@ class SpreadColumns:
         return np.eye(len(self.used))[:, self.used] @ self.whitening
 
     def spread(self, coefficients: Floats) -> Spread:
+        """That whose logarithm is z @ coefficients."""
         of_powers = self.to_powers @ coefficients
         linear, squared = np.split(of_powers, 2)
         return Spread(self.centre, self.scale, linear, squared, -float(self.mean @ of_powers[self.used]))
 
     def effects(self, spread: Spread, covariance: Floats) -> list[dict[str, float]]:
-        """The change in the log of the spread over each column's step, given the covariance of [linear, squared].
+        """The change in the log of the spread between each column's `ends`, given the covariance of [linear, squared].
 
-        A step is even about the centre, or else its column has no square. So only the linear part counts.
+        The ends are even about the centre, or else the column has no square. So only the linear part counts.
         """
-        start, end = self.powers(self.steps)[:, : len(self.centre)]
+        start, end = self.powers(self.ends)[:, : len(self.centre)]
         widths = np.where(self.is_estimated[: len(start)], end - start, np.nan)
         log_ratios = widths * spread.linear
         errors = widths * np.sqrt(np.diag(covariance)[: len(start)])
-        table = np.column_stack([*self.steps, log_ratios, errors]).tolist()
+        table = np.column_stack([*self.ends, log_ratios, errors]).tolist()
         return [dict(zip(("from", "to", "log_ratio", "standard_error"), row, strict=True)) for row in table]
+
+
+@dataclass
+class PowerSums:
+    """Sums over the rows of three values, alone and times the columns that each one's equations need."""
+
+    by_column: Floats  # (4, p): precision (x - centre), imputed (x - centre), excess c, and excess c^2
+    precision: float = 0.0
+    imputed: float = 0.0
+    excess: float = 0.0
+
+    @classmethod
+    def zeros(cls, width: int) -> Self:
+        return cls(np.zeros((4, width)))
+
+    def add(self, columns: SpreadColumns, x: Floats, precision: Floats, imputed: Floats, excess: Floats) -> None:
+        add_sums(x, columns.centre, 1 / columns.scale, precision, imputed, excess, self.by_column)
+        self.precision += precision.sum()
+        self.imputed += imputed.sum()
+        self.excess += excess.sum()
+
+    def across(self, comm: Comm) -> "PowerSums":
+        """Collective."""
+        return PowerSums(comm.sum(self.by_column), *comm.sum([self.precision, self.imputed, self.excess]))
+
+    @property
+    def x_by_precision(self) -> Floats:
+        return self.by_column[0]
+
+    @property
+    def x_by_imputed(self) -> Floats:
+        return self.by_column[1]
+
+    def excess_by_z(self, columns: SpreadColumns) -> Floats:
+        """(q,)"""
+        by_powers = self.by_column[2:].ravel()
+        return (by_powers[columns.used] - self.excess * columns.mean) @ columns.whitening
 
 
 def _is_bend(term: Term) -> bool:
@@ -151,5 +191,5 @@ def _is_bend(term: Term) -> bool:
 
 def _powers(x: Floats, centre: Floats, scale: Floats) -> Floats:
     powers = np.empty((len(x), 2 * len(centre)))
-    fill_powers(x, np.array([centre, 1 / scale]), powers)
+    fill_powers(x, centre, 1 / scale, powers)
     return powers

@@ -1,13 +1,19 @@
-"""The covariance of the Buckley-James fit, by the sandwich J^-1 V J^-T.
+"""The covariance of the Buckley-James fit, by the sandwich A J^-1 V J^-T A'.
 
-V is the variance of its equations, and J their derivative. The least-squares formula would treat imputed times as
-data, and be far too small under heavy censoring.
+The least-squares formula would treat imputed times as data, and be far too small under heavy censoring.
 
-Both are worked out for steps of about one standard error: of the level, along p directions of the slopes, and of any
-coefficients of the spread. The level's equation is that the law's mean is zero.
+There are k = 1 + p + q unknowns: the level, the p slopes, and q coefficients of the spread, if that varies. The level's
+equation is that the law's mean is zero, and the others are the U of `equations.py`. Those are step functions, with no
+derivative at a point. So each unknown is measured in steps of about one standard error, and then
+
+    J  (k, k)   is the change in each equation (row) for a step of each unknown (column),
+    V  (k, k)   is the variance of the equations,
+    A  (., k)   is the change in each of the user's coefficients for a step of each unknown.
 
 J comes from the subsample. So does V, unless it is robust: whole units are then needed, and it comes from all the rows.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -20,110 +26,146 @@ from mpisurv.averaging.location_scale import RIDGE, LocationScale
 from mpisurv.averaging.subsample import Subsample
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
+from mpisurv.design.outcomes import Units
 from mpisurv.numerics.moments import Moments
 from mpisurv.parallel.comm import Comm
 
 WORST_CONDITION = 1e8
+LEVEL = 0  # its place among the unknowns, and that of its equation
+OTHERS = slice(1, None)
+
+
+@dataclass(frozen=True)
+class _Steps:
+    """Of about one standard error in each unknown."""
+
+    centre: Floats  # (p,): the level is the fitted value here
+    level: float
+    slopes: Floats  # (p, p): each column is one step
+    spread: float = 0.0  # the same for each of its q coefficients
+
+    @property
+    def to_coefficients(self) -> Floats:
+        """(1 + p, 1 + p): A, for the intercept and the slopes. The intercept is level - centre @ slopes."""
+        changes = block_diag(self.level, self.slopes)
+        changes[LEVEL, OTHERS] = -self.centre @ self.slopes
+        return changes
 
 
 def sandwich(everyone: Blocks, sample: Subsample, fit: BuckleyJames) -> Floats:
-    """Of the intercept and the slopes; NaN if the score is too flat to tell. Collective."""
-    blocks = sample.blocks
+    """(1 + p, 1 + p), of the intercept and the slopes; NaN if the equations are too flat to tell. Collective."""
     centre = sample.events.mean[:-1]
-    steps = _slope_steps(sample.events, fit.last.law.variance)
-    residuals = blocks.logged().minus(passes.linear_predictor(blocks, centre, fit.last.slopes))
-    equations = Equations(blocks, residuals, lambda _, x: (x - centre) @ steps, len(steps), len(steps))
+    steps = _Steps(centre, 1.0, _slope_steps(sample.events, fit.last.law.variance))
+    residuals = sample.blocks.logged().minus(passes.linear_predictor(sample.blocks, centre, fit.last.slopes))
+    equations = Equations(sample.blocks, residuals, lambda _, x: (x - centre) @ steps.slopes, len(centre))
 
     # A step of the level takes one from every residual, and so from their mean, and changes nothing else.
-    changes, mean_changes = equations.changes()
-    derivative = np.pad(changes, (1, 0))
-    derivative[0] = np.append(-1, mean_changes)
-    del changes
+    derivative = block_diag(-1.0, np.empty_like(steps.slopes))
+    derivative[OTHERS, OTHERS], derivative[LEVEL, OTHERS] = equations.changes()
+
     if units := everyone.outcomes.units:
-        variance = _in_sample(Influences(everyone, fit.residuals, centre).variance(units), steps, sample.share)
+        robust = Influences(everyone, fit.residuals, centre).variance(units)
+        variance = _in_sample(robust, steps.slopes, sample.share)
     else:
-        variance, mean_variance = equations.variance()
-        variance = np.pad(variance, (1, 0))
-        variance[0, 0] = mean_variance
-    covariance = _covariance(_in_user_units(1.0, steps, centre), derivative, variance, blocks.comm)
+        of_equations, of_mean = equations.variance()
+        variance = block_diag(of_mean, of_equations)
+        del of_equations  # with thousands of columns, each such matrix counts
+    covariance = _covariance(steps.to_coefficients, derivative, variance, everyone.comm)
     return _in_all_rows(covariance, sample, is_robust=bool(units))
 
 
 def sandwich_with_spread(everyone: Blocks, sample: Subsample, fit: LocationScale) -> tuple[Floats, Floats]:
-    """The same; and that of the spread's [linear, squared] coefficients. Collective."""
-    blocks, columns = sample.blocks, fit.estimate.columns
-    located = 1 + len(fit.centre)
-    residuals, spreads = fit.estimate.residuals(blocks)
+    """The same; and (2p, 2p), that of the spread's [linear, squared] coefficients. Collective."""
+    equations, steps = _equations_with_spread(sample, fit)
+    units = everyone.outcomes.units
+
+    # The level's column serves only to make its step. Its U gives way to the law's mean, in J and in V.
+    derivative, mean_changes = equations.changes()
+    derivative[LEVEL] = mean_changes
+    derivative[LEVEL, LEVEL] -= steps.level * fit.mean_precision
+    if units:
+        variance = _robust_with_spread(everyone, units, fit, steps, sample.share)
+    else:
+        of_equations, of_mean = equations.variance()
+        variance = block_diag(of_mean, of_equations[OTHERS, OTHERS])
+
+    columns = fit.coefficients.columns
+    ridge = RIDGE * steps.spread**2 * np.eye(len(columns))
+    derivative[equations.scale, equations.scale] -= ridge
+    variance[equations.scale, equations.scale] += ridge
+
+    to_coefficients = block_diag(steps.to_coefficients, steps.spread * columns.to_powers)
+    covariance = _covariance(to_coefficients, derivative, variance, everyone.comm)
+    of_location = _in_all_rows(covariance[equations.location, equations.location], sample, is_robust=bool(units))
+    return of_location, covariance[equations.scale, equations.scale] * sample.share
+
+
+def _equations_with_spread(sample: Subsample, fit: LocationScale) -> tuple[Equations, _Steps]:
+    """A step of the location moves a standardised residual by 1 / s times as much as it moves the fit. Collective."""
+    blocks = sample.blocks
+    columns = fit.coefficients.columns
+    residuals, spreads = fit.coefficients.residuals(blocks)
     [parts] = passes.part_moments(blocks, spreads, [residuals.weights * residuals.event / spreads**2])
-    steps = _slope_steps(passes.pooled(blocks, parts), fit.law.variance)
-    scale_step = 1 / np.sqrt(sample.events.weight + RIDGE)
-    level_step = scale_step * np.sqrt(fit.law.variance) / fit.mean_precision
+    spread_step = 1 / np.sqrt(sample.events.weight + RIDGE)
+    steps = _Steps(
+        fit.centre,
+        level=spread_step * np.sqrt(fit.law.variance) / fit.mean_precision,
+        slopes=_slope_steps(passes.pooled(blocks, parts), fit.law.variance),
+        spread=spread_step,
+    )
 
     def of_tile(rows: slice, x: Floats) -> Floats:
-        """The part of the level's step that is the same in every row is added below."""
+        """(rows, k). Without the part of the level's step that is the same in every row, which moves only the mean."""
         precision = 1 / spreads[rows, None]
-        level = level_step * (precision - fit.mean_precision)
-        return np.hstack([level, (x - fit.centre) @ steps * precision, scale_step * columns.of_tile(x)])
+        of_level = steps.level * (precision - fit.mean_precision)
+        of_slopes = (x - fit.centre) @ steps.slopes * precision
+        return np.hstack([of_level, of_slopes, steps.spread * columns.of_tile(x)])
 
-    equations = Equations(blocks, residuals, of_tile, located, located + len(columns))
-    derivative, mean_changes = equations.changes()
-    derivative[0] = mean_changes
-    derivative[0, 0] -= level_step * fit.mean_precision
-    if units := everyone.outcomes.units:
-        all_residuals, all_spreads = fit.estimate.residuals(everyone)
-        variance = Influences(everyone, all_residuals, fit.centre, columns, all_spreads).variance(units)
-        variance /= 1 - columns.rank / freedom(everyone)  # the spread is fitted to these units, and so evens them out
-        variance = _in_sample(variance, block_diag(steps, scale_step * np.eye(len(columns))), sample.share)
-    else:
-        variance, mean_variance = equations.variance()
-        variance[0] = variance[:, 0] = 0
-        variance[0, 0] = mean_variance
-    ridge = RIDGE * scale_step**2 * np.eye(len(columns))
-    derivative[located:, located:] -= ridge
-    variance[located:, located:] += ridge
+    return Equations(blocks, residuals, of_tile, 1 + len(fit.centre), len(columns)), steps
 
-    by_step = np.zeros((located + len(columns.used), len(variance)))
-    by_step[:located, :located] = _in_user_units(level_step, steps, fit.centre)
-    by_step[located:, located:] = scale_step * columns.to_powers
-    covariance = _covariance(by_step, derivative, variance, blocks.comm)
-    of_location = _in_all_rows(covariance[:located, :located], sample, is_robust=bool(units))
-    of_spread = covariance[located:, located:] * sample.share
-    return of_location, of_spread
+
+def _robust_with_spread(everyone: Blocks, units: Units, fit: LocationScale, steps: _Steps, share: float) -> Floats:
+    """(k, k): V, for the subsample. Collective."""
+    columns = fit.coefficients.columns
+    residuals, spreads = fit.coefficients.residuals(everyone)
+    variance = Influences(everyone, residuals, fit.centre, columns, spreads).variance(units)
+    variance /= 1 - columns.rank / freedom(everyone)  # the spread is fitted to these units, and so evens them out
+    return _in_sample(variance, block_diag(steps.slopes, steps.spread * np.eye(len(columns))), share)
 
 
 def _slope_steps(events: Moments, variance: float) -> Floats:
-    """(p, p), a step in each column: sigma (X'X)^(-1/2). The symmetric root treats all covariates alike."""
+    """(p, p): sigma (X'X)^(-1/2), over the events. The symmetric root treats all covariates alike."""
     scale = events.spread[:-1]
     values, vectors = np.linalg.eigh(events.scatter[:-1, :-1] / np.outer(scale, scale))
     root = (vectors / np.sqrt(values)) @ vectors.T
     return max(np.sqrt(variance), 1e-9) * root / scale[:, None]
 
 
-def _in_user_units(level_step: float, steps: Floats, centre: Floats) -> Floats:
-    """How the intercept and the slopes change with each step. The intercept is level - centre @ slopes."""
-    changes = np.pad(steps, (1, 0))
-    changes[0] = np.append(level_step, -centre @ steps)
-    return changes
-
-
-def _covariance(by_step: Floats, derivative: Floats, variance: Floats, comm: Comm) -> Floats:
-    """A V A', with A = by_step J^-1. Collective."""
-    lengths = np.sqrt(np.diag(variance)[1:, None]) + 1e-300
-    if comm.broadcast(len(lengths) and not np.linalg.cond(derivative[1:, 1:] / lengths) < WORST_CONDITION):
-        return np.full((len(by_step), len(by_step)), np.nan)
-    sensitivity = np.linalg.solve(derivative.T, by_step.T).T
+def _covariance(to_coefficients: Floats, derivative: Floats, variance: Floats, comm: Comm) -> Floats:
+    """A J^-1 V J^-T A'; or NaN if J is nearly singular, with each equation in its standard deviations. Collective."""
+    deviations = np.sqrt(np.diag(variance)[OTHERS, None]) + 1e-300
+    is_flat = len(deviations) and not np.linalg.cond(derivative[OTHERS, OTHERS] / deviations) < WORST_CONDITION
+    if comm.broadcast(is_flat):
+        return np.full((len(to_coefficients), len(to_coefficients)), np.nan)
+    sensitivity = np.linalg.solve(derivative.T, to_coefficients.T).T  # A J^-1
     covariance = sensitivity @ variance @ sensitivity.T
     np.fill_diagonal(covariance, np.maximum(np.diag(covariance), 0))
     return comm.broadcast(covariance)
 
 
 def _in_sample(variance: Floats, steps: Floats, share: float) -> Floats:
-    """From that of [the law's mean, U] in all the rows, to that for the steps' columns in this share of them."""
+    """From V of [the law's mean, U] in all the rows, to that for the steps' columns in this share of them.
+
+    A mean's variance falls as the rows grow, and a sum's rises.
+    """
     change = block_diag(1 / np.sqrt(share), steps * np.sqrt(share))
     return change.T @ variance @ change
 
 
 def _in_all_rows(covariance: Floats, sample: Subsample, is_robust: bool) -> Floats:
-    """A sample's chance excess of some column is in J and in V, and half cancels. A robust V has none of it."""
+    """From the subsample's, by how the least-squares errors of each coefficient compare.
+
+    A sample's chance excess of some column is in J and in V, and half cancels. A robust V has none of it.
+    """
     ratios = sample.error_ratios**2 / np.sqrt(sample.share) if is_robust else sample.error_ratios
     return ratios[:, None] * covariance * ratios

@@ -18,17 +18,18 @@ from mpisurv.numerics.moments import Moments
 from mpisurv.numerics.quadratic import first_dependent
 from mpisurv.parallel.comm import Comm
 
-SAMPLE_EVENTS, SAMPLE_EVENTS_PER_COLUMN = 10_000, 100
-EFFECTIVE_EVENTS = 1000
+SAMPLE_EVENTS = 10_000
+SAMPLE_EVENTS_PER_COLUMN = 100  # on top of those
+EFFECTIVE_EVENTS = 1000  # that must carry each column's spread
 LIKENESS = 1.1  # how far a subsample's least-squares errors may stray from what its size implies
 WRAPS = 3000 * np.pi  # times that a lot runs from 0 to 1, for each standard deviation of the residuals
-BINS = 2**16
+BINS = 2**16  # of the lots, in which to count the rows that are alike
 
 
 @dataclass(frozen=True)
 class Subsample:
     blocks: Blocks
-    events: Moments
+    events: Moments  # of its rows with an event
     share: float  # of all the events
     error_ratios: Floats  # (p + 1,): the errors of the intercept and the slopes in all rows, over those in these
 
@@ -40,27 +41,32 @@ class Subsample:
 
 def subsample(blocks: Blocks, fit: BuckleyJames) -> Subsample:
     """It is enlarged until every column, even a rare one, is fairly represented. Collective."""
-    comm = blocks.comm
     whole = Subsample(blocks, fit.events, 1.0, np.ones(len(fit.events.mean)))
     stride = blocks.sample.events / (SAMPLE_EVENTS + SAMPLE_EVENTS_PER_COLUMN * len(fit.last.slopes))
     if stride < 2:
         return whole
     lots = _lots(blocks, fit)
-    alike = _subjects_alike(lots, blocks.outcomes, comm)
+    alike = _subjects_alike(lots, blocks.outcomes, blocks.comm)
     stride /= alike
     while stride > 1:
         sample = _drawn(blocks, lots, lots < 1 / stride)
-        weight = sample.outcomes.weights * sample.outcomes.event
-        [parts] = passes.part_moments(sample, sample.outcomes.time, [weight])
-        events = passes.pooled(sample, parts)
-        enough = _least_effective(sample, events) > EFFECTIVE_EVENTS * alike
-        if comm.broadcast(enough and not first_dependent(events.scatter[:-1, :-1])):
-            share = events.weight / fit.events.weight
-            ratios = _rough_errors(fit.events) / _rough_errors(events)
-            if comm.broadcast(np.abs(np.log(ratios / np.sqrt(share))).max() < np.log(LIKENESS)):
-                return Subsample(sample, events, share, ratios)
+        if fair := _if_fair(sample, fit.events, alike):
+            return fair
         stride /= 4
     return replace(whole, blocks=_drawn(blocks, lots, lots < np.inf)) if alike > 1 else whole
+
+
+def _if_fair(sample: Blocks, all_events: Moments, alike: int) -> Subsample | None:
+    """None unless enough of its events carry each column, and its errors are what its size implies. Collective."""
+    [parts] = passes.part_moments(sample, sample.outcomes.time, [sample.outcomes.weights * sample.outcomes.event])
+    events = passes.pooled(sample, parts)
+    has_enough = _least_effective(sample, events) > EFFECTIVE_EVENTS * alike
+    if not sample.comm.broadcast(has_enough and not first_dependent(events.scatter[:-1, :-1])):
+        return None
+    share = events.weight / all_events.weight
+    ratios = _rough_errors(all_events) / _rough_errors(events)
+    is_like = np.abs(np.log(ratios / np.sqrt(share))).max() < np.log(LIKENESS)
+    return Subsample(sample, events, share, ratios) if sample.comm.broadcast(is_like) else None
 
 
 def _lots(blocks: Blocks, fit: BuckleyJames) -> Floats:
@@ -99,7 +105,10 @@ def _drawn(blocks: Blocks, lots: Floats, chosen: Bools) -> Blocks:
 
 
 def _least_effective(blocks: Blocks, events: Moments) -> float:
-    """The fewest events that carry any one column's spread. For a rare level, those that have it. Collective."""
+    """The fewest events that carry any one column's spread. For a rare level, those that have it. Collective.
+
+    With d a column's distance from its mean, that is (sum of w d^2)^2 / sum of (w d^2)^2, as in Kish's formula.
+    """
     fourth = np.zeros(len(events.mean) - 1)
     for rows, x in blocks.tiles():
         tile = blocks.outcomes[rows]
@@ -111,7 +120,7 @@ def _least_effective(blocks: Blocks, events: Moments) -> float:
 
 
 def _rough_errors(events: Moments) -> Floats:
-    """Those of least squares on the events, with unit variance."""
+    """(p + 1,): those of the intercept and the slopes, for least squares on the events with unit variance."""
     scale = events.spread[:-1]
     centre = events.mean[:-1] / scale
     inverse = np.linalg.inv(events.scatter[:-1, :-1] / np.outer(scale, scale))

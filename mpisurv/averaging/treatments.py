@@ -31,7 +31,7 @@ class WholeBlock:
 
     name: str
     share: float  # of all rows
-    weighted: Moments
+    weighted: Moments  # of its event rows, under the IPC weights
     events: Moments  # the same rows, each with weight one
 
 
@@ -58,7 +58,8 @@ def weighted(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> P
     response = np.minimum(logged.time, np.log(settings.horizon)) if settings.horizon else logged.time
     with progress.stage("moments"):
         weighted_parts, event_parts = passes.part_moments(blocks, response, [weight, outcomes.event])
-        moments, events = passes.pooled(blocks, weighted_parts), passes.pooled(blocks, event_parts)
+        moments = passes.pooled(blocks, weighted_parts)
+        events = passes.pooled(blocks, event_parts)
         require_estimable(events, blocks.schema, events)
         if settings.parts.per_block:
             local_blocks = _whole_blocks(blocks, weighted_parts, event_parts)
@@ -67,13 +68,13 @@ def weighted(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> P
     scaling = Scaling.of(moments, column_terms(blocks))
     loss = scaling.least_squares(moments)
 
-    remarks.assumptions += [
-        _independent_censoring(settings),
-        "Follow-up is long enough to see every event time"
-        + (f" up to {settings.horizon:g}." if settings.horizon else "."),
-    ]
-    remarks.details["survival_left"] = left = max(0.0, 1 - moments.weight / blocks.sample.rows)
-    target = f"the mean of log time, capped at {settings.horizon:g}" if settings.horizon else "the mean of log time"
+    target = "the mean of log time"
+    follow_up = "Follow-up is long enough to see every event time"
+    if settings.horizon:
+        target += f", capped at {settings.horizon:g}"
+        follow_up += f" up to {settings.horizon:g}"
+    remarks.assumptions += [_independent_censoring(settings), f"{follow_up}."]
+    left = _survival_left(moments.weight, blocks, remarks)
     if left > SHORT_FOLLOW_UP:
         target += ", among those whose event falls within follow-up"
         remarks.warnings.append(
@@ -94,7 +95,10 @@ def synthetic(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> 
     logged = blocks.outcomes.logged()
     end = settings.horizon or blocks.longest_time()
     anchor = 0.0 if settings.as_published else np.log(end)
-    response = anchor + weight * (np.minimum(logged.time, np.log(end)) - anchor)
+    response = np.minimum(logged.time, np.log(end))
+    response -= anchor
+    response *= weight
+    response += anchor
     with progress.stage("moments"):
         events, moments = passes.event_and_all_moments(blocks, response, outcomes)
         require_estimable(events, blocks.schema, moments)
@@ -102,7 +106,7 @@ def synthetic(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> 
     loss = scaling.least_squares(moments)
 
     remarks.assumptions.append(_independent_censoring(settings))
-    remarks.details["survival_left"] = left = max(0.0, 1 - float(blocks.comm.sum(weight.sum())) / moments.rows)
+    left = _survival_left(float(blocks.comm.sum(weight.sum())), blocks, remarks)
     target = f"the mean of log time, capped at {end:g}"
     if settings.as_published and not settings.horizon:
         target = "the mean of log time"
@@ -117,7 +121,13 @@ def synthetic(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> 
             "of the capped time, and so nearer 1 than those of the full time."
         )
     loss = loss.with_residual_variance(loss.minimiser(), moments.rows)
-    return Problem(target, logged, response, ones(blocks), scaling, loss)
+    return Problem(target, logged, response, blocks.outcomes.weights, scaling, loss)
+
+
+def _survival_left(total_weight: float, blocks: Blocks, remarks: Remarks) -> float:
+    """The end of the Kaplan-Meier curve, which is what the IPC weights leave of the rows. Noted in the remarks."""
+    left = remarks.details["survival_left"] = max(0.0, 1 - total_weight / blocks.sample.rows)
+    return left
 
 
 def _independent_censoring(settings: AveragingSettings) -> str:
@@ -147,22 +157,15 @@ def _ipc_weights(blocks: Blocks, settings: AveragingSettings) -> tuple[Outcomes,
 
 
 def _whole_blocks(blocks: Blocks, weighted_parts: list[Moments], event_parts: list[Moments]) -> tuple[WholeBlock, ...]:
+    """From each part's moments. A site with no rows is no block. Collective."""
+    whole = []
     with blocks.team() as team:
-        whole = tuple(
-            WholeBlock(
-                part.name,
-                float(team.sum(len(part.rows))) / blocks.sample.rows,
-                moments.across(team),
-                events.across(team),
-            )
-            for part, moments, events in zip(blocks.parts, weighted_parts, event_parts, strict=True)
-        )
-        return tuple(block for block in whole if team.is_root and (block.share or not blocks.sample.sites))
-
-
-def ones(blocks: Blocks) -> Floats:
-    """A weight for each row, that takes no memory."""
-    return np.broadcast_to(1.0, len(blocks))
+        for part, moments, events in zip(blocks.parts, weighted_parts, event_parts, strict=True):
+            share = team.count(len(part.rows)) / blocks.sample.rows
+            block = WholeBlock(part.name, share, moments.across(team), events.across(team))
+            if team.is_root and (share or not blocks.sample.sites):
+                whole.append(block)
+    return tuple(whole)
 
 
 def column_terms(blocks: Blocks) -> Ints:

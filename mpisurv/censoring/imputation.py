@@ -19,9 +19,11 @@ SMOOTHING = 0.02  # sd of the Gaussian, in asinh of the standardised residual
 
 
 @dataclass(frozen=True)
-class Grid:
+class ResidualGrid:
+    """Nodes that are evenly spaced in z / (1 + |z|), where z = (residual - centre) / spread."""
+
     nodes: Floats
-    shape: Floats  # what the kernels need to find a residual's node
+    shape: Floats  # [centre, spread, the first node so squashed, nodes per unit], from which a kernel finds a node
 
     @classmethod
     def around(cls, residuals: Outcomes, comm: Comm, size: int = NODES) -> Self:
@@ -50,8 +52,10 @@ class Grid:
             kernels.count_entries(residuals.entry, _weight(residuals), self.nodes, self.shape, counts[2])
         return counts
 
-    def node_below(self, values: Floats) -> Ints:
-        return np.searchsorted(self.nodes[1:], values, side="right")
+    def node_below(self, residuals: Floats) -> Ints:
+        """The node at or below each, whichever way it was rounded."""
+        _, spread, *_ = self.shape
+        return np.searchsorted(self.nodes[1:], residuals + kernels.ON_NODE * spread, side="right")
 
     @cached_property
     def _full_trust(self) -> Floats:
@@ -59,8 +63,8 @@ class Grid:
         return np.ones(len(self.nodes))
 
     def law(self, counts: Floats) -> "ResidualLaw":
+        """From all ranks' `counts`. Rows that are censored at a node, or enter there, are at risk for half of it."""
         censored, events, *entering = counts
-        # Rows that are censored, or that enter, at a node are at risk for half of it.
         at_risk = from_here_on(events + censored) - censored / 2
         for entered in entering:
             at_risk -= from_here_on(entered) - entered / 2
@@ -73,6 +77,8 @@ class Grid:
 
 @dataclass(frozen=True)
 class ResidualLaw:
+    """The Kaplan-Meier estimate of the errors' distribution. Each array but the grid's `shape` is (nodes,)."""
+
     nodes: Floats
     shape: Floats
     hazard: Floats
@@ -100,13 +106,15 @@ class ResidualLaw:
         kernels.impute(residuals.time, residuals.event, self.nodes, self.shape, self.tail_means, imputed)
         if residuals.entry is None:
             imputed -= self.mean
-        else:
-            imputed -= self.read(self.tail_means, residuals.entry, self.mean)
-            doubted = np.flatnonzero(
-                residuals.event & (residuals.time < self.nodes[1:][self.trust[:-1] < 1].max(initial=-np.inf))
-            )
-            imputed[doubted] += self.read(self.tail_means, residuals.time[doubted], self.mean) - residuals.time[doubted]
-            imputed[doubted] -= self.jumps(residuals.time[doubted])
+            return imputed
+        imputed -= self.read(self.tail_means, residuals.entry, self.mean)
+
+        # An event that is not wholly trusted counts as censored, and then for its trusted share of the jump.
+        trusted_from = self.nodes[1:][self.trust[:-1] < 1].max(initial=-np.inf)
+        doubted = np.flatnonzero(residuals.event & (residuals.time < trusted_from))
+        failed = residuals.time[doubted]
+        imputed[doubted] += self.read(self.tail_means, failed, self.mean) - failed
+        imputed[doubted] -= self.jumps(failed)
         return imputed
 
     def jumps(self, failed: Floats) -> Floats:
@@ -118,12 +126,12 @@ class ResidualLaw:
 
         With a = `scale_score`, it is a(r) for an event, less the integral of a against the hazard from entry to r.
         """
+        by_kind = self._excess_at_nodes
         excess = np.empty(len(residuals))
-        kernels.interpolate_by_kind(
-            residuals.time, residuals.event, self.nodes, self.shape, self._excess_at_nodes, excess
-        )
+        kernels.interpolate_by_kind(residuals.time, residuals.event, self.nodes, self.shape, by_kind, excess)
         if residuals.entry is not None:
-            excess -= self.read(self._excess_at_nodes[0], residuals.entry, 0.0)
+            if_censored, _ = by_kind
+            excess -= self.read(if_censored, residuals.entry, 0.0)
         return excess
 
     def scale_jumps(self, failed: Floats) -> Floats:
@@ -155,6 +163,7 @@ class ResidualLaw:
         return self.martingales(self.scale_score[:, None]).reshape(2, -1)
 
     def read(self, at_nodes: Floats, residuals: Floats, below: float) -> Floats:
+        """Interpolate between the nodes. A residual under the first gets the value `below`."""
         found = np.empty(len(residuals))
         kernels.interpolate(residuals, self.nodes, self.shape, at_nodes, below, found)
         return found
@@ -162,9 +171,9 @@ class ResidualLaw:
 
 def residual_law(residuals: Outcomes, comm: Comm, smooth: bool = False) -> ResidualLaw:
     """The law of the errors, from censored residuals on the log scale. Collective."""
-    grid = Grid.around(residuals, comm)
+    grid = ResidualGrid.around(residuals, comm)
     counts = comm.sum(grid.counts(residuals))
-    return grid.law(_smoothed(counts, grid.nodes, grid.shape) if smooth else counts)
+    return grid.law(_smoothed(counts, grid) if smooth else counts)
 
 
 def residual_survival(residuals: Outcomes, comm: Comm) -> tuple[Floats, Floats]:
@@ -173,19 +182,22 @@ def residual_survival(residuals: Outcomes, comm: Comm) -> tuple[Floats, Floats]:
     Tied residuals are shared between two nodes. For the curve to be right at them, events must leave
     before the rows that are censored or enter there, and the step must be complete by the lower node.
     """
-    grid = Grid.around(residuals, comm)
-    counts = np.pad(comm.sum(grid.counts(residuals)), ((0, 0), (0, 2)))
-    others = np.arange(len(counts)) != 1
-    counts[others] = np.roll(counts[others], 2, axis=1)
-    survival = Grid(np.pad(grid.nodes, (0, 2), "edge"), grid.shape).law(counts).survival
-    return np.append(grid.nodes[0] - 2e-9, grid.nodes - 1e-9), np.append(1.0, survival[1:-1])
+    grid = ResidualGrid.around(residuals, comm)
+    censored, events, *entering = comm.sum(grid.counts(residuals))
+    censored, *entering = (np.pad(counts, (2, 0)) for counts in (censored, *entering))  # two nodes later
+    longer = ResidualGrid(np.pad(grid.nodes, (0, 2), "edge"), grid.shape)
+    survival = longer.law(np.array([censored, np.pad(events, (0, 2)), *entering])).survival
+    just_before = grid.nodes - 1e-9
+    return np.append(grid.nodes[0] - 2e-9, just_before), np.append(1.0, survival[1:-1])
 
 
 def event_sums(residuals: Outcomes) -> tuple[float, float, float]:
+    """The weight of the events, and the weighted sums of their residuals and of the squares."""
     return kernels.event_sums(residuals.time, residuals.event, _weight(residuals))
 
 
 def _weight(residuals: Outcomes) -> Floats:
+    """To a kernel, an empty one is all ones."""
     return np.empty(0) if residuals.weight is None else residuals.weight
 
 
@@ -201,12 +213,14 @@ def _trust(at_risk: Floats) -> Floats:
 
 
 def from_here_on(counts: Floats) -> Floats:
+    """At each node, the sum over that and all later ones."""
     return np.cumsum(counts[::-1], axis=0)[::-1]
 
 
-def _smoothed(counts: Floats, nodes: Floats, shape: Floats) -> Floats:
+def _smoothed(counts: Floats, grid: ResidualGrid) -> Floats:
     """Blur the running totals on an even grid in asinh(z), and read them back at the nodes."""
-    position = np.arcsinh((nodes - shape[0]) / shape[1])
+    centre, spread, *_ = grid.shape
+    position = np.arcsinh((grid.nodes - centre) / spread)
     even, step = np.linspace(position[0], position[-1], NODES, retstep=True)
     reach = min(int(4 * SMOOTHING / step) + 1, NODES)
     bell = np.exp(-0.5 * (np.arange(-reach, reach + 1) * step / SMOOTHING) ** 2)

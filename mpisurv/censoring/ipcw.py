@@ -18,8 +18,10 @@ def ipc_weights(outcomes: Outcomes, comm: Comm, gather_limit: int = GATHER_LIMIT
     then exactly one minus the Kaplan-Meier curve of the events.
     """
     times = timeline(outcomes, comm, gather_limit)
-    curve, journey = times.at_risk(), times.journey
-    curve *= times.comm.before(censoring_curve(curve, times.events, times.censored, curve), "product")
+    curve = times.at_risk()  # which becomes K in place
+    over_stretch = censoring_curve(curve, times.events, times.censored, curve)
+    curve *= times.comm.before(over_stretch, "product")
+    journey = times.journey
     del times  # its tables may be as long as the data
     weights = journey.back(curve)
     return np.divide(outcomes.event, weights, out=weights)

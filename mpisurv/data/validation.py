@@ -35,12 +35,12 @@ def impossible_times(
     time: Floats, entry: Floats | None, min_time: float, log_time: bool = False
 ) -> dict[tuple[int, str], Bools]:
     """The rows with each of TIME_FAULTS, in the time (0) or the entry (1)."""
-    raised = np.maximum(time, min_time)
     found = {(0, "negative"): time < 0}
     if log_time and not min_time:
         found[0, "zero"] = time == 0
     if entry is not None:
-        found |= {(1, "negative"): entry < 0, (1, "late"): (entry >= raised) & (time >= 0)}
+        found[1, "negative"] = entry < 0
+        found[1, "late"] = (entry >= np.maximum(time, min_time)) & (time >= 0)
     return found
 
 

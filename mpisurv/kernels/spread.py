@@ -1,7 +1,4 @@
-"""Loops over the columns that set a row's spread: c and c^2, where c is x standardised and held within +-3.
-
-`columns` holds a row each of centres, of 1 / scale, and then of any coefficients.
-"""
+"""Loops over the columns that set a row's spread: c and c^2, where c = (x - centre) factor, held within +-3."""
 
 from mpisurv.arrays import Floats
 from mpisurv.kernels.compile import FLOAT, MATRIX, OUT_MATRIX, OUT_VECTOR, VECTOR, kernel
@@ -31,28 +28,31 @@ def multiply_both(x: Floats, columns: Floats, fitted: Floats, log_spread: Floats
         log_spread[i] = scale
 
 
-@kernel(MATRIX, MATRIX, VECTOR, VECTOR, VECTOR, OUT_MATRIX)
-def add_both(x: Floats, columns: Floats, first: Floats, second: Floats, third: Floats, totals: Floats) -> None:
-    """totals += [first @ (x - centre), second @ (x - centre), third @ c, third @ c^2]"""
-    centre, factor = columns[0], columns[1]
-    by_first, by_second, linear, squared = totals[0], totals[1], totals[2], totals[3]
+@kernel(MATRIX, VECTOR, VECTOR, VECTOR, VECTOR, VECTOR, OUT_MATRIX)
+def add_sums(
+    x: Floats, centre: Floats, factor: Floats, precision: Floats, imputed: Floats, excess: Floats, totals: Floats
+) -> None:
+    """totals += [precision @ (x - centre), imputed @ (x - centre), excess @ c, excess @ c^2]"""
+    by_precision, by_imputed, linear, squared = totals[0], totals[1], totals[2], totals[3]
     for i in range(len(x)):
-        row, one, two, three = x[i], first[i], second[i], third[i]
+        row = x[i]
+        own_precision, own_imputed, own_excess = precision[i], imputed[i], excess[i]
         for j in range(len(row)):
             centred = row[j] - centre[j]
             c = _held(centred * factor[j])
-            by_first[j] += one * centred
-            by_second[j] += two * centred
-            linear[j] += three * c
-            squared[j] += three * c * c
+            by_precision[j] += own_precision * centred
+            by_imputed[j] += own_imputed * centred
+            linear[j] += own_excess * c
+            squared[j] += own_excess * c * c
 
 
-@kernel(MATRIX, MATRIX, OUT_MATRIX)
-def fill_powers(x: Floats, columns: Floats, out: Floats) -> None:
+@kernel(MATRIX, VECTOR, VECTOR, OUT_MATRIX)
+def fill_powers(x: Floats, centre: Floats, factor: Floats, out: Floats) -> None:
     """out = [c, c^2]"""
-    centre, factor = columns[0], columns[1]
     for i in range(len(x)):
-        row, linear, squared = x[i], out[i, : x.shape[1]], out[i, x.shape[1] :]
+        row = x[i]
+        linear = out[i, : len(row)]
+        squared = out[i, len(row) :]
         for j in range(len(row)):
             c = _held((row[j] - centre[j]) * factor[j])
             linear[j] = c

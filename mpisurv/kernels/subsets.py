@@ -14,11 +14,12 @@ def solve_subsets(gram: Floats, included: Bools, order: Ints, sides: Floats) -> 
     Cholesky rows of their common start, so a nested sequence costs one factorisation.
     """
     size = len(gram)
-    factor = np.empty((size, size))
-    chosen, previous = np.empty(size, np.int64), 0
+    factor = np.empty((size, size))  # L, with L L' = gram[S, S]
+    chosen = np.empty(size, np.int64)  # the columns of S, in order
+    previous = 0  # how many the last subset had
     work = np.empty(size)
     for m in range(len(included)):
-        count, shared = 0, 0
+        count = shared = 0
         for column in order:
             if included[m, column]:
                 if shared == count < previous and chosen[count] == column:
@@ -26,19 +27,20 @@ def solve_subsets(gram: Floats, included: Bools, order: Ints, sides: Floats) -> 
                 chosen[count] = column
                 count += 1
         previous = count
-        for i in range(shared, count):
+
+        for i in range(shared, count):  # the new rows of L
             for j in range(i + 1):
                 rest = gram[chosen[i], chosen[j]]
                 for k in range(j):
                     rest -= factor[i, k] * factor[j, k]
                 factor[i, j] = np.sqrt(rest) if i == j else rest / factor[j, j]
-        for i in range(count):
+        for i in range(count):  # L work = side
             rest = sides[m, chosen[i]]
             for k in range(i):
                 rest -= factor[i, k] * work[k]
             work[i] = rest / factor[i, i]
         sides[m] = 0.0
-        for i in range(count - 1, -1, -1):
+        for i in range(count - 1, -1, -1):  # L' b = work
             solved = sides[m, chosen[i]] = work[i] / factor[i, i]
             for k in range(i):
                 work[k] -= factor[i, k] * solved

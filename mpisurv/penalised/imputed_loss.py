@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from mpisurv.arrays import Array, Floats, Ints
-from mpisurv.censoring.imputation import Grid, ResidualLaw, event_sums
+from mpisurv.censoring.imputation import ResidualGrid, ResidualLaw, event_sums
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.metrics.gehan import gehan_loss
@@ -73,6 +73,8 @@ class ImputedLoss:
         sums = comm.sum([event_sums(own) for own in each])
         used = (own.time[own.weights > 0] for own in each)
         extents = comm.max([[-values.min(initial=np.inf), values.max(initial=-np.inf)] for values in used])
-        grids = [Grid.spanning(own, (-low, high), NODES) for own, (low, high) in zip(sums, extents, strict=True)]
+        grids = [
+            ResidualGrid.spanning(own, (-low, high), NODES) for own, (low, high) in zip(sums, extents, strict=True)
+        ]
         counts = comm.sum([grid.counts(own) for grid, own in zip(grids, each, strict=True)])
         return [grid.law(own) for grid, own in zip(grids, counts, strict=True)]
