@@ -36,21 +36,22 @@ class Work(NamedTuple):
 
 
 WORK = [
-    Work("average --method full", 2),
-    Work("average --method os --blocks 4", 2),
-    Work("average --method gei1 --blocks 4"),
-    Work("average --method gei2 --blocks 4", 2),
-    Work("average --method rc-smma", 2),
+    Work("average --method full", 1.7),
+    Work("average --method os --blocks 4", 1.7),
+    Work("average --method gei1 --blocks 4", 1.7),
+    Work("average --method gei2 --blocks 4", 1.7),
+    Work("average --method rc-smma", 1.7),
     Work("average --method rc-sjma"),
     Work("average --method bj", 5),
-    Work("cox", 9),
-    Work("aft --distribution lognormal", 9),
+    Work("cox", 7),
+    Work("aft --distribution lognormal", 3.5),
     Work("average --method bj", 15, spread_varies=True),
     Work("average --method rc-smma", None, 100_000, 200),
     Work("average --method rclma", None, 100_000, 15),
 ]
 ON_TWO_RANKS = ("average --method bj", "average --method os --blocks 4", "cox")
-TWO_RANK_ROWS, TWO_RANK_GAIN = 3_000_000, 1.7
+TWO_RANK_ROWS = 3_000_000
+TWO_RANK_SHARE = 0.9  # of what two unconnected fits gain
 MEMORY = {"Peak MB": ",.0f", "Allowed MB": ",.0f", "Missed": ""}
 
 
@@ -89,21 +90,24 @@ def against_floor(works: list[Work], path: Path, repeats: int, results: Results)
 
 def two_ranks(rows: int, columns: int, path: Path, repeats: int, results: Results) -> None:
     simulate(path, rows, columns)
-    times = {"One rank, s": ".2f", "Two, s": ".2f", "Times as fast": ".2f", "Target": "g", "Unconnected": ".2f"}
+    times = {"One rank, s": ".2f", "Two, s": ".2f", "Times as fast": ".2f", "Unconnected": ".2f", "Share": ".0%"}
     half = simulate(path.with_name("half.h5"), rows // 2, columns)
     title = f"Two ranks against one: {rows:,} rows x {columns} columns"
     caption = "Unconnected: the gain from two fits at once, of half the rows each. Memory is the larger rank's."
     results.table(title, {"Work": ""} | times | MEMORY, caption)
     for command in ON_TWO_RANKS:
         runs = defaultdict(list)
-        for ranks in (1, 2) * repeats:
-            runs[ranks].append(mpisurv(command, path, ranks=ranks))
-        one, two, allowed = best(runs[1]), best(runs[2]), allowance(command, rows / 2, 8 * columns)
-        halves = best([side_by_side(command, half) for _ in range(repeats)])
-        gain, ceiling = one.seconds / two.seconds, one.seconds / halves.seconds
-        verdict = missed(time=gain >= TWO_RANK_GAIN, memory=two.peak <= allowed)
-        cells = one.seconds, two.seconds, gain, TWO_RANK_GAIN, ceiling, two.peak, allowed, verdict
-        results.add(f"`{command}`", *cells, stages=[one.summary["seconds"], two.summary["seconds"]])
+        for _ in range(repeats):  # in turn, so that all three meet the same machine
+            runs["one"].append(mpisurv(command, path))
+            runs["two"].append(mpisurv(command, path, ranks=2))
+            runs["halves"].append(side_by_side(command, half))
+        one, two, halves = map(best, runs.values())
+        gain = one.seconds / two.seconds
+        ceiling = one.seconds / halves.seconds
+        allowed = allowance(command, rows / 2, 8 * columns)
+        verdict = missed(time=gain >= TWO_RANK_SHARE * ceiling, memory=two.peak <= allowed)
+        cells = one.seconds, two.seconds, gain, ceiling, gain / ceiling, two.peak, allowed, verdict
+        results.add(f"`{command}`", *cells, stages=[each.summary["seconds"] for each in (one, two, halves)])
 
 
 def main(arguments: list[str] | None = None) -> None:

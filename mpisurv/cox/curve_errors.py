@@ -49,10 +49,12 @@ class _Slots:
 
     def through(self, sums: Floats, from_end: bool = False) -> Floats:
         """At each step, the total of its stratum's slots up to its own; or of those after it."""
-        edges = np.searchsorted(self.curve.stratum[self.steps], np.arange(self.strata + 1)) + np.arange(self.strata + 1)
-        by_stratum = np.split(sums, edges[1:-1])
-        totals = (each[:0:-1].cumsum(axis=0)[::-1] if from_end else each[:-1].cumsum(axis=0) for each in by_stratum)
-        return np.concatenate(list(totals))
+        later_strata = np.arange(1, self.strata)
+        edges = np.searchsorted(self.curve.stratum[self.steps], later_strata) + later_strata
+        by_stratum = np.split(sums, edges)
+        if from_end:
+            return np.concatenate([each[1:][::-1].cumsum(axis=0)[::-1] for each in by_stratum])
+        return np.concatenate([each[:-1].cumsum(axis=0) for each in by_stratum])
 
 
 class _Jumps(NamedTuple):
@@ -66,24 +68,32 @@ class _Jumps(NamedTuple):
 
 def hazard_errors(fit: Residuals, curve: HazardCurve) -> HazardErrors | None:
     """None if there are too many strata and columns to keep. Collective."""
-    blocks, sets, risk = fit.blocks, fit.route.sets, fit.point.record_risk
-    units, width = blocks.outcomes.units, blocks.schema.width
+    blocks, sets = fit.blocks, fit.route.sets
+    risk = fit.point.record_risk
+    units = blocks.outcomes.units
+    width = blocks.schema.width
     knots = _knots(curve, MOST_NUMBERS // max(1, 2 * width if units else width))
     if knots is None:
         return None
     strata = len(blocks.schema.strata or [""])
-    steps, at_knots = _Slots(curve, np.arange(len(curve.time)), strata), _Slots(curve, knots, strata)
+    steps = _Slots(curve, np.arange(len(curve.time)), strata)
+    at_knots = _Slots(curve, knots, strata)
 
     died = np.flatnonzero(sets.deaths)
     when = sets.at_records(sets.strata)[died], sets.time[died]
     variances = np.zeros((3, len(risk)))
     variance_steps(risk, *sets.records(), sets.later(risk), variances)
-    hazard, variance = (
-        steps.through(sets.comm.sum(np.bincount(steps.of(*when), each[died], len(steps))))
-        for each in (sets.hazard_steps(risk, power=0, own=False)[0], variances[0])
-    )
 
-    means, slots = np.zeros((len(at_knots), width)), at_knots.of(*when)
+    def through_steps(by_record: Floats) -> Floats:
+        return steps.through(sets.comm.sum(np.bincount(steps.of(*when), by_record[died], len(steps))))
+
+    hazard_steps, _ = sets.hazard_steps(risk, power=0, own=False)
+    hazard = through_steps(hazard_steps)  # H, (steps,)
+    del hazard_steps
+    variance = through_steps(variances[0])  # V
+
+    means = np.zeros((len(at_knots), width))  # which become A / H, (knots, p)
+    slots = at_knots.of(*when)
     for rows, at_events in EventMeans(sets, fit.route.covariates(fit.point), risk):
         here = slice(*np.searchsorted(died, [rows.start, rows.stop]))
         add_rows_at(at_events[0, died[here] - rows.start], slots[here], means)
@@ -118,7 +128,8 @@ def _knots(curve: HazardCurve, most: int) -> Ints | None:
 def _jumps(fit: Residuals, variances: Floats) -> list[_Jumps]:
     """From the kernel's `variance_steps`, which it overwrites. Collective."""
     route, outcomes = fit.route, fit.blocks.outcomes
-    sets, (steps, escaped, own) = route.sets, variances
+    sets = route.sets
+    steps, escaped, own = variances
     risk = route.by_row(np.maximum(fit.point.risk, 0))
     at_exit, at_entry = route.at_ends(sets.sums_from_earliest(steps))
 
@@ -173,13 +184,11 @@ def _links(fit: Residuals, units: Units, jumps: list[_Jumps], knots: _Slots, var
     route, comm, width = fit.route, fit.blocks.comm, len(fit.slopes)
     assert units.cluster is not None
     pieces = np.maximum(route.by_row(np.ones(len(fit.point.risk))), 1)  # each takes its share of its row's jumps
-    held = [
-        [
-            route.held(column)
-            for column in (knots.of(_strata(fit), each.time, each.side), each.alpha / pieces, each.rho / pieces)
-        ]
-        for each in jumps
-    ]
+    strata = _strata(fit)
+    held = []
+    for each in jumps:
+        columns = knots.of(strata, each.time, each.side), each.alpha / pieces, each.rho / pieces
+        held.append([route.held(column) for column in columns])
     by_alpha, by_rho = np.zeros((2, len(knots), width))
     for places, totals in own_totals(route.held(units.cluster), fit.scores.tiles, width, comm):
         for start in range(0, len(places), TILE_ROWS):

@@ -86,11 +86,11 @@ def proportionality_tests(best: Maximum[Scaled], schema: Schema, comm: Comm) -> 
     variance = squared - mixed @ np.linalg.solve(best.information, mixed)
     tests = {}
     for name, span in zip([*schema.names, "GLOBAL"], [*schema.spans, range(len(score))], strict=True):
-        block = variance[np.ix_(span, span)]
-        testable = np.linalg.eigvalsh(block)[0] > 1e-10 * np.trace(squared[np.ix_(span, span)])
-        tests[name] = ChiSquare(
-            float(score[span] @ np.linalg.solve(block, score[span])) if testable else np.nan, len(span)
-        )
+        own = np.ix_(span, span)
+        statistic = np.nan
+        if np.linalg.eigvalsh(variance[own])[0] > 1e-10 * np.trace(squared[own]):
+            statistic = float(score[span] @ np.linalg.solve(variance[own], score[span]))
+        tests[name] = ChiSquare(statistic, len(span))
     return comm.broadcast(tests)
 
 

@@ -1,7 +1,9 @@
 """Moving rows to their places among the records of `RiskSets`: by stratum, and then from the latest time back.
 
-Time and event make one integer, a row's moment, so that one sort orders both. Ranks take near-equal stretches of
-(stratum, moment). Only the moments move at first, so that each row of x can then go straight to its place.
+A row gives a record for its exit, and one for any late entry. Time and event make one integer, the record's countdown,
+so that one sort orders both: it rises as the time falls, and at one time it is greater for an event. Ranks take
+near-equal stretches of (stratum, countdown). Only the countdowns move at first, so that each row of x can then go
+straight to its place.
 """
 
 from collections.abc import Iterator
@@ -15,12 +17,19 @@ from mpisurv.censoring.timeline import timeline
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.kernels.tiles import put_rows
+from mpisurv.metrics.pairs import stages, times_of
 from mpisurv.numerics.keyed import Keyed
 from mpisurv.numerics.sorting import distinct_keys, sort_in_place
 from mpisurv.parallel.comm import Comm
 from mpisurv.parallel.ranges import Shipment, splitters
 
-MIDDLE = 2**62 - 1  # of the integers that the bits of a time can spell, which sort as it does
+
+class _Ends(NamedTuple):
+    """The exits of a rank's rows, or their entries, before they move."""
+
+    countdown: Ints
+    is_used: Bools
+    is_firm: Bools  # whether it must be on one rank with the others that tie with it, as events must
 
 
 class Leg(NamedTuple):
@@ -75,38 +84,49 @@ def place(
     outcomes: Outcomes, strata: Ints | None, comm: Comm, fine_gray: bool = False
 ) -> tuple[Placement, Ints | None, Floats, Bools]:
     """Also gives each record's stratum, time and event. Collective."""
-    is_used = np.ones(len(outcomes), bool) if fine_gray else sees_an_event(outcomes, strata, comm)
     is_ended = outcomes.of_any_cause.event if fine_gray else outcomes.event
-    kinds = [(_moments(outcomes.time, outcomes.event), is_used)]
-    if outcomes.entry is not None:
-        kinds.append((_moments(outcomes.entry, np.zeros(len(outcomes), bool)), is_used & (outcomes.entry > 0)))
-
-    limits = splitters(np.concatenate([_sort_keys(strata, moments)[used] for moments, used in kinds]), comm)
-    shipments = [
-        Shipment(np.where(used, _destinations(strata, moments, is_firm, limits), comm.size), comm)
-        for (moments, used), is_firm in zip(kinds, (is_ended, np.broadcast_to(False, len(outcomes))), strict=False)
-    ]
-    arrived = [shipment.send(moments) for shipment, (moments, _) in zip(shipments, kinds, strict=True)]
+    is_used = np.ones(len(outcomes), bool) if fine_gray else sees_an_event(outcomes, strata, comm)
+    shipments, arrived = _shipped(_ends(outcomes, is_used, is_ended), strata, comm)
     exits = len(arrived[0])
-    moments = np.concatenate(arrived)
-    del kinds, arrived  # each is as long as the data
+    countdown = np.concatenate(arrived)
+    del arrived  # which is as long as the data
 
+    # Stable sorts, from the key that counts least to the one that counts most.
     if fine_gray:  # of the rows that leave at one time with no event, the censored come first
         censored_first = np.argsort(shipments[0].send(is_ended), kind="stable")
-        moments = moments[censored_first]
-        order = censored_first[sort_in_place(moments)]
+        countdown = countdown[censored_first]
+        order = censored_first[sort_in_place(countdown)]
     else:
-        order = sort_in_place(moments)
+        order = sort_in_place(countdown)
     stratum = None
     if strata is not None:
         stratum = np.concatenate([shipment.send(strata) for shipment in shipments]).astype(np.int64)[order]
-        by_stratum = sort_in_place(stratum)  # which keeps the order of time within each
+        by_stratum = sort_in_place(stratum)
         order = order[by_stratum]
-        moments = moments[by_stratum]
+        countdown = countdown[by_stratum]
+
     places = np.empty(len(order), np.min_scalar_type(len(order)))
     places[order] = np.arange(len(order), dtype=places.dtype)
     legs = list(map(Leg, shipments, np.split(places, [exits])))
-    return Placement(legs), stratum, *_from_moments(moments)
+    time, after_events = times_of(np.invert(countdown, out=countdown))
+    return Placement(legs), stratum, time, ~after_events
+
+
+def _ends(outcomes: Outcomes, is_used: Bools, is_ended: Bools) -> list[_Ends]:
+    """The exits, and then any entries. One at time zero needs no record."""
+    exits = _Ends(~stages(outcomes.time, ~outcomes.event), is_used, is_ended)
+    if outcomes.entry is None:
+        return [exits]
+    is_late = is_used & (outcomes.entry > 0)
+    return [exits, _Ends(~stages(outcomes.entry, True), is_late, np.broadcast_to(False, len(outcomes)))]
+
+
+def _shipped(ends: list[_Ends], strata: Ints | None, comm: Comm) -> tuple[list[Shipment], list[Ints]]:
+    """For each kind of end, the way to its ranks, and the countdowns that arrive here. Collective."""
+    limits = splitters(np.concatenate([_sort_keys(strata, each.countdown)[each.is_used] for each in ends]), comm)
+    nowhere = comm.size
+    shipments = [Shipment(np.where(each.is_used, _destinations(strata, each, limits), nowhere), comm) for each in ends]
+    return shipments, [shipment.send(each.countdown) for shipment, each in zip(shipments, ends, strict=True)]
 
 
 def sees_an_event(outcomes: Outcomes, strata: Ints | None, comm: Comm) -> Bools:
@@ -134,51 +154,42 @@ def _event_span(outcomes: Outcomes, strata: Ints | None, comm: Comm) -> tuple[Fl
     return -greatest(-event_times), greatest(event_times)
 
 
-def _destinations(strata: Ints | None, moments: Ints, is_firm: Bools, limits: Ints) -> Ints:
-    """Each row's rank. Firm ties, as events are, meet on one.
+def _destinations(strata: Ints | None, ends: _Ends, limits: Ints) -> Ints:
+    """Each one's rank, given the (ranks - 1) `limits` between them. A key that equals a limit goes above it.
 
-    Others are spread over that rank and lower ones, as when most rows are censored on one day.
+    When most rows are censored on one day, several limits are equal, and one rank would get all those rows.
+    So ties that are not firm are dealt over all the ranks that their key borders.
     """
-    keys = moments
+    keys = ends.countdown
     if strata is not None:
-        keys, limits = _among(limits, strata, moments), _among(limits, *limits.T)
+        keys = _as_one_key(strata, keys, limits)
+        limits = _as_one_key(limits[:, 0], limits[:, 1], limits)
     destination = np.searchsorted(limits, keys, side="right")
-    on_limits = np.flatnonzero((np.append(0, limits)[destination] == keys) & (destination > 0))
-    loose = on_limits[~is_firm[on_limits]]
-    lowest_rank = np.searchsorted(limits, keys[loose], side="left")
-    destination[loose] = lowest_rank + loose % (destination[loose] - lowest_rank + 1)
+    limit_below = np.append(0, limits)[destination]
+    on_limits = np.flatnonzero((keys == limit_below) & (destination > 0))
+    loose = on_limits[~ends.is_firm[on_limits]]
+    lowest = np.searchsorted(limits, keys[loose], side="left")
+    choices = destination[loose] - lowest + 1
+    destination[loose] = lowest + loose % choices
     return destination
 
 
-def _among(limits: Ints, strata: Ints, moments: Ints) -> Ints:
-    """Single numbers that compare with those of the limits just as the pairs (stratum, moment) do."""
+def _as_one_key(strata: Ints, countdown: Ints, limits: Ints) -> Ints:
+    """Single numbers that compare with those of the (ranks - 1, 2) `limits` just as the pairs themselves do.
 
-    def position(column: Ints, values: Ints) -> Ints:
-        """Odd on a limit, and even between two."""
-        marks = np.unique(column)
+    Each half of a pair becomes a digit, its position among that half of the limits: odd on one, and even between two.
+    """
+
+    def digit(values: Ints, of_limits: Ints) -> Ints:
+        marks = np.unique(of_limits)
         return np.searchsorted(marks, values, side="left") + np.searchsorted(marks, values, side="right")
 
-    return position(limits[:, 0], strata) * (2 * len(limits) + 1) + position(limits[:, 1], moments)
+    base = 2 * len(limits) + 1
+    return digit(strata, limits[:, 0]) * base + digit(countdown, limits[:, 1])
 
 
-def _sort_keys(strata: Ints | None, moments: Ints) -> Ints:
-    return moments if strata is None else np.column_stack([strata, moments])
-
-
-def _moments(time: Floats, event: Bools) -> Ints:
-    """2 (MIDDLE - the bits of the time) + event. Times have no sign, which frees that last bit."""
-    moments = (time + 0.0).view(np.int64)
-    np.subtract(MIDDLE, moments, out=moments)
-    moments <<= 1
-    moments |= event
-    return moments
-
-
-def _from_moments(moments: Ints) -> tuple[Floats, Bools]:
-    """Overwrites them."""
-    event = (moments & 1).astype(bool)
-    moments >>= 1
-    return np.subtract(MIDDLE, moments, out=moments).view(np.float64), event
+def _sort_keys(strata: Ints | None, countdown: Ints) -> Ints:
+    return countdown if strata is None else np.column_stack([strata, countdown])
 
 
 def _in_step(tiles: Iterator[tuple[slice, Array]], width: int, comm: Comm) -> Iterator[tuple[slice, Array]]:

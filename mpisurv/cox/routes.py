@@ -84,7 +84,9 @@ class Terms(NamedTuple):
 
 def gram(x: Floats, centre: Floats, weight: Floats) -> Floats:
     """The sum of weight * (x - centre)(x - centre)' over the rows of positive weight."""
-    return weighted_products(x, weight, weight, np.append(centre, 0.0))[0][:-2, :-2]
+    width = len(centre)
+    products, _ = weighted_products(x, weight, weight, np.append(centre, 0.0))  # any response will do
+    return products[:width, :width]
 
 
 def weighted_total(values: Floats, chosen: Bools, weight: Array | None) -> float:

@@ -41,16 +41,15 @@ class SortedRecords(NamedTuple):
         else:
             clock = placement.held(_clock(outcomes, comm))
         of_events = None if outcomes.weight is None else weight
-        return cls(
-            RiskSets.of(comm, efron, stratum, time, event, clock, of_events, outcomes.is_counted), placement, weight
-        )
+        sets = RiskSets.of(comm, efron, stratum, time, event, clock, of_events, outcomes.is_counted)
+        return cls(sets, placement, weight)
 
 
 @dataclass(frozen=True)
 class SortedRows:
     """Its rows are the records: a late entry is a second copy of its row, with a negative weight."""
 
-    x: Array
+    x: Array  # (records, p)
     centre: Floats
     weight: Array | None  # None if all are one
     offset: Floats | None
@@ -76,7 +75,8 @@ class SortedRows:
 
     def select(self, records: Bools, columns: Bools | slice = slice(None)) -> Self:
         """On one process, with no weights or offset: the likelihood of these records alone, with these columns."""
-        sets, chosen = self.sets, np.flatnonzero(records)
+        sets = self.sets
+        chosen = np.flatnonzero(records)
         kept = sets.at_records(sets.strata)[chosen], sets.time[chosen], sets.event[chosen], sets.clock[chosen]
         return replace(
             self,
@@ -116,14 +116,16 @@ class SortedRows:
         np.exp(risk, out=risk)
         if self.weight is not None:
             risk *= self.weight
-        return Point(float(sets.comm.sum(numerators - sets.log_denominators(risk))), risk, risk, shifts)
+        value = float(sets.comm.sum(numerators - sets.log_denominators(risk)))
+        return Point(value, risk, record_risk=risk, shifts=shifts)
 
     def expected(self, point: Point, power: int = 0) -> Floats:
         hazards = self.sets.cumulative_hazards(point.risk, power)
         return np.multiply(hazards, point.risk, out=hazards)
 
     def score(self, point: Point) -> Floats:
-        score, expected = np.zeros(len(self.centre)), self.expected(point)
+        expected = self.expected(point)
+        score = np.zeros(len(self.centre))
         for rows in tile_spans(self.x):
             self._add_score(rows, expected[rows], 0, score)
         return self.sets.comm.sum(score)
@@ -169,7 +171,8 @@ class SortedRows:
         add_weighted_rows(self.x[rows].astype(np.float64, copy=False), self.centre, observed - expected, score)
 
     def terms(self, point: Point) -> Iterator[Terms]:
-        risk, expected = point.risk, self.expected(point)
+        risk = point.risk
+        expected = self.expected(point)
         for rows, hazards, means, pulls in self.sets.own_means(self.covariates(point), risk):
             x = self.x[rows].astype(np.float64, copy=False)
             score_terms(x, self.centre, self._observed(rows), expected[rows], risk[rows], hazards, means)
@@ -191,7 +194,8 @@ class SortedRows:
 def _clock(outcomes: Outcomes, comm: Comm) -> Floats:
     """At each row's time. All strata count together. Collective."""
     times = timeline(outcomes.unweighted, comm)
-    return 1 - times.at_rows(times.product_before(1 - times.events / np.maximum(times.at_risk(), 1)))
+    survival = times.product_before(1 - times.events / np.maximum(times.at_risk(), 1))
+    return 1 - times.at_rows(survival)
 
 
 def _scanned_clock(time: Floats, event: Bools, sign: Array | None, comm: Comm) -> Floats:

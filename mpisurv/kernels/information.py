@@ -43,7 +43,8 @@ def pack_means(
     running, failing = sums[0], sums[1]
     whole = np.empty(width + 1) if len(staying) else running
     for i in range(len(x)):
-        row, value, tied = x[i], factor[i], efron and event[i] and deaths[i] != 1
+        row, value = x[i], factor[i]
+        tied = efron and event[i] and deaths[i] != 1
         if fresh[i]:
             running[:] = 0.0
         for j in range(width):
@@ -59,7 +60,8 @@ def pack_means(
             with_stayers(running, staying, staying_rows, i, whole)
         weight = (1.0 if power == 0 else clock[i] if power == 1 else clock[i] ** 2) * failed[i]
         if not tied:
-            a, target = np.sqrt(weight) / whole[width], out[filled]
+            a = np.sqrt(weight) / whole[width]
+            target = out[filled]
             for j in range(width):
                 target[j] = a * whole[j]
             if failing[width]:  # the others that tie with this event have no weight
@@ -68,10 +70,12 @@ def pack_means(
         else:  # the sum is (a s1 - b e1)(a s1 - b e1)' + (c e1)(c e1)'
             square, mixed, both = tie_sums(deaths[i], failing[width] / whole[width], efron)[3:]
             unit = np.sqrt(weight / deaths[i]) / whole[width]
-            a, b = unit * np.sqrt(square), unit * mixed / np.sqrt(square)
+            a = unit * np.sqrt(square)
+            b = unit * mixed / np.sqrt(square)
             c = unit * np.sqrt(max(both - mixed**2 / square, 0.0))
             for j in range(width):
-                out[filled, j], out[filled + 1, j] = a * whole[j] - b * failing[j], c * failing[j]
+                out[filled, j] = a * whole[j] - b * failing[j]
+                out[filled + 1, j] = c * failing[j]
             failing[:] = 0.0
             filled += 2
     return filled
@@ -115,7 +119,9 @@ def pack_deviations(
             others[:] = 0.0
         is_tied = efron and event[i] and deaths[i] != 1
         joined = failing if is_tied or failing[width] else others
-        row, target, value, before = x[i], out[filled], risk[i], joined[width]
+        row, value = x[i], risk[i]
+        target = out[filled]
+        before = joined[width]
         joined[width] += value
         has_mean = before > SMALLEST
         inverse = 1 / before if has_mean else 0.0

@@ -41,7 +41,8 @@ def count_deaths(time: Floats, event: Bools, fresh: Bools, weight: Floats, out: 
         if i + 1 < len(time) and time[i + 1] == time[i] and not fresh[i + 1]:
             out[i] = 0.0
         else:
-            out[i], count = count, 0.0
+            out[i] = count
+            count = 0.0
 
 
 @kernel(VECTOR, FLAGS, SIGNS, FLOAT, OUT_VECTOR)
@@ -74,10 +75,13 @@ def tie_sums(count: float, share: float, efron: bool) -> tuple[float, float, flo
         run = min(np.floor(reach), count - done) if reach > 2 else min(2.0, count - done)
         for side in (-1.0, 1.0):
             gone = (done + (run - 1) / 2 + side * np.sqrt((run * run - 1) / 12)) / count
-            inverse, weight = 1 / (1 - gone * share), run / 2
+            inverse = 1 / (1 - gone * share)
+            weight = run / 2
             logs -= weight * np.log1p(-gone * share)
-            hazard, escaped = hazard + weight * inverse, escaped + weight * gone * inverse
-            square, mixed = square + weight * inverse**2, mixed + weight * gone * inverse**2
+            hazard += weight * inverse
+            escaped += weight * gone * inverse
+            square += weight * inverse**2
+            mixed += weight * gone * inverse**2
             tied += weight * (gone * inverse) ** 2
         done += run
     return logs, hazard, escaped, square, mixed, tied

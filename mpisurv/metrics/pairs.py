@@ -102,6 +102,14 @@ def stages(time: Floats, after_events: Bools | bool) -> Ints:
     return stage
 
 
+def times_of(stage: Ints) -> tuple[Floats, Bools]:
+    """The reverse of `stages`, which it overwrites."""
+    after_events = (stage & 1).astype(bool)
+    stage >>= 1
+    stage += 2**62
+    return stage.view(np.float64), after_events
+
+
 def _sorted(keys: Ints, strata: Ints | None) -> tuple[Ints, Ints, Ints]:
     """The stable order by (stratum, key), and the keys and strata in that order. Overwrites the keys."""
     order = sort_in_place(keys)

@@ -49,8 +49,9 @@ def judge_extremes(blocks: Blocks, fit: Callable[[Blocks], Model]) -> list[str]:
     if moves is not None and moves.max() > FARTHEST_MOVE:
         most_moved = max(wild, key=lambda each: moves[each[0].slopes].max())
         raise _refusal(blocks, *most_moved, moves.max())
-    verdict = f"They move the fit by under {FARTHEST_MOVE:g} standard errors"
-    verdict = "Their effect is not known" if moves is None else verdict
+    verdict = "Their effect is not known"
+    if moves is not None:
+        verdict = f"They move the fit by under {FARTHEST_MOVE:g} standard errors"
     sentences = [_described(blocks, *each)[0] for each in wild[:MOST_WARNINGS]]
     return [f"{sentence} {verdict}, and they are fitted as they are." for sentence in sentences]
 
@@ -106,8 +107,10 @@ def _wild_covariates(blocks: Blocks) -> list[tuple[_Column, Bools]]:
     columns = _numeric_columns(blocks)
     if not columns:
         return []
-    stored, expressions = blocks.stored, [column.expression for column in columns if column.expression is not None]
-    stride = max(1, stored.sample.subjects // max(500, min(SAMPLE_ROWS, SAMPLE_CELLS // len(columns))))
+    stored = blocks.stored
+    expressions = [column.expression for column in columns if column.expression is not None]
+    wanted = max(500, min(SAMPLE_ROWS, SAMPLE_CELLS // len(columns)))
+    stride = max(1, stored.sample.subjects // wanted)
     chosen, times_chosen = _every(stored, stride)
     sample, least, greatest = _survey(stored, expressions, chosen)
     if stored.comm.any(not (np.isfinite(sample).all() and np.isfinite([least, greatest]).all())):
@@ -128,8 +131,10 @@ def _wild_covariates(blocks: Blocks) -> list[tuple[_Column, Bools]]:
 
 def _wild(values: Floats, blocks: Blocks) -> Bools | None:
     """Collective."""
-    distances = np.abs(values - quantiles([values], (0.5,), blocks.comm, blocks.outcomes.unweighted.weight)[0, 0])
-    return _beyond_a_gap(distances / (blocks.comm.extent(distances)[1] or 1), blocks)
+    [[median]] = quantiles([values], (0.5,), blocks.comm, blocks.outcomes.unweighted.weight)
+    distances = np.abs(values - median)
+    _, farthest = blocks.comm.extent(distances)
+    return _beyond_a_gap(distances / (farthest or 1), blocks)
 
 
 def _every(blocks: Blocks, stride: int) -> tuple[Bools, Floats | None]:
@@ -230,7 +235,8 @@ def _refusal(blocks: Blocks, column: _Column, rows: Bools, move: float) -> Input
     sentence, code = _described(blocks, column, rows)
     effect = f"They move the fit by {move:.1f} standard errors" if move < np.inf else "The fit fails with them"
     skewed = f"If the column is skewed, take its logarithm in {option('formula')}"
-    skewed = "An offset must be on the log scale" if column.expression is None else skewed
+    if column.expression is None:
+        skewed = "An offset must be on the log scale"
     return InputError(
         f"{sentence} {effect}. "
         f"If that is a code for missing, give {option('missing_value', code)} where the table is read. "
