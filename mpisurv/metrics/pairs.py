@@ -37,21 +37,12 @@ class PairSums:
 def add_pairs(pieces: Iterable[Piece], sums: Sequence[PairSums]) -> None:
     """To each of the `sums`, the pairs under one of the marks' weights. Collective."""
     for piece in pieces:
-        order, scan = _Scan.of(piece)
-        mirrored = scan.mirrored()
-        places = np.empty_like(order)
-        places[order] = np.arange(len(order))
-        for index, total in enumerate(sums):
-            with_later = _with_later(piece, index, order, scan)
-            with_earlier = _with_earlier(piece, index, order, mirrored)
-            piece.add_to_rows((with_later.concordant + with_earlier.concordant[::-1])[places], total.concordant)
-            piece.add_to_rows((with_later.comparable + with_earlier.comparable[::-1])[places], total.comparable)
-            total.counts[:] += with_later.counts
+        _add_piece(piece, sums)
 
 
 def count_pairs(outcomes: Outcomes, risk: Floats, comm: Comm, strata: Ints | None = None) -> Floats:
     """This rank's share of Harrell's pairs, as `PairSums.counts`, but far sooner. Collective."""
-    if comm.size == 1 and outcomes.weight is None:
+    if comm.size == 1 and outcomes.weight is None:  # a row's entry can then share its place in the order of risk
         order, fresh = _by_risk(risk_keys(risk), strata)
         stage = stages(outcomes.time, ~outcomes.event)[order]
         if outcomes.entry is not None:
@@ -173,7 +164,7 @@ class _Scan:
 
     def sums(self, own: Floats, other: Floats, elsewhere: _Elsewhere | None) -> PairSums:
         """For each mark, its `own` weight times the `other` weights of those in later slots."""
-        concordant = np.zeros(len(own))
+        concordant = np.empty(len(own))
         lower, tied = sum_later(self.fresh, self.slot, self.slots, own, other, concordant)
         if elsewhere is None:
             comparable = own * self._later(np.bincount(self.slot, other, self.slots))
@@ -192,6 +183,21 @@ class _Scan:
         else:
             sum_in_runs(self.slot_strata[::-1].copy(), onwards)
         return (onwards[::-1] - by_slot)[self.slot]
+
+
+def _add_piece(piece: Piece, sums: Sequence[PairSums]) -> None:
+    """Collective."""
+    order, scan = _Scan.of(piece)
+    mirrored = scan.mirrored()
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    for index, total in enumerate(sums):
+        with_later = _with_later(piece, index, order, scan)
+        with_earlier = _with_earlier(piece, index, order, mirrored)
+        piece.add_to_rows((with_later.concordant + with_earlier.concordant[::-1])[places], total.concordant)
+        piece.add_to_rows((with_later.comparable + with_earlier.comparable[::-1])[places], total.comparable)
+        total.counts[:] += with_later.counts
+        del with_later, with_earlier  # before the next are made
 
 
 def _with_later(piece: Piece, index: int, order: Ints, scan: _Scan) -> PairSums:

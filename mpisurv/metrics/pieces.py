@@ -21,7 +21,7 @@ from mpisurv.kernels.pairs import count_cuts_passed
 from mpisurv.parallel.comm import Comm
 from mpisurv.parallel.ranges import Shipment
 
-PIECE_ROWS, MOST_ROUNDS = 50_000, 24
+PIECE_ROWS, MOST_ROUNDS = 50_000, 32
 SAMPLES, SAMPLES_PER_PIECE = 5_000, 50  # from which the cuts are chosen
 TILE_ROWS = 65_536
 NO_STRATA = np.empty(0, np.int64)
