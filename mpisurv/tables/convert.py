@@ -36,14 +36,14 @@ from mpisurv.tables.doubts import doubts, repeats
 from mpisurv.tables.reading import Reader, tally_table
 from mpisurv.tables.roles import Roles, assign_roles
 from mpisurv.tables.rules import Plan, apply_rules
-from mpisurv.tables.sources.files import Files
+from mpisurv.tables.sources.files import TableFiles
 from mpisurv.tables.spool import Spool
 from mpisurv.tables.tally import KEPT, Tally
 
 LONGEST_NAME = 240  # of a site, in its file's name
 
 
-class Piece(NamedTuple):
+class FileRows(NamedTuple):
     """Some rows that lie together in one file."""
 
     site: int  # its position among the files
@@ -52,7 +52,9 @@ class Piece(NamedTuple):
 
 
 SubjectRow = tuple[str, int, int]  # a subject, its site's position, and its row there
-Delivery = Callable[[Piece], Iterable[tuple[int, Piece]]]  # the parts of a piece, each with the rank that writes it
+Delivery = Callable[
+    [FileRows], Iterable[tuple[int, FileRows]]
+]  # the parts of a piece, each with the rank that writes it
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ class ReadTable:
         """Each site has a writer. Without a `delivery`, each rank writes its own rows. Collective."""
         places: list[SubjectRow] = []  # of this rank's rows, if they have images
 
-        def store(rounds: Iterator[list[Piece]]) -> None:
+        def store(rounds: Iterator[list[FileRows]]) -> None:
             pieces = _delivered(rounds, delivery, self.comm) if delivery else chain.from_iterable(rounds)
             for piece in pieces:
                 writers[piece.site].write(piece.start, piece.rows)
@@ -118,18 +120,18 @@ class ReadTable:
         share = share_of(comm.rank, comm.size, block_sizes(header.rows, blocks, comm.size))
         edges = np.cumsum([0, *comm.collect(sum(len(span) for _, span in share))])
 
-        def to_owners(piece: Piece) -> Iterator[tuple[int, Piece]]:
+        def to_owners(piece: FileRows) -> Iterator[tuple[int, FileRows]]:
             _, start, rows = piece
             cuts = np.clip(edges - start, 0, len(next(iter(rows.values()))))
             for rank in np.flatnonzero(np.diff(cuts)).tolist():
                 owned = slice(cuts[rank], cuts[rank + 1])
-                yield rank, Piece(0, start + owned.start, {name: rows[name][owned] for name in rows})
+                yield rank, FileRows(0, start + owned.start, {name: rows[name][owned] for name in rows})
 
         with NamedTemporaryFile(prefix="mpisurv-", suffix=".h5") as scratch:
             self.write([RowWriter.create(Path(scratch.name), header, text_bytes=self.text_bytes)], to_owners)
             return open_file(Path(scratch.name))
 
-    def _row_pieces(self, places: list[SubjectRow]) -> Iterator[list[Piece]]:
+    def _row_pieces(self, places: list[SubjectRow]) -> Iterator[list[FileRows]]:
         """All but the images, whose `places` are noted instead. Collective, before the first."""
         roles = self.roles
         plan = self.plan
@@ -146,7 +148,7 @@ class ReadTable:
                 start = int(starts[site])
                 if self.pictures:
                     places += [(name.decode(), site, row) for row, name in enumerate(part["id"], start)]
-                yield [Piece(site, start, part)]
+                yield [FileRows(site, start, part)]
                 starts[site] += len(part["row"])
 
 
@@ -210,7 +212,7 @@ def read_table(
         ExitStack() as opened_files,
     ):
         with progress.stage("reading the table"):
-            files = Files(paths, options, _expected_names(options, like), comm)
+            files = TableFiles(paths, options, _expected_names(options, like), comm)
             if not to_fit and options.covariates is None:
                 options = replace(options, id=options.id or next(filter(names_subjects, files.names), None))
             roles = assign_roles(files.names, files.source, options, site, outcomes, like, given)
@@ -244,7 +246,7 @@ def read_table(
         yield ReadTable(comm, roles, plan, spool, mine, tally.text_bytes, pictures, may_repeat, reader.spelling.cased)
 
 
-def _read_files(files: Files, reader: Reader, spool: Spool, comm: Comm) -> tuple[Reader, Tally, Tally]:
+def _read_files(files: TableFiles, reader: Reader, spool: Spool, comm: Comm) -> tuple[Reader, Tally, Tally]:
     """As `tally_table`, after a trial on a few rows, which nearly always spares a second reading. Collective."""
     files.optional = reader.watched
     tried = reader.for_trial()
@@ -259,17 +261,17 @@ def _read_files(files: Files, reader: Reader, spool: Spool, comm: Comm) -> tuple
 
 def _image_pieces(
     pictures: Pictures, layout: ImageLayout, places: list[SubjectRow], comm: Comm
-) -> Iterator[list[Piece]]:
+) -> Iterator[list[FileRows]]:
     """An equal share of all images, whichever ranks read their rows. Collective, before the first."""
     place_of = {subject: (site, row) for each in comm.collect(places) for subject, site, row in each}
     for batch in pictures.prepared(place_of, layout):
-        yield [Piece(*place_of[subject], {"image": image[None]}) for subject, image in batch]
+        yield [FileRows(*place_of[subject], {"image": image[None]}) for subject, image in batch]
 
 
-def _delivered(rounds: Iterator[list[Piece]], delivery: Delivery, comm: Comm) -> Iterator[Piece]:
+def _delivered(rounds: Iterator[list[FileRows]], delivery: Delivery, comm: Comm) -> Iterator[FileRows]:
     """The rows that are delivered to this rank, from one round of each rank's pieces at a time. Collective."""
     while comm.any((pieces := next(rounds, None)) is not None):
-        hands: list[list[Piece]] = [[] for _ in range(comm.size)]
+        hands: list[list[FileRows]] = [[] for _ in range(comm.size)]
         for rank, part in chain.from_iterable(map(delivery, pieces or ())):
             hands[rank].append(part)
         yield from hands[comm.rank]

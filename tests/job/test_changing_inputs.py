@@ -102,7 +102,7 @@ def test_compare_does_not_blame_a_method(refused, tmp_path):
 @pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
 def test_a_table_once_its_header_is_read(refused, tmp_path, name, change):
     path = table(tmp_path / name)
-    refused("tables.sources.files.Files.batches", change, path, "convert", path, tmp_path / "out.h5")
+    refused("tables.sources.files.TableFiles.batches", change, path, "convert", path, tmp_path / "out.h5")
 
 
 def test_text_cut_as_the_ranks_divide_it(refused, tmp_path):
@@ -113,7 +113,7 @@ def test_text_cut_as_the_ranks_divide_it(refused, tmp_path):
 @pytest.mark.parametrize("change", [replace, os.remove])
 def test_a_part_of_a_folder(refused, tmp_path, change):
     parts = [table(tmp_path / f"part-{at}.csv") for at in range(3)]
-    refused("tables.sources.files.Files.batches", change, parts[-1], "cox", tmp_path, "-o", tmp_path / "out")
+    refused("tables.sources.files.TableFiles.batches", change, parts[-1], "cox", tmp_path, "-o", tmp_path / "out")
 
 
 @pytest.mark.undrawn

@@ -37,7 +37,7 @@ class TableFile(NamedTuple):
     constants: dict[str, str]  # the columns that its folders name, as in year=2020/
 
 
-class Files:
+class TableFiles:
     def __init__(self, paths: Sequence[Path], options: FileOptions, expected: Collection[str], comm: Comm) -> None:
         """The `expected` column names tell a header from a title. Collective."""
         self._options = options
