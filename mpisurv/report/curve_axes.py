@@ -41,7 +41,7 @@ class TimeAxis:
             decades_apart = np.log10(self.ticks[2] / self.ticks[1]) if len(self.ticks) > 2 else 1
             axes.set_xscale("symlog", linthresh=self.ticks[1], linscale=0.9 * decades_apart)
             axes.minorticks_off()
-        marks = self.ticks if is_marked else []
+        marks = self.ticks if is_marked else np.empty(0)
         axes.set_xticks(marks, list(map(_label, marks)))
         axes.set_xlim(self.ticks[0], self.end or 1)
 
