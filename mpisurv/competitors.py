@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpisurv.aft.regression import aft
 from mpisurv.cox.regression import cox
 from mpisurv.data import passes
 from mpisurv.data.adjusters import adjusters_of, with_terms
@@ -231,6 +230,8 @@ def _unaveraged(settings: CoxOrAft) -> CoxOrAft:
 
 def _fit(rows: Blocks, settings: CoxOrAft) -> Fit:
     if isinstance(settings, AftSettings):
+        from mpisurv.aft.regression import aft
+
         return aft(rows, settings, Detail.MODEL)
     if not settings.penalty:
         return cox(rows, settings, Detail.MODEL)
