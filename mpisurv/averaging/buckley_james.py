@@ -14,6 +14,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from mpisurv.arrays import Floats
+from mpisurv.averaging.paired_moments import event_and_all_moments
 from mpisurv.censoring.imputation import ResidualLaw, residual_law
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
@@ -68,7 +69,7 @@ class BuckleyJames:
 
 def buckley_james(blocks: Blocks, logged: Outcomes) -> BuckleyJames:
     """Two passes over x a step, with one Allreduce of histograms and one of the score. Collective."""
-    events, everyone = passes.event_and_all_moments(blocks, logged.time, logged)
+    events, everyone = event_and_all_moments(blocks, logged.time, logged)
     require_estimable(events, blocks.schema, everyone, events)
     require_varied_times(everyone)
 

@@ -7,7 +7,7 @@ from mpisurv.averaging.treatments import Problem
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
 from mpisurv.errors import counted
-from mpisurv.kernels.leverage import two_fits_and_lengths
+from mpisurv.kernels.averaging import fit_and_screen
 from mpisurv.numerics.moments import Moments
 from mpisurv.wording import by_shuffling
 
@@ -20,7 +20,7 @@ def fitted_and_swaying(blocks: Blocks, problem: Problem, fit: Floats) -> tuple[F
 
     Take a row z of the scaled design, with weight w and residual r. With G the Gram matrix of the k coefficients,
 
-        leverage h = w z' G^-1 z,       Cook's distance = w r^2 h / (k variance (1 - h)^2)
+        leverage h = w z' G^-1 z,       Cook's distance = w r^2 h / (limit (1 - h)^2),       limit = k variance
 
     and the row sways the fit if that passes 1. A leverage costs k^2. But it is at most w z'z times the greatest
     eigenvalue of G^-1, which costs k, and that clears nearly every row. With a count, w is that of one subject.
@@ -32,26 +32,23 @@ def fitted_and_swaying(blocks: Blocks, problem: Problem, fit: Floats) -> tuple[F
     subjects = blocks.comm.count(blocks.outcomes.subjects(problem.weight > 0))
     limit = len(largest) * problem.loss.with_residual_variance(largest, subjects).variance
 
-    def sways(squares: Floats, leverage: Floats) -> Bools:
-        return (squares * leverage > limit * (1 - leverage) ** 2) | (leverage > FULL_LEVERAGE)
-
     level, slopes = scaling.unscaled(fit)
     largest_level, largest_slopes = scaling.unscaled(largest)
-    precision = scaling.scale**-2
+    columns = np.array([scaling.centre, scaling.scale**-2, slopes, largest_slopes])
     fitted = np.empty(len(blocks))
     is_swaying = np.zeros(len(blocks), bool)
     for rows, x in blocks.tiles():
-        by_largest, lengths = np.empty((2, len(x)))
-        two_fits_and_lengths(x, scaling.centre, precision, slopes, largest_slopes, fitted[rows], by_largest, lengths)
-        weight = problem.weight[rows]
+        y = problem.response[rows]
+        weight = np.ascontiguousarray(problem.weight[rows])
         if blocks.outcomes.is_counted:
             weight = weight / blocks.outcomes.weights[rows]
-        squares = weight * (problem.response[rows] - largest_level - by_largest) ** 2
-        suspects = np.flatnonzero(sways(squares, weight * widest * (1 + lengths)))
+        suspects = fit_and_screen(x, y, weight, columns, largest_level, limit, widest, fitted[rows])
         if len(suspects):
             design = scaling.design(x[suspects])
             leverage = weight[suspects] * np.vecdot(design @ inverse, design)
-            is_swaying[rows.start + suspects] = sways(squares[suspects], leverage)
+            squares = weight[suspects] * (y[suspects] - scaling.level - design @ largest) ** 2
+            is_far = squares * leverage > limit * (1 - leverage) ** 2
+            is_swaying[rows.start + suspects] = is_far | (leverage > FULL_LEVERAGE)
     fitted += level
     return fitted, is_swaying
 

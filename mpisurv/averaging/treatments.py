@@ -9,6 +9,7 @@ import numpy as np
 
 from mpisurv.arrays import Floats, Ints
 from mpisurv.averaging.methods import AveragingSettings
+from mpisurv.averaging.paired_moments import event_and_all_moments, paired_moments
 from mpisurv.censoring.ipcw import capped, ipc_weights
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
@@ -57,7 +58,7 @@ def weighted(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> P
     logged = blocks.outcomes.logged()
     response = np.minimum(logged.time, np.log(settings.horizon)) if settings.horizon else logged.time
     with progress.stage("moments"):
-        weighted_parts, event_parts = passes.part_moments(blocks, response, [weight, outcomes.event])
+        weighted_parts, event_parts = paired_moments(blocks, response, weight, outcomes.event)
         moments = passes.pooled(blocks, weighted_parts)
         events = passes.pooled(blocks, event_parts)
         require_estimable(events, blocks.schema, events)
@@ -100,7 +101,7 @@ def synthetic(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> 
     response *= weight
     response += anchor
     with progress.stage("moments"):
-        events, moments = passes.event_and_all_moments(blocks, response, outcomes)
+        events, moments = event_and_all_moments(blocks, response, outcomes)
         require_estimable(events, blocks.schema, moments)
     scaling = Scaling.of(moments, column_terms(blocks))
     loss = scaling.least_squares(moments)

@@ -12,14 +12,16 @@ from mpisurv.parallel.comm import Comm
 
 
 def ipc_weights(outcomes: Outcomes, comm: Comm, gather_limit: int = GATHER_LIMIT) -> Floats:
-    """event / K(time-), where K is the Kaplan-Meier curve of the censoring times. Collective.
+    """event / K(time-), where K is the Kaplan-Meier curve of the censoring times. No late entry. Collective.
 
     At a tied time the events leave first, as in R's `rttright`. The running sum of weight / N is
     then exactly one minus the Kaplan-Meier curve of the events.
     """
     times = timeline(outcomes, comm, gather_limit)
-    curve = times.at_risk()  # which becomes K in place
-    over_stretch = censoring_curve(curve, times.events, times.censored, curve)
+    leaving = times.events.sum() + times.censored.sum()
+    at_risk = int(leaving + times.comm.after(leaving, "sum"))  # as this rank's stretch of time begins
+    curve = np.empty(len(times.time))
+    over_stretch = censoring_curve(times.events, times.censored, at_risk, curve)
     curve *= times.comm.before(over_stretch, "product")
     journey = times.journey
     del times  # its tables may be as long as the data

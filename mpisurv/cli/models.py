@@ -62,6 +62,8 @@ def fitting(method: Method) -> Callable[..., int | None]:
         uses = [each.name for each in method.supports]
         images = with_steps(pictures, steps)
         function(method.fit)  # imports are start-up, so they come before the first timed stage
+        if job.comm.is_root:
+            function(method.report)
         with open_data(
             data,
             table,

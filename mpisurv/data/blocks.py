@@ -21,7 +21,8 @@ from mpisurv.job import progress
 from mpisurv.kernels import tiles as kernels
 from mpisurv.parallel.comm import SERIAL, Comm
 
-FEWEST_SETS, SET_SIZE = 50, 20  # so many strata, of no more subjects on average, are matched sets
+FEWEST_SETS = 50  # strata, for them to be matched sets
+SET_SIZE = 20  # the most subjects that those have on average
 
 
 class Products(Protocol):
@@ -47,6 +48,8 @@ class Part:
 
 @dataclass(frozen=True)
 class Grouping:
+    """The rows in named groups, such as sites."""
+
     name: str
     labels: list[str]
     membership: Ints  # each of this rank's rows' position among the labels
@@ -111,7 +114,8 @@ class Blocks:
     ) -> Self:
         """Each rank's rows as one block. Collective."""
         schema = schema or Schema(tuple(Term(f"x{j + 1}") for j in range(x.shape[1])))
-        schema = schema if images is None else replace(schema, image=ImageLayout(images.shape[1:]))
+        if images is not None:
+            schema = replace(schema, image=ImageLayout(images.shape[1:]))
         part = Part(comm.rank, ArrayRows(x, first=int(comm.before(len(x), "sum")) + 1, pictures=images))
         return cls(comm, schema, Sample(0, 0, comm.size, comm.size), [part], outcomes)._recounted()
 
@@ -201,9 +205,8 @@ class Blocks:
     def expanded(self, design: Design) -> Self:
         """The same rows in the design's terms, once they have passed `require_defined`."""
         schema = self.schema.designed(design)
-        return replace(
-            self, schema=schema, expansion=None if schema.columns == self.schema.columns else Expansion(design)
-        )
+        expansion = None if schema.columns == self.schema.columns else Expansion(design)
+        return replace(self, schema=schema, expansion=expansion)
 
     def matrix(self) -> Floats:
         """All of this rank's x at once."""
@@ -222,6 +225,7 @@ class Blocks:
         selected = replace(self, parts=parts, outcomes=outcomes, strata=strata, offset=offset, sites=sites)._recounted()
         if strata is None or self.schema.strata is None:
             return selected
+        # Drop the strata that are left with no rows, and number the rest afresh.
         present = self.comm.sum(np.bincount(strata, minlength=len(self.schema.strata))) > 0
         schema = replace(self.schema, strata=tuple(compress(self.schema.strata, present)))
         return replace(selected, schema=schema, strata=(np.cumsum(present) - 1)[strata])
@@ -245,7 +249,8 @@ class Blocks:
         chosen = np.zeros(len(self), bool)
         for kind in (self.outcomes.event, ~self.outcomes.event):
             rows = np.flatnonzero(kind)
-            chosen[rows[-int(self.comm.before(len(rows), "sum")) % stride :: stride]] = True
+            earlier = int(self.comm.before(len(rows), "sum"))
+            chosen[rows[-earlier % stride :: stride]] = True
         return chosen
 
     def longest_time(self) -> float:
@@ -282,8 +287,14 @@ class Blocks:
         names = self.comm.collect(self.row_name(int(np.argmax(marked))) if marked.any() else None)
         return count, next(name for name in names if name)
 
+    def refuse(self, bad: Bools, column: str, problem: str, remedy: str) -> None:
+        """Raise, on every rank, if any row is bad. Collective."""
+        count, first = self.find(bad)
+        if count:
+            raise bad_rows(column, problem, count, first, remedy)
+
     def _recounted(self) -> Self:
-        """Collective."""
+        """With the sample's counts made true of these outcomes. Collective."""
         outcomes = self.outcomes
         counts = [len(outcomes), outcomes.subjects(), outcomes.subjects(outcomes.event)]
         by_cause = outcomes.subjects_by_cause(self.schema.causes)
@@ -299,9 +310,3 @@ class Blocks:
             return tiles
         step = self.expansion.tile_rows
         return (tile[start : start + step] for tile in tiles for start in range(0, len(tile), step))
-
-    def refuse(self, bad: Bools, column: str, problem: str, remedy: str) -> None:
-        """Raise, on every rank, if any row is bad. Collective."""
-        count, first = self.find(bad)
-        if count:
-            raise bad_rows(column, problem, count, first, remedy)

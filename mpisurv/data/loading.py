@@ -64,14 +64,19 @@ class DataFiles:
 
     def __init__(self, paths: Sequence[Path], comm: Comm, stack: ExitStack, opened: h5py.File | None = None) -> None:
         """With as many ranks as sites, a rank opens no file but its own. Collective."""
-        self._paths, self._comm, self._stack = paths, comm, stack
+        self._paths = paths
+        self._comm = comm
+        self._stack = stack
         self._is_scratch = opened is not None
         self._recent = deque[h5py.File](maxlen=_most_open_files())
         self._files = {0: DataFile(Path(opened.filename), self._recent, opened)} if opened else {}
-        for site in range(len(paths)) if comm.is_root else ():
-            self._file(site)
+        if comm.is_root:
+            for site in range(len(paths)):
+                self._file(site)
         comm.any(False)  # rank 0 has stamped every file before another rank opens any
         self._source = str(paths[0])
+
+        # The ranks take turns to read the headers, and each gets them all.
         dealt = range(comm.rank, len(paths), comm.size)
         hands = comm.collect([self._header(site) for site in dealt])
         self._headers = [hands[site % comm.size][site // comm.size] for site in range(len(paths))]
@@ -89,20 +94,21 @@ class DataFiles:
         """The arguments are those of `open_data`. Collective."""
         headers = self._headers
         entry = self._entry_in_x(options)
-        late = replace(options, entry=None) if entry else options
-        check_headers(dict(zip(map(str, self._paths), headers, strict=True)), late, outcomes)
-        has_sites = len({header.site and header.site.name for header in headers}) == 1
-        offered = united([_with_site(header) if has_sites else header.schema for header in headers])
+        offered = self._offered(replace(options, entry=None) if entry else options, outcomes)
         if like:
-            options = replace(options, min_time=options.min_time or like.options.min_time)
-            options = replace(options, strata=like.options.strata if like.is_stratified else ())
+            strata = like.options.strata if like.is_stratified else ()
+            options = replace(options, min_time=options.min_time or like.options.min_time, strata=strata)
         if like and outcomes:
             require_same_outcome(like.options, offered.options, options, self._source)
+
+        # Which columns have a role, and which are the covariates.
         roles = RoleFinder(headers, offered, self._source)
         places = roles.for_model(options, like.options, outcomes) if like else roles.for_fit(options, outcomes)
         with_role = [place.name for place in (*places.values(), entry) if place and place.dataset is None]
         schema = self._as_for(like, offered, options, outcomes) if like else self._chosen(options, offered, with_role)
         stored = Stored(headers, offered, self._shared_out(schema, blocks), partial(self._shared_out, blocks=blocks))
+
+        # The rows that weigh anything, their outcomes, and how they were drawn.
         data, kept, weights = weighed_rows(stored, places)
         repeats = None
         if outcomes:
@@ -123,19 +129,36 @@ class DataFiles:
             data = self._with_causes(data, stored, kept, options.censored_value, like)
         else:
             data = self._given(data, stored, given, like)
+
         asked = options.strata if "stratum" in uses else None
         if like and like.sites:
             asked = like.site_column([*offered.names, *self._own_strata]) or None
         data = self._stratified(data, stored, kept, asked, many=bool(like and like.many_strata))
-        if data.schema.image and "image" not in uses:
-            data = replace(data, schema=replace(data.schema, image=None)).noted("The images are not used here.")
-        if data.schema.image:
-            data = with_files_as_sites(data, headers[0].site.name if has_sites and headers[0].site else None)
+        data = self._with_images(data, are_used="image" in uses)
         data = with_sites_for(like, data, self._paths[0].stem) if like else data
-        self._comm.any(False)  # and checks them once the others have stamped theirs
+
+        self._comm.any(False)  # rank 0 checks the files' stamps once the others have taken theirs
         for file in self._files.values():
             file.stamp.check()
         return data
+
+    def _offered(self, options: TableOptions, outcomes: bool) -> Schema:
+        """Every term and level of the files, once they are shown to agree with each other and with the options."""
+        check_headers(dict(zip(map(str, self._paths), self._headers, strict=True)), options, outcomes)
+        return united([_with_site(header) if self._site_column else header.schema for header in self._headers])
+
+    @property
+    def _site_column(self) -> str | None:
+        """The column by which `convert --site` split them, if it split them all by the same."""
+        names = {header.site.name if header.site else None for header in self._headers}
+        return names.pop() if len(names) == 1 else None
+
+    def _with_images(self, data: Blocks, are_used: bool) -> Blocks:
+        if not data.schema.image:
+            return data
+        if are_used:
+            return with_files_as_sites(data, self._site_column)
+        return replace(data, schema=replace(data.schema, image=None)).noted("The images are not used here.")
 
     def _chosen(self, options: TableOptions, offered: Schema, with_role: Collection[str]) -> Schema:
         """The covariates that the options leave, in the user's order. A site's own column must be asked for."""
@@ -159,6 +182,7 @@ class DataFiles:
         return replace(offered.keeping(wanted), options=chosen)
 
     def _as_for(self, model: Schema, offered: Schema, options: TableOptions, outcomes: bool) -> Schema:
+        """The model's terms, if the files have them in the same sense."""
         if options.event_value:  # which the file has too, so it is meant
             model = replace(model, options=replace(model.options, event_value=offered.options.event_value))
         names = dict.fromkeys(offered.names)
@@ -172,7 +196,9 @@ class DataFiles:
         return replace(given, terms=model.terms, image=best_known([model.image, given.image]))
 
     def _shared_out(self, schema: Schema, blocks: int | None) -> Blocks:
-        comm, headers = self._comm, self._headers
+        """This rank's rows, in the terms of the schema, with no outcomes yet."""
+        comm = self._comm
+        headers = self._headers
         several = len(headers) > 1
         if blocks is not None and several:
             raise InputError("--blocks cannot be used with site files: each file is one block.")
@@ -180,7 +206,8 @@ class DataFiles:
         parts = []
         for block, span in share_of(comm.rank, comm.size, sizes):
             site, offset = (block, 0) if several else (0, sum(sizes[:block]))
-            header, path = headers[site], str(self._paths[site])
+            header = headers[site]
+            path = str(self._paths[site])
             recoding = Recoding.between(_with_site(header), schema, path)
             turn = header.schema.image.turn_to(schema.image) if header.schema.image and schema.image else Turn()
             rows = StoredRows(self._file(site), range(offset + span.start, offset + span.stop), recoding, turn)
@@ -189,16 +216,17 @@ class DataFiles:
         left_out = sum((Counter(header.left_out) for header in headers), Counter[str]())
         notes = tuple(dict.fromkeys(note for header in headers for note in header.notes))
         warnings = tuple(dict.fromkeys(warning for header in headers for warning in header.warnings or ()))
-        warnings = tuple(warning + ("" if self._is_scratch else AT_CONVERSION) for warning in warnings)
+        if not self._is_scratch:
+            warnings = tuple(warning + AT_CONVERSION for warning in warnings)
         sample = Sample(sum(sizes), 0, comm.size, len(sizes), several, dict(left_out), notes, warnings)
         return Blocks(comm, schema, sample, parts, Outcomes.unknown(sum(len(part.rows) for part in parts)))
 
     @property
     def _identifier(self) -> list[str]:
         """Its name, if there is one."""
-        return (
-            [self._headers[0].schema.options.id or "id"] if all("id" in each.datasets for each in self._headers) else []
-        )
+        if all("id" in header.datasets for header in self._headers):
+            return [self._headers[0].schema.options.id or "id"]
+        return []
 
     @property
     def _own_strata(self) -> tuple[str, ...]:
@@ -217,7 +245,8 @@ class DataFiles:
         self, data: Blocks, stored: Stored, kept: Bools | slice, in_x: Place | None, min_time: float | None
     ) -> Blocks:
         """Collective."""
-        first, schema = self._headers[0], data.schema
+        first = self._headers[0]
+        schema = data.schema
         entry = stored.numbers("entry")[kept] if "entry" in first.datasets else None
         if in_x:
             entry = stored.quantity(in_x)[kept]
@@ -238,7 +267,8 @@ class DataFiles:
 
     def _code_positions(self, data: Blocks, stored: Stored, kept: Bools | slice) -> Array:
         """Zero for an event, and in a file that has one code. Collective."""
-        found, is_bad = np.zeros(len(stored.rows), np.uint16), np.zeros(len(stored.rows), bool)
+        found = np.zeros(len(stored.rows), np.uint16)
+        is_bad = np.zeros(len(stored.rows), bool)
         for part, span in stored.rows.spans():
             codes = self._headers[part.block if part.file else 0].schema.codes
             if codes and isinstance(part.rows, StoredRows):
@@ -281,7 +311,7 @@ class DataFiles:
         like: Schema | None,
         roles: Collection[str],
     ) -> Repeats | None:
-        """Collective."""
+        """The subjects with several rows, if the files have an identifier and there may be any. Collective."""
         headers = self._headers
         lists = (*options.exclude, *stored.offered.options.exclude, *(like.options.exclude if like else ()))
         excluded = set(map(folded_name, list_items(lists, self._identifier)))

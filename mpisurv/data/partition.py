@@ -27,7 +27,9 @@ def share_of(rank: int, ranks: int, sizes: Sequence[int]) -> list[tuple[int, ran
     A rank holds either whole blocks or a piece of one, so the ranks that share a block form a team.
     """
     if ranks < len(sizes):
-        total, start, share = max(sum(sizes), 1), 0, []
+        total = max(sum(sizes), 1)
+        start = 0
+        share = []
         for block, size in enumerate(sizes):
             if min(ranks * (2 * start + size) // (2 * total), ranks - 1) == rank:  # where its middle row falls
                 share.append((block, range(size)))
@@ -46,7 +48,7 @@ def _team_sizes(ranks: int, sizes: Sequence[int]) -> list[int]:
     teams = [1] * len(sizes)
     busiest = sorted((-float(size), block) for block, size in enumerate(sizes))
     for _ in range(ranks - len(teams)):
-        block = busiest[0][1]
+        _, block = busiest[0]
         teams[block] += 1
         heapq.heapreplace(busiest, (-sizes[block] / teams[block], block))
     return teams

@@ -10,7 +10,7 @@ from mpisurv.arrays import Array, Bools, Floats, Ints
 
 TILE_BYTES = 4 << 20  # fits in the last-level cache, and makes a read's overhead negligible
 LARGEST_TILE_BYTES = 32 << 20
-KEPT_BYTES = 32 << 20
+KEPT_BYTES = 32 << 20  # rows that take no more may stay in memory between passes
 
 
 def tile_rows(columns: int, wanted_bytes: int = TILE_BYTES) -> int:
@@ -44,7 +44,7 @@ class Rows(Protocol):
 @dataclass(frozen=True)
 class ArrayRows:
     x: Floats
-    first: int = 1
+    first: int = 1  # the user's number for the first row
     pictures: Floats | None = None
 
     def __len__(self) -> int:
@@ -74,7 +74,9 @@ class ChosenRows:
     """Some of another set of rows. A few are kept in memory after the first pass; many are picked out each time."""
 
     def __init__(self, source: Rows, chosen: Bools) -> None:
-        self._source, self._chosen, self._count = source, chosen, int(np.count_nonzero(chosen))
+        self._source = source
+        self._chosen = chosen
+        self._count = int(np.count_nonzero(chosen))
         self._kept: Floats | None = None
         self.is_float32 = source.is_float32
 
@@ -85,25 +87,18 @@ class ChosenRows:
         if self._kept is not None:
             yield from ArrayRows(self._kept).tiles()
             return
-        start, picked = 0, []
-        for tile in self._source.tiles() if self._count else ():
-            rows = tile[self._chosen[start : start + len(tile)]]
-            start += len(tile)
-            if self._count * tile[0].nbytes <= KEPT_BYTES and 2 * self._count <= len(self._source):
+        picked = []
+        for rows in self._among(self._source.tiles()):
+            if self._count * rows[0].nbytes <= KEPT_BYTES and 2 * self._count <= len(self._source):
                 picked.append(rows)
-            elif len(rows):
+            else:
                 yield rows
         if picked:
             self._kept = np.concatenate(picked)
             yield from self.tiles()
 
     def images(self) -> Iterator[Floats]:
-        start = 0
-        for tile in self._source.images() if self._count else ():
-            rows = tile[self._chosen[start : start + len(tile)]]
-            start += len(tile)
-            if len(rows):
-                yield rows
+        return self._among(self._source.images())
 
     def numbers(self) -> Ints:
         return self._source.numbers()[self._chosen]
@@ -111,3 +106,14 @@ class ChosenRows:
     def ids(self) -> Array | None:
         ids = self._source.ids()
         return None if ids is None else ids[self._chosen]
+
+    def _among(self, tiles: Iterator[Floats]) -> Iterator[Floats]:
+        """The chosen rows of each of the source's tiles that has any."""
+        if not self._count:
+            return
+        start = 0
+        for tile in tiles:
+            rows = tile[self._chosen[start : start + len(tile)]]
+            start += len(tile)
+            if len(rows):
+                yield rows

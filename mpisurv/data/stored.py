@@ -24,12 +24,16 @@ from mpisurv.wording import command, option
 
 
 class Place(NamedTuple):
+    """Where a column is in the files."""
+
     name: str  # as the user knows the column
     dataset: str | None = None  # None if it is a term of x
 
 
 class Labels(NamedTuple):
-    codes: Ints
+    """A column of clusters or strata."""
+
+    codes: Ints  # of each row, and the same for a label on every rank
     text: Callable[[int], str]  # of a row
     notes: Sequence[str] = ()
 
@@ -39,7 +43,7 @@ class Stored:
     """This rank's rows of the files, all of them, for reading anything besides the covariates."""
 
     headers: Sequence[Header]
-    offered: Schema
+    offered: Schema  # every term that the files have
     rows: Blocks
     in_terms: Callable[[Schema], Blocks]  # the same rows, with other covariates
 
@@ -57,7 +61,14 @@ class Stored:
         ]
 
     def numbers(self, dataset: str) -> Array:
-        return np.concatenate([np.empty(0, bool if dataset == "event" else float), *self.pieces(dataset)])
+        """As floats; but events stay as narrow as they are stored."""
+        narrowest = np.empty(0, bool if dataset == "event" else float)
+        parts = [part.rows for part in self.rows.parts if isinstance(part.rows, StoredRows)]
+        if self.rows.sample.sites or not parts:
+            return np.concatenate([narrowest, *self.pieces(dataset)])
+        # The blocks of one file follow each other, so one read does, and no copy.
+        values = replace(parts[0], span=range(parts[0].span.start, parts[-1].span.stop)).vector(dataset)
+        return values.astype(np.result_type(narrowest, values), copy=False)
 
     def labels(self, place: Place) -> Labels:
         """Collective."""
@@ -80,8 +91,8 @@ class Stored:
         coded = [header for header in self.headers if header.warnings is not None and header.schema.many_strata]
         names = self.offered.options.strata or ("stratum",)
         columns = zip(*(stratum for header in self.headers for stratum in header.schema.strata or ()), strict=False)
-        known = [are_codes(set(labels)) for labels in columns] + [False] * len(names)
-        cased = [_is_cased(name, coded, is_known) for name, is_known in zip(names, known, strict=False)]
+        is_known_cased = [are_codes(set(labels)) for labels in columns] + [False] * len(names)
+        cased = [_is_cased(name, coded, known) for name, known in zip(names, is_known_cased, strict=False)]
         values = [_listed_codes(piece, listed, cased) for piece, listed in zip(pieces, self.listed_strata, strict=True)]
         return spelled_codes(", ".join(names), values, self.rows.comm, any(cased))
 
@@ -109,7 +120,9 @@ def term_codes(term: Term, values: Floats) -> Ints:
 
 def _is_cased(name: str, coded: Sequence[Header], known: bool = False) -> bool:
     """Whether letter case matters in a column. The files that hold its codes, and not its labels, must agree."""
-    found = {folded_name(name) in map(folded_name, header.cased) for header in coded} | ({True} if known else set())
+    found = {folded_name(name) in map(folded_name, header.cased) for header in coded}
+    if known:
+        found.add(True)
     if len(found) > 1:
         raise InputError(
             f"Letter case tells the labels of {name!r} apart at some sites, and not at others. "
@@ -141,12 +154,14 @@ class RoleFinder:
     """Finds the place of each role's column. Without `outcomes`, only the offset has any use."""
 
     def __init__(self, headers: Sequence[Header], offered: Schema, source: str) -> None:
-        self._stored, self._source = own_places(headers[0]), source
+        self._stored = own_places(headers[0])
+        self._source = source
         self._choices = {role: _choices(role, headers, offered) for role in ROW_ROLES}
 
     def for_fit(self, given: TableOptions, outcomes: bool) -> dict[str, Place]:
         """Those that are given, or else the file's own."""
-        named, own = self._found(given.row_roles), self._own(given)
+        named = self._found(given.row_roles)
+        own = self._own(given)
         if not outcomes:
             return {role: place for role, place in (own | named).items() if role == "offset"}
         if {"weights", "counts"} <= own.keys():
@@ -165,7 +180,9 @@ class RoleFinder:
         inherited = inherited_roles(fitted, chosen, self._choices.__getitem__)
         if outcomes:
             places |= self._found({role: name for role, name in inherited.items() if role not in (*places, "offset")})
-        return places | ({"offset": self._offset(given, fitted.offset)} if fitted.offset else {})
+        if fitted.offset:
+            places["offset"] = self._offset(given, fitted.offset)
+        return places
 
     def _offset(self, given: TableOptions, fitted: str) -> Place:
         """One that was converted under another name than the model's serves only if it is given."""
@@ -188,14 +205,17 @@ class RoleFinder:
 
 def _choices(role: str, headers: Sequence[Header], offered: Schema) -> dict[str, Place]:
     """What could have this role, by name. Of two with the same name, the later is meant."""
-    options, own = headers[0].schema.options, own_places(headers[0])
+    options = headers[0].schema.options
+    own = own_places(headers[0])
     in_all = frozenset.intersection(*(header.datasets | header.spare for header in headers))
     alike = next(roles for roles in (LABEL_ROLES, ("weights", "counts"), ("offset",)) if role in roles)
     places = [Place(ROW_ROLES[role], ROW_ROLES[role]), *(own[other] for other in alike if other in own)]
     if role == "cluster":
         places += [Place(options.id or "id", "id"), Place(",".join(options.strata) or "stratum", "stratum")]
     places = [place for place in places if place.dataset in in_all]
-    places += [*map(Place, offered.names), *([own[role]] if role in own else [])]
+    places += map(Place, offered.names)
+    if role in own:
+        places.append(own[role])
     return {place.name: place for place in places}
 
 
@@ -205,7 +225,8 @@ def weighed_rows(stored: Stored, places: Mapping[str, Place]) -> tuple[Blocks, B
     role = next((role for role in ("weights", "counts") if role in places), None)
     if role is None:
         return rows, slice(None), {}
-    name, weight = places[role].name, stored.quantity(places[role])
+    name = places[role].name
+    weight = stored.quantity(places[role])
     rows.refuse(~np.isfinite(weight), name, "is missing or infinite", missing_remedy(role, can_drop=False))
     for amiss, bad in impossible_weights(weight, role).items():
         rows.refuse(bad, name, *weight_fault(amiss, role))

@@ -18,6 +18,7 @@ from mpisurv.wording import offered, option, using
 TIME_FAULTS = ("negative", "zero", "late")
 WEIGHT_FAULTS = ("negative", "fractional", "enormous")
 LARGEST_COUNT = 1e12  # so that sums of them stay exact
+EXIT, ENTRY = range(2)  # the two times of a row
 # The others act when a table is converted.
 ANY_DATA_OPTIONS = (
     "covariates",
@@ -34,13 +35,13 @@ ANY_DATA_OPTIONS = (
 def impossible_times(
     time: Floats, entry: Floats | None, min_time: float, log_time: bool = False
 ) -> dict[tuple[int, str], Bools]:
-    """The rows with each of TIME_FAULTS, in the time (0) or the entry (1)."""
-    found = {(0, "negative"): time < 0}
+    """The rows with each of TIME_FAULTS, in the time of EXIT or of ENTRY."""
+    found = {(EXIT, "negative"): time < 0}
     if log_time and not min_time:
-        found[0, "zero"] = time == 0
+        found[EXIT, "zero"] = time == 0
     if entry is not None:
-        found[1, "negative"] = entry < 0
-        found[1, "late"] = (entry >= np.maximum(time, min_time)) & (time >= 0)
+        found[ENTRY, "negative"] = entry < 0
+        found[ENTRY, "late"] = (entry >= np.maximum(time, min_time)) & (time >= 0)
     return found
 
 
@@ -127,7 +128,7 @@ def require_same_outcome(fitted: TableOptions, stored: TableOptions, given: Tabl
 
 def with_outcomes(blocks: Blocks, time: Floats, event: Floats, entry: Floats | None, min_time: float | None) -> Blocks:
     """The blocks with these outcomes, once they are shown to be possible. Collective."""
-    options, comm = blocks.schema.options, blocks.comm
+    options = blocks.schema.options
     names = (options.time_column, options.entry or "entry", "event")
     for name, values in zip(names, (time, entry, event), strict=True):
         if values is not None:
@@ -136,10 +137,10 @@ def with_outcomes(blocks: Blocks, time: Floats, event: Floats, entry: Floats | N
     for (at, amiss), rows in impossible_times(time, entry, min_time or 0).items():
         blocks.refuse(rows, names[at], *time_fault(amiss))
     if min_time and min_time > (options.min_time or 0):
-        if raised := comm.count(np.count_nonzero(time < min_time)):
+        if raised := blocks.comm.count(np.count_nonzero(time < min_time)):
             blocks = blocks.noted(raised_note(raised, min_time))
         time = np.maximum(time, min_time)
-        blocks = replace(blocks, schema=replace(blocks.schema, options=replace(options, min_time=min_time)))
+        blocks = blocks.with_options(min_time=min_time)
     return blocks.with_outcomes(Outcomes(time, event == 1, entry))
 
 
@@ -175,6 +176,7 @@ def _difference(one: Header, other: Header) -> str | None:
 
 
 def _strata_form(header: Header) -> object:
+    """What sites must share: the columns that make their strata, and how many labels name one."""
     columns = header.schema.options.strata
     widths = {len(columns)} if header.schema.many_strata else {len(each) for each in header.schema.strata or [()]}
     return list(map(str.casefold, columns)), widths
@@ -182,18 +184,22 @@ def _strata_form(header: Header) -> object:
 
 def _refuse_late_options(source: str, header: Header, options: TableOptions) -> None:
     """An option that comes too late is refused, never ignored. Repeating one that was applied is harmless."""
-    stored = header.schema.options
     for name in (each.name for each in fields(options) if each.name not in ANY_DATA_OPTIONS):
-        given, applied = getattr(options, name), getattr(stored, name)
-        if not given or str(given).casefold() == str(applied).casefold() or (given == name and name in header.datasets):
-            continue
-        if name == "categorical":
-            applied = [term.name for term in header.schema.terms if term.levels]
-        if isinstance(given, tuple) and set(map(str.casefold, list_items(given, applied))) <= set(
-            map(str.casefold, applied)
-        ):
+        given = getattr(options, name)
+        if not given or _was_applied(name, given, header):
             continue
         raise InputError(
             f"{option(name)} acts on tables, and {source} was converted without it, or with "
             "another value. Give it to `mpisurv convert`, or use the table as DATA."
         )
+
+
+def _was_applied(name: str, given: object, header: Header) -> bool:
+    applied = getattr(header.schema.options, name)
+    if str(given).casefold() == str(applied).casefold() or (given == name and name in header.datasets):
+        return True
+    if not isinstance(given, tuple):
+        return False
+    if name == "categorical":
+        applied = [term.name for term in header.schema.terms if term.levels]
+    return {item.casefold() for item in list_items(given, applied)} <= {item.casefold() for item in applied}

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mpisurv.arrays import Bools, Floats, Ints
-from mpisurv.kernels.compile import FLAGS, FLOAT, INDICES, OUT_INDICES, OUT_MATRIX, OUT_VECTOR, VECTOR, kernel
+from mpisurv.kernels.compile import FLAGS, FLOAT, INDICES, INT, OUT_INDICES, OUT_MATRIX, OUT_VECTOR, VECTOR, kernel
 
 FEW_KEYS = 32  # which are left to an insertion sort
 MOST_BUCKETS = 2048  # so that the ends of all of them stay in cache
@@ -156,17 +156,18 @@ def sum_from_end(values: Floats, later: float) -> None:
         later = values[i] = later + values[i]
 
 
-@kernel(VECTOR, INDICES, INDICES, OUT_VECTOR)
-def censoring_curve(at_risk: Floats, events: Ints, censored: Ints, out: Floats) -> float:
+@kernel(INDICES, INDICES, INT, OUT_VECTOR)
+def censoring_curve(events: Ints, censored: Ints, at_risk: int, out: Floats) -> float:
     """out = the Kaplan-Meier curve of the censorings just before each time, which events leave first. Returns its end.
 
-    `out` may be `at_risk` itself.
+    So many are `at_risk` at the first time, and none enters later.
     """
     remaining = 1.0
-    for i in range(len(at_risk)):
-        hazard = censored[i] / max(at_risk[i] - events[i], 1)
+    for i in range(len(out)):
         out[i] = remaining
-        remaining *= 1 - hazard
+        at_risk -= events[i]
+        remaining *= 1 - censored[i] / max(at_risk, 1)
+        at_risk -= censored[i]
     return remaining
 
 

@@ -48,7 +48,8 @@ def usable_cores() -> set[int]:
 
 def find_launcher() -> str | None:
     """The mpich wheel puts its mpiexec beside the interpreter, and wins unless MPI4PY_LIBMPI names a library."""
-    scripts, path = sysconfig.get_path("scripts"), os.get_exec_path()
+    scripts = sysconfig.get_path("scripts")
+    path = os.get_exec_path()
     folders = [folder for folder in path if folder != scripts] if "MPI4PY_LIBMPI" in os.environ else [scripts, *path]
     return shutil.which("mpiexec", path=os.pathsep.join(folders))
 

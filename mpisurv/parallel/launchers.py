@@ -39,6 +39,7 @@ LAUNCHERS = (
 )
 # How many ranks are on this host. Every mpiexec sets one of these, and srun sets none.
 LOCAL_SIZES = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "PALS_LOCAL_SIZE")
+PARENT, TERMINAL, IGNORED_SIGNALS = 1, 4, 30  # among the fields after a process's name in its stat: see proc(5)
 
 
 def launcher() -> Launcher | None:
@@ -60,14 +61,14 @@ def in_slurm_shell() -> bool:
 
 
 def _descends_from_interactive_shell() -> bool:
-    """Such a shell has a terminal, and ignores Ctrl-Z. proc(5) lists the fields that follow a process's name."""
+    """Such a shell has a terminal, and ignores Ctrl-Z."""
     ancestor = os.getppid()
     while ancestor > 1:
         try:
             fields = Path(f"/proc/{ancestor}/stat").read_bytes().rpartition(b")")[2].split()
         except OSError:  # a site may hide other users' processes
             return False
-        ancestor, terminal, ignored_signals = (int(fields[at]) for at in (1, 4, 30))
-        if terminal and ignored_signals & (1 << (signal.SIGTSTP - 1)):
+        ancestor = int(fields[PARENT])
+        if int(fields[TERMINAL]) and int(fields[IGNORED_SIGNALS]) & (1 << (signal.SIGTSTP - 1)):
             return True
     return False

@@ -2,7 +2,8 @@
 
 import mpi4py
 
-mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
+mpi4py.rc.initialize = False
+mpi4py.rc.finalize = True
 
 from mpi4py import MPI  # noqa: E402  (it reads the settings above)
 

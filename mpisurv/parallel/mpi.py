@@ -43,10 +43,12 @@ class MpiComm(Comm):
         self._comm = pkl5.Intracomm(comm)  # whose Python objects may be of any size
         self._shared_halt: Halt | None = None
         self._reversed: Any = None
-        self.rank, self.size = comm.rank, comm.size
+        self.rank = comm.rank
+        self.size = comm.size
 
     def reduce(self, local: ArrayLike, operation: Operation) -> Array:
-        total, comm = np.array(local, float, order="C"), self._roll_call()
+        total = np.array(local, float, order="C")
+        comm = self._roll_call()
         for piece in _pieces(total):
             comm.Allreduce(MPI.IN_PLACE, piece, OPERATIONS[operation])
         return total
@@ -93,9 +95,11 @@ class MpiComm(Comm):
         return whole
 
     def exchange(self, local: Array, counts: Ints) -> tuple[Array, Ints]:
-        local, arriving = np.ascontiguousarray(local), np.empty_like(counts)
+        local = np.ascontiguousarray(local)
+        arriving = np.empty_like(counts)
         self._roll_call().Alltoall(counts, arriving)
-        received, width = np.empty((arriving.sum(), *local.shape[1:]), local.dtype), math.prod(local.shape[1:])
+        received = np.empty((arriving.sum(), *local.shape[1:]), local.dtype)
+        width = math.prod(local.shape[1:])
         if self.max(max(local.size, received.size)) <= MAX_COUNT:
             self._comm.Alltoallv((local, counts * width), (received, arriving * width))
             return received, arriving

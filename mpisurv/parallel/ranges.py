@@ -5,7 +5,8 @@ import numpy as np
 from mpisurv.arrays import Array, Ints
 from mpisurv.parallel.comm import Comm
 
-SAMPLES, SAMPLES_PER_RANK = 20_000, 200
+SAMPLES = 20_000  # keys, from which the splitters are chosen
+SAMPLES_PER_RANK = 200  # on top of those
 
 
 def splitters(keys: Array, comm: Comm) -> Array:
@@ -15,7 +16,8 @@ def splitters(keys: Array, comm: Comm) -> Array:
     """
     if comm.size == 1:
         return keys[:0]
-    stride = max(1, comm.count(len(keys)) // (SAMPLES + SAMPLES_PER_RANK * comm.size)) | 1
+    stride = max(1, comm.count(len(keys)) // (SAMPLES + SAMPLES_PER_RANK * comm.size))
+    stride |= 1  # made odd
     # Staggered, or ranks with sorted and like keys would all offer the same quantiles.
     offered = comm.concatenate(keys[stride * comm.rank // comm.size :: stride])
     if not len(offered):
@@ -29,10 +31,11 @@ class Shipment:
 
     def __init__(self, destination: Array, comm: Comm) -> None:
         """A row whose destination is `comm.size` goes nowhere."""
-        self.comm, self.destination = comm, destination.astype(np.min_scalar_type(comm.size))
+        self.comm = comm
+        self.destination = destination.astype(np.min_scalar_type(comm.size))
         self._sent = self._counts(self.destination)
         self._arrived = comm.exchange(self._sent, np.ones(comm.size, np.int64))[0]
-        self._next = np.cumsum(self._arrived) - self._arrived
+        self._next = np.cumsum(self._arrived) - self._arrived  # the place of each rank's next row among all arrivals
 
     def send(self, values: Array) -> Array:
         return self._send(values, self.destination)[0]
