@@ -93,14 +93,17 @@ class Journey:
         """From a float, a flag or a count at each local distinct time, the sum over all ranks at each time."""
         if self.merged_slots is None:
             return local
-        kind = local.dtype
-        if self.sent is not None:
-            if kind == np.int64:  # counts, which seldom need more than a byte
-                local = local.astype(np.min_scalar_type(int(self.comm.max(local.max(initial=0)))))
-            local = self.comm.exchange(local, self.sent)[0].astype(kind, copy=False)
-        totals = np.zeros(size, kind)
-        np.add.at(totals, self.merged_slots, local)
-        return totals if self.sent is not None else self.comm.sum(totals).astype(kind)
+        totals = np.zeros(size, local.dtype)
+        if self.sent is None:
+            np.add.at(totals, self.merged_slots, local)
+            return self.comm.sum(totals).astype(local.dtype)
+        if local.dtype == np.int64 and self.comm.max(local.max(initial=0)) < 256:  # as when few times are tied
+            local, _ = self.comm.exchange(local.astype(np.uint8), self.sent)
+            kernels.count_at(self.merged_slots, local, totals)
+        else:
+            local, _ = self.comm.exchange(local, self.sent)
+            np.add.at(totals, self.merged_slots, local)
+        return totals
 
     def back(self, values: Array, wanted: slice = slice(None)) -> Array:
         """From a value at each time of the timeline, that at each local row's exit, and then at any entry."""
@@ -176,5 +179,5 @@ def _counts(slots: Ints, chosen: Bools, weight: Floats | None, size: int) -> Arr
     if weight is not None:
         return np.bincount(slots, chosen * weight, size).astype(float, copy=False)
     counts = np.zeros(size, np.int64)
-    kernels.count_at(slots, np.ascontiguousarray(chosen), counts)
+    kernels.count_at(slots, np.ascontiguousarray(chosen).view(np.uint8), counts)
     return counts

@@ -2,8 +2,19 @@
 
 import numpy as np
 
-from mpisurv.arrays import Bools, Floats, Ints
-from mpisurv.kernels.compile import FLAGS, FLOAT, INDICES, INT, OUT_INDICES, OUT_MATRIX, OUT_VECTOR, VECTOR, kernel
+from mpisurv.arrays import Array, Bools, Floats, Ints
+from mpisurv.kernels.compile import (
+    BYTES,
+    FLAGS,
+    FLOAT,
+    INDICES,
+    INT,
+    OUT_INDICES,
+    OUT_MATRIX,
+    OUT_VECTOR,
+    VECTOR,
+    kernel,
+)
 
 FEW_KEYS = 32  # which are left to an insertion sort
 MOST_BUCKETS = 2048  # so that the ends of all of them stay in cache
@@ -134,11 +145,11 @@ def renumber(slots: Ints, new_slots: Ints) -> None:
         slots[i] = new_slots[slots[i]]
 
 
-@kernel(INDICES, FLAGS, OUT_INDICES)
-def count_at(slots: Ints, chosen: Bools, counts: Ints) -> None:
-    """counts[slots[i]] += chosen[i]"""
+@kernel(INDICES, BYTES, OUT_INDICES)
+def count_at(slots: Ints, few: Array, counts: Ints) -> None:
+    """counts[slots[i]] += few[i]"""
     for i in range(len(slots)):
-        counts[slots[i]] += chosen[i]
+        counts[slots[i]] += few[i]
 
 
 @kernel(INDICES, OUT_VECTOR)

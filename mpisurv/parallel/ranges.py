@@ -16,8 +16,7 @@ def splitters(keys: Array, comm: Comm) -> Array:
     """
     if comm.size == 1:
         return keys[:0]
-    stride = max(1, comm.count(len(keys)) // (SAMPLES + SAMPLES_PER_RANK * comm.size))
-    stride |= 1  # made odd
+    stride = max(1, comm.count(len(keys)) // (SAMPLES + SAMPLES_PER_RANK * comm.size)) | 1
     # Staggered, or ranks with sorted and like keys would all offer the same quantiles.
     offered = comm.concatenate(keys[stride * comm.rank // comm.size :: stride])
     if not len(offered):

@@ -50,6 +50,13 @@ def test_weights_at_ties_are_those_of_r(ranks, limit, time, event, expected):
     assert np.concatenate(ranks.run(local_weights, time, event, limit)) == pytest.approx(expected)
 
 
+def test_more_ties_than_a_byte_can_count_cross_ranks_whole(ranks):
+    """Half of the rows that outlast time 1 are censored before the last."""
+    time = np.tile([1, 2, 3], 1100)
+    weights = np.concatenate(ranks.run(local_weights, time, time != 2, 0))
+    assert weights == pytest.approx(np.tile([1, 0, 2], 1100))
+
+
 @ROUTES
 def test_weights_on_pbc_are_those_of_r(ranks, limit):
     table = read_table(PBC)
