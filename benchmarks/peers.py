@@ -81,6 +81,7 @@ TABLES = {  # the option that gives each, and how to convert it
     "french": ("french", [*CLAIMS.split(), f"entry_days = 0 and {USABLE}"]),
     "french-late": ("french", [*CLAIMS.split(), f"entry_days >= 0 and {USABLE}", "--entry", "entry_days"]),
 }
+FIT_ALONE = ("moments", "arranging", "fitting")  # the stages that do what a peer's fit does
 DATA = ("simulated", *TABLES, "pbc")
 COLUMNS = {"Work": "", "Package": "", "Standard errors": "", "Seconds": ".3f", "x floor": ".1f", "x mpisurv": ".1f"}
 COLUMNS |= {"Whole process, s": ".2f", "Peak MB": ",.0f", "Difference": ".0e", "Note": ""}
@@ -147,7 +148,9 @@ def compare(
     for command, group in groupby(peers.items(), key=lambda named: named[1].ours):
         own, work = repeated(partial(mpisurv, command, *ours)), f"`{command}`"
         errors = any(key.endswith("standard_errors") for key in own.summary)
-        add(work, "mpisurv", own, errors, None, "", stages=own.summary["seconds"])
+        stages = own.summary["seconds"]
+        alone = 0 if command.startswith("average") else sum(stages.get(stage, 0) for stage in FIT_ALONE)
+        add(work, "mpisurv", own, errors, None, f"The fit alone: {alone:.3f} s" if alone else "", stages=stages)
         for name, peer in group:
             try:
                 fit = [*launcher(peer.needs, options.environment), name, *theirs]
@@ -156,11 +159,10 @@ def compare(
                 results.add(work, peer.title, *[None] * (len(COLUMNS) - 3), f"Not run: {failure}")
                 continue
             gap = difference(own.summary, found.summary, spreads)
-            agrees, version = (
-                gap <= peer.tolerance,
-                found.summary.get("version") or peer.needs.split()[0].split("=")[-1],
-            )
-            note = f"Version {version}" + f". DISAGREES, past {peer.tolerance:g}" * (not agrees)
+            agrees = gap <= peer.tolerance
+            note = f"Version {found.summary.get('version') or peer.needs.split()[0].split('=')[-1]}"
+            if not agrees:
+                note += f". DISAGREES, past {peer.tolerance:g}"
             add(work, peer.title, found, bool(found.summary["errors"]), gap, note, agrees=agrees, fit=found.summary)
 
 
