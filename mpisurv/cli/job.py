@@ -91,8 +91,6 @@ class Job:
 
     def deliver(self, make_report: Callable[[], "Report"], folder: Output | None = None) -> Exit:
         """Rank 0 writes and prints, once every rank has come this far. All get the exit status. Collective."""
-        from mpisurv.report.figures import import_without_help
-
         report = make_report() if self.comm.is_root else None
         has_failed = self.comm.any(report is not None and not report.converged)
         status = Exit.NOT_CONVERGED if has_failed else Exit.OK
@@ -100,8 +98,6 @@ class Job:
             return status
         seconds = self.monitor.seconds()
         if folder:
-            if report.figures:
-                import_without_help()
             with folder.staged() as draft:
                 report = report.write(draft, seconds, folder.figure_format)
             self.spent.discard()

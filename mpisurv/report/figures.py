@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from mpisurv.report import fonts, png
+from mpisurv.report import fonts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,6 +26,7 @@ AMBER = "#E69F00"
 GREY = "#999999"
 COLOURS = (BLUE, RED, "#009E73", "#CC79A7", AMBER, "#56B4E9", "#000000", GREY)
 DPI = 150
+PNG_OPTIONS = {"compress_level": 3}  # the default takes half as long again, to save a quarter of the bytes
 # Fitting each glyph to the pixels is slow, and at this resolution it hardly shows.
 UNHINTED: dict[Any, Any] = {"text.hinting": "no_hinting"}
 STYLE: dict[Any, Any] = {
@@ -49,17 +50,6 @@ VECTOR_STYLE: dict[Any, Any] = {
 UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 MOST_POINTS = 20_000  # of bands and markers, in a vector file: about half a megabyte
 CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ufffe\uffff]")  # no font draws them, and XML forbids most
-
-
-def import_without_help() -> None:
-    """As matplotlib defines each class, it inspects the properties, to list them in docstrings and signatures.
-
-    That is nearly half of its import. Leave it out only in a process where nobody can call `help`.
-    """
-    from matplotlib import artist
-
-    artist.kwdoc = lambda artist: ""
-    artist.Artist._update_set_signature_and_docstring = lambda: None  # type: ignore[attr-defined]
 
 
 @contextmanager
@@ -91,12 +81,15 @@ def figure(
 def to_png(drawing: Drawing) -> bytes:
     import matplotlib
     from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.image import imsave
 
     drawing.set_dpi(DPI)
     canvas: Any = FigureCanvasAgg(drawing)
     with matplotlib.rc_context(UNHINTED), _quietly():
         canvas.draw()  # savefig would go through the figure twice
-    return png.encoded(np.asarray(canvas.buffer_rgba()), DPI)
+    with io.BytesIO() as file:
+        imsave(file, canvas.buffer_rgba(), format="png", origin="upper", dpi=DPI, pil_kwargs=dict(PNG_OPTIONS))
+        return file.getvalue()
 
 
 def to_vector(drawing: Drawing, kind: str) -> bytes:

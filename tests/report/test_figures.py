@@ -1,6 +1,5 @@
 """The formats of figures, their fonts, and the forest plot."""
 
-import io
 import json
 import warnings
 from dataclasses import replace
@@ -14,7 +13,6 @@ from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.t2CharStringPen import T2CharStringPen
 from fontTools.pens.ttGlyphPen import TTGlyphPen
 from matplotlib import font_manager
-from PIL import Image
 from samples import B, simulated, write_table
 
 from mpisurv import CoxRegression, FitWarning, KaplanMeier
@@ -23,7 +21,7 @@ from mpisurv.errors import InputError
 from mpisurv.job.output import Output
 from mpisurv.methods import COX
 from mpisurv.parallel.comm import SERIAL
-from mpisurv.report import fonts, layout, png
+from mpisurv.report import fonts, layout
 from mpisurv.report.figures import figure, label_rows, to_png, to_vector
 from mpisurv.report.forest import draw_coefficients
 from mpisurv.report.numbers import ratio
@@ -87,15 +85,6 @@ def test_files_are_reproducible(kind):
     else:
         assert b"/FontFile2" in content
         assert b"/Type3" not in content
-
-
-def test_a_png_holds_the_pixels_and_their_size():
-    pixels = np.random.default_rng(0).integers(256, size=(3, 5, 4), dtype=np.uint8)
-    content = png.encoded(pixels, dpi=150)
-    Image.open(io.BytesIO(content)).verify()  # the checksums
-    image = Image.open(io.BytesIO(content))
-    assert np.array_equal(image, pixels)
-    assert image.info["dpi"] == pytest.approx((150, 150), abs=0.02)
 
 
 def test_a_dense_band_does_not_bloat_the_file():
