@@ -71,17 +71,18 @@ class StepWeights:
     is_step: Bools  # of each time
     failing: Floats  # d, at each step
     surviving: Floats  # Y - d, which is zero just when no row survives
+    survival_before: Floats  # S(u-)
 
     @classmethod
     def of(cls, stretch: Stretch, seen: Seen, weights: Weighing | None) -> Self:
         """With no weights of sampling, they are the numbers `seen`."""
         is_step = seen.events > 0
-        seen_surviving = (seen.at_risk - seen.events)[is_step]
-        if weights is None:
-            return cls(stretch, is_step, seen.events[is_step], seen_surviving)
-        failing = stretch.ending(weights.of_rows(stretch.exits) * stretch.rows.event)[is_step]
-        surviving = np.maximum(weights.surviving(stretch)[is_step], weights.least)
-        return cls(stretch, is_step, failing, np.where(seen_surviving > 0, surviving, 0.0))
+        failing = seen.events[is_step]
+        surviving = seen.at_risk[is_step] - failing
+        if weights is not None:
+            failing = stretch.ending(weights.of_rows(stretch.exits) * stretch.rows.event)[is_step]
+            surviving = np.where(surviving > 0, np.maximum(weights.surviving(stretch)[is_step], weights.least), 0.0)
+        return cls(stretch, is_step, failing, surviving, stretch.product_before(surviving / (failing + surviving)))
 
     @cached_property
     def at_risk(self) -> Floats:
@@ -91,11 +92,6 @@ class StepWeights:
     def greenwood(self) -> Floats:
         """d / (Y (Y - d)) at each step, or zero if no row survives it."""
         return 1 / self.at_risk * self.failing / np.where(self.surviving > 0, self.surviving, np.inf)
-
-    @cached_property
-    def survival_before(self) -> Floats:
-        """S(u-), just before each step."""
-        return self.stretch.product_before(self.surviving / self.at_risk)
 
     @property
     def survival(self) -> Floats:
