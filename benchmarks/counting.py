@@ -4,23 +4,28 @@ The ranks run mpisurv's own `MpiComm`, roll calls and all, over a stand-in for m
 that a rank hands to MPI for other ranks, and gets from them. What MPI forwards along its own trees is not counted.
 """
 
+import io
+import json
 import pickle
 import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from types import FrameType, SimpleNamespace
 from typing import Any, TypeVar
 from unittest import mock
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import mpisurv.parallel.library  # noqa: F401  (loads MPI without starting it)
 from mpisurv.arrays import Array, Ints
-from mpisurv.parallel import mpi
-from mpisurv.parallel.comm import Comm
+from mpisurv.cli import main
+from mpisurv.parallel import launch, mpi
+from mpisurv.parallel.comm import SERIAL, Comm
 
 T = TypeVar("T")
 UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "max": np.maximum, "product": np.multiply}
@@ -32,6 +37,7 @@ class Count:
     calls: int = 0
     sent: int = 0
     received: int = 0
+    largest: int = 0  # the most bytes of one call, either way
 
     @property
     def moved(self) -> int:
@@ -58,6 +64,27 @@ def on_threads(size: int, work: Callable[[Comm], T]) -> tuple[list[T], list[Ledg
 
     with mock.patch("mpi4py.util.pkl5.Intracomm", lambda comm: comm), ThreadPoolExecutor(size) as pool:
         return list(pool.map(one, range(size))), [dict(ledger) for ledger in ledgers]
+
+
+def command_on_threads(size: int, arguments: list[str]) -> tuple[dict[str, Any], list[Ledger]]:
+    """The JSON that a command line prints, and each rank's traffic."""
+    own = threading.local()
+
+    def work(comm: Comm) -> None:
+        own.comm = comm if size > 1 else SERIAL
+        with own.comm.together():
+            if status := main.run([*arguments, "--json"]):
+                raise SystemExit(f"mpisurv {' '.join(arguments)} ended with status {status}.\n{said.getvalue()}")
+
+    with (
+        mock.patch.object(launch, "world", side_effect=lambda: own.comm),
+        mock.patch("signal.signal"),  # which only the main thread may call
+        threadpool_limits(1),
+        redirect_stdout(io.StringIO()) as printed,
+        redirect_stderr(io.StringIO()) as said,
+    ):
+        _, ledgers = on_threads(size, work)
+    return json.loads(printed.getvalue()), ledgers
 
 
 class _Room:
@@ -109,6 +136,13 @@ class _Communicator:
         self._count("Gather", 0, sum(map(len, messages[1:])))
         return [pickle.loads(message) for message in messages]
 
+    def alltoall(self, hands: list[T]) -> list[T]:
+        sent = [pickle.dumps(hand) for hand in hands]
+        received = [of_rank[self.rank] for of_rank in self._meet(sent, list)]
+        kept = len(sent[self.rank])
+        self._count("Alltoall", sum(map(len, sent)) - kept, sum(map(len, received)) - kept)
+        return [pickle.loads(message) for message in received]
+
     def Allgather(self, local: Array, whole: Array) -> None:
         whole[:] = self._meet(local, np.concatenate)
         self._count("Allgather", local.nbytes, whole.nbytes - local.nbytes)
@@ -142,7 +176,7 @@ class _Communicator:
         return _Communicator(*self._meet((colour, key), seats)[self.rank], self._ledger)
 
     def Split_type(self, _: object, key: int) -> "_Communicator":
-        """Each rank is a host of its own."""
+        """Each rank is a host of its own, which is the worst case."""
         return self.Split(self.rank, key)
 
     def Free(self) -> None:
@@ -154,7 +188,10 @@ class _Communicator:
     def _count(self, call: str, sent: int, received: int) -> None:
         if self.size > 1:
             count = self._ledger[call, "anywhere" if call == "roll call" else _call_site()]
-            count.calls, count.sent, count.received = count.calls + 1, count.sent + sent, count.received + received
+            count.calls += 1
+            count.sent += sent
+            count.received += received
+            count.largest = max(count.largest, sent, received)
 
 
 def _ufunc(operation: object) -> np.ufunc:

@@ -4,7 +4,6 @@ import importlib
 import json
 import sys
 from dataclasses import replace
-from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -12,6 +11,7 @@ import pytest
 from samples import ROOT
 
 from mpisurv import CoxRegression
+from mpisurv.numerics.keyed import Groups
 
 
 @pytest.fixture
@@ -49,14 +49,33 @@ def test_an_error_on_one_thread_ends_them_all(script):
         script("counting").on_threads(3, lambda comm: comm.sum(1 / (comm.rank - 1)))
 
 
-def test_counted_fits_equal_serial_ones_and_name_their_call_sites(script, serial, tmp_path, monkeypatch):
-    traffic, path = script("traffic"), tmp_path / "data.h5"
-    serial.json("simulate", "distributed", path, "--rows", 1500, "--columns", 3)
-    for method in traffic.METHODS:
-        assert any(site.startswith("tables.loading:") for _, site in traffic.by_site(traffic.count(method, path, 3)))
-    monkeypatch.setitem(traffic.METHODS, "rank", lambda rows: SimpleNamespace(model=SimpleNamespace(slopes=len(rows))))
-    with pytest.raises(SystemExit, match="differs from one process"):
-        traffic.count("rank", path, 3)
+def test_counted_commands_equal_serial_ones_and_name_their_call_sites(script, tmp_path, monkeypatch):
+    traffic = script("traffic")
+    work = traffic.Work("cox DATA", traffic.SURVEY)
+    line = traffic.command_line(work, tmp_path, 3, 1500, 2)
+    assert any(site.startswith("tables.loading:") for _, site in traffic.by_site(traffic.count(work, line, 3)))
+    monkeypatch.setattr(traffic, "UNCOMPARED", ("seconds",))
+    with pytest.raises(SystemExit, match=r"differs from one process in summary\.ranks"):
+        traffic.count(work, line, 3)
+
+
+def test_no_rank_gets_all_the_rows_of_a_large_group(script):
+    def work(comm):
+        groups = Groups(np.arange(3000) % 2, comm)
+        values = np.where(groups.keys == 0, 7, comm.rank)
+        return groups.at_rows(groups.totals(values))[:2].tolist(), groups.agree(values)[:2].tolist()
+
+    found, ledgers = script("counting").on_threads(3, work)
+    assert found == [([7 * 4500, 3 * 1500], [True, False])] * 3
+    assert script("traffic").totals(ledgers).received < 3000
+
+
+def test_convert_on_several_hosts_gives_the_file_of_one_process(script, tmp_path):
+    traffic = script("traffic")
+    work = traffic.Work("convert TABLE OUT --covariates x1,arm --cluster family")
+    ledgers = traffic.count(work, traffic.command_line(work, tmp_path, 4, 4000, 2), 4)
+    total = traffic.totals(ledgers)
+    assert total.largest < total.received / 2  # the other hosts take turns
 
 
 def test_a_gather_of_all_rows_shows_as_growing_with_both_ranks_and_rows(script):
@@ -125,8 +144,9 @@ def test_the_large_run_checks_the_disk_and_deletes_its_file(script, tmp_path, mo
     with pytest.raises(SystemExit, match="GB are free"):
         large.main([*folders, "--rows", "1e15"])
 
-    def interrupted(command, path):
-        path.touch()
+    def interrupted(command, parts, data, **_):
+        assert (command, [part.name for part in parts.iterdir()]) == ("convert", ["part-0.parquet"])
+        data.touch()
         raise KeyboardInterrupt
 
     monkeypatch.setattr(large, "mpisurv", interrupted)

@@ -110,8 +110,7 @@ def predict(
     from mpisurv.model.file import model_path
     from mpisurv.model.predictions import Question, doubts, predictions, predictor_of
     from mpisurv.model.sparsity import stored_slopes
-    from mpisurv.report.formats import write_csv
-    from mpisurv.report.predictions import prediction_report
+    from mpisurv.report.predictions import prediction_report, write_predictions
     from mpisurv.tables.loading import input_files, open_data
 
     since = _time_or_column(given)
@@ -128,11 +127,7 @@ def predict(
         predictor = predictor_of(fitted, rows)
         warnings += doubts(fitted, rows, predictor, question)
         columns = predictions(fitted, rows, predictor, question, far)
-        if job.comm.is_root:
-            with target.staged() as draft:
-                write_csv(draft, columns)
-        else:
-            list(columns)  # sends this rank's rows; yields none
+        write_predictions(target, columns, len(rows), job.comm)
     job.deliver(lambda: prediction_report(fitted, rows.warned(*warnings).sample, output, question))
 
 

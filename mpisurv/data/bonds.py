@@ -9,7 +9,7 @@ import numpy as np
 from mpisurv.arrays import Array, Ints
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.keys import nested
-from mpisurv.numerics.keyed import Keyed
+from mpisurv.numerics.keyed import Groups
 
 LONGEST_CHAIN = 20  # of groups linked by shared rows; each link takes an exchange of the keys
 
@@ -18,7 +18,7 @@ LONGEST_CHAIN = 20  # of groups linked by shared rows; each link takes an exchan
 class Bond:
     labels: str  # what the data have
     wholes: str  # and what each of those stands for
-    groups: Keyed  # whose keys are in an order that is random, by the seed
+    groups: Groups  # whose keys are in an order that is random, by the seed
 
     @property
     def is_of_subjects(self) -> bool:
@@ -27,16 +27,18 @@ class Bond:
 
 def bonds(blocks: Blocks, seed: int) -> list[Bond]:
     """Those that the data have, with the one that matters most first. Collective."""
-    comm, units, ids = blocks.comm, blocks.outcomes.units, blocks.ids()
+    comm = blocks.comm
+    units = blocks.outcomes.units
+    ids = blocks.ids()
     salt = int(np.random.SeedSequence(seed).generate_state(1)[0])
     found = []
     if blocks.lacks_baselines() and blocks.strata is not None:
-        found.append(Bond("strata", "strata", Keyed(nested(blocks.strata, salt), comm)))
+        found.append(Bond("strata", "strata", Groups(nested(blocks.strata, salt), comm)))
     if units and units.cluster is not None:
-        found.append(Bond("clusters", "clusters", Keyed(nested(units.cluster, salt), comm)))
+        found.append(Bond("clusters", "clusters", Groups(nested(units.cluster, salt), comm)))
     if ids is not None:
         first = int(comm.before(len(blocks), "sum"))
-        found.append(Bond("identifiers", "subjects", Keyed(_seeded_keys_across_sites(ids, first, seed), comm)))
+        found.append(Bond("identifiers", "subjects", Groups(_seeded_keys_across_sites(ids, first, seed), comm)))
     return found
 
 
@@ -45,7 +47,9 @@ def joined(found: Sequence[Bond], most_rows: int) -> tuple[Bond, list[str], list
 
     A later bond gives way if it would join more than `most_rows`, as when identifiers start afresh in each cluster.
     """
-    kept, notes, warnings = found[0], [], []
+    kept = found[0]
+    notes = []
+    warnings = []
     for other in found[1:]:
         if not kept.groups.span(other.groups.keys):  # the other's groups are the same, or hold these whole
             kept = other
@@ -66,14 +70,14 @@ def joined(found: Sequence[Bond], most_rows: int) -> tuple[Bond, list[str], list
     return kept, notes, warnings
 
 
-def _linked(some: Keyed, others: Keyed) -> Keyed | None:
+def _linked(some: Groups, others: Groups) -> Groups | None:
     """The groups that chains of either kind link, each under its least key. None if a chain is too long. Collective."""
     keys = some.keys
     for _ in range(LONGEST_CHAIN):
-        spread = some.least(others.least(keys))
-        if not some.comm.any(np.any(spread != keys)):
-            return Keyed(keys, some.comm)
-        keys = spread
+        least_linked = some.least(others.least(keys))
+        if not some.comm.any(np.any(least_linked != keys)):
+            return Groups(keys, some.comm)
+        keys = least_linked
     return None
 
 

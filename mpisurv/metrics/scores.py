@@ -22,7 +22,7 @@ from mpisurv.metrics.estimate import Influenced
 from mpisurv.metrics.pairs import PairSums, add_pairs, follow_up, stages
 from mpisurv.metrics.pieces import Dealer, Marks, Weights
 from mpisurv.metrics.thin_events import without_thin_events
-from mpisurv.numerics.keyed import Keyed
+from mpisurv.numerics.keyed import Groups
 from mpisurv.parallel.comm import Comm
 from mpisurv.wording import option
 
@@ -72,7 +72,7 @@ class Judge:
         del sums
         if strata is not None and outcomes.units and outcomes.units.cluster is not None:
             # A cluster's total has a pair from both of its rows. Another such cluster would add that pair just once.
-            is_one_cluster = Keyed(strata, comm).agree(outcomes.units.cluster)
+            is_one_cluster = Groups(strata, comm).agree(outcomes.units.cluster)
             harrell.influence[is_one_cluster] /= 2
             uno.influence[is_one_cluster] /= 2
         return Concordance(harrell, uno, pairs)

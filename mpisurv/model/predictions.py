@@ -1,23 +1,23 @@
-"""What may be asked of a model, and the answers for every row, brought to rank 0 a batch at a time."""
+"""What may be asked of a model, and the answers for every row, a batch at a time."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, groupby, islice, pairwise
+from itertools import groupby, pairwise
 
 import numpy as np
 
 from mpisurv.arrays import Array, Bools, Floats
-from mpisurv.data.batches import BATCH_CELLS, in_row_order
+from mpisurv.data.batches import BATCH_CELLS
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.schema import MAX_STRATA
 from mpisurv.errors import InputError, counted
+from mpisurv.job import progress
 from mpisurv.model.bands import survival_band, why_no_band
 from mpisurv.model.curves import ParametricCurve, Predictor
 from mpisurv.model.model import FINE_GRAY, Model
 from mpisurv.wording import option
 
 PAST_THE_END = "past the end of its curve"
-BATCHES_AHEAD = 32  # that a rank works out before its turn to send, where they are slow
 UNSEEN = 0.01  # of the follow-up; an earlier first entry leaves too little unseen to mention
 
 Tile = tuple[slice, Floats]
@@ -90,7 +90,7 @@ def doubts(model: Model, blocks: Blocks, predictor: Predictor, question: Questio
 def predictions(
     model: Model, blocks: Blocks, predictor: Predictor, question: Question, far: Bools
 ) -> Iterator[dict[str, Array]]:
-    """On rank 0, batches of columns in row order; on the others, nothing. Collective.
+    """Batches of columns, for this rank's rows. Collective, before the first.
 
     `far` marks the rows that are out of the model's range.
     """
@@ -128,10 +128,9 @@ def predictions(
                 found |= _by_time(f"risk_of_{competitor.cause}", risks[:, cause], question.at)
         return found | _durations(model, rows, question, median) if question else found
 
-    batches: Iterator[dict[str, Array]] = (columns(slice(at, at + step)) for at in range(0, len(blocks), step))
-    if (model.competitors or question.mean_to) and not blocks.comm.is_root:
-        batches = chain(list(islice(batches, BATCHES_AHEAD)), batches)
-    return in_row_order(lambda _: next(batches), len(blocks), width, blocks.comm)
+    for start in range(0, len(blocks), step):
+        yield columns(slice(start, start + step))
+        progress.advance(min(start + step, len(blocks)), len(blocks))
 
 
 def band(

@@ -14,7 +14,7 @@ from mpisurv.parallel.ranges import RangePartition
 class Keyed:
     """Each group is owned by one rank, and lower ranks own lower keys. Collective throughout.
 
-    Every key is sent, so where many rows share one, it is quicker to reduce them on each rank first.
+    Every row's key is sent, so where many rows may share one, use `Groups`.
     """
 
     def __init__(self, keys: Ints, comm: Comm) -> None:
@@ -56,10 +56,6 @@ class Keyed:
         first[np.unique(self._slots, return_index=True)[1]] = True
         return self._by_key.bring_back(first)
 
-    def agree(self, values: Ints) -> Bools:
-        """For each local row, whether its whole group has one value."""
-        return self.least(values) == self.greatest(values)
-
     def span(self, values: Ints) -> bool:
         """Whether any group has several values."""
         return self.comm.any(np.any(self.least(values) != values))
@@ -70,3 +66,37 @@ class Keyed:
         chosen[self._slots] = arrived
         choose.at(chosen, self._slots, arrived)
         return self.at_rows(chosen)
+
+
+class Groups:
+    """As `Keyed`, but each rank sends one value for a group, so that no rank gets all the rows of a large one."""
+
+    def __init__(self, keys: Ints, comm: Comm) -> None:
+        """Collective, as every method is."""
+        self.keys = keys  # of each local row
+        self.comm = comm
+        distinct, self._slots = distinct_keys(keys)
+        self._distinct = Keyed(distinct, comm)
+        self.count = self._distinct.count
+
+    def totals(self, values: Array) -> Floats:
+        """Of each owned group, from a number for each local row."""
+        return self._distinct.totals(np.bincount(self._slots, values))
+
+    def at_rows(self, values: Array) -> Array:
+        """From a value for each owned group, that of each local row."""
+        return self._distinct.at_rows(values)[self._slots]
+
+    def least(self, values: Ints) -> Ints:
+        """For each local row, the least value in its group."""
+        own = np.full(len(self._distinct.keys), np.iinfo(np.int64).max)
+        np.minimum.at(own, self._slots, values)
+        return self._distinct.least(own)[self._slots]
+
+    def agree(self, values: Ints) -> Bools:
+        """For each local row, whether its whole group has one value."""
+        return self.least(values) == ~self.least(~values)  # ~ reverses the order of integers
+
+    def span(self, values: Ints) -> bool:
+        """Whether any group has several values."""
+        return self.comm.any(np.any(self.least(values) != values))

@@ -4,9 +4,10 @@ import csv
 import json
 import math
 import re
+from codecs import StreamWriter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -76,16 +77,20 @@ def as_records(columns: Columns) -> list[dict[str, Any]]:
 def write_csv(path: Path, batches: Iterable[Columns]) -> None:
     """Batches of the same columns, one under another. NaN becomes an empty cell."""
     with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        cells = 0
-        for index, batch in enumerate(batches):
-            if index == 0:
-                writer.writerow(map(_cell, batch))
-            cells += sum(map(len, batch.values()))
-            if cells > LONG_FILE and (lines := _by_arrow(batch)):
-                file.write(lines)
-            else:
-                writer.writerows(zip(*(map(_cell, _native(column)) for column in batch.values()), strict=True))
+        write_csv_lines(file, batches, with_header=True)
+
+
+def write_csv_lines(file: IO[str] | StreamWriter, batches: Iterable[Columns], with_header: bool) -> None:
+    writer = csv.writer(file, lineterminator="\n")
+    cells = 0
+    for index, batch in enumerate(batches):
+        if index == 0 and with_header:
+            writer.writerow(map(_cell, batch))
+        cells += sum(map(len, batch.values()))
+        if cells > LONG_FILE and (lines := _by_arrow(batch)):
+            file.write(lines)
+        else:
+            writer.writerows(zip(*(map(_cell, _native(column)) for column in batch.values()), strict=True))
 
 
 def write_nifti(volume: Array, affine: Floats, space: int, path: Path) -> None:

@@ -1,17 +1,60 @@
-"""The note that goes with a file of predictions."""
+"""A file of predictions, and the note that goes with it."""
 
+import codecs
+from collections.abc import Iterable
 from pathlib import Path
+from typing import IO
 
 from mpisurv.data.blocks import Sample
-from mpisurv.errors import InputError, counted, listed
+from mpisurv.errors import InputError, counted, listed, writing
+from mpisurv.job import progress
+from mpisurv.job.output import Output
+from mpisurv.job.scratch import in_scratch, scratch_file
 from mpisurv.model.bands import why_no_band
 from mpisurv.model.model import Model
 from mpisurv.model.predictions import Question
+from mpisurv.parallel.comm import Comm
+from mpisurv.report.formats import Columns, write_csv_lines
 from mpisurv.report.images import slice_keys, slice_note
 from mpisurv.report.layout import left_out_rows, line, lines, paragraph, warning_list
 from mpisurv.report.numbers import number
 from mpisurv.report.report import Report
 from mpisurv.wording import option
+
+SENT_BYTES = 8 << 20  # at once
+
+
+def write_predictions(target: Output, batches: Iterable[Columns], rows: int, comm: Comm) -> None:
+    """From each rank's batches, which have so many rows in all. Collective.
+
+    Spelling the numbers is most of the work, so all ranks do it at once. Rank 0 then appends the others' lines.
+    """
+    is_first = bool(comm.before(rows, "sum") == 0)
+
+    def write_own(file: IO[bytes]) -> None:
+        write_csv_lines(codecs.getwriter("utf-8")(file), batches, with_header=is_first)
+        file.flush()
+
+    if comm.is_root:
+        with target.staged() as draft, draft.open("wb") as file:
+            write_own(file)
+            _append_in_turn(file, comm)
+        return
+    with scratch_file() as own:
+        with writing(in_scratch("a rank's predictions")):
+            write_own(own)
+        _append_in_turn(own, comm)
+
+
+def _append_in_turn(file: IO[bytes], comm: Comm) -> None:
+    """To rank 0's file, all that the others' hold. Collective."""
+    sizes = comm.collect(file.tell())
+    if not comm.is_root:
+        file.seek(0)
+    for sender in range(1, comm.size):
+        for start in range(0, sizes[sender], SENT_BYTES):
+            file.writelines(comm.to_root(file.read(SENT_BYTES) if sender == comm.rank else b""))
+            progress.advance(sum(sizes[:sender]) + start, sum(sizes))
 
 
 def prediction_report(model: Model, sample: Sample, output: Path, question: Question) -> Report:

@@ -1,9 +1,8 @@
 """From each rank's rows of every column, to each rank's own columns of every row."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
-from tempfile import SpooledTemporaryFile, gettempdir
 from typing import IO, Any
 
 import numpy as np
@@ -12,9 +11,9 @@ from mpisurv.arrays import Array, Floats, Ints
 from mpisurv.data.blocks import Blocks
 from mpisurv.errors import writing
 from mpisurv.job import progress
+from mpisurv.job.scratch import in_scratch, scratch_file
 from mpisurv.parallel.comm import Comm
 
-HELD_BYTES = 32 << 20  # a longer copy goes to disk
 TALL_BYTES = 16 << 20
 
 
@@ -58,9 +57,8 @@ def column_store(blocks: Blocks) -> Iterator[ColumnStore]:
     kind = np.dtype(np.float64 if comm.any(not blocks.is_float32) else np.float32)
     width = blocks.schema.width
     tiles = []
-    what = f"a copy of the covariates in {gettempdir()} (set TMPDIR to choose another folder)"
-    with _scratch_file() as file:
-        with progress.stage("transposing"), writing(what):
+    with scratch_file() as file:
+        with progress.stage("transposing"), writing(in_scratch("a copy of the covariates")):
             for rows, pieces in _tall_tiles(blocks, kind):
                 tile = np.empty((width, rows.stop - rows.start), kind)
                 np.concatenate(pieces, axis=1, out=tile)
@@ -69,17 +67,6 @@ def column_store(blocks: Blocks) -> Iterator[ColumnStore]:
                 tiles.append(rows)
             file.flush()
         yield ColumnStore(comm, file, kind, width, tiles, comm.collect(len(blocks)))
-
-
-@contextmanager
-def _scratch_file() -> Iterator[IO[bytes]]:
-    """It has no name, so nothing is left behind, even by a rank that is killed."""
-    file = SpooledTemporaryFile(HELD_BYTES)  # noqa: SIM115
-    try:
-        yield file
-    finally:
-        with suppress(OSError):  # closing tries a failed write again, and would hide its error
-            file.close()
 
 
 def _tall_tiles(blocks: Blocks, kind: np.dtype[Any]) -> Iterator[tuple[slice, list[Array]]]:

@@ -14,7 +14,7 @@ from urllib.parse import quote
 import h5py
 import numpy as np
 
-from mpisurv.arrays import Array
+from mpisurv.arrays import Array, Ints
 from mpisurv.data.designing import typed_products
 from mpisurv.data.hdf5 import Header, open_file
 from mpisurv.data.partition import block_sizes, share_of
@@ -52,9 +52,8 @@ class FileRows(NamedTuple):
 
 
 SubjectRow = tuple[str, int, int]  # a subject, its site's position, and its row there
-Delivery = Callable[
-    [FileRows], Iterable[tuple[int, FileRows]]
-]  # the parts of a piece, each with the rank that writes it
+Rounds = Iterator[list[FileRows]]  # this rank's pieces, a few at a time
+Delivery = Callable[[Rounds], Iterable[FileRows]]  # from those that it has, those that it writes. Collective.
 
 
 @dataclass(frozen=True)
@@ -98,13 +97,18 @@ class ReadTable:
             cased=self.cased,
         )
 
-    def write(self, writers: Sequence[RowWriter], delivery: Delivery | None) -> None:
-        """Each site has a writer. Without a `delivery`, each rank writes its own rows. Collective."""
+    def x_type(self) -> str:
+        """float32 if every measurement came so, and there are no images. That halves the file. Collective."""
+        measured = {name for name in self.roles.covariates if name not in self.plan.levels}
+        is_wider = self.comm.any(bool(measured & self.spool.not_float32))
+        return "f4" if measured and not (is_wider or self.pictures) else "f8"
+
+    def write(self, writers: Sequence[RowWriter], delivery: Delivery) -> None:
+        """Each site has a writer. Collective."""
         places: list[SubjectRow] = []  # of this rank's rows, if they have images
 
-        def store(rounds: Iterator[list[FileRows]]) -> None:
-            pieces = _delivered(rounds, delivery, self.comm) if delivery else chain.from_iterable(rounds)
-            for piece in pieces:
+        def store(rounds: Rounds) -> None:
+            for piece in delivery(rounds):
                 writers[piece.site].write(piece.start, piece.rows)
 
         with progress.stage("writing"):
@@ -119,16 +123,10 @@ class ReadTable:
         header = self.header("")
         share = share_of(comm.rank, comm.size, block_sizes(header.rows, blocks, comm.size))
         edges = np.cumsum([0, *comm.collect(sum(len(span) for _, span in share))])
-
-        def to_owners(piece: FileRows) -> Iterator[tuple[int, FileRows]]:
-            _, start, rows = piece
-            cuts = np.clip(edges - start, 0, len(next(iter(rows.values()))))
-            for rank in np.flatnonzero(np.diff(cuts)).tolist():
-                owned = slice(cuts[rank], cuts[rank + 1])
-                yield rank, FileRows(0, start + owned.start, {name: rows[name][owned] for name in rows})
-
+        x_type = self.x_type()
         with NamedTemporaryFile(prefix="mpisurv-", suffix=".h5") as scratch:
-            self.write([RowWriter.create(Path(scratch.name), header, text_bytes=self.text_bytes)], to_owners)
+            writer = RowWriter.create(Path(scratch.name), header, x_type, self.text_bytes)
+            self.write([writer], lambda rounds: _to_owners(rounds, edges, comm))
             return open_file(Path(scratch.name))
 
     def _row_pieces(self, places: list[SubjectRow]) -> Iterator[list[FileRows]]:
@@ -167,7 +165,7 @@ def convert(
     """
     with comm.node() as node:
         is_near = node.broadcast(comm.is_root)
-    any_far = comm.any(not is_near)
+    far_ranks = np.flatnonzero(np.logical_not(comm.collect(is_near))).tolist()
     with read_table(tables, options, comm, target.parent if is_near else None, images, site=site) as table:
         for formula in options.formula:  # so that none is stored that its columns do not suit
             typed_products(formula, table.plan.schema)
@@ -175,10 +173,10 @@ def convert(
             codes = [np.unique(kept.vectors["cluster"]) for kept in table.spool]
             require_one_padding(column, np.concatenate([np.empty(0, np.int64), *codes]), comm)
         headers = {target / _file_name(label) if site else target: table.header(label) for label in table.plan.rows}
-        created = (RowWriter.create(path, header, text_bytes=table.text_bytes) for path, header in headers.items())
+        x_type = table.x_type()
+        created = (RowWriter.create(path, header, x_type, table.text_bytes) for path, header in headers.items())
         writers = comm.broadcast(list(created) if comm.is_root else [])
-        writing_rank = comm.rank if is_near else 0
-        table.write(writers, (lambda piece: [(writing_rank, piece)]) if any_far else None)
+        table.write(writers, lambda rounds: _to_near_ranks(rounds, far_ranks, comm))
         comm.any(False)  # wait until all have written
     if shuffle is not None and comm.is_root:
         from mpisurv.tables.shuffling import shuffle_rows
@@ -268,15 +266,33 @@ def _image_pieces(
         yield [FileRows(*place_of[subject], {"image": image[None]}) for subject, image in batch]
 
 
-def _delivered(rounds: Iterator[list[FileRows]], delivery: Delivery, comm: Comm) -> Iterator[FileRows]:
-    """The rows that are delivered to this rank, from one round of each rank's pieces at a time. Collective."""
+def _in_step(rounds: Rounds, comm: Comm) -> Rounds:
+    """With empty rounds after this rank's last, for as long as another has any. Collective."""
     while comm.any((pieces := next(rounds, None)) is not None):
+        yield pieces or []
+
+
+def _to_owners(rounds: Rounds, edges: Ints, comm: Comm) -> Iterator[FileRows]:
+    """A `Delivery` in which rank r writes the rows from edges[r] to edges[r + 1]."""
+    for pieces in _in_step(rounds, comm):
         hands: list[list[FileRows]] = [[] for _ in range(comm.size)]
-        for rank, part in chain.from_iterable(map(delivery, pieces or ())):
-            hands[rank].append(part)
+        for site, start, rows in pieces:
+            cuts = np.clip(edges - start, 0, len(next(iter(rows.values()))))
+            for rank in np.flatnonzero(np.diff(cuts)).tolist():
+                owned = slice(cuts[rank], cuts[rank + 1])
+                hands[rank].append(FileRows(site, start + owned.start, {name: rows[name][owned] for name in rows}))
         yield from hands[comm.rank]
         hands[comm.rank] = []  # which need not be pickled
         yield from chain.from_iterable(comm.deal(hands))
+
+
+def _to_near_ranks(rounds: Rounds, far_ranks: Sequence[int], comm: Comm) -> Iterator[FileRows]:
+    """A `Delivery` in which rank 0 writes for the ranks of other hosts. They take turns, so that it holds little."""
+    for pieces in _in_step(rounds, comm) if far_ranks else rounds:
+        if comm.rank not in far_ranks:
+            yield from pieces
+        for sender in far_ranks:
+            yield from chain.from_iterable(comm.to_root(pieces if sender == comm.rank else []))
 
 
 def _expected_names(options: TableOptions, like: Schema | None) -> set[str]:

@@ -290,7 +290,6 @@ def test_bands_are_right_wherever_batches_cut_the_tiles(serial, saved, tmp_path,
     fitted.save(tmp_path / "model.h5")
     lower, _ = fitted.predict_survival_interval(COHORT, 1000)
     monkeypatch.setattr("mpisurv.data.hdf5.tile_rows", lambda _: 50)
-    for module in ("data.batches", "model.predictions"):
-        monkeypatch.setattr(f"mpisurv.{module}.BATCH_CELLS", 9 * 70)
+    monkeypatch.setattr("mpisurv.model.predictions.BATCH_CELLS", 9 * 70)
     serial.json("predict", tmp_path / "model.h5", saved(COHORT[THREE]), "--at", 1000, "-o", tmp_path / "out.csv")
     assert pd.read_csv(tmp_path / "out.csv").survival_at_1000_lower.to_numpy() == pytest.approx(lower[:, 0], rel=1e-12)

@@ -14,6 +14,7 @@ from scipy import special, stats
 import mpisurv
 from mpisurv.data import hdf5
 from mpisurv.errors import InputError
+from mpisurv.job import scratch
 from mpisurv.scan import transposing
 from mpisurv.scan.findings import false_discovery_rates, minus_log10_p
 
@@ -182,7 +183,7 @@ def test_a_disk_that_fills_at_the_last_write_is_no_bug(monkeypatch):
             raise OSError(errno.ENOSPC, "full")
 
     x, time, event = cohort(columns=2)
-    monkeypatch.setattr(transposing, "SpooledTemporaryFile", lambda _: io.BufferedRandom(FullDisk()))
+    monkeypatch.setattr(scratch, "SpooledTemporaryFile", lambda _: io.BufferedRandom(FullDisk()))
     with pytest.raises(InputError, match=r"set TMPDIR.*No space left"):
         scanned({"a": x[:, 0]}, time, event)
 
@@ -190,7 +191,7 @@ def test_a_disk_that_fills_at_the_last_write_is_no_bug(monkeypatch):
 def stopped_after_one_slab(comm, arguments):
     """Its copy of x is on disk, in several tiles."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(transposing, "HELD_BYTES", 1)
+        patch.setattr(scratch, "HELD_BYTES", 1)
         patch.setattr(transposing, "TALL_BYTES", 1)
         patch.setattr(hdf5, "tile_rows", lambda _: 7)
         return signalled_after_one_unit(comm, arguments).status

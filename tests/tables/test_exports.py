@@ -176,6 +176,18 @@ def test_float32_is_as_from_csv(serial, tmp_path, suffix):
     assert (found["rows"], found["levels"]) == (6, {"dose": ["0.1", "0.2"]})
 
 
+def test_x_is_float32_only_if_every_part_of_every_measurement_is(one_or_three, tmp_path):
+    frame = pd.DataFrame(B)[["time", "event"]].assign(dose=np.float32(0.1) * np.arange(8, dtype="f4"), arm=[*"ab"] * 4)
+    (parts := tmp_path / "parts").mkdir()
+    for kind, last in ("f4", frame), ("f8", frame.assign(dose=0.1 * np.arange(8))):
+        frame.to_parquet(parts / "part-1.parquet")
+        last.to_parquet(parts / "part-2.parquet")
+        one_or_three.json("convert", parts, tmp_path / f"{kind}.h5")
+        with h5py.File(tmp_path / f"{kind}.h5") as file:
+            assert file["x"].dtype == kind
+            assert file["x"][()].tolist() == [[dose, at % 2] for at, dose in enumerate([*frame.dose, *last.dose])]
+
+
 @pytest.mark.parametrize("form", ["s", "ns", "date", "%d/%m/%Y"])
 def test_where_on_dates(serial, tmp_path, form):
     days = pd.date_range("2020-01-28", periods=8)
