@@ -6,14 +6,16 @@ that a rank hands to MPI for other ranks, and gets from them. What MPI forwards 
 
 import io
 import json
+import os
 import pickle
 import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from functools import cached_property
 from types import FrameType, SimpleNamespace
 from typing import Any, TypeVar
 from unittest import mock
@@ -62,7 +64,12 @@ def on_threads(size: int, work: Callable[[Comm], T]) -> tuple[list[T], list[Ledg
                 room.barrier.abort()
             raise errors[0] from None
 
-    with mock.patch("mpi4py.util.pkl5.Intracomm", lambda comm: comm), ThreadPoolExecutor(size) as pool:
+    no_lock = property(lambda _: nullcontext(), lambda *_: None)  # Python 3.11's would hold other ranks out
+    with (
+        mock.patch("mpi4py.util.pkl5.Intracomm", lambda comm: comm),
+        mock.patch.object(cached_property, "lock", no_lock, create=True),
+        ThreadPoolExecutor(size) as pool,
+    ):
         return list(pool.map(one, range(size))), [dict(ledger) for ledger in ledgers]
 
 
@@ -79,6 +86,7 @@ def command_on_threads(size: int, arguments: list[str]) -> tuple[dict[str, Any],
     with (
         mock.patch.object(launch, "world", side_effect=lambda: own.comm),
         mock.patch("signal.signal"),  # which only the main thread may call
+        mock.patch.dict(os.environ, PYDANTIC_DISABLE_PLUGINS="1"),  # or Typer's threads race to set and unset it
         threadpool_limits(1),
         redirect_stdout(io.StringIO()) as printed,
         redirect_stderr(io.StringIO()) as said,

@@ -93,9 +93,7 @@ def main(arguments: list[str] | None = None) -> None:
     with scratch(options.scratch) as folder:
         needed = disk_needed(rows, options.columns)
         if needed > (disk := shutil.disk_usage(folder).free):
-            raise SystemExit(
-                f"It takes {needed / 1e9:,.1f} GB, and {disk / 1e9:,.1f} GB are free. See --scratch."
-            )
+            raise SystemExit(f"It takes {needed / 1e9:,.1f} GB, and {disk / 1e9:,.1f} GB are free. See --scratch.")
         least = ranks * min(map(allowed, methods))
         if least > (memory := free_megabytes()):
             raise SystemExit(f"The fits may take {least:,.0f} MB or more, and {memory:,.0f} MB are free. See --rows.")

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from harness import ROOT, Results, best, mpisurv, parser, run, scratch, side_by_side, warm_up
+from harness import ROOT, Results, mpisurv, parser, run
+from parts import GAIN_COLUMNS, Part, add_gain, run_parts
 
-PARTS = ("peers", "ranks", "memory")
 ADJUSTERS = [f"z{at}" for at in range(12)]
 SCAN = f"scan --adjust {','.join(ADJUSTERS)}"
 EFFECTS = 20  # the first columns have one, of 0.05
@@ -76,15 +76,9 @@ def against_r(results: Results, folder: Path, rscript: str) -> None:
 
 
 def two_ranks(results: Results, folder: Path) -> None:
-    columns = {"Rows x columns": "", "One rank, s": ".2f", "Two, s": ".2f", "Times as fast": ".2f"}
-    results.table("Two ranks, from HDF5", columns | {"Two unconnected scans": ".2f"})
+    results.table("Two ranks, from HDF5", {"Rows x columns": ""} | GAIN_COLUMNS)
     for rows, width in (50_000, 600), (500, 10_000):
-        path = write_cohort(folder / "scan.h5", rows, width)
-        runs = [(mpisurv(SCAN, path), mpisurv(SCAN, path, ranks=2)) for _ in range(2)]
-        one, two = (best(each) for each in zip(*runs, strict=True))
-        apart = side_by_side(SCAN, path)
-        cells = one.seconds, two.seconds, one.seconds / two.seconds, 2 * one.seconds / apart.seconds
-        results.add(f"{rows:,} x {width:,}", *cells, stages=[one.summary["seconds"], two.summary["seconds"]])
+        add_gain(results, SCAN, write_cohort(folder / "scan.h5", rows, width), f"{rows:,} x {width:,}")
 
 
 def allowance(rows: int, columns: int) -> float:
@@ -104,18 +98,13 @@ def memory(results: Results, folder: Path) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     command = parser(__doc__)
-    command.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     command.add_argument("--rscript", default="Rscript")
-    options = command.parse_args(arguments)
-    results = Results(options.out, "scan")
-    warm_up()
-    with scratch(options.scratch) as folder:
-        if "peers" in options.only:
-            against_r(results, folder, options.rscript)
-        if "ranks" in options.only:
-            two_ranks(results, folder)
-        if "memory" in options.only:
-            memory(results, folder)
+    parts: dict[str, Part] = {
+        "peers": lambda results, folder, options: against_r(results, folder, options.rscript),
+        "ranks": lambda results, folder, _: two_ranks(results, folder),
+        "memory": lambda results, folder, _: memory(results, folder),
+    }
+    run_parts("scan", command, parts, arguments)
 
 
 if __name__ == "__main__":

@@ -288,8 +288,8 @@ def main(arguments: list[str] | None = None) -> None:
             {"Work": "", "Computing, s": ".1f", "Communicating, s": ".1f", "Projected s": ".1f"},
             f"With a latency of {LATENCY * 1e6:g} microseconds, and {BANDWIDTH / 1e9:g} GB/s for each rank.",
         )
-        for cells in projections:
-            results.add(*cells)
+        for projection in projections:
+            results.add(*projection)
 
 
 if __name__ == "__main__":

@@ -6,17 +6,18 @@ score that is worked out here. R must have glmnet 5; the Python peers are instal
 """
 
 import sys
+from argparse import Namespace
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from harness import ROOT, Failed, Results, best, mpisurv, parser, repeated, run, scratch, side_by_side, warm_up
+from harness import ROOT, Failed, Results, mpisurv, parser, repeated, run
+from parts import GAIN_COLUMNS, Part, add_gain, run_parts
 from peers import installed
 
 from mpisurv.arrays import Array, Floats
 
-PARTS = ("peers", "ranks", "memory", "dbcd")
 PYTHON_PEERS = "adelie==1.1.52 scikit-survival==0.26.0"
 CORRELATION = 0.5  # between neighbouring columns
 EFFECTS = 20  # each of 0.25, with either sign
@@ -107,19 +108,11 @@ def simulated(folder: Path, rows: int, columns: int) -> Path:
 
 
 def two_ranks(results: Results, folder: Path) -> None:
-    columns = {"Rows x columns": "", "Command": "", "One rank, s": ".2f", "Two, s": ".2f", "Times as fast": ".2f"}
-    results.table("Two ranks, from HDF5", columns | {"Two unconnected fits": ".2f"})
+    results.table("Two ranks, from HDF5", {"Rows x columns": "", "Command": ""} | GAIN_COLUMNS)
     for rows, width in (50_000, 500), (500, 20_000):
         path = simulated(folder, rows, width)
         for command in "cox --penalty lasso", "cox --penalty stack", "average --penalty stack":
-            runs = [
-                (mpisurv(command, path), mpisurv(command, path, ranks=2), side_by_side(command, path)) for _ in "ab"
-            ]
-            one, two, apart = (best(each) for each in zip(*runs, strict=True))
-            cells = one.seconds, two.seconds, one.seconds / two.seconds, 2 * one.seconds / apart.seconds
-            results.add(
-                f"{rows:,} x {width:,}", f"`{command}`", *cells, stages=[one.summary["seconds"], two.summary["seconds"]]
-            )
+            add_gain(results, command, path, f"{rows:,} x {width:,}", f"`{command}`")
 
 
 def allowance(rows: float, columns: int, working: int) -> float:
@@ -149,28 +142,27 @@ def breast_cancer(results: Results, folder: Path, table: Path) -> None:
         results.add(f"`{command}`", np.mean(found), folds=found)
 
 
+def launchers_of(options: Namespace) -> dict[str, list[object]]:
+    """The start of each package's command line. Installs the Python peers."""
+    fits = ROOT / "benchmarks/wide_fits.py"
+    peers: list[object] = [installed(PYTHON_PEERS, options.environment), fits]
+    in_r = [options.rscript, fits.with_suffix(".R")]
+    return {"glmnet": in_r, "adelie": peers, "scikit-survival": peers, "mpisurv": [sys.executable, fits]}
+
+
 def main(arguments: list[str] | None = None) -> None:
     command = parser(__doc__)
-    command.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     command.add_argument("--dbcd", type=Path, metavar="CSV", help="SurvSet's DBCD: time, event, fold, and the genes.")
     command.add_argument("--rscript", default="Rscript")
     command.add_argument("--environment", type=Path, default=ROOT / "out/benchmarks/wide-env")
     command.add_argument("--limit", type=float, default=100, help="Seconds for a peer's whole process.")
-    options = command.parse_args(arguments)
-    results = Results(options.out, "wide")
-    warm_up()
-    with scratch(options.scratch) as folder:
-        if "peers" in options.only:
-            fits = ROOT / "benchmarks/wide_fits.py"
-            peers = [installed(PYTHON_PEERS, options.environment), fits]
-            launchers = {"glmnet": [options.rscript, fits.with_suffix(".R")], "adelie": peers, "scikit-survival": peers}
-            against_peers(results, folder, launchers | {"mpisurv": [sys.executable, fits]}, options.limit)
-        if "ranks" in options.only:
-            two_ranks(results, folder)
-        if "memory" in options.only:
-            memory(results, folder)
-        if "dbcd" in options.only and options.dbcd:
-            breast_cancer(results, folder, options.dbcd)
+    parts: dict[str, Part] = {
+        "peers": lambda results, folder, options: against_peers(results, folder, launchers_of(options), options.limit),
+        "ranks": lambda results, folder, _: two_ranks(results, folder),
+        "memory": lambda results, folder, _: memory(results, folder),
+        "dbcd": lambda results, folder, options: breast_cancer(results, folder, options.dbcd) if options.dbcd else None,
+    }
+    run_parts("wide", command, parts, arguments)
 
 
 if __name__ == "__main__":

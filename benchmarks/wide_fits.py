@@ -23,7 +23,7 @@ def mpisurv(x: Any, times: Any, event: Any, penalties: Any, folds: int) -> Fit:
     from mpisurv.cox.penalised import loss_for
     from mpisurv.data.blocks import Blocks
     from mpisurv.design.outcomes import Outcomes
-    from mpisurv.penalised.columns import Columns
+    from mpisurv.penalised.columns import Standardiser
     from mpisurv.penalised.routes import Held
     from mpisurv.penalised.terms import Terms
     from mpisurv.penalised.validation import Walker
@@ -31,12 +31,12 @@ def mpisurv(x: Any, times: Any, event: Any, penalties: Any, folds: int) -> Fit:
 
     def fit() -> Any:
         blocks = Blocks.from_arrays(x, Outcomes(times, event > 0))
-        columns = Columns.of(blocks)
+        standardiser = Standardiser.of(blocks)
         membership = np.arange(len(x)) % max(folds, 1)
-        held = Held.of(blocks, columns, membership, folds, "auto", loss_for(blocks.schema, CoxSettings()))
+        held = Held.of(blocks, standardiser, membership, folds, "auto", loss_for(blocks.schema, CoxSettings()))
         walker = Walker(held, held.objective, Terms(np.ones(x.shape[1], np.int64), np.ones(x.shape[1]), 1.0))
         stretches = walker.along(np.append(np.inf, penalties))
-        return columns.in_own_units(np.vstack([stretch.slopes for stretch in stretches]))[1:]
+        return standardiser.in_own_units(np.vstack([stretch.slopes for stretch in stretches]))[1:]
 
     return fit
 

@@ -32,7 +32,7 @@ def penalised_cox(blocks: Blocks, settings: CoxSettings) -> Fit:
     remarks.details["ties"] = settings.ties
     remarks.assumptions += assumptions(blocks)
     with progress.stage("curves"):
-        centre = found.columns.centre
+        centre = found.standardiser.centre
         level = float(centre @ found.slopes)
         curve = HazardCurve.none(level)
         if not schema.many_strata:
@@ -42,7 +42,7 @@ def penalised_cox(blocks: Blocks, settings: CoxSettings) -> Fit:
         )
         kaplan_meier = sketch(blocks.outcomes.logged(), comm)
     title = f"Penalised Cox regression, with {settings.ties.title()}'s ties: {found.title}"
-    return Fit(title, model, blocks.sample, remarks, found.columns.spread, kaplan_meier, penalised=found.findings)
+    return Fit(title, model, blocks.sample, remarks, found.standardiser.spread, kaplan_meier, penalised=found.findings)
 
 
 def loss_for(schema: Schema, settings: CoxSettings) -> Callable[[Blocks, Ints, Floats, bool], CoxLoss]:

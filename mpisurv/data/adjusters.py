@@ -14,14 +14,19 @@ from mpisurv.wording import option
 
 def adjusters_of(schema: Schema, given: Sequence[str]) -> tuple[str, ...]:
     """In the schema's order. A variable's name stands for every term that is built from adjusters alone."""
-    offered = dict.fromkeys([*schema.names, *schema.stored.names]) if given else {}
+    return adjusters_among(schema.terms, schema.stored.names, given)
+
+
+def adjusters_among(terms: Sequence[Term], variables: Sequence[str], given: Sequence[str]) -> tuple[str, ...]:
+    """The same, from the terms and the names of the stored variables."""
+    offered = dict.fromkeys([*(term.name for term in terms), *variables]) if given else {}
     try:
         named = {find_column(name, offered, "the model") for name in list_items(given, offered)}
     except InputError as error:
         raise InputError(
             f"{error} Each of {option('adjust')} must be a covariate, and so no outcome or stratum."
         ) from error
-    return tuple(term.name for term in schema.terms if term.name in named or variables_of(term) <= named)
+    return tuple(term.name for term in terms if term.name in named or variables_of(term) <= named)
 
 
 def with_terms(blocks: Blocks, names: Sequence[str]) -> Blocks:

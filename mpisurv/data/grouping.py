@@ -21,7 +21,8 @@ SITE = "site"  # stands for the files, unless a column has that name
 
 def grouping(blocks: Blocks, by: str) -> Grouping:
     """By a term, the event, a column of the strata, or the site files. Collective."""
-    schema, options = blocks.schema, blocks.schema.options
+    schema = blocks.schema
+    options = schema.options
     offered = [*schema.names, *outside_terms(schema)]
     if folded_name(by) == SITE and blocks.sample.sites and SITE not in map(folded_name, offered):
         return by_file(blocks)

@@ -14,7 +14,8 @@ class RepeatedRows:
     """Another set of rows, taken at positions that never fall."""
 
     def __init__(self, source: Rows, positions: Ints) -> None:
-        self._source, self._positions = source, positions
+        self._source = source
+        self._positions = positions
         self.is_float32 = source.is_float32
 
     def __len__(self) -> int:

@@ -36,31 +36,39 @@ def as_drawn(
     `stratum_of` names a row's survey stratum.
     Rows `to_score` may be any few, so they do without a design that they are too few for.
     """
-    blocks = replace(blocks, offset=np.asarray(vectors["offset"], float)) if "offset" in vectors else blocks
+    if "offset" in vectors:
+        blocks = replace(blocks, offset=np.asarray(vectors["offset"], float))
     if (weight := vectors.get("weight", vectors.get("count"))) is not None:
         blocks = with_weights(blocks, np.asarray(weight, float))
-    cluster, stratum, drawn = map(vectors.get, ("cluster", "survey_stratum", "survey_units"))
-    for column, codes in ((blocks.schema.options.cluster, cluster), (blocks.schema.options.survey_strata, stratum)):
+    comm = blocks.comm
+    options = blocks.schema.options
+    cluster = vectors.get("cluster")
+    stratum = vectors.get("survey_stratum")
+    drawn = vectors.get("survey_units")  # in each row's survey stratum
+    for column, codes in (options.cluster, cluster), (options.survey_strata, stratum):
         if column and codes is not None:
-            require_one_padding(column, codes, blocks.comm)
+            require_one_padding(column, codes, comm)
+
     reasons: list[str] = []
     if repeats and (repeats.several_events or blocks.outcomes.is_weighted or stratum is not None):
-        blocks = replace(blocks, sample=replace(blocks.sample, implied_cluster=repeats.column))
+        blocks = _with_implied_cluster(blocks, repeats.column)
         cluster, reasons = repeats.clusters()
         if stratum is not None:
-            drawn = _subjects_drawn(repeats, cluster, stratum, drawn, blocks.comm)
-    if to_score and stratum is not None and drawn is not None and blocks.comm.any((drawn < 2).any()):
-        column = blocks.schema.options.survey_strata
-        warning = f"A stratum of {column!r} has a lone sampling unit here, so the scores' errors ignore the strata."
-        blocks = blocks.with_options(survey_strata=None).warned(warning)
+            drawn = _subjects_drawn(repeats, cluster, stratum, drawn, comm)
+
+    if to_score and stratum is not None and drawn is not None and comm.any((drawn < 2).any()):
+        blocks = blocks.with_options(survey_strata=None).warned(
+            f"A stratum of {options.survey_strata!r} has a lone sampling unit here, "
+            "so the scores' errors ignore the strata."
+        )
         cluster = None if cluster is None else nested(cluster, stratum)
         stratum = drawn = None
-    if to_score and cluster is not None and stratum is None and union(cluster, blocks.comm, 1) is not None:
+    if to_score and cluster is not None and stratum is None and union(cluster, comm, most=1) is not None:
         warning = "These rows are all of one cluster, so the scores' errors take them as independent."
-        blocks = replace(blocks, sample=replace(blocks.sample, implied_cluster=None))
-        blocks = blocks.with_options(cluster=None).warned(warning)
+        blocks = _with_implied_cluster(blocks, None).with_options(cluster=None).warned(warning)
         reasons = []
         cluster = None
+
     if drawn is not None:
         _require_two_units_each(blocks, drawn, stratum_of)
     return with_units(blocks, cluster, stratum, drawn, reasons)
@@ -71,7 +79,9 @@ def clustered_by_sets(blocks: Blocks) -> Blocks:
 
     The terms of a set's rows in the score are not independent, since each row is judged against the others.
     """
-    units, sets, comm = blocks.outcomes.units, blocks.strata, blocks.comm
+    comm = blocks.comm
+    units = blocks.outcomes.units
+    sets = blocks.strata
     if not units or sets is None or not blocks.is_matched or units.stratum is not None:
         return blocks
     if units.cluster is not None:
@@ -81,8 +91,7 @@ def clustered_by_sets(blocks: Blocks) -> Blocks:
         if subjects.span(sets) and comm.any((subjects.totals(blocks.outcomes.event) > 1).any()):
             return blocks  # the sets would part a subject's events
     column = ", ".join(blocks.schema.options.strata)
-    rows = _without_units(blocks)
-    rows = replace(rows, sample=replace(rows.sample, implied_cluster=column))
+    rows = _with_implied_cluster(_without_units(blocks), column)
     return with_units(rows, sets, reasons=[f"The strata of {column!r} are matched sets, so each is a cluster."])
 
 
@@ -110,8 +119,8 @@ def lost_role_notes(fitted: TableOptions, found: TableOptions) -> list[str]:
     notes = []
     if (name := fitted.weights or fitted.counts) and not (found.weights or found.counts):
         notes.append(f"The model's rows were weighted by {name!r}. These have no such column, so each counts once.")
-    lost = [fitted.cluster] if fitted.cluster and not found.cluster else []
-    lost += [fitted.survey_strata] if fitted.survey_strata and not found.survey_strata else []
+    designs = (fitted.cluster, found.cluster), (fitted.survey_strata, found.survey_strata)
+    lost = [then for then, now in designs if then and not now]
     if lost:
         notes.append(f"The model's errors allowed for {listed(lost)}, which these rows lack, so the scores' do not.")
     return notes
@@ -123,7 +132,7 @@ def with_weights(blocks: Blocks, weight: Floats) -> Blocks:
     if options.counts:
         rows = blocks.with_outcomes(replace(blocks.outcomes, weight=weight, is_counted=True))
         return rows.noted(f"Each row stands for as many subjects as {options.counts!r} says.")
-    largest = blocks.comm.extent(weight)[1]
+    _, largest = blocks.comm.extent(weight)
     shares = weight / largest  # whose sum cannot overflow
     mean_share = float(blocks.comm.broadcast(blocks.comm.sum(shares.sum()))) / blocks.sample.rows
     rows = blocks.with_outcomes(replace(blocks.outcomes, weight=shares / mean_share))
@@ -152,17 +161,22 @@ def with_units(
         keys = label_keys(stratum)
         if drawn is None:
             drawn = Census.of(keys, units.cluster, comm).sizes_of(keys)
-        strata = _unit_counts(keys, blocks.outcomes.weights, comm)[0]
+        strata, _ = _unit_counts(keys, blocks.outcomes.weights, comm)
         units = Units(None if units.cluster is None else nested(units.cluster, keys), keys, drawn)
     count, effective = _unit_counts(units.cluster, blocks.outcomes.weights, comm)
     if count < 2:
-        column = blocks.sample.implied_cluster
-        remedy = f"If {column!r} is no identifier, leave it out{using('exclude')}." if column else ""
-        remedy = remedy or ("Use more rows." if cluster is None else f"Do without {option('cluster')}.")
+        if column := blocks.sample.implied_cluster:
+            remedy = f"If {column!r} is no identifier, leave it out{using('exclude')}."
+        else:
+            remedy = "Use more rows." if cluster is None else f"Do without {option('cluster')}."
         raise InputError(f"Robust errors need two clusters or more, and there is one. {remedy}")
     sample = replace(blocks.sample, units=count, survey_strata=strata)
     rows = replace(blocks, sample=sample, outcomes=replace(blocks.outcomes, units=units))
-    return _told(rows, effective, reasons)
+    return _with_remarks_on_units(rows, effective, reasons)
+
+
+def _with_implied_cluster(blocks: Blocks, column: str | None) -> Blocks:
+    return replace(blocks, sample=replace(blocks.sample, implied_cluster=column))
 
 
 def _without_units(blocks: Blocks) -> Blocks:
@@ -186,18 +200,18 @@ def _require_two_units_each(blocks: Blocks, drawn: Floats, stratum_of: Callable[
     """Collective."""
     lone = np.flatnonzero(drawn < 2)
     options = blocks.schema.options
-    if names := [name for name in blocks.comm.collect(stratum_of(lone[0]) if len(lone) else None) if name is not None]:
-        cluster = options.cluster or blocks.sample.implied_cluster
-        unit = f"one value of {cluster!r}" if cluster else "one row"
-        raise InputError(
-            f"The stratum {names[0]!r} of {options.survey_strata!r} has a lone sampling unit ({unit}), which gives no "
-            "variance. Merge each such stratum with a like one. If the data are part of a survey, give all its rows, "
-            + (
-                f"and choose that part with {option('where')}."
-                if offered("where")
-                else "with weight 0 outside that part."
-            )
-        )
+    examples = blocks.comm.collect(stratum_of(lone[0]) if len(lone) else None)
+    example = next((name for name in examples if name is not None), None)
+    if example is None:
+        return
+    cluster = options.cluster or blocks.sample.implied_cluster
+    unit = f"one value of {cluster!r}" if cluster else "one row"
+    how = f"and choose that part with {option('where')}" if offered("where") else "with weight 0 outside that part"
+    raise InputError(
+        f"The stratum {example!r} of {options.survey_strata!r} has a lone sampling unit ({unit}), which gives no "
+        "variance. Merge each such stratum with a like one. "
+        f"If the data are part of a survey, give all its rows, {how}."
+    )
 
 
 def _unit_counts(clusters: Ints | None, weights: Array, comm: Comm) -> tuple[int, float]:
@@ -209,11 +223,13 @@ def _unit_counts(clusters: Ints | None, weights: Array, comm: Comm) -> tuple[int
     return int(count), total**2 / squares
 
 
-def _told(blocks: Blocks, effective: float, reasons: Sequence[str]) -> Blocks:
-    sample, options = blocks.sample, blocks.schema.options
-    cluster = options.cluster or sample.implied_cluster
-    units = counted(sample.units or 0, "cluster" if cluster else "row")
-    units += f" of {cluster!r}" if cluster else ""
+def _with_remarks_on_units(blocks: Blocks, effective: float, reasons: Sequence[str]) -> Blocks:
+    sample = blocks.sample
+    options = blocks.schema.options
+    if cluster := options.cluster or sample.implied_cluster:
+        units = f"{counted(sample.units or 0, 'cluster')} of {cluster!r}"
+    else:
+        units = counted(sample.units or 0, "row")
     if sample.survey_strata:
         units += f", within {sample.survey_strata:,} {'stratum' if sample.survey_strata == 1 else 'strata'}"
         units += f" of {options.survey_strata!r}"

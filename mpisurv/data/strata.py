@@ -46,10 +46,11 @@ def by_dataset(blocks: Blocks, stored: Stored, kept: Bools | slice, names: Seque
     if not (many or stored.offered.many_strata):
         distinct = [np.unique(piece, return_inverse=True) for piece in stored.pieces("stratum", kept)]
         present = [values for values, _ in distinct]
-        is_few = comm.count(sum(map(len, present))) <= MAX_STRATA
+        positions = [among_present for _, among_present in distinct]
+        is_few = comm.count(sum(map(len, present))) <= MAX_STRATA  # even if no two pieces share one
         if is_few or union(stored.stratum_codes(present)[0], comm, MAX_STRATA) is not None:
             strata = map(_dataset_labels, present, stored.listed_strata)
-            return _with_strata(blocks, names, list(zip(strata, (codes for _, codes in distinct), strict=True)))
+            return _with_strata(blocks, names, list(zip(strata, positions, strict=True)))
     codes, notes = stored.stratum_codes(stored.pieces("stratum", kept))
     return with_many_strata(blocks.noted(*notes), names, codes)
 

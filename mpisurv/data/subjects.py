@@ -47,7 +47,9 @@ class Repeats:
 
     def clusters(self) -> tuple[Ints, list[str]]:
         """Each row's subject, read as a column of clusters would be; and notes. Collective."""
-        pieces, comm, column = list(self.pieces()), self.comm, self.column
+        pieces = list(self.pieces())
+        comm = self.comm
+        column = self.column
         codes, spelling_notes = spelled_codes(column, [piece.ids for piece in pieces], comm)
         require_one_padding(column, codes, comm)
         sites = np.concatenate([np.empty(0, np.int64), *(np.broadcast_to(at, len(ids)) for ids, _, at in pieces)])
@@ -64,14 +66,19 @@ class Repeats:
     def overlap_message(self, is_stored: bool = False) -> str:
         """If the rows are `stored` as HDF5, it is too late for some options."""
         no_identifier = f"{option('exclude')} it" if offered("exclude") else "leave it out"
-        late = f" Give {option('where')} to {command('convert')}, and {option('entry')} too if the starts are not in x."
+        too_late = ""
+        if is_stored:
+            too_late = (
+                f" Give {option('where')} to {command('convert')}, and {option('entry')} too "
+                "if the starts are not in x."
+            )
+        or_remove = ", or remove the copies from the file" if offered("where") else ""
         return (
             f"Rows with the same {self.column!r}, such as {self.example!r}, overlap in time, so a subject would count "
             f"more than once. If they are stretches of follow-up, give their starts as {option('entry')}. "
-            f"If they are repeats, keep one for each subject{using('where')}"
-            f"{', or remove the copies from the file' if offered('where') else ''}. "
+            f"If they are repeats, keep one for each subject{using('where')}{or_remove}. "
             f"If they belong together, as two eyes do, give it as {option('cluster')}. "
-            f"If the column is no identifier, {no_identifier}.{late if is_stored else ''}"
+            f"If the column is no identifier, {no_identifier}.{too_late}"
         )
 
 
@@ -95,12 +102,14 @@ def find_repeats(column: str, pieces: Pieces, comm: Comm, of_one_table: bool = F
     time = by_subject.send(_joined(each.time for each in held))
     entry = by_subject.send(_joined(np.zeros(len(each)) if each.entry is None else each.entry for each in held))
     event = by_subject.send(_joined(each.event for each in held))
+    # In this order, a subject is at risk twice at once if a row enters before the one ahead of it has left.
     order = np.lexsort((time, entry, arrived))
     earlier, later = order[:-1], order[1:]
     is_repeat = arrived[earlier] == arrived[later]
-    marked = np.zeros(len(arrived), bool)
+    marked = np.zeros(len(arrived), bool)  # the rows that may serve as the example
     marked[later] = is_repeat & (entry[later] < time[earlier])
-    overlap, several_events = comm.any(marked.any()), False
+    overlap = comm.any(marked.any())
+    several_events = False
     if not overlap:
         _, subject = distinct_keys(arrived)
         several_events = comm.any((np.bincount(subject, event) > 1).any())

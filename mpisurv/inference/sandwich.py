@@ -16,7 +16,9 @@ from mpisurv.parallel.comm import Comm
 Pass = Callable[[], Iterable[tuple[slice, Floats]]]  # one pass: where each tile lies, and its (rows, k) values
 
 # The most that a rank holds of the units' totals. If they need more, they are taken in rounds of one pass each.
-HELD_BYTES, HELD_BYTES_PER_ROW = 128 << 20, 32
+HELD_BYTES = 128 << 20
+HELD_BYTES_PER_ROW = 32
+SPARE = -1  # among a round's sums, the one that takes the rows of all other rounds
 
 
 def robust_variance(units: Units, influences: Pass, width: int, comm: Comm) -> Floats:
@@ -30,31 +32,36 @@ def robust_variance(units: Units, influences: Pass, width: int, comm: Comm) -> F
 
 def totals_by_key(keys: Ints, influences: Pass, width: int, comm: Comm) -> Iterator[tuple[Ints, Floats]]:
     """Some keys and their whole totals, and then more. Each is given on one rank. Collective throughout."""
-    for due, whole, _, sums in _rounds(keys, influences, width, comm):
-        yield due[:whole], sums[:whole]
-        shared = Keyed(due[whole:], comm)
-        yield shared.owned, shared.totals(sums[whole:-1])
+    for each in _rounds(keys, influences, width, comm):
+        yield each.keys[: each.unshared], each.sums[: each.unshared]
+        shared = Keyed(each.keys[each.unshared :], comm)
+        yield shared.owned, shared.totals(each.shared_sums)
 
 
 def own_totals(keys: Ints, influences: Pass, width: int, comm: Comm) -> Iterator[tuple[Ints, Floats]]:
     """In each round, totals[places] is the whole total of each row's key, or else zero. Collective throughout."""
-    for due, whole, places, sums in _rounds(keys, influences, width, comm):
-        shared = Keyed(due[whole:], comm)
-        sums[whole:-1] = shared.at_rows(shared.totals(sums[whole:-1]))
-        sums[-1] = 0
-        yield places, sums
+    for each in _rounds(keys, influences, width, comm):
+        shared = Keyed(each.keys[each.unshared :], comm)
+        each.shared_sums[:] = shared.at_rows(shared.totals(each.shared_sums))
+        each.sums[SPARE] = 0
+        yield each.places, each.sums
 
 
 class _Round(NamedTuple):
-    """This rank's sums for some of its keys: first those that no other has, then the shared ones, and last a spare."""
+    """A rank's sums for some of its keys: first those that no other has, then the shared ones, and last the spare."""
 
     keys: Ints
-    whole: int  # how many come first
+    unshared: int  # how many come first
     places: Ints  # of each row among the sums
-    sums: Floats
+    sums: Floats  # (keys + 1, k)
+
+    @property
+    def shared_sums(self) -> Floats:
+        return self.sums[self.unshared : SPARE]
 
 
 def _rounds(keys: Ints, influences: Pass, width: int, comm: Comm) -> Iterator[_Round]:
+    """A key's round is its remainder, so that it is the same on every rank."""
     keys, slots = distinct_keys(keys)
     room = max(HELD_BYTES, HELD_BYTES_PER_ROW * len(slots))
     rounds = math.ceil(comm.max(8 * max(width, 1) * len(keys) / room))
@@ -65,7 +72,8 @@ def _rounds(keys: Ints, influences: Pass, width: int, comm: Comm) -> Iterator[_R
         due = due[np.argsort(is_shared, kind="stable")]
         of_keys = np.full(len(keys), len(due))
         of_keys[due] = np.arange(len(due))
-        places, sums = of_keys[slots], buffer[: len(due) + 1]
+        places = of_keys[slots]
+        sums = buffer[: len(due) + 1]
         sums[:] = 0
         for rows, tile in influences():
             add_rows_at(tile, places[rows], sums)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import compress
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -58,7 +58,7 @@ class RowScores:
     sensitivity: Floats  # (k, k): the inverse of the information, and then any change of parameters
 
     def covariance(self, units: Units) -> Floats:
-        """The sandwich."""
+        """The sandwich, S' V S, with S the sensitivity and V the variance of the sum of u."""
         is_by_subject = self.blocks.outcomes.is_counted and units.cluster is None
         if self.holder.splits_rows:
             units = units.keyed(self._first_row(), len(self.blocks))
@@ -94,22 +94,19 @@ class RowScores:
 
     def most_influential(self, errors: Floats, first: int = 0) -> list[Influence]:
         """The rows that move any slope by the most of its `errors`. The slopes are the estimates from `first` on."""
-        blocks, first_row = self.blocks, self._first_row()
+        blocks = self.blocks
+        first_row = self._first_row()
         in_errors = self.sensitivity[:, first : first + len(errors)] / np.maximum(errors, 1e-300)
-        numbers, moves = np.empty(0, np.int64), np.empty((0, len(errors)))
-        for more, tile in self._whole_rows(first_row):
-            further = tile @ in_errors
-            kept = _largest(more, further)
-            numbers, moves = np.append(numbers, more[kept]), np.vstack([moves, further[kept]])
-            kept = _largest(numbers, moves)
-            numbers, moves = numbers[kept], moves[kept]
-        numbers, moves = blocks.comm.concatenate(numbers), blocks.comm.concatenate(moves)
+        largest = _Moves(np.empty(0, np.int64), np.empty((0, len(errors))))
+        for numbers, tile in self._whole_rows(first_row):
+            largest = largest.joined(_Moves(numbers, tile @ in_errors).largest()).largest()
+        largest = _Moves(*map(blocks.comm.concatenate, largest)).largest()
 
         found = []
-        for at in _largest(numbers, moves):
-            _, name = blocks.find(np.arange(first_row, first_row + len(blocks)) == numbers[at])
-            column = int(np.argmax(np.abs(moves[at])))
-            move = float(moves[at, column])
+        for number, moves in zip(largest.numbers, largest.moves, strict=True):
+            _, name = blocks.find(np.arange(first_row, first_row + len(blocks)) == number)
+            column = int(np.argmax(np.abs(moves)))
+            move = float(moves[column])
             found.append(Influence(name, blocks.schema.columns[column], move * float(errors[column]), move))
         return found
 
@@ -129,9 +126,19 @@ class RowScores:
         return int(self.blocks.comm.before(len(self.blocks), "sum"))
 
 
-def _largest(numbers: Ints, moves: Floats) -> Ints:
-    """The positions of the few largest rows, in order. Of rows that are alike but for rounding, the first."""
-    sizes = np.abs(moves).max(axis=1).round(7)
-    least = np.partition(sizes, -MOST_INFLUENTIAL)[-MOST_INFLUENTIAL] if len(sizes) > MOST_INFLUENTIAL else 0
-    large = np.flatnonzero(sizes >= least)
-    return large[np.lexsort((numbers[large], -sizes[large]))[:MOST_INFLUENTIAL]]
+class _Moves(NamedTuple):
+    """How far some rows move each slope, in its standard errors."""
+
+    numbers: Ints  # of the rows, among all ranks'
+    moves: Floats  # (rows, slopes)
+
+    def joined(self, other: "_Moves") -> "_Moves":
+        return _Moves(np.append(self.numbers, other.numbers), np.vstack([self.moves, other.moves]))
+
+    def largest(self) -> "_Moves":
+        """The few that move any slope most, in order. Of rows that are alike but for rounding, the first."""
+        sizes = np.abs(self.moves).max(axis=1).round(7)
+        least = np.partition(sizes, -MOST_INFLUENTIAL)[-MOST_INFLUENTIAL] if len(sizes) > MOST_INFLUENTIAL else 0
+        large = np.flatnonzero(sizes >= least)
+        chosen = large[np.lexsort((self.numbers[large], -sizes[large]))[:MOST_INFLUENTIAL]]
+        return _Moves(self.numbers[chosen], self.moves[chosen])

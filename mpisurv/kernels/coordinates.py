@@ -107,10 +107,11 @@ def descend(
     return sweeps
 
 
-@kernel(MATRIX, VECTOR, VECTOR, OUT_MATRIX)
-def add_column_sums(x: Floats, shift: Floats, weight: Floats, out: Floats) -> None:
-    """out's rows gather each column's weighted sum of x - shift and of its square, its greatest -x, and greatest x."""
-    total, squares, negated_least, greatest = out[0], out[1], out[2], out[3]
+@kernel(MATRIX, VECTOR, VECTOR, OUT_MATRIX, OUT_MATRIX)
+def add_column_sums(x: Floats, shift: Floats, weight: Floats, sums: Floats, maxima: Floats) -> None:
+    """Both are (2, p): each column's weighted sums of x - shift and of its square; and its greatest -x and x."""
+    total, squares = sums[0], sums[1]
+    negated_least, greatest = maxima[0], maxima[1]
     for i in range(len(x)):
         row, mass = x[i], weight[i]
         for j in range(len(row)):

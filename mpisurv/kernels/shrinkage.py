@@ -81,13 +81,13 @@ def dual_norm(flat: Floats, cells: Ints) -> float:
 
 @kernel(VECTOR, VECTOR, FLOAT, VECTOR, FLOAT, INDEX_MATRIX, FLOAT)
 def relative_gap(
-    theta: Floats, gram_theta: Floats, norm: float, cross: Floats, total: float, cells: Ints, penalty: float
+    theta: Floats, gram_theta: Floats, norm: float, cross: Floats, total: float, cells: Ints, strength: float
 ) -> float:
     """The duality gap, as a share of the objective. The dual point is the residual, scaled to be feasible."""
     explained = (cross * theta).sum()
     squares = max(total - 2 * explained + (theta * gram_theta).sum(), 0.0)
-    scale = min(1.0, penalty / max(2 * dual_norm(cross - gram_theta, cells), 1e-300))
-    primal = squares + penalty * norm
+    scale = min(1.0, strength / max(2 * dual_norm(cross - gram_theta, cells), 1e-300))
+    primal = squares + strength * norm
     return (primal - 2 * scale * (total - explained) + scale**2 * squares) / max(primal, 1e-300)
 
 
@@ -98,7 +98,7 @@ def prsm(
     cross: Floats,
     total: float,
     cells: Ints,
-    penalty: float,
+    strength: float,
     alpha: float,
     beta: float,
     tolerance: float,
@@ -116,10 +116,10 @@ def prsm(
         side = 2 * cross + beta * theta + multiplier
         smooth = (side - sandwich(root, middle, side)) / beta
         multiplier -= alpha * beta * (smooth - theta)
-        theta[:], norm = shrink(smooth - multiplier / beta, cells, penalty / beta)
+        theta[:], norm = shrink(smooth - multiplier / beta, cells, strength / beta)
         multiplier -= alpha * beta * (smooth - theta)
         if tolerance and iteration % GAP_EVERY == 0:
-            gap = relative_gap(theta, sandwich(root, ones, theta), norm, cross, total, cells, penalty)
+            gap = relative_gap(theta, sandwich(root, ones, theta), norm, cross, total, cells, strength)
             if gap < tolerance:
                 return iteration, True
     return most, False

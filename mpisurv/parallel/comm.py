@@ -1,7 +1,7 @@
 """The collective operations, as they are on one process. `MpiComm` gives them on many."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, NoReturn, TypeVar
 
@@ -58,6 +58,11 @@ class Comm:
 
     def broadcast(self, value: T, root: int = 0) -> T:
         return value
+
+    def from_root(self, work: Callable[[], T]) -> T:
+        """What `work` gives on rank 0, which alone does it."""
+        [result] = self.broadcast([work()] if self.is_root else [])
+        return result
 
     def collect(self, local: T) -> list[T]:
         """Allgather of small Python objects."""

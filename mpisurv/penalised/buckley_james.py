@@ -36,7 +36,7 @@ def penalised_buckley_james(blocks: Blocks, settings: AveragingSettings) -> Fit:
     remarks = found.remarks
     remarks.assumptions += ASSUMPTIONS
     with progress.stage("curves"):
-        centre = found.columns.centre
+        centre = found.standardiser.centre
         residuals = blocks.logged().minus(passes.linear_predictor(blocks, centre, found.slopes))
         level = comm.broadcast(residual_law(residuals, comm).mean)
         curve = imputed_curve(found.rows, found.loss.logged, found.predictor + level, None, remarks)
@@ -46,4 +46,4 @@ def penalised_buckley_james(blocks: Blocks, settings: AveragingSettings) -> Fit:
         )
         kaplan_meier = sketch(blocks.outcomes.logged(), comm)
     title = f"Penalised AFT regression, by Buckley-James imputation: {found.title}"
-    return Fit(title, model, blocks.sample, remarks, found.columns.spread, kaplan_meier, penalised=found.findings)
+    return Fit(title, model, blocks.sample, remarks, found.standardiser.spread, kaplan_meier, penalised=found.findings)

@@ -21,7 +21,7 @@ Tiles = Iterator[tuple[slice, Array]]
 
 
 @dataclass(frozen=True)
-class Columns:
+class Standardiser:
     """z = (x - centre) factor and then, for each term of several columns, z[span] = z[span] rotation.
 
     A rotation makes its term's columns orthonormal, so that no baseline level matters. A constant column has the
@@ -37,42 +37,23 @@ class Columns:
     @classmethod
     def of(cls, blocks: Blocks) -> Self:
         """One pass. Collective."""
-        comm = blocks.comm
-        weights = blocks.outcomes.weights
-        total = float(comm.sum(weights.sum()))
         spans = [span for span in blocks.schema.spans if len(span) > 1]
-        shift, tiles = _near_the_mean(blocks)
-        sums = np.zeros((4, len(shift)))
-        sums[2:] = -np.inf
-        products = [np.zeros((len(span), len(span))) for span in spans]
-        with np.errstate(invalid="ignore", over="ignore"):
-            for rows, x in tiles:
-                weight = np.ascontiguousarray(weights[rows])
-                add_column_sums(x, shift, weight, sums)
-                for span, product in zip(spans, products, strict=True):
-                    own = x[:, span.start : span.stop] - shift[span]
-                    product += own.T @ (own * weight[:, None])
-        if comm.any(not np.isfinite(sums[:2]).all()):
-            passes.refuse_bad_cells(blocks)
-
-        mean, square = comm.broadcast(comm.sum(sums[:2])) / total
-        negated_least, greatest = comm.max(sums[2:])
-        centre = shift + mean
-        variance = np.maximum(square - mean**2, 0) * (greatest > -negated_least)
-        has_two_values = np.isclose(variance, (greatest - centre) * (centre + negated_least), rtol=1e-9, atol=0)
-        is_binary = has_two_values & (negated_least == 0) & (greatest == 1)
+        found = _Summary.of(blocks, spans)
+        variance = np.where(found.greatest > found.least, found.variance, 0.0)
+        above = found.greatest - found.mean
+        below = found.mean - found.least
+        # Only a column with no values between its two extremes has so great a variance.
+        has_two_values = np.isclose(variance, above * below, rtol=1e-9, atol=0)
+        is_binary = has_two_values & (found.least == 0) & (found.greatest == 1)
         scale = np.where(is_binary, BINARY_SCALE, np.sqrt(variance))
         factor = np.divide(1, scale, out=np.zeros(len(scale)), where=variance > 0)
-
-        rotations = {}
-        pooled = comm.broadcast(comm.sum(np.concatenate([np.empty(0), *map(np.ravel, products)]))) / total
-        for span, product in zip(spans, np.split(pooled, np.cumsum([each.size for each in products])), strict=False):
-            covariance = product.reshape(len(span), -1) - np.outer(mean[span], mean[span])
-            rotations[span] = _whitener(covariance * np.outer(factor[span], factor[span]))
-
-        furthest = np.maximum(greatest - centre, centre + negated_least)
-        is_lopsided = (furthest**2 > MOST_IN_ONE_ROW * total * variance) & ~has_two_values & (total >= FEWEST_TO_DOUBT)
-        return cls(centre, np.sqrt(variance), factor, rotations, is_lopsided)
+        rotations = {
+            span: _whitener(covariance * np.outer(factor[span], factor[span]))
+            for span, covariance in found.covariances.items()
+        }
+        is_in_one_row = np.maximum(above, below) ** 2 > MOST_IN_ONE_ROW * found.weight * variance
+        is_lopsided = is_in_one_row & ~has_two_values & (found.weight >= FEWEST_TO_DOUBT)
+        return cls(found.mean, np.sqrt(variance), factor, rotations, is_lopsided)
 
     def tiles(self, blocks: Blocks, dtype: type) -> Tiles:
         """One pass over z."""
@@ -88,12 +69,55 @@ class Columns:
         slopes = slopes.copy()
         for span, rotation in self.rotations.items():
             slopes[:, span] = slopes[:, span] @ rotation.T
-        return slopes * self.factor + 0.0
+        return slopes * self.factor + 0.0  # which turns -0.0 into 0.0
 
     def rank(self, span: range) -> int:
         """How many directions a term has."""
         used = self.rotations[span].any(axis=0) if span in self.rotations else self.factor[span.start : span.stop]
         return int(np.count_nonzero(used))
+
+
+@dataclass(frozen=True)
+class _Summary:
+    """Of all ranks' rows. `Moments` would hold columns x columns."""
+
+    weight: float
+    mean: Floats  # (p,), as are the next three
+    variance: Floats
+    least: Floats
+    greatest: Floats
+    covariances: dict[range, Floats]  # within each of some spans of the columns
+
+    @classmethod
+    def of(cls, blocks: Blocks, spans: list[range]) -> Self:
+        """One pass. Collective."""
+        comm = blocks.comm
+        weights = blocks.outcomes.weights
+        total = float(comm.sum(weights.sum()))
+        shift, tiles = _near_the_mean(blocks)
+        sums = np.zeros((2, len(shift)))  # of x - shift, and of its square
+        maxima = np.full((2, len(shift)), -np.inf)  # of -x, and of x
+        products = [np.zeros((len(span), len(span))) for span in spans]
+        with np.errstate(invalid="ignore", over="ignore"):
+            for rows, x in tiles:
+                weight = np.ascontiguousarray(weights[rows])
+                add_column_sums(x, shift, weight, sums, maxima)
+                for span, product in zip(spans, products, strict=True):
+                    own = x[:, span.start : span.stop] - shift[span]
+                    product += own.T @ (own * weight[:, None])
+        if comm.any(not np.isfinite(sums).all()):
+            passes.refuse_bad_cells(blocks)
+
+        mean, square = comm.broadcast(comm.sum(sums)) / total
+        negated_least, greatest = comm.max(maxima)
+        # All the products go in one Allreduce.
+        pooled = comm.broadcast(comm.sum(np.concatenate([np.empty(0), *map(np.ravel, products)]))) / total
+        ends = np.cumsum([product.size for product in products], dtype=int)
+        covariances = {
+            span: flat.reshape(len(span), -1) - np.outer(mean[span], mean[span])
+            for span, flat in zip(spans, np.split(pooled, ends), strict=False)
+        }
+        return cls(total, shift + mean, np.maximum(square - mean**2, 0), -negated_least, greatest, covariances)
 
 
 def _near_the_mean(blocks: Blocks) -> tuple[Floats, Tiles]:

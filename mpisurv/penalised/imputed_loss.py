@@ -13,7 +13,7 @@ from mpisurv.design.outcomes import Outcomes
 from mpisurv.metrics.gehan import gehan_loss
 from mpisurv.parallel.comm import Comm
 from mpisurv.penalised.columns import Tiles
-from mpisurv.penalised.loss import Evaluation, gram, in_place
+from mpisurv.penalised.loss import ALL, Evaluation, gram, in_place
 
 NODES = 512
 LEAST_VARIANCE = 0.1  # of that of log time. A fit with more columns than rows can leave none.
@@ -35,7 +35,7 @@ class ImputedLoss:
     def of(cls, blocks: Blocks, membership: Ints, sizes: Floats) -> Self:
         """Collective."""
         logged = blocks.logged()
-        mean, square = blocks.comm.sum([logged.weights @ logged.time, logged.weights @ logged.time**2]) / sizes[-1]
+        mean, square = blocks.comm.sum([logged.weights @ logged.time, logged.weights @ logged.time**2]) / sizes[ALL]
         return cls(blocks.comm, membership, sizes, logged, LEAST_VARIANCE * (square - mean**2))
 
     def arranged(self, tiles: Tiles, width: int, dtype: type) -> Array:
@@ -60,7 +60,8 @@ class ImputedLoss:
         hazard = np.exp(-(z**2) / 2 - log_ndtr(-z)) / np.sqrt(2 * np.pi)
         weights = residuals.weights * np.where(residuals.event, 1, hazard * (hazard - z))
         sums = self.comm.sum(np.append(weights.astype(x.dtype) @ x, weights.sum()))
-        return self.comm.sum(gram(x, weights)) - np.outer(sums[:-1], sums[:-1] / sums[-1])
+        of_x, total = sums[:-1], sums[-1]
+        return self.comm.sum(gram(x, weights)) - np.outer(of_x, of_x / total)  # with the intercept projected out
 
     def held_out(self, predictors: Array) -> Floats:
         return np.array([gehan_loss(self.logged.minus(predictor), self.comm).value for predictor in predictors])

@@ -1,4 +1,4 @@
-"""Fits along falling penalties. Each works in the few terms that matter, and one product then checks the rest."""
+"""Fits along falling strengths. Each works in the few terms that matter, and one product then checks the rest."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ from mpisurv.wording import option
 
 MOST_WORKING = 5000  # columns, whose metric takes 100 MB
 NEARLY_ALL = 0.6  # of the columns; a working set of more is not worth a copy
-NEAR = 0.9  # a term whose pull is this share of the next penalty is taken in too, so that a set lasts longer
+NEAR = 0.9  # a term whose pull is this share of the next strength is taken in too, so that a set lasts longer
 
 
 class TooManyChosen(InputError):
@@ -30,7 +30,7 @@ class Crew:
     def __init__(self, objective: Objective, terms: Terms, start: Fits) -> None:
         self._objective = objective
         self._terms = terms
-        self._folds = len(start.folds)
+        self._fold_count = len(start.folds)
         self._descent = Descent(objective, terms, terms.is_free)
         self.fits = start
         self.converged = True
@@ -39,17 +39,18 @@ class Crew:
     def needs_check(self) -> bool:
         return not self._descent.working.all()
 
-    def aim(self, penalties: Floats) -> None:
-        """Start a fit of each fold at each penalty, from that fold's last."""
-        last = np.arange(len(self.fits.folds))[-self._folds :]
-        self.fits = self.fits[np.tile(last, len(penalties))]
-        self.fits.penalties = np.repeat(penalties, self._folds)
-        self.admit(penalties[-1])
+    def aim(self, strengths: Floats) -> None:
+        """Start a fit of each fold at each strength, from that fold's last."""
+        last = np.arange(len(self.fits.folds))[-self._fold_count :]
+        self.fits = self.fits[np.tile(last, len(strengths))]
+        self.fits.strengths = np.repeat(strengths, self._fold_count)
+        self.admit(strengths[-1])
 
-    def admit(self, penalty: Floats | float) -> bool:
-        """Widen the working set if a term outside it would move at these penalties. Says whether one would."""
+    def admit(self, strengths: Floats | float) -> bool:
+        """Widen the working set if a term outside it would move at these strengths. Says whether one would."""
         terms = self._terms
-        pulls = np.max(terms.pull(self.fits.gradients) / np.reshape(penalty, (-1, 1)), axis=0)
+        # For each term, in whichever fit it is greatest. Above 1, the term would leave zero.
+        pulls = np.max(terms.pull(self.fits.gradients) / np.reshape(strengths, (-1, 1)), axis=0)
         wanted = None
         if np.any(pulls[~self._descent.working] > 1):
             pulls[terms.lengths(self.fits.slopes).any(axis=0)] = np.inf
@@ -63,14 +64,16 @@ class Crew:
         return wanted is not None
 
     def solve(self, exactly_at: float | None) -> None:
-        """Leaves the gradients outside the working set as they were."""
-        fits, columns = self.fits, self._descent.columns
+        """Leaves the gradients outside the working set as they were. A fit `exactly_at` that strength goes further."""
+        fits = self.fits
+        columns = self._descent.columns
         working = replace(fits, slopes=fits.slopes[:, columns], gradients=fits.gradients[:, columns])
         self.converged = self._descent.solve(working, exactly_at)
         fits.slopes[:, columns] = working.slopes
         fits.gradients[:, columns] = working.gradients
 
     def _most_pulled(self, pulls: Floats) -> Bools:
+        """The next working set. Terms that must be in it have an infinite pull."""
         sizes = self._terms.sizes
         wanted = pulls > NEAR
         count = sizes[wanted].sum()
@@ -108,17 +111,17 @@ class PathFits:
         """Whether the present fits to all rows did."""
         return all(crew.converged for crew in self.crews)
 
-    def advance(self, penalties: Floats, exactly_at: float | None = None) -> None:
-        """Each crew then holds a fit of each of its folds at each penalty."""
+    def advance(self, strengths: Floats, exactly_at: float | None = None) -> None:
+        """Each crew then holds a fit of each of its folds at each strength."""
         waiting = self.crews
         for crew in waiting:
-            crew.aim(penalties)
+            crew.aim(strengths)
         while waiting:
             for crew in waiting:
                 crew.solve(exactly_at)
             waiting = [crew for crew in waiting if crew.needs_check]
             self._check(waiting)
-            waiting = [crew for crew in waiting if crew.admit(crew.fits.penalties)]
+            waiting = [crew for crew in waiting if crew.admit(crew.fits.strengths)]
 
     def _check(self, crews: list[Crew]) -> None:
         """The gradients of all the columns, from one pass over x."""

@@ -1,6 +1,5 @@
 """A penalised regression, up to its coefficients: the lasso's, ridge's, or the stack of both their paths."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import compress
 from typing import Generic
@@ -20,9 +19,9 @@ from mpisurv.metrics.apparent import harrell
 from mpisurv.model.fit import Remarks
 from mpisurv.model.penalised import Penalised, PenaltyPath
 from mpisurv.penalised import validation
-from mpisurv.penalised.columns import Columns
+from mpisurv.penalised.columns import Standardiser
 from mpisurv.penalised.path import MOST_WORKING
-from mpisurv.penalised.routes import AnyLoss, Held
+from mpisurv.penalised.routes import AnyLoss, Held, LossMaker
 from mpisurv.penalised.stacking import stacked
 from mpisurv.penalised.terms import Terms
 from mpisurv.penalised.validation import Trail
@@ -37,7 +36,7 @@ TITLES = {"stack": "the average of the lasso and ridge paths", "lasso": "lasso",
 
 @dataclass(frozen=True)
 class Solution(Generic[AnyLoss]):
-    columns: Columns
+    standardiser: Standardiser
     slopes: Floats  # in the user's units
     rows: Blocks  # the outcomes that the loss was given
     loss: AnyLoss
@@ -59,47 +58,54 @@ def solve(
     blocks: Blocks,
     settings: Penalising,
     route: str,
-    loss_of: Callable[[Blocks, Ints, Floats, bool], AnyLoss],
+    loss_of: LossMaker[AnyLoss],
     is_of_time: bool,
 ) -> Solution[AnyLoss]:
     """A model `is_of_time` if a higher predictor means a later event. Its curves always need folds. Collective."""
-    comm, schema = blocks.comm, blocks.schema
+    comm = blocks.comm
     remarks = Remarks()
-    adjusters = adjusters_of(schema, settings.adjust)
+    adjusters = adjusters_of(blocks.schema, settings.adjust)
     _require_enough(blocks)
     with progress.stage("standardising"):
-        columns = Columns.of(blocks)
-    terms = _terms(blocks, columns, adjusters, settings, remarks)
+        standardiser = Standardiser.of(blocks)
+    terms = _terms(blocks, standardiser, adjusters, settings, remarks)
 
-    count, membership, description = 0, np.zeros(len(blocks), np.int64), None
+    fold_count = 0
+    membership = np.zeros(len(blocks), np.int64)
+    description = None
     if settings.strength is None or settings.folds is not None or is_of_time:
-        count = _usual_folds(blocks, settings.seed) if settings.folds is None else settings.folds
-        blocks, folds = seeded_folds(blocks, count, settings.seed).split(blocks)
-        membership, description = folds.membership, folds.description
+        fold_count = _usual_fold_count(blocks, settings.seed) if settings.folds is None else settings.folds
+        blocks, folds = seeded_folds(blocks, fold_count, settings.seed).split(blocks)
+        membership = folds.membership
+        description = folds.description
         remarks.warnings += folds.warnings
-        _require_events_outside(blocks, membership, count)
+        _require_events_outside(blocks, membership, fold_count)
     with progress.stage("arranging"):
-        held = Held.of(blocks, columns, membership, count, route, loss_of)
+        held = Held.of(blocks, standardiser, membership, fold_count, route, loss_of)
     remarks.details["route"] = "gather" if held.is_gathered else held.loss.route
 
     trails = _trails(held, terms, settings, remarks)
     with progress.stage("weighing"):
-        whole = Trail.joined(list(trails.values()))
-        weights = comm.broadcast(_weights(held, whole, settings))
-        _judge_convergence(whole, weights, settings, remarks)
-        slopes = weights @ whole.slopes
-        predictor = weights @ whole.held_out if count else (held.x @ slopes.astype(held.x.dtype)).astype(float)
-        loss = float(held.loss.held_out(predictor[None])[0]) if count else None
-        concordance = _concordance(held, -predictor if is_of_time else predictor) if count else None
+        candidates = Trail.joined(list(trails.values()))
+        weights = comm.broadcast(_weights(held, candidates, settings))
+        _judge_convergence(candidates, weights, settings, remarks)
+        slopes = weights @ candidates.slopes
+        loss = concordance = None
+        if fold_count:
+            predictor = weights @ candidates.held_out
+            loss = float(held.loss.held_out(predictor[None])[0])
+            concordance = _concordance(held, -predictor if is_of_time else predictor)
+        else:
+            predictor = (held.x @ slopes.astype(held.x.dtype)).astype(float)
 
-    shares = np.split(weights, np.cumsum([len(trail.penalties) for trail in trails.values()]))
+    shares = np.split(weights, np.cumsum([len(trail.strengths) for trail in trails.values()]))
     paths = tuple(
         PenaltyPath(
             name,
             terms.alpha if name == "lasso" else 0.0,
-            trail.penalties,
-            columns.in_own_units(trail.slopes),
-            trail.losses if count else None,
+            trail.strengths,
+            standardiser.in_own_units(trail.slopes),
+            trail.losses if fold_count else None,
             share,
         )
         for (name, trail), share in zip(trails.items(), shares, strict=False)
@@ -108,8 +114,8 @@ def solve(
     findings = Penalised(
         str(settings.penalty), is_tuned, paths, adjusters, description, held.loss.name, loss, concordance
     )
-    own_units = comm.broadcast(columns.in_own_units(slopes[None])[0])
-    return Solution(columns, own_units, held.rows, held.loss, predictor, findings, remarks)
+    own_units = comm.broadcast(standardiser.in_own_units(slopes[None])[0])
+    return Solution(standardiser, own_units, held.rows, held.loss, predictor, findings, remarks)
 
 
 def _require_enough(blocks: Blocks) -> None:
@@ -120,15 +126,15 @@ def _require_enough(blocks: Blocks) -> None:
         )
 
 
-def _usual_folds(blocks: Blocks, seed: int) -> int:
+def _usual_fold_count(blocks: Blocks, seed: int) -> int:
     """No more than the events, or than the groups of rows that are held out whole. Collective."""
     usual = FOLDS_OF_MANY if blocks.sample.rows > MANY_ROWS else FOLDS
     groups = [bond.groups.count for bond in bonds(blocks, seed)]
     return max(2, min(usual, blocks.sample.events, *groups))
 
 
-def _require_events_outside(blocks: Blocks, membership: Ints, count: int) -> None:
-    events = blocks.comm.sum(np.bincount(membership[blocks.outcomes.event], minlength=count))
+def _require_events_outside(blocks: Blocks, membership: Ints, fold_count: int) -> None:
+    events = blocks.comm.sum(np.bincount(membership[blocks.outcomes.event], minlength=fold_count))
     if np.count_nonzero(events) < 2:
         raise InputError(
             "All the events are in one group of rows that is held out whole, so no fold can check another. "
@@ -137,11 +143,11 @@ def _require_events_outside(blocks: Blocks, membership: Ints, count: int) -> Non
 
 
 def _terms(
-    blocks: Blocks, columns: Columns, adjusters: tuple[str, ...], settings: Penalising, remarks: Remarks
+    blocks: Blocks, standardiser: Standardiser, adjusters: tuple[str, ...], settings: Penalising, remarks: Remarks
 ) -> Terms:
     schema = blocks.schema
     sizes = np.array(list(map(len, schema.spans)), np.int64)
-    ranks = np.array(list(map(columns.rank, schema.spans)), np.int64)
+    ranks = np.array(list(map(standardiser.rank, schema.spans)), np.int64)
     is_free = np.isin(schema.names, adjusters)
     if not ranks[~is_free].any():
         raise InputError(
@@ -150,7 +156,7 @@ def _terms(
     if constant := list(compress(schema.names, ranks == 0)):
         remarks.details["constant"] = constant
         remarks.warnings.append(f"Constant, and so left out: {counted(len(constant), 'column')}, {listed(constant)}.")
-    if lopsided := list(compress(schema.columns, columns.is_lopsided)):
+    if lopsided := list(compress(schema.columns, standardiser.is_lopsided)):
         remarks.warnings.append(
             f"One row holds nearly all the variance in {counted(len(lopsided), 'column')}: {listed(lopsided)}. A wild "
             "value hides its column from the fit, so check them for codes that mean missing, or take logarithms."
@@ -179,7 +185,7 @@ def _trails(held: Held[AnyLoss], terms: Terms, settings: Penalising, remarks: Re
         if settings.strength is None and trail.is_cut_short:
             remarks.warnings.append(
                 f"The held-out loss was still falling where the {name} path ends, at lambda = "
-                f"{trail.penalties[-1]:.3g}. A smaller one may predict better."
+                f"{trail.strengths[-1]:.3g}. A smaller one may predict better."
             )
     return trails
 
@@ -195,9 +201,9 @@ def _judge_convergence(candidates: Trail, weights: Floats, settings: Penalising,
     remedy = f"a larger {option('strength')}"
     if settings.penalty == "stack":
         remedy = f"{option('penalty', 'lasso')} or {option('penalty', 'ridge')}, with {remedy}"
-    penalty = candidates.penalties[failed & (weights > 0)].max()
+    strength = candidates.strengths[failed & (weights > 0)].max()
     remarks.not_converged(
-        f"The fit at lambda = {penalty:.3g} did not converge. Look for a column that gives the outcome away, "
+        f"The fit at lambda = {strength:.3g} did not converge. Look for a column that gives the outcome away, "
         f"or give {remedy}."
     )
 
@@ -206,13 +212,13 @@ def _weights(held: Held[AnyLoss], candidates: Trail, settings: Penalising) -> Fl
     """Collective."""
     if settings.penalty == "stack":
         # Each path starts from the same fit, with the adjusters alone.
-        is_distinct = np.isfinite(candidates.penalties)
+        is_distinct = np.isfinite(candidates.strengths)
         is_distinct[0] = True
         weights = np.zeros(len(is_distinct))
         weights[is_distinct] = stacked(held.loss, candidates.held_out[is_distinct], candidates.losses[is_distinct])
         return weights
     chosen = np.argmin(candidates.losses) if settings.strength is None else -1
-    return np.eye(len(candidates.penalties))[chosen]
+    return np.eye(len(candidates.strengths))[chosen]
 
 
 def _concordance(held: Held[AnyLoss], risk: Floats) -> float | None:

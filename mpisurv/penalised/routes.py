@@ -10,10 +10,13 @@ from mpisurv.arrays import Array, Floats, Ints
 from mpisurv.data.adjusters import with_terms
 from mpisurv.data.blocks import Blocks
 from mpisurv.parallel.comm import SERIAL, Comm
-from mpisurv.penalised.columns import Columns
+from mpisurv.penalised.columns import Standardiser
 from mpisurv.penalised.loss import ALL, Loss, Objective, in_place
 
 AnyLoss = TypeVar("AnyLoss", bound=Loss)
+# From the rows, each one's fold, each fit's N, and whether the rows are gathered.
+LossMaker = Callable[[Blocks, Ints, Floats, bool], AnyLoss]
+
 MOST_DOUBLE_CELLS = 5_000_000  # a larger x is held in float32, which halves its memory and the time of a pass
 MOST_GATHERED_CELLS = 500_000_000  # 2 GB
 SLAB_CELLS = 4_000_000  # that are gathered at once
@@ -21,7 +24,9 @@ SLAB_CELLS = 4_000_000  # that are gathered at once
 
 @dataclass(frozen=True)
 class Held(Generic[AnyLoss]):
-    x: Array
+    """Standardised rows and their loss, ready to fit."""
+
+    x: Array  # (rows that the loss holds, p)
     loss: AnyLoss
     rows: Blocks  # the outcomes, as the loss was given them
     is_gathered: bool
@@ -31,27 +36,30 @@ class Held(Generic[AnyLoss]):
     def of(
         cls,
         blocks: Blocks,
-        columns: Columns,
+        standardiser: Standardiser,
         membership: Ints,
-        folds: int,
+        fold_count: int,
         route: str,
-        loss_of: Callable[[Blocks, Ints, Floats, bool], AnyLoss],
+        loss_of: LossMaker[AnyLoss],
     ) -> Self:
-        """`loss_of` takes the rows, their folds, each fit's N, and whether they are gathered. Collective."""
+        """Collective."""
         comm = blocks.comm
-        rows, width = blocks.sample.rows, blocks.schema.width
+        rows = blocks.sample.rows
+        width = blocks.schema.width
         dtype = np.float64 if rows * width <= MOST_DOUBLE_CELLS else np.float32
         weights = blocks.outcomes.weights
-        sizes = comm.broadcast(comm.sum([weights.sum(where=membership != fold) for fold in (*range(folds), ALL)]))
-        tiles = columns.tiles(blocks, dtype)
+        own_sizes = [weights.sum(where=membership != fold) for fold in (*range(fold_count), ALL)]
+        sizes = comm.broadcast(comm.sum(own_sizes))
+        tiles = standardiser.tiles(blocks, dtype)
         is_wide = rows < 2 * width and rows * width <= MOST_GATHERED_CELLS
         if route != "gather" and not (route == "auto" and is_wide):
             loss = loss_of(blocks, membership, sizes, False)
-            return cls(loss.arranged(tiles, width, dtype), loss, blocks, False, SERIAL)
+            return cls(loss.arranged(tiles, width, dtype), loss, blocks, is_gathered=False, sharers=SERIAL)
 
         x = _gathered(in_place(tiles, len(blocks), width, dtype, order="F"), rows, comm)
         whole = _outcomes_of_all(blocks)
-        return cls(x, loss_of(whole, comm.concatenate(membership), sizes, True), whole, True, comm)
+        loss = loss_of(whole, comm.concatenate(membership), sizes, True)
+        return cls(x, loss, whole, is_gathered=True, sharers=comm)
 
     @property
     def objective(self) -> Objective:

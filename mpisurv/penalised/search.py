@@ -1,4 +1,4 @@
-"""What every search for a penalty shares, on columns or on images: its grid, and dealing its fits to ranks."""
+"""What every search for a penalty's strength, lambda, shares: its grid, and dealing its fits to ranks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,17 +13,17 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class PenaltyGrid:
-    """Penalties that fall geometrically. They go on past the `usual` number while the held-out loss is falling."""
+class StrengthGrid:
+    """Strengths that fall geometrically. They go on past the `usual` number while the held-out loss is falling."""
 
     usual: int
     falls_to: float  # of the largest, at the last of the usual
 
-    def penalties(self, largest: float, given: float | None = None) -> Floats:
+    def strengths(self, largest: float, given: float | None = None) -> Floats:
         """First an infinite one, and then twice the usual number; or those on the way to one that is `given`."""
         steps = np.arange(2 * self.usual) / (self.usual - 1)
-        penalties = np.append(np.inf, largest * self.falls_to**steps)
-        return penalties if given is None else np.append(penalties[penalties > given], given)
+        strengths = np.append(np.inf, largest * self.falls_to**steps)
+        return strengths if given is None else np.append(strengths[strengths > given], given)
 
 
 def own_share(tasks: Sequence[T], sharers: Comm) -> Sequence[T]:

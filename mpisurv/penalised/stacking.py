@@ -15,6 +15,7 @@ SHORTEST = 1e-3  # of a step
 def stacked(loss: Loss, held_out: Array, losses: Floats) -> Floats:
     """Newton's method, from the best of the candidates, whose predictions are (candidates, rows). Collective.
 
+    The weights are the slopes of a fit whose columns are those predictions.
     Neighbours on a path are nearly collinear, so the metric is of each one's difference from the best.
     """
     comm = loss.comm
@@ -27,17 +28,18 @@ def stacked(loss: Loss, held_out: Array, losses: Floats) -> Floats:
 
     start = np.eye(len(losses))[best]
     fit = at(start)
-    share = 1.0
+    share = 1.0  # of Newton's step
     for _ in range(MOST_STEPS):
         weights = fit.slopes[0]
         gradient = (fit.gradients[0] - fit.gradients[0, best]) * loss.sizes[ALL]
         metric = loss.information(differences, fit.predictors[0], ALL)
         step = _minimum(metric, gradient, weights) - weights
-        step, gain = comm.broadcast((step, share * gradient @ step / fit.variances[0]))
+        gain = share * gradient @ step / fit.variances[0]
+        step, gain = comm.broadcast((step, gain))
         if gain < SETTLED or share < SHORTEST:
             break
         trial = at(weights + share * step)
-        if comm.broadcast(rise_in_loss(fit, trial)[0] <= 0):
+        if comm.broadcast(rise_in_loss(fit, np.arange(1), trial)[0] <= 0):
             fit = trial
         else:
             share /= 2

@@ -11,7 +11,7 @@ from mpisurv.arrays import Array, Bools, Floats, Ints
 
 @dataclass(frozen=True)
 class Terms:
-    """Each is chosen or dropped whole. Slopes and gradients are (fits, columns), and `penalties` is (fits,)."""
+    """Each is chosen or dropped whole. Slopes and gradients are (fits, columns), and `strengths` is (fits,)."""
 
     sizes: Ints  # in columns
     weights: Floats  # sqrt(k), or zero for an adjuster
@@ -52,16 +52,16 @@ class Terms:
             return np.abs(vectors)
         return np.sqrt(np.add.reduceat(vectors**2, self.starts[:-1], axis=-1))
 
-    def cost(self, slopes: Floats, penalties: Floats) -> Floats:
+    def cost(self, slopes: Floats, strengths: Floats) -> Floats:
         lengths = self.lengths(slopes)
-        return penalties * (lengths @ self.lasso + lengths**2 @ self.ridge / 2)
+        return strengths * (lengths @ self.lasso + lengths**2 @ self.ridge / 2)
 
     def pull(self, gradients: Floats) -> Floats:
-        """The least penalty that keeps each term at zero: (fits, terms). It is infinite where there is none."""
+        """The least strength that keeps each term at zero: (fits, terms). It is infinite where there is none."""
         lengths = self.lengths(gradients)
         return np.divide(lengths, self.lasso, out=np.full(lengths.shape, np.inf), where=self.lasso > 0)
 
-    def violations(self, slopes: Floats, gradients: Floats, penalties: Floats) -> Floats:
+    def violations(self, slopes: Floats, gradients: Floats, strengths: Floats) -> Floats:
         """How far each term is from the conditions of a minimum: (fits, terms).
 
         With g the gradient of the log-likelihood, they are g = lambda (lasso b / |b| + ridge b) where b is not zero,
@@ -70,8 +70,8 @@ class Terms:
         lengths = self.lengths(slopes)
         is_active = lengths > 0
         per_unit = np.divide(self.lasso, lengths, out=np.zeros(lengths.shape), where=is_active) + self.ridge
-        unbalanced = self.lengths(gradients - slopes * self.at_columns(penalties[:, None] * per_unit))
-        return np.where(is_active, unbalanced, np.maximum(unbalanced - penalties[:, None] * self.lasso, 0))
+        unbalanced = self.lengths(gradients - slopes * self.at_columns(strengths[:, None] * per_unit))
+        return np.where(is_active, unbalanced, np.maximum(unbalanced - strengths[:, None] * self.lasso, 0))
 
     @property
     def _are_single(self) -> bool:

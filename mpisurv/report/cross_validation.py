@@ -15,13 +15,13 @@ from mpisurv.trace.regression import Search
 def validation_columns(searches: Sequence[Search]) -> dict[str, Any]:
     """A volume's unfoldings come one under another."""
     columns = {
-        "lambda": np.concatenate([search.penalties for search in searches]),
+        "lambda": np.concatenate([search.strengths for search in searches]),
         "loss": np.concatenate([search.losses.mean(axis=0) for search in searches]),
         "standard_error": np.concatenate([_paired_errors(search) for search in searches]),
     }
     if len(searches) == 1:
         return columns
-    return {"axis": [search.axis for search in searches for _ in search.penalties], **columns}
+    return {"axis": [search.axis for search in searches for _ in search.strengths], **columns}
 
 
 def unfolding_name(search: Search, layout: ImageLayout) -> str:
@@ -47,11 +47,11 @@ def draw_validation(searches: Sequence[Search], layout: ImageLayout) -> Drawing:
 def _draw_search(axes: Any, search: Search) -> None:
     losses = search.losses.mean(axis=0)
     label = "With images, and the error of its gap to the chosen"
-    axes.errorbar(search.penalties[1:], losses[1:], _paired_errors(search)[1:], fmt="o-", markersize=4, label=label)
+    axes.errorbar(search.strengths[1:], losses[1:], _paired_errors(search)[1:], fmt="o-", markersize=4, label=label)
     axes.axhline(losses[0], color=RED, linestyle="--", label="Without images")
     if search.chosen:
-        axes.axvline(search.penalties[search.chosen], color="black", linewidth=0.8, label="Chosen")
-    axes.set_xlim(search.penalties[-1] / 1.25, search.penalties[1] * 1.25)  # there may be only one
+        axes.axvline(search.strengths[search.chosen], color="black", linewidth=0.8, label="Chosen")
+    axes.set_xlim(search.strengths[-1] / 1.25, search.strengths[1] * 1.25)  # there may be only one
     log_scale(axes, "x")
     axes.set_xlabel("lambda")
 

@@ -158,10 +158,10 @@ def _keys(result: TraceFit) -> dict[str, Any]:
         "censoring": result.settings.treatment,
         "lambda": searches[0].strength,
         "images_help": verdict.images_help,
-        "concordance": verdict.concordance[0],
-        "concordance_without_images": verdict.concordance[1],
-        "loss": verdict.loss[0],
-        "loss_without_images": verdict.loss[1],
+        "concordance": verdict.concordance.with_images,
+        "concordance_without_images": verdict.concordance.without,
+        "loss": verdict.loss.with_images,
+        "loss_without_images": verdict.loss.without,
         "map_agreement": verdict.agreement,
     }
     if len(searches) > 1:

@@ -8,10 +8,12 @@ import numpy as np
 
 from mpisurv.aft.regression import aft_model
 from mpisurv.cox.regression import cox_model
-from mpisurv.data.adjusters import adjusters_of, variables_of
+from mpisurv.data.adjusters import adjusters_among, variables_of
 from mpisurv.data.blocks import Blocks
-from mpisurv.data.designing import designed
+from mpisurv.data.designing import typed_products
 from mpisurv.data.term_values import whole_columns
+from mpisurv.design.schema import Schema
+from mpisurv.design.terms import Product, Term
 from mpisurv.errors import InputError, counted
 from mpisurv.model.extremes import judge_extremes
 from mpisurv.model.model import Model
@@ -21,7 +23,7 @@ from mpisurv.wording import option
 
 def with_whole_adjusters(stored: Blocks, adjust: Sequence[str]) -> Blocks:
     """A row that lacks an adjuster is refused, or left out if that was asked for. Collective."""
-    names = _variables(stored, adjust)
+    names = _variables(stored.schema, adjust)
     kept = np.ones(len(stored), bool)
     left_out = Counter(stored.sample.left_out)
     for name, values in zip(names, whole_columns(stored, names), strict=True):
@@ -56,8 +58,12 @@ def adjuster_warnings(adjusters: Blocks, settings: ScanSettings) -> list[str]:
     return list(dict.fromkeys([*extremes, *warnings]))
 
 
-def _variables(stored: Blocks, adjust: Sequence[str]) -> list[str]:
-    """Those that the adjusters are built from. Rows must be left out before the knots are settled. Collective."""
-    schema = designed(stored, False, missing_allowed=True).schema if adjust else stored.schema
-    used = {name for term in adjusters_of(schema, adjust) for name in variables_of(schema.located[term][0])}
-    return [name for name in stored.schema.names if name in used]
+def _variables(schema: Schema, adjust: Sequence[str]) -> list[str]:
+    """Those that the adjusters are built from. Rows must be left out before a formula's knots are settled."""
+    terms: Sequence[Term] = schema.terms
+    if schema.options.formula:
+        products = typed_products(schema.options.formula[0], schema)
+        terms = [Product(":".join(each.name for each in features), features=features) for features in products]
+    adjusters = adjusters_among(terms, schema.names, adjust)
+    used = {name for term in terms if term.name in adjusters for name in variables_of(term)}
+    return [name for name in schema.names if name in used]

@@ -76,7 +76,8 @@ def minus_log10_p(chi_square: Floats, df: Floats) -> Floats:
     p = chdtrc(df, chi_square)
     found = 0.0 - np.log10(np.maximum(p, SMALLEST_P))
     far = p < SMALLEST_P
-    a, x = df[far] / 2, chi_square[far] / 2
+    a = df[far] / 2
+    x = chi_square[far] / 2
     series = 1 + np.cumprod((a[:, None] - np.arange(1, 41)) / x[:, None], axis=1).sum(axis=1)
     found[far] = (x + gammaln(a) - (a - 1) * np.log(x) - np.log(series)) / np.log(10)
     return found

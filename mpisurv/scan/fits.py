@@ -42,8 +42,11 @@ class _Position:
 
     def widened(self, columns: Floats) -> "_Position":
         """With the further columns too, at zero. It shares the state."""
-        known, size = len(self.point), len(columns)
-        point, score, information = np.zeros(size), np.empty(size), np.zeros((size, size))
+        known = len(self.point)
+        size = len(columns)
+        point = np.zeros(size)
+        score = np.empty(size)
+        information = np.zeros((size, size))
         point[:known] = self.point
         score[:known] = self.score
         score[known:] = columns[known:] @ self.state.residual
@@ -53,7 +56,8 @@ class _Position:
 
     def factorised(self) -> tuple[Floats, Floats]:
         """The information's Cholesky factor, and its pivots."""
-        lower, pivots = np.empty_like(self.information), np.empty_like(self.point)
+        lower = np.empty_like(self.information)
+        pivots = np.empty_like(self.point)
         kernels.factorise(self.information, self.floor, lower, pivots)
         return lower, pivots
 
@@ -110,8 +114,8 @@ class TermFitter:
         both = self._columns[: self._known + len(x)]
         here = null.widened(both)
         lower, pivots = here.factorised()
-        is_free = pivots[own] != 0
-        df = np.count_nonzero(is_free)
+        is_informed = pivots[own] != 0
+        df = np.count_nonzero(is_informed)
         if not df:
             return Status.COLLINEAR
         term["df"] = df
@@ -119,7 +123,7 @@ class TermFitter:
             # With the information I = L L', the score test U' I^-1 U is the squared length of L^-1 U.
             whitened = here.score.copy()
             kernels.whiten(lower, whitened)
-            term["score"] = whitened[own] ** 2 @ is_free
+            term["score"] = whitened[own] ** 2 @ is_informed
         if only_score:
             return Status.NOT_FITTED
 
@@ -134,12 +138,12 @@ class TermFitter:
             return Status.UNBOUNDED
         term["chi_square"] = max(2 * (here.value - null.value), 0.0)
 
+        informed = np.count_nonzero(pivots[own])
         slopes, covariance = self._estimate(here.point, lower)
         variances = covariance.diagonal()
-        informed = np.count_nonzero(pivots[own])
         if informed == len(x):
             term["wald"] = slopes[0] ** 2 / variances[0] if df == 1 else slopes @ np.linalg.solve(covariance, slopes)
-        else:
+        else:  # only the columns with no share in an uninformed direction have estimates
             is_known = variances * events < VAST_VARIANCE * self._units(here.point) ** 2
             scales = np.where(is_known, scales, np.nan)
         columns["standard_deviation"] = [kernels.deviation(values, self.follow_up.counts) for values in x]

@@ -41,7 +41,8 @@ class FollowUp:
         failures = counts * outcomes.event
 
         if settings.distribution:
-            no_places, no_flags = np.empty(0, np.uint32), np.empty(0, bool)
+            no_places = np.empty(0, np.uint32)  # for what only Cox's risk sets need
+            no_flags = np.empty(0, bool)
             law = LAWS[settings.distribution]
             records = Records(law, False, weight, event, no_flags, no_places, no_places, no_places, no_flags)
             return cls(records, rows, time, np.zeros(len(rows)), counts, failures)
@@ -59,20 +60,24 @@ class FollowUp:
 
 
 def _in_risk_sets(stratum: Ints, time: Floats, event: Bools) -> Ints:
-    """The records in order, without those that are earlier than every event of their stratum."""
+    """The records in order, without those that are earlier than every event of their stratum.
+
+    The order is by stratum, from the latest time back, with a time's events last. Running sums are then of risk sets.
+    """
     order = np.lexsort((event, -time, stratum))
     events = order[event[order]]
-    next_event: Ints = np.cumsum(event[order]) - event[order]
+    next_event: Ints = np.cumsum(event[order]) - event[order]  # among the events, the first at or after each record
     has_one = next_event < len(events)
     order = order[has_one]
     return order[stratum[order] == stratum[events[next_event[has_one]]]]
 
 
 def _cox_records(stratum: Ints, time: Floats, event: Bools, weight: Floats, efron: bool) -> Records:
+    """From records in that order."""
     fresh = np.r_[True, stratum[1:] != stratum[:-1]]
     ends_stratum = np.roll(fresh, -1)
     ends_time = event & (ends_stratum | (time != np.roll(time, -1)))
-    event_time = np.cumsum(ends_time) - ends_time
+    event_time = np.cumsum(ends_time) - ends_time  # the position of the latest at which each record is at risk
     last = np.flatnonzero(ends_time).astype(np.uint32)
     first = (last + 1 - np.bincount(event_time[event])).astype(np.uint32)
     slot = (2 * event_time + event).astype(np.uint32)

@@ -25,8 +25,9 @@ from mpisurv.scan.records import FollowUp
 from mpisurv.scan.transposing import ColumnStore, column_store
 from mpisurv.scan.wild import wild_rows
 from mpisurv.settings import ScanSettings
-from mpisurv.wording import option
+from mpisurv.wording import command, option
 
+MOST_ROWS = 20_000_000  # which take about 7 GB on every rank
 SLAB_CELLS = 2_000_000
 FEWEST_SLABS = 128  # so that there are some for every rank, though their edges cannot depend on the ranks
 NARROWEST_SLAB = 8  # columns, unless the rows are too many
@@ -87,6 +88,12 @@ def scan(blocks: Blocks, settings: ScanSettings, checkpoint: Checkpoint = NO_CHE
     scanned = np.flatnonzero([name not in names for name in schema.names])
     if not len(scanned):
         raise InputError(f"There is no term to scan. Give some covariates besides any of {option('adjust')}.")
+    if blocks.sample.rows > MOST_ROWS:
+        raise InputError(
+            f"A scan holds every row's outcome on each rank, so it takes up to {MOST_ROWS:,} rows, and there are "
+            f"{blocks.sample.rows:,}. Scan some of them; or fit each term with {command('cox')} or {command('aft')}, "
+            "whose ranks share the rows."
+        )
     with progress.stage("adjusters"):
         adjusters = with_terms(blocks, names)
         blocks = blocks.warned(*adjuster_warnings(adjusters, settings))
@@ -174,7 +181,8 @@ class _Dealer:
             width += len(self.schema.spans[term])
             if width >= most:
                 yield slab
-                slab, width = [], 0
+                slab = []
+                width = 0
         if slab:
             yield slab
 

@@ -4,7 +4,7 @@ import io
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import partial
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,15 +23,19 @@ from mpisurv.trace.path import Coefficients, TracePath
 from mpisurv.trace.pixels import Unfolding
 
 T = TypeVar("T")
-Course = tuple[Unfolding, Floats]  # with its falling penalties, the first of which is infinite
+
+
+class Course(NamedTuple):
+    unfolding: Unfolding
+    strengths: Floats  # falling, from an infinite one
 
 
 @dataclass(frozen=True)
 class FoldFits:
-    """For each penalty, the first of which leaves the images out."""
+    """For each strength, the first of which leaves the images out."""
 
-    predictions: Floats  # (penalties, this rank's held-out rows)
-    thetas: Floats  # (penalties, pixels)
+    predictions: Floats  # (strengths, this rank's held-out rows)
+    thetas: Floats  # (strengths, pixels)
     losses: Floats
 
 
@@ -73,19 +77,19 @@ class Cohort:
         return [found[start : start + count] for start in range(0, len(found), count)]
 
     def final_fits(self, courses: Sequence[Course]) -> list[FinalFit]:
-        """To all rows, at the last penalty of each course."""
+        """To all rows, at the last strength of each course."""
         own = [
-            self._kept(f"{unfolding.axis} all", partial(self._final_fit, unfolding, penalties), FINAL)
-            for unfolding, penalties in own_share(courses, self.sharers)
+            self._kept(f"{unfolding.axis} all", partial(self._final_fit, unfolding, strengths), FINAL)
+            for unfolding, strengths in own_share(courses, self.sharers)
         ]
         return all_results(own, self.sharers)
 
     def _kept(self, name: str, work: Callable[[], T], codec: Codec[T]) -> T:
         return self.checkpoint.unit(name, work, codec, self.blocks.comm.is_root)
 
-    def _fold_fit(self, unfolding: Unfolding, penalties: Floats, fold: int) -> FoldFits:
-        work = partial(self._path_without, unfolding, penalties, fold)
-        fits = self._kept(f"{unfolding.axis} {fold} {len(penalties)}", work, PATH)
+    def _fold_fit(self, unfolding: Unfolding, strengths: Floats, fold: int) -> FoldFits:
+        work = partial(self._path_without, unfolding, strengths, fold)
+        fits = self._kept(f"{unfolding.axis} {fold} {len(strengths)}", work, PATH)
         held = self.folds.membership == fold
         test = self.blocks.select(held)
         images = self.images[held]
@@ -93,7 +97,7 @@ class Cohort:
         losses = [gehan_loss(test.outcomes.logged().minus(fitted), test.comm).value for fitted in predictions]
         return FoldFits(predictions, np.array([fit.theta for fit in fits], np.float32), np.array(losses))
 
-    def _path_without(self, unfolding: Unfolding, penalties: Floats, fold: int) -> list[Coefficients]:
+    def _path_without(self, unfolding: Unfolding, strengths: Floats, fold: int) -> list[Coefficients]:
         name = self.folds.names[fold]
         with progress.stage(name if unfolding.axis is None else f"axis {unfolding.axis}, {name}"):
             try:
@@ -102,17 +106,17 @@ class Cohort:
             except InputError as error:
                 raise InputError(f"Cross-validation fails when {name} is held out. {error}") from error
             fits = []
-            for done, penalty in enumerate(penalties, 1):
-                path.advance(penalty)
+            for done, strength in enumerate(strengths, 1):
+                path.advance(strength)
                 fits.append(path.coefficients())
-                progress.advance(done, len(penalties))
+                progress.advance(done, len(strengths))
             return fits
 
-    def _final_fit(self, unfolding: Unfolding, penalties: Floats) -> FinalFit:
+    def _final_fit(self, unfolding: Unfolding, strengths: Floats) -> FinalFit:
         path = self.path(unfolding)
-        for done, penalty in enumerate(penalties, 1):
-            closed = path.advance(penalty, final=done == len(penalties))
-            progress.advance(done, len(penalties))
+        for done, strength in enumerate(strengths, 1):
+            closed = path.advance(strength, final=done == len(strengths))
+            progress.advance(done, len(strengths))
         return FinalFit(path.coefficients(), path.rank, path.iterations, closed, path.settled)
 
 

@@ -1,4 +1,4 @@
-"""One training set's fits, along falling penalties."""
+"""One training set's fits, along falling strengths."""
 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
@@ -93,7 +93,7 @@ class TracePath:
         self._spread = np.sqrt(self._target.total)
         if blocks.sites and settings.treatment == "buckley-james":  # the first imputation knew nothing of them
             self._impute(np.inf, final=True)
-        self._zero_from = np.inf if settings.penalty == "ridge" else self.largest_penalty(unfolding)
+        self._zero_from = np.inf if settings.penalty == "ridge" else self.largest_strength(unfolding)
 
     @property
     def iterations(self) -> int:
@@ -106,7 +106,7 @@ class TracePath:
             return 0
         return int(np.linalg.matrix_rank(self._solver.theta[self._cells], rtol=1e-7))
 
-    def largest_penalty(self, unfolding: Unfolding) -> float:
+    def largest_strength(self, unfolding: Unfolding) -> float:
         """Before any advance: the least that gives a zero map or, for ridge, one that gives nearly that."""
         if self._settings.penalty == "ridge":
             return self._comm.broadcast(RIDGE_START * float(self._comm.sum(np.vdot(self._design, self._design))))
@@ -116,16 +116,16 @@ class TracePath:
         level, slopes, site_levels = self._adjusters.unscaled(self._on_basis - self._images_on_basis @ self._theta)
         return Coefficients(level, self.scaling.centre, slopes, site_levels, self._theta.copy())
 
-    def advance(self, penalty: float, final: bool = False) -> bool:
-        """Move on to a smaller penalty. Says whether the duality gap closed, where that was asked of it."""
-        if self._solver is None and penalty >= self._zero_from:
+    def advance(self, strength: float, final: bool = False) -> bool:
+        """Move on to a smaller strength. Says whether the duality gap closed, where that was asked of it."""
+        if self._solver is None and strength >= self._zero_from:
             return True
         self._solver = self._solver or self._new_solver()
         if self._settings.treatment == "buckley-james":
-            self._impute(penalty, final)
+            self._impute(strength, final)
             if not final:
                 return True
-        closed = self._solver.run(self._target, penalty, FINAL_GAP if final else PATH_GAP, MOST_ITERATIONS)
+        closed = self._solver.run(self._target, strength, FINAL_GAP if final else PATH_GAP, MOST_ITERATIONS)
         return self._comm.broadcast(closed)
 
     @property
@@ -147,13 +147,15 @@ class TracePath:
         return weight, logged.time, passes.pooled(blocks, weighted)
 
     def _respond(self, response: Floats) -> None:
+        """Take this as y."""
         self._response = response
         weighted = self._root_weight * (response - self.scaling.level)
         self._on_basis = self._comm.sum(weighted @ self._adjusters.basis)
         rest = weighted - self._adjusters.basis @ self._on_basis  # b
         sums = self._comm.sum(np.append(rest @ self._design, rest @ rest))
+        cross, total = sums[:-1], float(sums[-1])
         unused = max(self._cells.size - self._design.shape[1], 0)
-        self._target = Target(np.append(sums[:-1], np.zeros(unused)), float(sums[-1]))
+        self._target = Target(np.append(cross, np.zeros(unused)), total)
 
     def _new_solver(self) -> Solver:
         settings = self._settings
@@ -174,7 +176,7 @@ class TracePath:
             weighted += self._design @ self._theta
         return self.scaling.level + weighted / self._root_weight
 
-    def _impute(self, penalty: float, final: bool) -> None:
+    def _impute(self, strength: float, final: bool) -> None:
         """Alternate imputation with a few steps of any solver. Undamped, that can cycle."""
         comm = self._comm
         steps = PRSM_STEPS_PER_ROUND if self._settings.solver == "prsm" else STEPS_PER_ROUND
@@ -182,7 +184,7 @@ class TracePath:
         small_move = self._spread * (SETTLED if final else self._settled_on_the_way)
         fitted = self._fitted()
         last_change = np.zeros(len(fitted))
-        share = 1.0
+        share = 1.0  # of each change that is taken. It halves whenever a change turns back on the last.
         for done in range(1, rounds + 1):
             residuals = self._logged.minus(fitted)
             law = residual_law(residuals, comm)
@@ -192,7 +194,7 @@ class TracePath:
             last_change = change
             self._respond(self._response + share * change)
             if self._solver:
-                self._solver.run(self._target, penalty, 0.0, steps)
+                self._solver.run(self._target, strength, 0.0, steps)
 
             move = self._fitted() - fitted
             fitted += move

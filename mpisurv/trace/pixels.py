@@ -18,7 +18,7 @@ ALL_ALIKE = "The images are the same for every subject, apart from what the cova
 
 
 @dataclass(frozen=True)
-class Ranges:
+class PixelRanges:
     """What a first pass over the images finds."""
 
     mean: Floats  # of each pixel, in the images' shape
@@ -63,7 +63,7 @@ class Pixels:
     used: Bools  # in the images' shape
 
     @classmethod
-    def among(cls, ranges: Ranges) -> Self:
+    def among(cls, ranges: PixelRanges) -> Self:
         span = ranges.span
         if span.ndim == 2:
             return cls(np.ones(span.shape, bool))

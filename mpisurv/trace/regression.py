@@ -23,14 +23,15 @@ from mpisurv.model.fit import Fit, Remarks
 from mpisurv.model.model import Model
 from mpisurv.settings import TraceSettings
 from mpisurv.trace import validation
-from mpisurv.trace.dealing import Cohort, FinalFit
+from mpisurv.trace.dealing import Cohort, Course, FinalFit
 from mpisurv.trace.path import Coefficients
-from mpisurv.trace.pixels import ALL_ALIKE, Pixels, Ranges
+from mpisurv.trace.pixels import ALL_ALIKE, PixelRanges, Pixels
 from mpisurv.trace.spikes import spike_warning
 from mpisurv.trace.validation import FEWEST_IN_FOLD, Validated, Verdict
 from mpisurv.wording import option
 
 SOME_SIGNAL = 0.55  # a concordance; only a predictor with that much can be stretched
+MOST_UNSEEN = 0.05  # the share who may outlast follow-up, under Kaplan-Meier weights
 FEWEST_AT_A_SITE = 10  # on average
 STRUCTURES = {
     "nuclear": "is made of a few patterns of rows and columns",
@@ -41,13 +42,13 @@ STRUCTURES = {
 
 @dataclass(frozen=True)
 class Search:
-    """How one unfolding's penalty was chosen."""
+    """How one unfolding's strength was chosen."""
 
     axis: int | None
-    penalties: Floats  # the first is infinite
-    losses: Floats  # (folds, penalties)
+    strengths: Floats  # the first is infinite
+    losses: Floats  # (folds, strengths)
     chosen: int
-    strength: float  # the chosen penalty or, if that is infinite, the largest other
+    strength: float  # the chosen strength or, if that is infinite, the largest other
     rank: int  # of this unfolding's own map, under the nuclear norm
 
 
@@ -76,7 +77,7 @@ def trace(blocks: Blocks, settings: TraceSettings, checkpoint: Checkpoint = NO_C
             f"{settings.folds} folds. Give fewer {option('folds')}."
         )
     with progress.stage("reading images"):
-        ranges = Ranges.of(blocks)
+        ranges = PixelRanges.of(blocks)
         wild = spike_warning(blocks, ranges)
         pixels = Pixels.among(ranges)
         cohort = _arranged(Cohort(blocks, pixels.read(blocks), folds, settings, checkpoint))
@@ -86,7 +87,7 @@ def trace(blocks: Blocks, settings: TraceSettings, checkpoint: Checkpoint = NO_C
     with progress.stage("cross-validating"):
         unfoldings = pixels.unfoldings(settings.penalty)
         start = cohort.path(unfoldings[0])
-        largest = cohort.sharers.broadcast([start.largest_penalty(each) for each in unfoldings])
+        largest = cohort.sharers.broadcast([start.largest_strength(each) for each in unfoldings])
         scale = start.scaling.scale
         del start  # with its copy of the images
         size = np.sqrt(largest[0]) if settings.penalty == "ridge" else largest[0]
@@ -96,7 +97,7 @@ def trace(blocks: Blocks, settings: TraceSettings, checkpoint: Checkpoint = NO_C
         judged = validation.verdict(cohort, validated)
 
     with progress.stage("fitting"):
-        finals = cohort.final_fits([(each.unfolding, each.penalties[: each.chosen + 1]) for each in validated])
+        finals = cohort.final_fits([Course(each.unfolding, each.strengths[: each.chosen + 1]) for each in validated])
     remarks = _remarks(blocks, settings, judged, finals)
     remarks.warnings[:0] = filter(None, [wild])
     remarks.details["lambda_max"] = largest if len(largest) > 1 else largest[0]
@@ -105,7 +106,7 @@ def trace(blocks: Blocks, settings: TraceSettings, checkpoint: Checkpoint = NO_C
     with progress.stage("curves"):
         # A fit with more pixels than rows all but reproduces its own rows, so the curves come from held-out ones.
         logged = blocks.outcomes.logged()
-        flattened = settings.treatment == "ipcw" and judged.concordance[0] > SOME_SIGNAL
+        flattened = settings.treatment == "ipcw" and judged.concordance.with_images > SOME_SIGNAL
         curve = residual_curve(blocks, logged, validation.held_out(cohort, validated), flattened, remarks)
 
     found = Coefficients.mean([final.coefficients for final in finals])
@@ -152,7 +153,10 @@ def _arranged(cohort: Cohort) -> Cohort:
 
 
 def _are_smooth(images: Floats) -> bool:
-    """Whether a few patterns carry most of the variation between subjects."""
+    """Whether a few patterns carry most of the variation between subjects.
+
+    With v the eigenvalues of the centred images' products, (sum v)^2 / sum v^2 is their effective number.
+    """
     products = images @ images.T
     products -= products.mean(axis=0)
     products -= products.mean(axis=1)[:, None]
@@ -160,9 +164,9 @@ def _are_smooth(images: Floats) -> bool:
 
 
 def _search(validated: Validated, final: FinalFit, settings: TraceSettings) -> Search:
-    penalties = validated.penalties
-    strength = settings.strength or float(penalties[max(validated.chosen, 1)])
-    return Search(validated.unfolding.axis, penalties, validated.losses, validated.chosen, strength, final.rank)
+    strengths = validated.strengths
+    strength = settings.strength or float(strengths[max(validated.chosen, 1)])
+    return Search(validated.unfolding.axis, strengths, validated.losses, validated.chosen, strength, final.rank)
 
 
 def _title(shape: tuple[int, ...], settings: TraceSettings) -> str:
@@ -200,7 +204,8 @@ def _remarks(blocks: Blocks, settings: TraceSettings, judged: Verdict, finals: l
             "Censoring depends on nothing else, and follow-up is long enough to see every event time."
         )
         cause_specific = replace(blocks.outcomes, competing=None)  # as the weights are
-        if (left := sketch(cause_specific.logged(), blocks.comm)[1][-1]) > 0.05:
+        _, survival = sketch(cause_specific.logged(), blocks.comm)
+        if (left := survival[-1]) > MOST_UNSEEN:
             remarks.warnings.append(
                 f"{left:.0%} of subjects are still event-free when follow-up ends, so Kaplan-Meier weights describe "
                 f"only those with early events. Use the default, {option('censoring', 'buckley-james')}."

@@ -8,7 +8,7 @@ from mpisurv.data.blocks import Blocks
 from mpisurv.design.images import ImageLayout
 from mpisurv.errors import counted, listed
 from mpisurv.numerics.quantiles import quantiles
-from mpisurv.trace.pixels import Ranges
+from mpisurv.trace.pixels import PixelRanges
 from mpisurv.wording import offered, option
 
 USUAL = 0.9  # the share of the images that stay within the usual range, at each of its ends
@@ -16,7 +16,7 @@ FAR = 5  # usual ranges beyond it
 MOST_NAMED = 10
 
 
-def spike_warning(blocks: Blocks, ranges: Ranges) -> str:
+def spike_warning(blocks: Blocks, ranges: PixelRanges) -> str:
     """Empty if there are none. Collective."""
     comm = blocks.comm
     negated_low, high = quantiles([-ranges.lowest, ranges.highest], [USUAL], comm)[:, 0]

@@ -184,7 +184,7 @@ def test_folds_check_a_given_lambda(arrays):
 
 @pytest.mark.parametrize(("failing", "is_used"), [(lambda penalty: 0 < penalty < 0.05, False), (lambda _: True, True)])
 def test_only_the_fits_in_the_model_must_converge(arrays, monkeypatch, failing, is_used):
-    monkeypatch.setattr(PathFits, "converged", property(lambda path: not failing(path.fits[0].penalties[-1])))
+    monkeypatch.setattr(PathFits, "converged", property(lambda path: not failing(path.fits[0].strengths[-1])))
     x, y = arrays
     with pytest.warns(Warning, match="did not converge"):
         model = mpisurv.CoxRegression(penalty="stack", folds=2).fit(x[["g1", "g2", *GENES[20:]]], y)

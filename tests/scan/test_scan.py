@@ -188,6 +188,13 @@ def test_a_disk_that_fills_at_the_last_write_is_no_bug(monkeypatch):
         scanned({"a": x[:, 0]}, time, event)
 
 
+def test_too_many_rows_for_every_rank_to_hold_are_refused(monkeypatch):
+    x, time, event = cohort(columns=2)
+    monkeypatch.setattr("mpisurv.scan.scanning.MOST_ROWS", len(x) - 1)
+    with pytest.raises(InputError, match="every row's outcome on each rank"):
+        scanned({"a": x[:, 0]}, time, event)
+
+
 def stopped_after_one_slab(comm, arguments):
     """Its copy of x is on disk, in several tiles."""
     with pytest.MonkeyPatch.context() as patch:

@@ -115,7 +115,7 @@ def test_the_path_goes_on_while_its_last_penalty_wins():
         Blocks.from_arrays(np.empty((300, 0)), Outcomes(time, time > 0), images=images), TraceSettings()
     )
     [search] = result.searches
-    assert search.strength < 0.005 * search.penalties[1]
+    assert search.strength < 0.005 * search.strengths[1]
 
 
 def test_on_noise_the_images_add_nothing(serial, tmp_path):
