@@ -114,7 +114,7 @@ def count_outlasting(fresh: Bools, mark: Ints, stage: Ints, strata: Ints) -> tup
 
         # No row of this stage that has gone in is lower, since those have higher numbers.
         if has_ties:
-            leaf = np.int64(run[row])
+            leaf = int(run[row])
             if leaf != last_leaf:
                 outlasting_in_leaf = leaves[leaf]
                 last_leaf = leaf

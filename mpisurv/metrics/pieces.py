@@ -21,7 +21,7 @@ from mpisurv.kernels.pairs import count_cuts_passed
 from mpisurv.parallel.comm import Comm
 from mpisurv.parallel.ranges import Shipment
 
-PIECE_ROWS, MOST_ROUNDS = 50_000, 32
+PIECE_ROWS, MOST_ROUNDS = 50_000, 64
 SAMPLES, SAMPLES_PER_PIECE = 5_000, 50  # from which the cuts are chosen
 TILE_ROWS = 65_536
 NO_STRATA = np.empty(0, np.int64)
@@ -99,7 +99,7 @@ class Dealer:
 
         def cells_of(span: Array) -> Callable[[Index], Ints]:
             if (strata := self.strata) is None:
-                return lambda rows: span[rows].astype(np.int64)
+                return lambda rows: span[rows]  # as narrow as it is, to send less
             return lambda rows: span[rows] + np.searchsorted(divided, strata[rows])
 
         by_cell = [
@@ -189,7 +189,7 @@ class _Round:
 
     def piece(self) -> Piece:
         dealer, due = self._dealer, list(zip(self._dealer.marks, self._rows, strict=True))
-        stage = self._sent([marks.stage(rows) for marks, rows in due])
+        stage = self._sent([marks.stage(rows) for marks, rows in due]).astype(np.int64, copy=False)
         risk = self._sent([risk_keys(dealer.risk[rows]) for rows in self._rows])
         strata = None if dealer.strata is None else self._sent([dealer.strata[rows] for rows in self._rows])
         weights = [

@@ -100,7 +100,7 @@ class Judge:
             own = weight[rows]
             return [Weights(own * is_case[rows], own * ~is_case[rows])]
 
-        cases_first = Marks(lambda rows: (~is_case[rows]).astype(np.int64), weights, weight > 0)
+        cases_first = Marks(lambda rows: (~is_case[rows]).astype(np.uint8), weights, weight > 0)
         bands = Dealer.in_small_pieces([cases_first], risk, None, self.comm).bands(cell_strata=np.zeros(2, np.int64))
         add_pairs(bands, [sums := PairSums.zeros(len(risk))])
         return Influenced.of_pairs(sums, self.comm)
