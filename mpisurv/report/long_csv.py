@@ -41,11 +41,12 @@ def _floats(values: Floats) -> pa.Array:
     """The fewest digits that read back as the same number."""
     cells = pa.array(values, mask=np.isnan(values)).cast(pa.string())
     # Arrow drops the point of a whole number, and has other bounds than Python's for using an exponent.
+    # Below 1e-9 the two agree again, since Python no longer pads the exponent with a zero.
     size = np.abs(values)
-    extreme = (size >= 1e10) | ((size > 0) & (size < 1e-4))
+    differs = (size >= 1e10) | ((size >= 1e-9) & (size < 1e-4))
     whole = values == np.trunc(values)
     cells = pc.replace_with_mask(cells, whole, pc.binary_join_element_wise(cells.filter(whole), ".0", ""))
-    cells = pc.replace_with_mask(cells, extreme, pa.array(values[extreme].astype("S24")).cast(pa.string()))
+    cells = pc.replace_with_mask(cells, differs, pa.array(values[differs].astype("S24")).cast(pa.string()))
     return cells.fill_null("")
 
 

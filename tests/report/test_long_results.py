@@ -19,8 +19,8 @@ def test_arrow_writes_what_the_csv_module_does(tmp_path, monkeypatch):
     random = np.random.default_rng(0)
     floats = np.r_[
         np.frombuffer(random.bytes(8 * 2000)),
-        random.standard_normal(2000) * 10.0 ** random.integers(-8, 18, 2000),
-        10.0 ** np.arange(-8, 18),
+        random.standard_normal(2000) * 10.0 ** random.integers(-12, 18, 2000),
+        10.0 ** np.arange(-12, 18),
         [0.0, -0.0, 3.0, np.nan, np.inf, -np.inf, 5e-324, -2.2250738585072014e-308],
     ]
     floats[np.isnan(floats)] = np.nan
