@@ -141,7 +141,7 @@ def _iterate(
         weighted = imputed if logged.weight is None else imputed * logged.weight[rows]
         blocks.products.add_weighted_rows(x, centre, weighted, score)
         total += weighted.sum()
-        squares += weighted @ imputed
+        squares += float(weighted @ imputed)
     sums = blocks.comm.sum(np.r_[total, squares, score])
     mean, mean_square = sums[:2] / everyone.weight
     return Iterate(slopes, law, mean, mean_square - mean**2, score=sums[2:]), residuals

@@ -45,7 +45,7 @@ def _of_part(blocks: Blocks, part: Part, response: Floats, first: Array, second:
     for rows, x in blocks.tiles(part):
         y = response[rows]
         weights = np.array([first[rows], second[rows]], float)
-        for line in np.flatnonzero(counts == 0):
+        for line in np.flatnonzero(counts == 0).tolist():
             if total := weights[line].sum():  # the first rows' mean is near enough that of all to lose nothing
                 origins[line] = np.append(weights[line] @ x, weights[line] @ y) / total
         start = 0

@@ -256,7 +256,9 @@ class StoredRows:
             return _with_nan(file[name][self.span.start : self.span.stop], file[name])
 
     def numbers(self) -> Ints:
-        return self.vector("row").astype(np.int64) if self._has("row") else np.array(self.span, np.int64) + 1
+        if self._has("row"):
+            return self.vector("row").astype(np.int64)
+        return np.arange(self.span.start, self.span.stop) + 1
 
     def ids(self) -> Array | None:
         if not self._has("id"):
