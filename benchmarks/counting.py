@@ -64,7 +64,8 @@ def on_threads(size: int, work: Callable[[Comm], T]) -> tuple[list[T], list[Ledg
                 room.barrier.abort()
             raise errors[0] from None
 
-    no_lock = property(lambda _: nullcontext(), lambda *_: None)  # Python 3.11's would hold other ranks out
+    # Python 3.11 locks a cached property for all threads, and one may be collective. Its lock is kept for afterwards.
+    no_lock = property(lambda _: nullcontext(), lambda cached, lock: vars(cached).update(lock=lock))
     with (
         mock.patch("mpi4py.util.pkl5.Intracomm", lambda comm: comm),
         mock.patch.object(cached_property, "lock", no_lock, create=True),
