@@ -160,9 +160,15 @@ def count(work: Work, line: list[str], ranks: int) -> list[Ledger]:
     summary, ledgers = command_on_threads(ranks, line)
     found = _results(summary, line)
     for name, values in expected.items():
-        if name not in found or not np.allclose(found[name], values, work.tolerance, work.tolerance, equal_nan=True):
+        if name not in found or not _are_close(found[name], values, work.tolerance):
             raise SystemExit(f"`{work.name}` on {ranks} ranks differs from one process in {name}.")
     return ledgers
+
+
+def _are_close(found: Any, expected: Any, tolerance: float) -> bool:
+    if isinstance(expected, np.ndarray):
+        return np.allclose(found, expected, tolerance, tolerance, equal_nan=True)
+    return math.isclose(found, expected, rel_tol=tolerance, abs_tol=tolerance)  # far quicker, for a long summary
 
 
 def _results(summary: dict[str, Any], line: list[str]) -> dict[str, Any]:
