@@ -2,7 +2,7 @@
 
 The data are the `sequential` design. Its hazard is t^2 exp(x'b), a Weibull law, so one file has two truths: b for Cox,
 and -b / 3 for the slopes of log time. Follow-up ends at time 12. IPCW cannot see the few events after that, so
-`os` keeps a small bias at any number of rows, which the others do not have. The last fit is the one that predicts.
+`os` keeps a small bias at any number of rows, which the others do not have. Only the last fit is saved, to predict.
 
 It refuses to start without the disk for its files, and leaves out a fit whose memory allowance is not free. The files
 are deleted at the end, also after an error or a signal. Out of the page cache, the disk sets the time.
@@ -20,7 +20,7 @@ from pyarrow import parquet
 
 from mpisurv.studies.designs import AdaptiveDesign, sequential
 
-TRUTH = {"average --method os": -1 / 3, "average --method bj": -1 / 3, "cox": 1}  # as multiples of b
+TRUTH = {"average --method os": -1 / 3, "cox": 1, "average --method bj": -1 / 3}  # as multiples of b
 PART_ROWS = 500_000
 OTHER_BYTES = 20  # in a row of any copy of the table, besides x
 PREDICTED_BYTES = 130  # in a line of predictions
@@ -107,8 +107,9 @@ def main(arguments: list[str] | None = None) -> None:
 
         failed = False
         for method in methods:
+            saving = ("-o", model) if method == methods[-1] else ()
             try:
-                found = run(method, data, "-o", model, "--force")
+                found = run(method, data, *saving)
             except Failed as failure:
                 results.add(f"`{method}`", None, None, None, allowed(method), None, None, f"Not run: {failure}")
                 failed = True
