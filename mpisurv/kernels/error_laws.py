@@ -32,24 +32,20 @@ def _normal_tail_table() -> Floats:
 NORMAL_TAIL = _normal_tail_table()  # several times as quick as erfc, exp and log
 
 
-@kernel(INT, VECTOR, FLAGS, OUT_VECTOR, OUT_VECTOR, OUT_VECTOR)
-def log_likelihood(law: int, residuals: Floats, event: Bools, value: Floats, slope: Floats, curvature: Floats) -> None:
-    """Each row's log density if it is an event, or else its log survival; the derivative; and minus the second."""
+@kernel(VECTOR, FLAGS, OUT_VECTOR, OUT_VECTOR, OUT_VECTOR)
+def _normal(residuals: Floats, event: Bools, value: Floats, slope: Floats, curvature: Floats) -> None:
+    """All rows as events, and then the censored ones again. A branch on the event would cost more than either."""
+    censored = np.empty(len(residuals), np.int64)
+    count = 0
     for i in range(len(residuals)):
-        z, seen = residuals[i], 1.0 if event[i] else 0.0
-        if law == EXTREME_VALUE:
-            hazard = math.exp(z)
-            value[i] = seen * z - hazard
-            slope[i], curvature[i] = seen - hazard, hazard
-        elif law == LOGISTIC:
-            small = math.exp(-abs(z))
-            failed = (1.0 if z > 0 else small) / (1 + small)
-            value[i] = seen * z - (1 + seen) * (max(z, 0.0) + math.log1p(small))
-            slope[i], curvature[i] = seen - (1 + seen) * failed, (1 + seen) * small / (1 + small) ** 2
-        elif event[i]:
-            value[i] = -z * z / 2 - LOG_ROOT_2PI
-            slope[i], curvature[i] = -z, 1.0
-        elif abs(z) < TABLE_REACH:
+        z = residuals[i]
+        value[i] = -z * z / 2 - LOG_ROOT_2PI
+        slope[i], curvature[i] = -z, 1.0
+        censored[count] = i
+        count += not event[i]
+    for i in censored[:count]:
+        z = residuals[i]
+        if abs(z) < TABLE_REACH:
             node = int((z + TABLE_REACH) * NODES_PER_UNIT + 0.5)
             gap = z - (node / NODES_PER_UNIT - TABLE_REACH)
             series = first = half_second = 0.0
@@ -68,3 +64,22 @@ def log_likelihood(law: int, residuals: Floats, event: Bools, value: Floats, slo
             excess = 1 / (z + 2 / (z + 3 / (z + 4 / z)))
             value[i] = -z * z / 2 - LOG_ROOT_2PI - math.log(z + excess)
             slope[i], curvature[i] = -z - excess, (z + excess) * excess
+
+
+@kernel(INT, VECTOR, FLAGS, OUT_VECTOR, OUT_VECTOR, OUT_VECTOR)
+def log_likelihood(law: int, residuals: Floats, event: Bools, value: Floats, slope: Floats, curvature: Floats) -> None:
+    """Each row's log density if it is an event, or else its log survival; the derivative; and minus the second."""
+    if law == NORMAL:
+        _normal(residuals, event, value, slope, curvature)
+        return
+    for i in range(len(residuals)):
+        z, seen = residuals[i], 1.0 if event[i] else 0.0
+        if law == EXTREME_VALUE:
+            hazard = math.exp(z)
+            value[i] = seen * z - hazard
+            slope[i], curvature[i] = seen - hazard, hazard
+        else:
+            small = math.exp(-abs(z))
+            failed = (1.0 if z > 0 else small) / (1 + small)
+            value[i] = seen * z - (1 + seen) * (max(z, 0.0) + math.log1p(small))
+            slope[i], curvature[i] = seen - (1 + seen) * failed, (1 + seen) * small / (1 + small) ** 2
