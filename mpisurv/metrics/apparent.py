@@ -1,5 +1,6 @@
 """The concordance in a fit's summary. It has no interval, and so costs a tenth of the one that `score` gives."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -27,10 +28,13 @@ def fitted_concordance(model: Model, blocks: Blocks, remarks: Remarks) -> float 
     if not (model.converged and len(model.slopes)):
         return None
     with progress.stage("concordance"):
+        predictor = model.linear_predictor(blocks)  # of all rows, which is quicker than picking some out
         if blocks.sample.rows > MOST_ROWS:
-            blocks = blocks.select(_sample(blocks, -(-blocks.sample.rows // MOST_ROWS)))
+            chosen = _sample(blocks, stride=math.ceil(blocks.sample.rows / MOST_ROWS))
+            blocks = blocks.select(chosen)
+            predictor = predictor[chosen]
             remarks.details["concordance_rows"] = blocks.sample.rows
-        risk = model.risk(Predictor(model.linear_predictor(blocks)))
+        risk = model.risk(Predictor(predictor))
         outcomes = blocks.outcomes
         if model.method == FINE_GRAY and outcomes.competing is not None:
             outcomes = replace(outcomes, time=np.where(outcomes.competing > 0, np.inf, outcomes.time))

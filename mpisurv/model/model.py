@@ -224,7 +224,8 @@ class Model:
                 fitted_values[rows] += np.einsum("ij,j", tile, self.theta.ravel())
         if blocks.sites and self.sites:
             fitted_values += self._levels_at(blocks.sites.labels)[blocks.sites.membership]
-        return fitted_values + self.level
+        fitted_values += self.level
+        return fitted_values
 
     def _levels_at(self, sites: Sequence[str]) -> Floats:
         known = positions(sites, list(self.sites))
