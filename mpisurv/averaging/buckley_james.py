@@ -14,11 +14,11 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from mpisurv.arrays import Floats
-from mpisurv.averaging.paired_moments import event_and_all_moments
 from mpisurv.censoring.imputation import ResidualLaw, residual_law
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.identifiability import require_estimable, require_varied_times
+from mpisurv.data.passes import event_and_all_moments
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.job import progress
 from mpisurv.numerics.fixed_point import Anderson

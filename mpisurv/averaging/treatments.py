@@ -9,11 +9,11 @@ import numpy as np
 
 from mpisurv.arrays import Floats, Ints
 from mpisurv.averaging.methods import AveragingSettings
-from mpisurv.averaging.paired_moments import event_and_all_moments, paired_moments
 from mpisurv.censoring.ipcw import capped, ipc_weights
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
 from mpisurv.data.identifiability import require_estimable
+from mpisurv.data.passes import event_and_all_moments, part_moments
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.errors import InputError
 from mpisurv.job import progress
@@ -58,7 +58,7 @@ def weighted(blocks: Blocks, settings: AveragingSettings, remarks: Remarks) -> P
     logged = blocks.outcomes.logged()
     response = np.minimum(logged.time, np.log(settings.horizon)) if settings.horizon else logged.time
     with progress.stage("moments"):
-        weighted_parts, event_parts = paired_moments(blocks, response, weight, outcomes.event)
+        weighted_parts, event_parts = part_moments(blocks, response, [weight, outcomes.event])
         moments = passes.pooled(blocks, weighted_parts)
         events = passes.pooled(blocks, event_parts)
         require_estimable(events, blocks.schema, events)

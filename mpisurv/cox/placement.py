@@ -75,8 +75,9 @@ class Placement:
         x: Array = np.empty((len(self), width), dtype)
         for rows, tile in _in_step(tiles, width, self.legs[0].shipment.comm):
             for leg in self.legs:
-                values, arrivals = leg.shipment.send_next(rows, np.ascontiguousarray(tile, dtype))
-                put_rows(values.view(np.uint32), leg.places[arrivals].astype(np.int64), x.view(np.uint32))
+                for arrivals in leg.shipment.send_next(rows, np.ascontiguousarray(tile, dtype)):
+                    records = leg.places[arrivals.places].astype(np.int64)
+                    put_rows(arrivals.values.view(np.uint32), arrivals.rows, records, x.view(np.uint32))
         return x
 
 

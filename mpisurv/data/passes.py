@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from mpisurv.arrays import Array, Floats
-from mpisurv.data.blocks import Blocks
+from mpisurv.data.blocks import Blocks, Part
+from mpisurv.data.paired_moments import PAIRED_WIDTHS, paired_moments
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.errors import InputError
 from mpisurv.job import progress
@@ -22,17 +23,25 @@ def part_moments(blocks: Blocks, response: Floats, weightings: Sequence[Array]) 
 
     Collective, because this is also where a missing or infinite cell is found, while it is in cache.
     """
-    found = [[Moments.empty(len(blocks.schema.columns)) for _ in blocks.parts] for _ in weightings]
-    finite = True
     with np.errstate(invalid="ignore", over="ignore"):
-        for index, part in enumerate(blocks.parts):
-            for rows, x in blocks.tiles(part):
-                finite = finite and kernels.all_finite(x)
-                for moments, weight in zip(found, weightings, strict=True):
-                    moments[index] = moments[index].including(x, response[rows], np.asarray(weight[rows], float))
-    overflowed = any(not np.isfinite(part.scatter).all() for moments in found for part in moments)
-    if blocks.comm.any(overflowed or not finite):
+        by_part = [_of_part(blocks, part, response, weightings) for part in blocks.parts]
+    if blocks.comm.any(not all(np.isfinite(moments.scatter).all() for found in by_part for moments in found)):
         refuse_bad_cells(blocks)
+    return [[found[at] for found in by_part] for at in range(len(weightings))]
+
+
+def _of_part(blocks: Blocks, part: Part, response: Floats, weightings: Sequence[Array]) -> list[Moments]:
+    """For each weighting. The scatter is NaN if a cell of any row is not finite."""
+    width = len(blocks.schema.columns)
+    if len(weightings) == 2 and width in PAIRED_WIDTHS:
+        return paired_moments(blocks, part, response, *weightings)
+    found = [Moments.empty(width) for _ in weightings]
+    for rows, x in blocks.tiles(part):
+        if not kernels.all_finite(x):
+            found[0].scatter[:] = np.nan
+            break
+        for at, weight in enumerate(weightings):
+            found[at] = found[at].including(x, response[rows], np.asarray(weight[rows], float))
     return found
 
 

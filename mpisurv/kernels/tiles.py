@@ -8,6 +8,8 @@ from mpisurv.kernels.compile import (
     INDICES,
     INT,
     MATRIX,
+    OUT_INDICES,
+    OUT_MATRICES,
     OUT_MATRIX,
     OUT_VECTOR,
     OUT_WORDS,
@@ -36,6 +38,18 @@ def sum_where(values: Floats, chosen: Bools) -> float:
     return total
 
 
+@kernel(VECTOR, INT, OUT_INDICES)
+def _next_weighted(weight: Floats, start: int, found: Ints) -> tuple[int, int]:
+    """Fill `found` with the rows of positive weight from `start`. Returns the row to go on from, and their number."""
+    row = start
+    count = 0
+    while row < len(weight) and count < len(found):
+        found[count] = row  # written over if it has no weight, which is quicker than a branch
+        count += weight[row] > 0
+        row += 1
+    return row, count
+
+
 @kernel(MATRIX, VECTOR, VECTOR, VECTOR, INT, OUT_MATRIX)
 def pack(x: Floats, y: Floats, weight: Floats, origin: Floats, start: int, out: Floats) -> tuple[int, int]:
     """Fill `out` with sqrt(weight) * [x - origin, y - origin, 1] for the rows of positive weight from `start`.
@@ -43,18 +57,50 @@ def pack(x: Floats, y: Floats, weight: Floats, origin: Floats, start: int, out: 
     Returns the row to go on from, and the number of rows filled.
     """
     columns = x.shape[1]
-    row, filled = start, 0
-    while row < len(x) and filled < len(out):
-        if weight[row] > 0:
-            root = np.sqrt(weight[row])
-            source, target = x[row], out[filled]
-            for j in range(columns):
-                target[j] = root * (source[j] - origin[j])
-            target[columns] = root * (y[row] - origin[columns])
-            target[columns + 1] = root
-            filled += 1
+    rows = np.empty(len(out), np.int64)
+    start, filled = _next_weighted(weight, start, rows)
+    for line in range(filled):
+        row = rows[line]
+        root = np.sqrt(weight[row])
+        source, target = x[row], out[line]
+        for j in range(columns):
+            target[j] = root * (source[j] - origin[j])
+        target[columns] = root * (y[row] - origin[columns])
+        target[columns + 1] = root
+    return start, filled
+
+
+@kernel(MATRIX, VECTOR, MATRIX, MATRIX, INT, OUT_MATRICES)
+def pack_twice(
+    x: Floats, y: Floats, weights: Floats, origins: Floats, start: int, out: Floats
+) -> tuple[int, tuple[int, int], bool]:
+    """As `pack`, for two lines of weights and of origins, until either line of `out` is full.
+
+    Returns the row to go on from, the rows filled in each line, and whether every row that it passed was finite.
+    """
+    columns = x.shape[1]
+    first_origin, second_origin = origins[0], origins[1]
+    row = start
+    first_filled = second_filled = 0
+    zero = 0.0
+    while row < len(x) and max(first_filled, second_filled) < out.shape[1]:
+        source = x[row]
+        first, second = out[0, first_filled], out[1, second_filled]
+        first_root, second_root = np.sqrt(weights[0, row]), np.sqrt(weights[1, row])
+        for j in range(columns):
+            cell = source[j]
+            first[j] = first_root * (cell - first_origin[j])
+            second[j] = second_root * (cell - second_origin[j])
+            zero += cell * 0.0  # NaN for an infinite or NaN cell
+        first[columns] = first_root * (y[row] - first_origin[columns])
+        second[columns] = second_root * (y[row] - second_origin[columns])
+        first[columns + 1] = first_root
+        second[columns + 1] = second_root
+        # A row of no weight is written over, which is quicker than a branch.
+        first_filled += first_root > 0
+        second_filled += second_root > 0
         row += 1
-    return row, filled
+    return row, (first_filled, second_filled), zero == 0.0
 
 
 @kernel(MATRIX, VECTOR, VECTOR, VECTOR, OUT_MATRIX)
@@ -65,19 +111,18 @@ def add_narrow_products(x: Floats, y: Floats, weight: Floats, origin: Floats, pr
     """
     columns = x.shape[1]
     strip = np.empty((columns + 2, STRIP_ROWS + 8))  # the padding keeps its lines from sharing places in the cache
-    row = rows = 0
-    while row < len(x):
-        filled = 0
-        while row < len(x) and filled < STRIP_ROWS:
-            if weight[row] > 0:
-                root = np.sqrt(weight[row])
-                source = x[row]
-                for j in range(columns):
-                    strip[j, filled] = root * (source[j] - origin[j])
-                strip[columns, filled] = root * (y[row] - origin[columns])
-                strip[columns + 1, filled] = root
-                filled += 1
-            row += 1
+    rows = np.empty(STRIP_ROWS, np.int64)
+    start = count = 0
+    while start < len(x):
+        start, filled = _next_weighted(weight, start, rows)
+        for line in range(filled):
+            row = rows[line]
+            root = np.sqrt(weight[row])
+            source = x[row]
+            for j in range(columns):
+                strip[j, line] = root * (source[j] - origin[j])
+            strip[columns, line] = root * (y[row] - origin[columns])
+            strip[columns + 1, line] = root
         for j in range(len(strip)):
             for k in range(j + 1):
                 left, right = strip[j], strip[k]
@@ -85,8 +130,8 @@ def add_narrow_products(x: Floats, y: Floats, weight: Floats, origin: Floats, pr
                 for i in range(filled):
                     total += left[i] * right[i]
                 products[j, k] = products[k, j] = total
-        rows += filled
-    return rows
+        count += filled
+    return count
 
 
 @kernel(MATRIX, VECTOR, VECTOR, OUT_VECTOR)
@@ -125,22 +170,11 @@ def add_powers(x: Floats, kind: Bools, weight: Floats, origins: Floats, sums: Fl
             own_squares[j] += factor * gap * gap
 
 
-@kernel(MATRIX, VECTOR, VECTOR, OUT_VECTOR)
-def squared_lengths(x: Floats, centre: Floats, precision: Floats, out: Floats) -> None:
-    """out = (x - centre)**2 @ precision"""
-    for i in range(len(x)):
-        row = x[i]
-        total = 0.0
-        for j in range(len(row)):
-            total += (row[j] - centre[j]) ** 2 * precision[j]
-        out[i] = total
-
-
-@kernel(WORDS, INDICES, OUT_WORDS)
-def put_rows(x: Array, places: Ints, out: Array) -> None:
-    """out[places] = x, for rows of either precision, which are seen as words of 32 bits."""
-    for i in range(len(x)):
-        row, target = x[i], out[places[i]]
+@kernel(WORDS, INDICES, INDICES, OUT_WORDS)
+def put_rows(x: Array, rows: Ints, places: Ints, out: Array) -> None:
+    """out[places] = x[rows], for rows of either precision, which are seen as words of 32 bits."""
+    for i in range(len(rows)):
+        row, target = x[rows[i]], out[places[i]]
         for j in range(len(row)):
             target[j] = row[j]
 

@@ -1,5 +1,7 @@
 """Moving rows so that each rank holds one range of a key, and moving answers back."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from mpisurv.arrays import Array, Ints
@@ -7,6 +9,7 @@ from mpisurv.parallel.comm import Comm
 
 SAMPLES = 20_000  # keys, from which the splitters are chosen
 SAMPLES_PER_RANK = 200  # on top of those
+FEW_RANKS = 8  # up to which a search for each rank's rows is quicker than a sort
 
 
 def splitters(keys: Array, comm: Comm) -> Array:
@@ -25,6 +28,14 @@ def splitters(keys: Array, comm: Comm) -> Array:
     return offered[np.arange(1, comm.size) * len(offered) // comm.size]
 
 
+class Arrivals(NamedTuple):
+    """`values[rows]` belong at these `places` among all that a shipment brings to this rank."""
+
+    values: Array
+    rows: Ints
+    places: Ints
+
+
 class Shipment:
     """Rows bound for other ranks, where they arrive in the order of ranks and then of rows. Collective throughout."""
 
@@ -37,27 +48,39 @@ class Shipment:
         self._next = np.cumsum(self._arrived) - self._arrived  # the place of each rank's next row among all arrivals
 
     def send(self, values: Array) -> Array:
-        return self._send(values, self.destination)[0]
+        if self._sent.max() < len(values):
+            values = values.take(self._order(self.destination)[: self._sent.sum()], axis=0)
+        return self.comm.exchange(values, self._sent)[0]
 
-    def send_next(self, rows: slice, values: Array) -> tuple[Array, Ints]:
-        """Send the rows a piece at a time, in order. Also returns where those that come belong among all arrivals."""
-        received, counts = self._send(values, self.destination[rows])
-        positions = np.arange(len(received)) + np.repeat(self._next - np.cumsum(counts) + counts, counts)
+    def send_next(self, rows: slice, values: Array) -> list[Arrivals]:
+        """Send the rows a piece at a time, in order. Those that stay on this rank are not copied."""
+        here = self.comm.rank
+        destination = self.destination[rows]
+        leaving = self._counts(destination)
+        order = self._order(destination)[: leaving.sum()]
+        lower, staying, higher = np.split(order, [leaving[:here].sum(), leaving[: here + 1].sum()])
+        leaving[here] = 0
+        received, counts = self.comm.exchange(values.take(np.append(lower, higher), axis=0), leaving)
+
+        in_order = np.arange(len(received))
+        come = Arrivals(received, in_order, in_order + np.repeat(self._next - np.cumsum(counts) + counts, counts))
+        stayed = Arrivals(values, staying, self._next[here] + np.arange(len(staying)))
         self._next += counts
-        return received, positions
+        self._next[here] += len(staying)
+        return [stayed, come]
 
     def bring_back(self, answers: Array) -> Array:
         """One answer for each arrival, back to its row. A row that went nowhere gets zero."""
         returned = self.comm.exchange(answers, self._arrived)[0]
         at_home = np.zeros((len(self.destination), *returned.shape[1:]), returned.dtype)
-        at_home[np.argsort(self.destination, kind="stable")[: len(returned)]] = returned
+        at_home[self._order(self.destination)[: len(returned)]] = returned
         return at_home
 
-    def _send(self, values: Array, destination: Array) -> tuple[Array, Ints]:
-        counts = self._counts(destination)
-        if counts.max() < len(values):
-            values = values.take(np.argsort(destination, kind="stable")[: counts.sum()], axis=0)
-        return self.comm.exchange(values, counts)
+    def _order(self, destination: Array) -> Ints:
+        """By destination, and then by row."""
+        if self.comm.size > FEW_RANKS:
+            return np.argsort(destination, kind="stable")
+        return np.concatenate([np.flatnonzero(destination == rank) for rank in range(self.comm.size)])
 
     def _counts(self, destination: Array) -> Ints:
         return np.bincount(destination, minlength=self.comm.size + 1)[:-1]

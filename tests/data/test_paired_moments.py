@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from mpisurv.averaging.paired_moments import paired_moments
 from mpisurv.data import rows
 from mpisurv.data.blocks import Blocks
+from mpisurv.data.passes import part_moments
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.errors import InputError
 
@@ -25,7 +25,7 @@ def cohort():
 def test_moments_are_those_of_numpy(monkeypatch):
     monkeypatch.setattr(rows, "tile_rows", lambda _: 1300)
     x, y, event, weight = cohort()
-    found = paired_moments(Blocks.in_blocks(x, Outcomes(y, event), 3), y, weight, ~event)
+    found = part_moments(Blocks.in_blocks(x, Outcomes(y, event), 3), y, [weight, ~event])
     for by_block, weights in zip(found, (weight, ~event), strict=True):
         for moments, cells, own in zip(by_block, np.split(np.c_[x, y], 3), np.split(weights, 3), strict=True):
             assert moments.rows == np.count_nonzero(own)
@@ -40,4 +40,4 @@ def test_a_missing_cell_is_refused_though_its_row_has_no_weight(row):
     x, y, event, weight = cohort()
     x[row, 4] = np.nan
     with pytest.raises(InputError, match=f"'x5' is missing.*row {row + 1}"):
-        paired_moments(Blocks.in_blocks(x, Outcomes(y, event), 3), y, weight, event)
+        part_moments(Blocks.in_blocks(x, Outcomes(y, event), 3), y, [weight, event])
