@@ -34,7 +34,7 @@ MOST_ATTEMPTS = 3  # with some of the columns
 CoxOrAft = CoxSettings | AftSettings  # the settings that a competitor may have
 
 
-class Question(NamedTuple):
+class CompetitorKey(NamedTuple):
     """All that the competitors of one set of rows depend on."""
 
     settings: CoxOrAft
@@ -42,7 +42,7 @@ class Question(NamedTuple):
     has_units: bool
 
 
-Fitted = list[tuple[Question, list[Competitor]]]  # to one set of rows. No dict, since settings may hold lists.
+Fitted = list[tuple[CompetitorKey, list[Competitor]]]  # to one set of rows. No dict, since settings may hold lists.
 
 
 def with_competitors(model: Model, blocks: Blocks, settings: Settings, fitted: Fitted | None = None) -> Model:
@@ -61,12 +61,12 @@ def with_competitors(model: Model, blocks: Blocks, settings: Settings, fitted: F
     if not (settings.average or is_penalised):  # only an average's criterion, and folds, use the sampling units
         rows = _without_units(rows)
     fitted = [] if fitted is None else fitted
-    question = Question(settings, rows.schema, has_units=rows.outcomes.units is not None)
-    found = next((competitors for asked, competitors in fitted if asked == question), None)
+    key = CompetitorKey(settings, rows.schema, has_units=rows.outcomes.units is not None)
+    found = next((competitors for asked, competitors in fitted if asked == key), None)
     if found is None:
         with progress.stage("competing events"):
             found = _competitors(rows, settings)
-        fitted.append((question, found))
+        fitted.append((key, found))
     if rows.schema.strata:
         found = [_restratified(each, rows.schema, model.schema) for each in found]
     return replace(model, competitors=blocks.comm.broadcast(tuple(found)), ranking_time=typical_time(blocks))

@@ -33,7 +33,7 @@ CONSTANT = -1  # 1
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class Derivatives:
     log_likelihood: float
     score: Floats
     information: Floats
@@ -70,11 +70,11 @@ class Likelihood:
     origin: Floats  # (p + 1,), of [x, log time]
     scale: Floats  # likewise
 
-    def __call__(self, point: Floats) -> Evaluation:
+    def __call__(self, point: Floats) -> Derivatives:
         """Collective."""
         size = len(point)
         if point[PRECISION] <= 0:
-            return Evaluation(-np.inf, np.zeros(size), np.eye(size))
+            return Derivatives(-np.inf, np.zeros(size), np.eye(size))
         value, score, information = self._sums_over_rows(point)
 
         # The terms that come from the change of variable, from z to time.
@@ -85,7 +85,9 @@ class Likelihood:
         information[PRECISION, PRECISION] += events / precision**2
 
         units = self._units
-        return Evaluation(value if np.isfinite(value) else -np.inf, score / units, information / np.outer(units, units))
+        if not np.isfinite(value):
+            value = -np.inf
+        return Derivatives(value, score / units, information / np.outer(units, units))
 
     def _sums_over_rows(self, point: Floats) -> tuple[float, Floats, Floats]:
         """Of w l(z), w l'(z) c and -w l''(z) c c'. Collective."""

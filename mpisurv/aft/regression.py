@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from mpisurv.aft.likelihood import CONSTANT, PRECISION, SLOPES, Evaluation, Likelihood
+from mpisurv.aft.likelihood import CONSTANT, PRECISION, SLOPES, Derivatives, Likelihood
 from mpisurv.aft.residuals import row_residuals
 from mpisurv.arrays import Floats
 from mpisurv.averaging.candidates import require_few_subsets
@@ -115,7 +115,7 @@ def _assumptions(blocks: Blocks, settings: AftSettings) -> list[str]:
 
 
 def _inference(
-    likelihood: Likelihood, best: Maximum[Evaluation], derivative: Floats, detail: Detail, remarks: Remarks
+    likelihood: Likelihood, best: Maximum[Derivatives], derivative: Floats, detail: Detail, remarks: Remarks
 ) -> Inference:
     """The `derivative` is that of [level, slopes, log sigma], in the user's units. Collective."""
     blocks, units = likelihood.blocks, likelihood.logged.units
@@ -152,7 +152,7 @@ def _inference(
     return found
 
 
-def _maximum(likelihood: Likelihood, sample: Blocks | None) -> Maximum[Evaluation]:
+def _maximum(likelihood: Likelihood, sample: Blocks | None) -> Maximum[Derivatives]:
     blocks = likelihood.blocks
     # No effects, and a scale wide enough that no row starts far out in a tail.
     least, greatest = blocks.comm.extent(likelihood.logged.time)
@@ -184,7 +184,7 @@ def _natural(point: Floats, time_scale: float) -> tuple[Floats, Floats]:
     return np.append(coefficients, np.log(sigma)), derivative
 
 
-def _explain(best: Maximum[Evaluation], schema: Schema, remarks: Remarks) -> None:
+def _explain(best: Maximum[Derivatives], schema: Schema, remarks: Remarks) -> None:
     """Every parameter is divided by the scale, so if that runs away no column is to blame."""
     if best.unbounded[PRECISION] and best.point[PRECISION] < 1:  # the spread of log time, over the scale
         remarks.not_converged("The scale runs to infinity, as it can under late entry. Try another distribution.")
@@ -194,7 +194,7 @@ def _explain(best: Maximum[Evaluation], schema: Schema, remarks: Remarks) -> Non
         not_converged(replace(best, unbounded=best.unbounded[SLOPES]), schema, remarks)
 
 
-def _against_null(likelihood: Likelihood, best: Maximum[Evaluation], remarks: Remarks) -> ChiSquare | None:
+def _against_null(likelihood: Likelihood, best: Maximum[Derivatives], remarks: Remarks) -> ChiSquare | None:
     blocks = likelihood.blocks
     bare = Blocks.from_arrays(np.empty((len(blocks), 0)), blocks.outcomes, blocks.comm)
     bare = replace(bare, offset=blocks.offset)

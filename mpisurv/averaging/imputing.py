@@ -158,7 +158,7 @@ def _with_spread(
     columns = SpreadColumns.of(sample.blocks, fit.moments, FEWEST_EVENTS)
     if why := _why_untested(blocks, columns):
         return None, SpreadFindings(why_constant=why)
-    start = scaled.Coefficients(columns, fit.level, fit.last.slopes, np.zeros(len(columns)))
+    start = scaled.SlopesAndSpreads(columns, fit.level, fit.last.slopes, np.zeros(len(columns)))
     test = scaled.spread_test(blocks, fit, sample, start)
     if not test.p < SPREAD_P:
         return None, SpreadFindings(test)

@@ -37,7 +37,7 @@ STALE = 0.1  # a root-mean-square change in the log of the spread
 
 
 @dataclass(frozen=True)
-class Coefficients:
+class SlopesAndSpreads:
     """The level is the fitted value at the columns' own centre."""
 
     columns: SpreadColumns
@@ -69,14 +69,14 @@ def standardise(logged: Outcomes, fitted: Floats, spreads: Floats) -> Outcomes:
 class LocationScale:
     """Some coefficients, and what all the rows say of them."""
 
-    coefficients: Coefficients
+    coefficients: SlopesAndSpreads
     law: ResidualLaw
     score: Floats  # [U_b, U_g]
     centre: Floats  # xbar
     mean_precision: float  # of 1 / s
 
 
-def spread_test(blocks: Blocks, fit: BuckleyJames, sample: Subsample, start: Coefficients) -> ChiSquare:
+def spread_test(blocks: Blocks, fit: BuckleyJames, sample: Subsample, start: SlopesAndSpreads) -> ChiSquare:
     """The score test of g = 0, with U from all the rows and V from the sample. Collective.
 
     With A = V_gb V_bb^-1 and u = U_g - A U_b, the statistic is u' (V_gg - A V_bg)^-1 u.
@@ -110,7 +110,7 @@ def spread_test(blocks: Blocks, fit: BuckleyJames, sample: Subsample, start: Coe
     return blocks.comm.broadcast(ChiSquare(float(statistic), columns.rank))
 
 
-def location_scale(blocks: Blocks, sample: Subsample, start: Coefficients) -> tuple[LocationScale | None, int]:
+def location_scale(blocks: Blocks, sample: Subsample, start: SlopesAndSpreads) -> tuple[LocationScale | None, int]:
     """The fit, or None if it does not converge; and the steps taken over all the rows. Collective."""
     if sample.share < WARM_START:
         rough, _ = _solve(sample.blocks, sample.whole, start, tolerance=len(start.columns))
@@ -119,7 +119,7 @@ def location_scale(blocks: Blocks, sample: Subsample, start: Coefficients) -> tu
 
 
 def _solve(
-    blocks: Blocks, sample: Subsample, start: Coefficients, tolerance: float
+    blocks: Blocks, sample: Subsample, start: SlopesAndSpreads, tolerance: float
 ) -> tuple[LocationScale | None, int]:
     """Two passes a step. Collective."""
     comm = blocks.comm
@@ -172,13 +172,13 @@ class _Coordinates:
         way = self.point(here.coefficients) - self.point(self.origin.coefficients)
         return bool(np.linalg.norm(moved) > STALE and way @ self.step(here) > 0)
 
-    def point(self, coefficients: Coefficients) -> Floats:
+    def point(self, coefficients: SlopesAndSpreads) -> Floats:
         columns = coefficients.columns
         level = coefficients.level + (self.origin.centre - columns.centre) @ coefficients.slopes
         whitened = np.append(coefficients.slopes * columns.scale, coefficients.log_spreads) @ self.factor
         return np.append(whitened, level / self.unit)
 
-    def coefficients(self, point: Floats) -> Coefficients:
+    def coefficients(self, point: Floats) -> SlopesAndSpreads:
         columns = self.origin.coefficients.columns
         slopes, log_spreads = self._unwhitened(point[:-1])
         level = point[-1] * self.unit - (self.origin.centre - columns.centre) @ slopes
@@ -198,7 +198,7 @@ class _Coordinates:
         return both[: len(scale)] / scale, both[len(scale) :]
 
 
-def _evaluate(blocks: Blocks, coefficients: Coefficients, smooth: bool) -> LocationScale:
+def _evaluate(blocks: Blocks, coefficients: SlopesAndSpreads, smooth: bool) -> LocationScale:
     """Collective."""
     columns = coefficients.columns
     residuals, spreads = coefficients.residuals(blocks)
@@ -220,7 +220,7 @@ def _evaluate(blocks: Blocks, coefficients: Coefficients, smooth: bool) -> Locat
 
 
 def _variance(
-    sample: Subsample, coefficients: Coefficients, centre: Floats, law: ResidualLaw, tamed: bool = False
+    sample: Subsample, coefficients: SlopesAndSpreads, centre: Floats, law: ResidualLaw, tamed: bool = False
 ) -> Floats:
     """V in all the rows, for x in standard deviations. Collective."""
     columns = coefficients.columns

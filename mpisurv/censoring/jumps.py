@@ -30,7 +30,7 @@ from mpisurv.parallel.seams import Seams
 FEW_ROWS, ROUNDS = 100_000, 4  # with more rows on a rank, the units are taken in rounds, to hold less at once
 
 
-class Influence(NamedTuple):
+class StepGains(NamedTuple):
     """A row's weight w times a curve's derivative in that weight, as what it gains and loses at each step."""
 
     own: Sequence[Floats]  # it gains w x this if it fails there. There is one for each way of failing.
@@ -53,7 +53,7 @@ class _Rows:
     gains: list[Floats]  # in each influence, at the exit
 
 
-def covariance_by_jumps(sets: StepWeights, failed: Sequence[Bools], influences: Sequence[Influence]) -> Floats:
+def covariance_by_jumps(sets: StepWeights, failed: Sequence[Bools], influences: Sequence[StepGains]) -> Floats:
     """(m, m, steps), from m influences and the rows that fail in each way. The stretch must be whole. Collective."""
     stretch = sets.stretch
     comm, outcomes = stretch.journey.comm, stretch.rows

@@ -30,7 +30,7 @@ class Seen:
 
 
 @dataclass(frozen=True)
-class Weighing:
+class RowWeights:
     """Positive weights for all the local rows, in whose running sums a heavy row leaves no rounding when it exits."""
 
     of_rows: OfRows
@@ -58,9 +58,9 @@ class Weighing:
         return surviving
 
 
-def sampling_weights(outcomes: Outcomes, comm: Comm) -> Weighing | None:
+def sampling_weights(outcomes: Outcomes, comm: Comm) -> RowWeights | None:
     """None if there are none. Collective."""
-    return Weighing.of(outcomes.weights.__getitem__, comm) if outcomes.is_weighted else None
+    return RowWeights.of(outcomes.weights.__getitem__, comm) if outcomes.is_weighted else None
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class StepWeights:
     survival_before: Floats  # S(u-)
 
     @classmethod
-    def of(cls, stretch: Stretch, seen: Seen, weights: Weighing | None) -> Self:
+    def of(cls, stretch: Stretch, seen: Seen, weights: RowWeights | None) -> Self:
         """With no weights of sampling, they are the numbers `seen`."""
         is_step = seen.events > 0
         failing = seen.events[is_step]

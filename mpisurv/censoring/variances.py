@@ -13,8 +13,8 @@ from typing import Self
 import numpy as np
 
 from mpisurv.arrays import Bools, Floats
-from mpisurv.censoring.jumps import Influence, covariance_by_jumps, unit_weights
-from mpisurv.censoring.risk_sets import StepWeights, Weighing
+from mpisurv.censoring.jumps import StepGains, covariance_by_jumps, unit_weights
+from mpisurv.censoring.risk_sets import RowWeights, StepWeights
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.parallel.comm import Comm
 
@@ -24,7 +24,7 @@ class Jackknife:
     """For the stretches of one sweep, whose event is that of any cause. Every method is collective."""
 
     needs_jumps: bool  # and so a sweep of one stretch
-    squares: Weighing | None  # otherwise the rows' squared weights, unless each subject counts as one
+    squares: RowWeights | None  # otherwise the rows' squared weights, unless each subject counts as one
 
     @classmethod
     def of(cls, outcomes: Outcomes, comm: Comm) -> Self:
@@ -33,12 +33,12 @@ class Jackknife:
             return cls(True, None)
         if outcomes.weight is None or (outcomes.is_counted and not units):
             return cls(False, None)
-        return cls(False, Weighing.of(lambda rows: np.square(outcomes.weights[rows]), comm))
+        return cls(False, RowWeights.of(lambda rows: np.square(outcomes.weights[rows]), comm))
 
     def log_survival_variance(self, sets: StepWeights) -> Floats:
         """Of the log of the Kaplan-Meier curve."""
         own, drift = _on_log_survival(sets)
-        covariance = self._covariance(sets, [sets.stretch.rows.event], [Influence([own], drift)])
+        covariance = self._covariance(sets, [sets.stretch.rows.event], [StepGains([own], drift)])
         return np.maximum(covariance[0, 0], 0)
 
     def incidence_variance(self, sets: StepWeights, is_of_cause: Bools, rise: Floats) -> Floats:
@@ -51,12 +51,12 @@ class Jackknife:
         own, drift = _on_log_survival(sets)
         per_row = rise / sets.at_risk
         of_other_cause = -(per_row + spared * own)
-        k = Influence([sets.share + of_other_cause, of_other_cause], per_row - spared * drift)
+        k = StepGains([sets.share + of_other_cause, of_other_cause], per_row - spared * drift)
         failed = [is_of_cause, sets.stretch.rows.event & ~is_of_cause]
-        v = self._covariance(sets, failed, [k, Influence([own, own], drift)])
+        v = self._covariance(sets, failed, [k, StepGains([own, own], drift)])
         return np.maximum(v[0, 0] + 2 * spared * v[0, 1] + spared**2 * v[1, 1], 0)
 
-    def _covariance(self, sets: StepWeights, failed: Sequence[Bools], influences: Sequence[Influence]) -> Floats:
+    def _covariance(self, sets: StepWeights, failed: Sequence[Bools], influences: Sequence[StepGains]) -> Floats:
         """(m, m, steps), from m influences and the rows that fail in each way.
 
         Before a step, an independent row at risk has the influence -w Q, where Q is the sum of the earlier drift q.

@@ -18,7 +18,7 @@ from mpisurv.data.blocks import Blocks
 from mpisurv.kernels import risk_sets as kernels
 from mpisurv.parallel.comm import Comm
 from mpisurv.penalised.columns import Tiles
-from mpisurv.penalised.loss import ALL, Evaluation, gram, in_place
+from mpisurv.penalised.loss import ALL, LossValues, gram, in_place
 
 REACH = 100.0  # of a predictor, about its centre. Within it, no sum of risks can overflow.
 
@@ -87,7 +87,7 @@ class CoxLoss:
     def at_own_rows(self, values: Floats) -> Floats:
         return self.placement.at_ends(values)[0] if self.placement else values
 
-    def evaluate(self, predictors: Array, folds: Ints, residuals: Array) -> Evaluation:
+    def evaluate(self, predictors: Array, folds: Ints, residuals: Array) -> LossValues:
         """Two exchanges at the seams between ranks, and one Allreduce, serve all the fits."""
         risks, numerators = self._risks(predictors, folds)
         by_record = self._by_record(risks)
@@ -108,7 +108,7 @@ class CoxLoss:
             expected = self._while_at_risk(hazards[at])
             expected *= risks[at]
             np.subtract(self._in_training(self.observed, fold), expected, out=residuals[at], casting="same_kind")
-        return Evaluation(self._total(denominators, numerators), np.ones(len(folds)))
+        return LossValues(self._total(denominators, numerators), np.ones(len(folds)))
 
     def information(self, x: Array, predictor: Floats, fold: int) -> Floats:
         sets = self.sets[fold]

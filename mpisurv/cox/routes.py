@@ -49,7 +49,7 @@ class Route(Holder, Protocol):
     def at_ends(self, values: Floats) -> tuple[Floats, Floats | float]:
         """From a value for each record, that at the exit of each of this rank's own rows, and at any late entry."""
 
-    def terms(self, point: "Point") -> Iterator["Terms"]:
+    def terms(self, point: "Point") -> Iterator["ScoreTerms"]:
         """Collective before the first, which is valid only until the next is asked for."""
 
     def entering(self, point: "Point") -> Floats | None:
@@ -71,7 +71,7 @@ class Point:
         return self.value if np.isfinite(self.value) else -np.inf
 
 
-class Terms(NamedTuple):
+class ScoreTerms(NamedTuple):
     """Two ways to part the score among the rows, for a tile of those that a route holds. Each is (rows, p).
 
     With A the sum of m x hazard while a row is at risk, and m the mean at its own time:

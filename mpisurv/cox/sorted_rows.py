@@ -11,7 +11,7 @@ from mpisurv.censoring.timeline import timeline
 from mpisurv.cox.fine_gray import FineGraySets
 from mpisurv.cox.placement import Placement, place, sees_an_event
 from mpisurv.cox.risk_sets import Covariates, RiskSets, tile_spans, tiles
-from mpisurv.cox.routes import NEVER, Point, Terms, gram, weighted_total
+from mpisurv.cox.routes import NEVER, Point, ScoreTerms, gram, weighted_total
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.kernels.event_sums import score_terms
@@ -170,7 +170,7 @@ class SortedRows:
             observed *= self.sets.clock[rows] ** power
         add_weighted_rows(self.x[rows].astype(np.float64, copy=False), self.centre, observed - expected, score)
 
-    def terms(self, point: Point) -> Iterator[Terms]:
+    def terms(self, point: Point) -> Iterator[ScoreTerms]:
         risk = point.risk
         expected = self.expected(point)
         for rows, hazards, means, pulls in self.sets.own_means(self.covariates(point), risk):
@@ -178,7 +178,7 @@ class SortedRows:
             score_terms(x, self.centre, self._observed(rows), expected[rows], risk[rows], hazards, means)
             if pulls is not None:
                 hazards += pulls if self.weight is None else self.weight[rows, None] * pulls
-            yield Terms(rows, hazards, means)
+            yield ScoreTerms(rows, hazards, means)
 
     def entering(self, point: Point) -> Floats | None:
         if not self.late_entry:

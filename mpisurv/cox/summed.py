@@ -10,7 +10,7 @@ from mpisurv.arrays import Array, Floats, Ints
 from mpisurv.cox.event_times import EventTimes
 from mpisurv.cox.fine_gray import FineGraySets
 from mpisurv.cox.risk_sets import Covariates, RiskSets, runs
-from mpisurv.cox.routes import NEVER, Point, Terms, gram, weighted_total
+from mpisurv.cox.routes import NEVER, Point, ScoreTerms, gram, weighted_total
 from mpisurv.data import passes
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.outcomes import Outcomes
@@ -137,7 +137,7 @@ class SummedByTime(InPlace):
             self.add_to_records(rows, x, self.centre, point.risk, sums)
         return self.pooled(sums)
 
-    def terms(self, point: Point) -> Iterator[Terms]:
+    def terms(self, point: Point) -> Iterator[ScoreTerms]:
         covariates = self.covariates(point)
         hazards, means, pulls = np.empty((3, *covariates.x.shape))
         has_pulls = False
@@ -153,7 +153,7 @@ class SummedByTime(InPlace):
             score_terms(x, self.centre, observed, expected[rows], point.risk[rows], score, schoenfeld)
             if has_pulls:
                 score += weights[rows, None] * pulls[self.exits[rows]]
-            yield Terms(rows, score, schoenfeld)
+            yield ScoreTerms(rows, score, schoenfeld)
 
     def entering(self, point: Point) -> Floats | None:
         return None if self.entries is None else self.blocks.comm.sum(self.by_record(self.entries, point.risk))

@@ -13,7 +13,7 @@ from mpisurv.design.outcomes import Outcomes
 from mpisurv.metrics.gehan import gehan_loss
 from mpisurv.parallel.comm import Comm
 from mpisurv.penalised.columns import Tiles
-from mpisurv.penalised.loss import ALL, Evaluation, gram, in_place
+from mpisurv.penalised.loss import ALL, LossValues, gram, in_place
 
 NODES = 512
 LEAST_VARIANCE = 0.1  # of that of log time. A fit with more columns than rows can leave none.
@@ -44,13 +44,13 @@ class ImputedLoss:
     def at_own_rows(self, values: Floats) -> Floats:
         return values
 
-    def evaluate(self, predictors: Array, folds: Ints, residuals: Array) -> Evaluation:
+    def evaluate(self, predictors: Array, folds: Ints, residuals: Array) -> LossValues:
         """Three Allreduces serve all the fits."""
         each = [self._residuals(predictor, fold) for predictor, fold in zip(predictors, folds, strict=True)]
         laws = self._laws(each)
         for at, (own, law) in enumerate(zip(each, laws, strict=True)):
             np.multiply(law.imputed(own), own.weights, out=residuals[at], casting="same_kind")
-        return Evaluation(None, np.array([max(law.variance, self.least_variance) for law in laws]))
+        return LossValues(None, np.array([max(law.variance, self.least_variance) for law in laws]))
 
     def information(self, x: Array, predictor: Floats, fold: int) -> Floats:
         """As under a normal law, with hazard h: an event counts as one, and a row censored at z as h(z) (h(z) - z)."""

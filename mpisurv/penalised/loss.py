@@ -13,7 +13,7 @@ ALL = -1  # the fit that leaves out no rows, as the last of the folds
 PIECE_CELLS = 2_000_000  # of x, that are weighted or multiplied at once
 
 
-class Evaluation(NamedTuple):
+class LossValues(NamedTuple):
     """For each fit."""
 
     values: Floats | None  # minus the log-likelihood, if there is one
@@ -48,7 +48,7 @@ class Loss(Protocol):
     def at_own_rows(self, values: Floats) -> Floats:
         """The reverse, for one value a row."""
 
-    def evaluate(self, predictors: Array, folds: Ints, residuals: Array) -> Evaluation:
+    def evaluate(self, predictors: Array, folds: Ints, residuals: Array) -> LossValues:
         """Fills in the residuals, whose product with x is the score."""
 
     def information(self, x: Array, predictor: Floats, fold: int) -> Floats:

@@ -47,7 +47,7 @@ class Validated:
         return int(np.argmin(np.delete(self.losses, fold, axis=0).sum(axis=0)))
 
 
-class Contrast(NamedTuple):
+class WithAndWithout(NamedTuple):
     """A held-out score."""
 
     with_images: float
@@ -57,8 +57,8 @@ class Contrast(NamedTuple):
 
 @dataclass(frozen=True)
 class Verdict:
-    loss: Contrast
-    concordance: Contrast
+    loss: WithAndWithout
+    concordance: WithAndWithout
     agreement: float  # the mean correlation between two folds' maps
     chance_agreement: float  # what their shared training rows would give on noise
 
@@ -132,7 +132,7 @@ def _strengths(largest: float, length: int, settings: TraceSettings) -> Floats:
     return strengths if settings.strength else strengths[: 1 + length]
 
 
-def _compared(pairs: list[list[Influenced]], comm: Comm) -> Contrast:
+def _compared(pairs: list[list[Influenced]], comm: Comm) -> WithAndWithout:
     """From each fold's score with the images and without. Collective."""
 
     def mean(scores: list[Influenced]) -> Estimate:
@@ -145,4 +145,4 @@ def _compared(pairs: list[list[Influenced]], comm: Comm) -> Contrast:
     # The rows' influences leave out the chance in the fits, which the spread between folds takes in.
     between = np.nan_to_num([each.value for each in gaps]).std(ddof=1) / np.sqrt(len(gaps))
     difference = replace(gap, standard_error=max(gap.standard_error, between))
-    return Contrast(with_images.value, without.value, difference)
+    return WithAndWithout(with_images.value, without.value, difference)
