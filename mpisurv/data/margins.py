@@ -1,6 +1,7 @@
 """Each column's mean and spread, which standardise a likelihood, once the columns are shown fit for a regression.
 
-The checks need X'X. Columns that are independent in a sample are so in all rows, so large data are spared that product.
+The checks need X'X. Large data are spared that product, since columns that are independent in a sample are so in all
+rows, unless values outside the sample swamp those in it.
 """
 
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from mpisurv.numerics.moments import Moments
 Check = Callable[[Moments, Moments], None]  # of the events and of all rows. It raises an InputError.
 Response = Callable[[Blocks], Floats]
 CENSORED, EVENTS = range(2)
+SWAMPED = 3  # a column's spread in all rows, over that in the sample
 
 
 class Margins(NamedTuple):
@@ -46,7 +48,7 @@ def _checked_moments(blocks: Blocks, response: Response, check: Check) -> tuple[
 
 
 def _after_sample(blocks: Blocks, sample: Blocks, response: Response, check: Check) -> Margins | None:
-    """None if the sample fails the check, or any cell is not finite. Only all the rows can then tell why."""
+    """None if the sample fails the check or is swamped, or any cell is not finite. Only all the rows can then tell."""
     try:
         with blocks.comm.together():
             events, everyone = _checked_moments(sample, response, check)
@@ -54,12 +56,14 @@ def _after_sample(blocks: Blocks, sample: Blocks, response: Response, check: Che
         return None
     origins = blocks.comm.broadcast(np.array([everyone.mean, events.mean]))
     found = _about(origins, blocks, response(blocks))
-    return None if blocks.comm.any(not np.isfinite(found).all()) else found
+    spreads = np.array([found.event_spread, found.spread])
+    is_swamped = (spreads > SWAMPED * np.array([events.spread, everyone.spread])).any()
+    return None if blocks.comm.any(is_swamped or not np.isfinite(found).all()) else found
 
 
 @np.errstate(invalid="ignore", over="ignore")
 def _about(origins: Floats, blocks: Blocks, response: Floats) -> Margins:
-    """One pass. The (2, p + 1) `origins` are near the means of the censored rows and of the events.
+    """One pass. The (2, p + 1) `origins` are for the censored rows and for the events, and lie among their values.
 
     With the sums S of w (x - origin) and Q of w (x - origin)^2, and the weight W, of either kind of row:
 

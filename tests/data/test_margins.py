@@ -54,3 +54,10 @@ def test_a_missing_cell_is_counted_in_all_rows_whether_or_not_it_is_sampled(one_
     for message in one_or_three.run(margins_of, x, time, event, np.ones(ROWS)):
         assert "'x2' is missing" in message
         assert named in message
+
+
+def test_a_wild_row_outside_the_sample_makes_columns_collinear_as_it_would_inside(one_or_three):
+    x, time, event = simulated(ROWS, [0.5, -0.5])
+    x[333] = 999_999_999
+    for message in one_or_three.run(margins_of, x, time, event, np.ones(ROWS)):
+        assert "'x2' is collinear with 'x1'" in message
