@@ -15,6 +15,7 @@ from mpisurv.arrays import Array, Floats, Index
 from mpisurv.censoring.timeline import GATHER_LIMIT, Journey, pooled
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.parallel.comm import Comm
+from mpisurv.parallel.ranges import sampled_rows
 
 STRETCH_ROWS, MOST_STRETCHES = 100_000, 12  # the rows are each rank's
 SAMPLES = 2000  # from which the ends of the stretches are chosen
@@ -127,9 +128,8 @@ def _ends(outcomes: Outcomes, comm: Comm) -> Floats:
     count = min(total // (comm.size * STRETCH_ROWS), MOST_STRETCHES)
     if count <= 1:
         return np.empty(0)
-    stride = total // SAMPLES | 1
-    first = stride * comm.rank // comm.size  # staggered, in case each rank's rows are sorted
-    sample = np.sort(comm.concatenate(np.concatenate([column[first::stride] for column in columns])))
+    sampled = sampled_rows(total, SAMPLES, comm)
+    sample = np.sort(comm.concatenate(np.concatenate([column[sampled] for column in columns])))
     return np.unique(sample[np.arange(1, count) * len(sample) // count])
 
 

@@ -17,9 +17,8 @@ from mpisurv.censoring.timeline import timeline
 from mpisurv.data.blocks import Blocks
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.kernels.tiles import put_rows
-from mpisurv.metrics.pairs import stages, times_of
 from mpisurv.numerics.keyed import Keyed
-from mpisurv.numerics.sorting import distinct_keys, sort_in_place
+from mpisurv.numerics.sorting import distinct_keys, sort_in_place, stages, times_of
 from mpisurv.parallel.comm import Comm
 from mpisurv.parallel.ranges import Shipment, splitters
 

@@ -118,7 +118,7 @@ def pack_deviations(
         if fresh[i]:
             others[:] = 0.0
         is_tied = efron and event[i] and deaths[i] != 1
-        joined = failing if is_tied or failing[width] else others
+        joined = failing if is_tied or failing[width] else others  # a tie that has begun may still count as one death
         row, value = x[i], risk[i]
         target = out[filled]
         before = joined[width]

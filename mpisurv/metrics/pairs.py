@@ -14,8 +14,8 @@ from mpisurv.arrays import Array, Bools, Floats, Index, Ints
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.kernels.pairs import count_outlasting, sum_later
 from mpisurv.kernels.times import sum_in_runs
-from mpisurv.metrics.pieces import NO_STRATA, Dealer, Marks, Piece, Weights, risk_keys
-from mpisurv.numerics.sorting import distinct_keys, sort_in_place
+from mpisurv.metrics.pieces import NO_STRATA, Dealer, Marks, Piece, Weights
+from mpisurv.numerics.sorting import distinct_keys, float_keys, sort_in_place, stages
 from mpisurv.parallel.comm import Comm
 
 NO_PAIRS = 1e-9  # a total weight below this is what rounding leaves when entries cancel exits
@@ -43,7 +43,7 @@ def add_pairs(pieces: Iterable[Piece], sums: Sequence[PairSums]) -> None:
 def count_pairs(outcomes: Outcomes, risk: Floats, comm: Comm, strata: Ints | None = None) -> Floats:
     """This rank's share of Harrell's pairs, as `PairSums.counts`, but far sooner. Collective."""
     if comm.size == 1 and outcomes.weight is None:  # a row's entry can then share its place in the order of risk
-        order, fresh = _by_risk(risk_keys(risk), strata)
+        order, fresh = _by_risk(float_keys(risk), strata)
         stage = stages(outcomes.time, ~outcomes.event)[order]
         if outcomes.entry is not None:
             stage = np.append(stage, stages(outcomes.entry, True)[order])
@@ -82,23 +82,6 @@ def follow_up(outcomes: Outcomes, as_event: Callable[[Index], list[Array]], weig
         return [Weights(np.zeros_like(as_later), as_later)] * len(as_event(slice(0)))
 
     return [exits, Marks(lambda rows: stages(entry[rows], True), at_entry, entry > 0)]
-
-
-def stages(time: Floats, after_events: Bools | bool) -> Ints:
-    """Integers in the order of (time, after_events). The bits of a positive float sort as it does."""
-    stage = (time + 0.0).view(np.int64)  # adding makes -0.0 into 0.0
-    stage -= 2**62
-    stage *= 2
-    stage += after_events
-    return stage
-
-
-def times_of(stage: Ints) -> tuple[Floats, Bools]:
-    """The reverse of `stages`, which it overwrites."""
-    after_events = (stage & 1).astype(bool)
-    stage >>= 1
-    stage += 2**62
-    return stage.view(np.float64), after_events
 
 
 def _sorted(keys: Ints, strata: Ints | None) -> tuple[Ints, Ints, Ints]:

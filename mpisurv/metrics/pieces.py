@@ -18,8 +18,9 @@ import numpy as np
 
 from mpisurv.arrays import Array, Bools, Floats, Index, Ints
 from mpisurv.kernels.pairs import count_cuts_passed
+from mpisurv.numerics.sorting import float_keys
 from mpisurv.parallel.comm import Comm
-from mpisurv.parallel.ranges import Shipment
+from mpisurv.parallel.ranges import Shipment, sampled_rows
 
 PIECE_ROWS, MOST_ROUNDS = 50_000, 64
 SAMPLES, SAMPLES_PER_PIECE = 5_000, 50  # from which the cuts are chosen
@@ -57,7 +58,7 @@ class Piece:
     """The marks that have come to this rank in one round."""
 
     stage: Ints  # in a band, the cell
-    risk: Ints  # as `risk_keys`
+    risk: Ints  # as `float_keys`
     strata: Ints | None
     weights: list[Weights]
     cells: Cells | None  # None for a span
@@ -113,7 +114,7 @@ class Dealer:
         comm, cells = self.comm, len(cell_strata)
         whole = comm.sum(sum(self._totals(marks, cells) for marks in self.marks))  # (sums, 2, cells)
         done = np.zeros_like(whole)  # in earlier rounds
-        _, bands = self._cut([lambda rows: risk_keys(self.risk[rows])] * len(self.marks))
+        _, bands = self._cut([lambda rows: float_keys(self.risk[rows])] * len(self.marks))
         for turn in range(self.rounds):
             band = _Round(self, bands, turn).piece()
             own = _by_cell(band.stage, band.weights, cells)
@@ -148,12 +149,10 @@ class Dealer:
         comm, size = self.comm, len(self.risk)
         chosen = [marks.chosen for marks in self.marks]
         total = comm.count(sum(size if some is None else np.count_nonzero(some) for some in chosen))
-        stride = max(1, total // (SAMPLES + SAMPLES_PER_PIECE * self.count)) | 1
-        # Staggered, or ranks with sorted and like keys would all offer the same quantiles.
-        first = stride * comm.rank // comm.size
+        sampled = sampled_rows(total, SAMPLES + SAMPLES_PER_PIECE * self.count, comm)
         offered = []
         for key, some in zip(keys, chosen, strict=True):
-            rows = np.arange(first, size, stride) if some is None else np.flatnonzero(some)[first::stride]
+            rows = np.arange(*sampled.indices(size)) if some is None else np.flatnonzero(some)[sampled]
             strata = np.zeros(len(rows), np.int64) if self.strata is None else self.strata[rows]
             offered.append(np.column_stack([strata, key(rows)]))
         sample = comm.concatenate(np.concatenate(offered))
@@ -190,7 +189,7 @@ class _Round:
     def piece(self) -> Piece:
         dealer, due = self._dealer, list(zip(self._dealer.marks, self._rows, strict=True))
         stage = self._sent([marks.stage(rows) for marks, rows in due]).astype(np.int64, copy=False)
-        risk = self._sent([risk_keys(dealer.risk[rows]) for rows in self._rows])
+        risk = self._sent([float_keys(dealer.risk[rows]) for rows in self._rows])
         strata = None if dealer.strata is None else self._sent([dealer.strata[rows] for rows in self._rows])
         weights = [
             Weights(self._sent([kind.as_earlier for kind in kinds]), self._sent([kind.as_later for kind in kinds]))
@@ -206,13 +205,6 @@ class _Round:
     def _sent(self, by_kind: Sequence[Array]) -> Array:
         column = by_kind[0] if len(by_kind) == 1 else np.concatenate(by_kind)
         return self._shipment.send(column) if self._shipment else column
-
-
-def risk_keys(risk: Floats) -> Ints:
-    """Integers in the same order. The bits of a float sort as it does, but a negative one's run the wrong way."""
-    bits = np.add(risk, 0.0, dtype=np.float64).view(np.int64)  # adding makes -0.0 into 0.0
-    bits ^= (bits >> 63) & np.iinfo(np.int64).max
-    return bits
 
 
 def _by_cell(cell: Ints, weights: Sequence[Weights], cells: int) -> Floats:

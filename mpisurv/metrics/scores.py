@@ -19,10 +19,11 @@ from mpisurv.censoring.stretches import stretches
 from mpisurv.design.outcomes import Outcomes
 from mpisurv.errors import InputError
 from mpisurv.metrics.estimate import Influenced
-from mpisurv.metrics.pairs import PairSums, add_pairs, follow_up, stages
+from mpisurv.metrics.pairs import PairSums, add_pairs, follow_up
 from mpisurv.metrics.pieces import Dealer, Marks, Weights
 from mpisurv.metrics.thin_events import without_thin_events
 from mpisurv.numerics.keyed import Groups
+from mpisurv.numerics.sorting import stages
 from mpisurv.parallel.comm import Comm
 from mpisurv.wording import option
 

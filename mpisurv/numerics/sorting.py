@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from mpisurv.arrays import Array, Floats, Ints
+from mpisurv.arrays import Array, Bools, Floats, Ints
 from mpisurv.kernels.times import merge_pairs, number_distinct, renumber, sort_keys
+
+MAGNITUDE = np.iinfo(np.int64).max  # all of a float's bits but its sign
 
 
 def sort_in_place(keys: Ints) -> Ints:
@@ -44,6 +46,30 @@ def distinct_in_runs(values: Array, lengths: Ints) -> tuple[Array, Ints]:
     return merged if are_keys else _as_floats(merged), slots
 
 
+def float_keys(values: Floats) -> Ints:
+    """Integers in the same order, in a new array. The bits of a negative float run the wrong way, so are mirrored."""
+    bits = np.add(values, 0.0, dtype=np.float64).view(np.int64)  # adding makes -0.0 into 0.0
+    bits ^= (bits >> 63) & MAGNITUDE
+    return bits
+
+
+def stages(time: Floats, after_events: Bools | bool) -> Ints:
+    """Integers in the order of (time, after_events). The bits of a positive float sort as it does."""
+    stage = (time + 0.0).view(np.int64)  # adding makes -0.0 into 0.0
+    stage -= 2**62
+    stage *= 2
+    stage += after_events
+    return stage
+
+
+def times_of(stage: Ints) -> tuple[Floats, Bools]:
+    """The reverse of `stages`, which it overwrites."""
+    after_events = (stage & 1).astype(bool)
+    stage >>= 1
+    stage += 2**62
+    return stage.view(np.float64), after_events
+
+
 def _sorted(keys: Ints) -> tuple[Ints, Ints]:
     ordered = np.empty(len(keys), np.int64)
     order = np.empty(len(keys), np.int64)
@@ -59,17 +85,10 @@ def _first(count: int, keys: Ints) -> Ints:
 def _as_keys(values: Floats) -> Ints:
     """A mere view, if no value has a minus sign."""
     bits = np.ascontiguousarray(values, np.float64).view(np.int64)
-    if bits.min(initial=0) == 0:
-        return bits
-    return _mirror_negatives(np.add(values, 0.0, dtype=np.float64).view(np.int64))  # adding makes -0.0 into 0.0
+    return bits if bits.min(initial=0) == 0 else float_keys(values)
 
 
 def _as_floats(ordered: Ints) -> Floats:
     """In place."""
-    _mirror_negatives(ordered[: np.searchsorted(ordered, 0)])
+    ordered[: np.searchsorted(ordered, 0)] ^= MAGNITUDE
     return ordered.view(np.float64)
-
-
-def _mirror_negatives(bits: Ints) -> Ints:
-    """In place, and its own inverse. The bits of negative floats run the wrong way."""
-    return np.bitwise_xor(bits, np.iinfo(np.int64).max, out=bits, where=bits < 0)

@@ -12,6 +12,13 @@ SAMPLES_PER_RANK = 200  # on top of those
 FEW_RANKS = 8  # up to which a search for each rank's rows is quicker than a sort
 
 
+def sampled_rows(total: int, wanted: int, comm: Comm) -> slice:
+    """This rank's part of a sample of about `wanted` rows, out of all ranks' `total`."""
+    stride = total // wanted | 1
+    # Staggered, or ranks with sorted and like keys would all offer the same quantiles.
+    return slice(stride * comm.rank // comm.size, None, stride)
+
+
 def splitters(keys: Array, comm: Comm) -> Array:
     """Keys that cut all ranks' keys into near-equal ranges, one for each rank. Collective.
 
@@ -19,9 +26,8 @@ def splitters(keys: Array, comm: Comm) -> Array:
     """
     if comm.size == 1:
         return keys[:0]
-    stride = max(1, comm.count(len(keys)) // (SAMPLES + SAMPLES_PER_RANK * comm.size)) | 1
-    # Staggered, or ranks with sorted and like keys would all offer the same quantiles.
-    offered = comm.concatenate(keys[stride * comm.rank // comm.size :: stride])
+    sampled = sampled_rows(comm.count(len(keys)), SAMPLES + SAMPLES_PER_RANK * comm.size, comm)
+    offered = comm.concatenate(keys[sampled])
     if not len(offered):
         return np.zeros((comm.size - 1, *keys.shape[1:]), keys.dtype)
     offered = np.sort(offered) if offered.ndim == 1 else offered[np.lexsort(offered.T[::-1])]
