@@ -10,10 +10,23 @@ from mpisurv.penalised.loss import ALL, Loss, Objective
 MOST_STEPS = 50
 SETTLED = 1e-10  # a step's gain in the log-likelihood
 SHORTEST = 1e-3  # of a step
+REPEATED = 1e-13  # the share by which rounding alone may part two losses
 
 
 def stacked(loss: Loss, held_out: Array, losses: Floats) -> Floats:
-    """Newton's method, from the best of the candidates, whose predictions are (candidates, rows). Collective.
+    """A weight for each candidate, given their predictions, as (candidates, rows), and their losses. Collective.
+
+    Near the end of a path, the folds' fits may be close enough not to move. Only the first of such repeats may have
+    weight, or rounding would choose among them.
+    """
+    is_new = np.append(True, np.abs(np.diff(losses)) > REPEATED * np.abs(losses[1:]))
+    weights = np.zeros(len(losses))
+    weights[is_new] = _best_weights(loss, held_out[is_new], losses[is_new])
+    return weights
+
+
+def _best_weights(loss: Loss, held_out: Array, losses: Floats) -> Floats:
+    """Newton's method, from the best of the candidates. Collective.
 
     The weights are the slopes of a fit whose columns are those predictions.
     Neighbours on a path are nearly collinear, so the metric is of each one's difference from the best.
