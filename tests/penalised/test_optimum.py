@@ -144,10 +144,11 @@ def test_the_stack_has_the_best_weights_on_the_simplex():
     assert stacked(loss, held, loss.held_out(held)) == pytest.approx(expected.x, abs=1e-4)
 
     # Of candidates that differ only by rounding, the first takes all the weight.
-    repeats = np.repeat(held, 3, axis=0)
-    repeats *= 1 + 1e-15 * np.random.default_rng(0).standard_normal(repeats.shape)
-    weights = stacked(loss, repeats, loss.held_out(repeats)).reshape(4, 3)
-    assert weights == pytest.approx(np.outer(expected.x, [1, 0, 0]), abs=1e-4)
+    for seed in range(10):
+        repeats = np.repeat(held, 3, axis=0)
+        repeats *= 1 + 1e-14 * np.random.default_rng(seed).standard_normal(repeats.shape)
+        weights = stacked(loss, repeats, loss.held_out(repeats)).reshape(4, 3)
+        assert weights == pytest.approx(np.outer(expected.x, [1, 0, 0]), abs=1e-4)
 
 
 def test_float32_and_a_full_working_set_are_met_gracefully(serial, monkeypatch):
