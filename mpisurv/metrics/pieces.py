@@ -8,6 +8,7 @@ Pairs lie within a stratum. The marks are dealt twice:
    its stratum's part of its span. Pairs between bands too follow from each band's totals by cell.
 
 Each rank takes one piece in each round. So more rounds hold less at once, and one process is no special case.
+A stage that many marks share, as when a study ends, gets a span to itself. That holds no pairs, and so is not sent.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -65,6 +66,22 @@ class Piece:
     add_to_rows: Callable[[Floats, Floats], None]  # (a value for each mark, a total for each local row). Collective.
 
 
+class _Cuts(NamedTuple):
+    """In order. Range r runs from cut r - 1 up to, but not including, cut r."""
+
+    strata: Ints
+    keys: Ints
+
+    def around_ties(self) -> Self:
+        """Where several cuts fall on one key, the last moves just past it, so that the key has a range to itself."""
+        repeats = (self.strata[1:] == self.strata[:-1]) & (self.keys[1:] == self.keys[:-1])
+        is_last = np.append(False, repeats) & ~np.append(repeats, False)
+        return self._replace(keys=self.keys + (is_last & (self.keys < np.iinfo(np.int64).max)))
+
+    def ranges_of_one_key(self) -> Ints:
+        return 1 + np.flatnonzero((self.strata[1:] == self.strata[:-1]) & (self.keys[1:] - 1 == self.keys[:-1]))
+
+
 @dataclass(frozen=True)
 class Dealer:
     """Every method is collective."""
@@ -87,15 +104,19 @@ class Dealer:
 
     def pieces(self) -> Iterator[Piece]:
         """Spans, and then bands."""
-        cut_strata, spans = self._cut([marks.stage for marks in self.marks])
+        cuts, spans = self._cut([marks.stage for marks in self.marks])
+        piece_of_span = np.arange(self.count + 1, dtype=spans[0].dtype)
+        piece_of_span[cuts.ranges_of_one_key()] = self.count
+        paired = [piece_of_span[span] for span in spans]
         for turn in range(self.rounds):
-            yield _Round(self, spans, turn).piece()
+            yield _Round(self, paired, turn).piece()
+        del paired
         if self.count == 1:
             return
 
         # Only a stratum that is cut has pairs between spans. With c cuts, it has c + 1 cells.
-        divided, cuts = np.unique(cut_strata, return_counts=True)
-        cell_strata = np.repeat(divided, cuts + 1)
+        divided, times_cut = np.unique(cuts.strata, return_counts=True)
+        cell_strata = np.repeat(divided, times_cut + 1)
         is_divided = None if self.strata is None else np.isin(self.strata, divided)
 
         def cells_of(span: Array) -> Callable[[Index], Ints]:
@@ -123,29 +144,29 @@ class Dealer:
             totals = ([Weights(*each) for each in table] for table in (lower, whole - lower - own, whole))
             yield replace(band, cells=Cells(cell_strata, *totals))
 
-    def _cut(self, keys: Sequence[Callable[[Index], Ints]]) -> tuple[Ints, list[Array]]:
-        """The strata of cuts that make near-equal ranges of (stratum, key), and each mark's range.
+    def _cut(self, keys: Sequence[Callable[[Index], Ints]]) -> tuple[_Cuts, list[Array]]:
+        """Cuts that make near-equal ranges of (stratum, key), and each mark's range.
 
         There is a key for each kind of mark. The rows that are not chosen get `count`, and so go nowhere.
         """
         size, kind = len(self.risk), np.min_scalar_type(self.count)
         ranges = [np.zeros(size, kind) for _ in keys]
-        cut_strata = NO_STRATA
+        cuts = _Cuts(NO_STRATA, NO_STRATA)
         if self.count > 1:
-            cut_strata, cut_keys = self._cuts(keys)
+            cuts = self._cuts(keys).around_ties()
             for key, found in zip(keys, ranges, strict=True):
                 for rows in _tiles(size):
                     passed = np.empty(len(found[rows]), np.int64)
                     strata = NO_STRATA if self.strata is None else self.strata[rows].astype(np.int64)
-                    count_cuts_passed(cut_strata, cut_keys, strata, key(rows), passed)
+                    count_cuts_passed(*cuts, strata, key(rows), passed)
                     found[rows] = passed
         for found, marks in zip(ranges, self.marks, strict=True):
             if marks.chosen is not None:
                 found[~marks.chosen] = self.count
-        return cut_strata, ranges
+        return cuts, ranges
 
-    def _cuts(self, keys: Sequence[Callable[[Index], Ints]]) -> tuple[Ints, Ints]:
-        """Their strata and their keys, as quantiles of a sample."""
+    def _cuts(self, keys: Sequence[Callable[[Index], Ints]]) -> _Cuts:
+        """As quantiles of a sample."""
         comm, size = self.comm, len(self.risk)
         chosen = [marks.chosen for marks in self.marks]
         total = comm.count(sum(size if some is None else np.count_nonzero(some) for some in chosen))
@@ -160,7 +181,7 @@ class Dealer:
             sample = np.zeros((1, 2), np.int64)
         sampled_strata, sampled_keys = sample.T
         cuts = np.lexsort([sampled_keys, sampled_strata])[np.arange(1, self.count) * len(sample) // self.count]
-        return sampled_strata[cuts], sampled_keys[cuts]
+        return _Cuts(sampled_strata[cuts], sampled_keys[cuts])
 
     def _totals(self, marks: Marks, cells: int) -> Floats:
         """Of this rank's marks: (sums, 2, cells)."""

@@ -16,7 +16,8 @@ from mpisurv.design.outcomes import Outcomes, Units
 from mpisurv.methods import COX
 from mpisurv.metrics.calibration import calibration
 from mpisurv.metrics.comparison import compare
-from mpisurv.metrics.pairs import count_pairs
+from mpisurv.metrics.pairs import count_pairs, follow_up
+from mpisurv.metrics.pieces import Dealer
 from mpisurv.metrics.scores import Judge
 from mpisurv.parallel.comm import SERIAL
 from mpisurv.tables.loading import open_data
@@ -82,15 +83,31 @@ def pairs_in_rounds(comm, outcomes, risk, strata):
     return comm.concatenate(influence)
 
 
+def ended_early(outcomes, end):
+    """Most rows then leave at one time, some with an event."""
+    return replace(outcomes, time=np.minimum(outcomes.time, end), entry=np.minimum(outcomes.entry, end - 1))
+
+
+@pytest.mark.parametrize("end", [np.inf, 3])
 @pytest.mark.parametrize("kind", STRATA)
-def test_each_rows_pairs_in_rounds_are_those_of_a_double_loop(one_or_three, kind):
+def test_each_rows_pairs_in_rounds_are_those_of_a_double_loop(one_or_three, kind, end):
     outcomes, risk = tied_rows(300)
+    outcomes = ended_early(outcomes, end)
     strata = STRATA[kind](np.arange(300))
     weight, order = every_pair(outcomes, risk, np.zeros(300) if strata is None else strata)
     concordant = weight * (order + 1) / 2
     excess = (concordant - weight * concordant.sum() / weight.sum()) / weight.sum()
     found = one_or_three.run(pairs_in_rounds, outcomes, risk, strata)[0]
     assert found == pytest.approx(excess.sum(axis=0) + excess.sum(axis=1), abs=1e-12)
+
+
+def test_rows_that_leave_at_one_time_do_not_crowd_one_piece():
+    random = np.random.default_rng(0)
+    time = np.minimum(random.exponential(10, 4000), 1)
+    ones = np.ones(len(time))
+    marks = follow_up(Outcomes(time, time < 1), lambda rows: [ones[rows]], ones)
+    pieces = Dealer(marks, random.random(len(time)), None, 20, SERIAL).pieces()
+    assert max(len(piece.stage) for piece in pieces) < 2 * len(time) / 20
 
 
 def scored(comm, outcomes, risk, survival, at, strata=None):
