@@ -77,6 +77,7 @@ WORKS = [
     Work("score MODEL DATA --at 1", SURVEY),
     Work("score MODEL DATA --at 1", COMPETING),
     Work("score MODEL DATA --at 1", "--strata region --cluster family"),
+    Work("score MODEL DATA --at 1", "--covariates arm"),
     Work("score MODEL DATA --at 0.4", "--time ended"),
     Work("compare DATA --methods cox,bj --folds 2 --at 1"),
     Work("compare DATA --methods cox,aft --folds 2 --at 1", "--cluster family"),
@@ -147,7 +148,9 @@ def command_line(work: Work, folder: Path, ranks: int, rows: int, columns: int) 
         parquet.write_table(cohort(rows, columns), files["TABLE"], row_group_size=rows // ranks)
     if "DATA" in words:
         covariates = ",".join([*(f"x{at + 1}" for at in range(columns)), "arm"])
-        roles = ["--covariates", covariates, *work.roles.split()]
+        roles = work.roles.split()
+        if "--covariates" not in roles:
+            roles += ["--covariates", covariates]
         command_on_threads(1, ["convert", files["TABLE"], files["DATA"], *roles])
     if "MODEL" in words:
         command_on_threads(1, ["cox", files["DATA"], "-o", files["MODEL"]])

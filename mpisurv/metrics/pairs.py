@@ -114,6 +114,7 @@ class _Elsewhere(NamedTuple):
     """For a band, the totals in each slot of the weights that its marks meet."""
 
     concordant: Floats  # in the bands on the concordant side
+    tied: Floats  # in the band's other pieces
     whole: Floats  # in all bands
 
 
@@ -156,6 +157,10 @@ class _Scan:
             between_bands = own * self._later(elsewhere.concordant)
             concordant += between_bands
             lower += between_bands.sum()
+            if elsewhere.tied.any():
+                between_pieces = own * self._later(elsewhere.tied)
+                concordant += between_pieces / 2
+                tied += between_pieces.sum()
         return PairSums(concordant, comparable, np.array([lower, tied, comparable.sum()]))
 
     def _later(self, by_slot: Array) -> Floats:
@@ -187,7 +192,7 @@ def _with_later(piece: Piece, index: int, order: Ints, scan: _Scan) -> PairSums:
     """Under one of the weights, the pairs of which each mark is the earlier. They are in the scan's order."""
     as_earlier, as_later = (column[order].astype(float, copy=False) for column in piece.weights[index])
     cells = piece.cells
-    elsewhere = cells and _Elsewhere(cells.lower[index].as_later, cells.whole[index].as_later)
+    elsewhere = cells and _Elsewhere(*(met[index].as_later for met in (cells.lower, cells.tied, cells.whole)))
     return scan.sums(as_earlier, as_later, elsewhere)
 
 
@@ -195,5 +200,5 @@ def _with_earlier(piece: Piece, index: int, order: Ints, mirrored: _Scan) -> Pai
     """The same for the pairs of which it is the later, in the mirrored order."""
     as_earlier, as_later = (column[order[::-1]].astype(float, copy=False) for column in piece.weights[index])
     cells = piece.cells
-    elsewhere = cells and _Elsewhere(cells.higher[index].as_earlier[::-1], cells.whole[index].as_earlier[::-1])
+    elsewhere = cells and _Elsewhere(*(met[index].as_earlier[::-1] for met in (cells.higher, cells.tied, cells.whole)))
     return mirrored.sums(as_later, as_earlier, elsewhere)

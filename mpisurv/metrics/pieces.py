@@ -9,10 +9,12 @@ Pairs lie within a stratum. The marks are dealt twice:
 
 Each rank takes one piece in each round. So more rounds hold less at once, and one process is no special case.
 A stage that many marks share, as when a study ends, gets a span to itself. That holds no pairs, and so is not sent.
+Nor is the band of a risk that many share, as in a model of a few factors: its pairs follow from its totals by cell.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -25,6 +27,7 @@ from mpisurv.parallel.ranges import Shipment, sampled_rows
 
 PIECE_ROWS, MOST_ROUNDS = 50_000, 64
 SAMPLES, SAMPLES_PER_PIECE = 5_000, 50  # from which the cuts are chosen
+CROWDED = 1 / 8  # of a rank's share of the marks, past which a band of one risk is not sent
 TILE_ROWS = 65_536
 NO_STRATA = np.empty(0, np.int64)
 
@@ -51,19 +54,29 @@ class Cells(NamedTuple):
     strata: Ints  # of each cell
     lower: list[Weights]  # in the bands of lower risk
     higher: list[Weights]
+    tied: list[Weights]  # in the other pieces of a band that is not sent
     whole: list[Weights]  # in all bands
+
+    @classmethod
+    def of(cls, strata: Ints, lower: Floats, own: Floats, tied: Floats, whole: Floats) -> Self:
+        """From totals of the shape (sums, 2, cells)."""
+        higher = whole - lower - own - tied
+        return cls(strata, *([Weights(*each) for each in totals] for totals in (lower, higher, tied, whole)))
 
 
 @dataclass(frozen=True)
 class Piece:
-    """The marks that have come to this rank in one round."""
+    """The marks that have come to this rank in one round, or some of those that have stayed on it."""
 
     stage: Ints  # in a band, the cell
     risk: Ints  # as `float_keys`
     strata: Ints | None
     weights: list[Weights]
     cells: Cells | None  # None for a span
-    add_to_rows: Callable[[Floats, Floats], None]  # (a value for each mark, a total for each local row). Collective.
+    add_to_rows: Callable[[Floats, Floats], None]  # (a value for each mark, a total for each local row)
+
+    def totals(self, cells: int) -> Floats:
+        return _by_cell(self.stage, self.weights, cells)
 
 
 class _Cuts(NamedTuple):
@@ -84,7 +97,7 @@ class _Cuts(NamedTuple):
 
 @dataclass(frozen=True)
 class Dealer:
-    """Every method is collective."""
+    """Its methods are collective."""
 
     marks: Sequence[Marks]
     risk: Floats
@@ -105,9 +118,7 @@ class Dealer:
     def pieces(self) -> Iterator[Piece]:
         """Spans, and then bands."""
         cuts, spans = self._cut([marks.stage for marks in self.marks])
-        piece_of_span = np.arange(self.count + 1, dtype=spans[0].dtype)
-        piece_of_span[cuts.ranges_of_one_key()] = self.count
-        paired = [piece_of_span[span] for span in spans]
+        paired = self._without(cuts.ranges_of_one_key(), spans)
         for turn in range(self.rounds):
             yield _Round(self, paired, turn).piece()
         del paired
@@ -135,14 +146,55 @@ class Dealer:
         comm, cells = self.comm, len(cell_strata)
         whole = comm.sum(sum(self._totals(marks, cells) for marks in self.marks))  # (sums, 2, cells)
         done = np.zeros_like(whole)  # in earlier rounds
-        _, bands = self._cut([lambda rows: float_keys(self.risk[rows])] * len(self.marks))
+        cuts, bands = self._cut([lambda rows: float_keys(self.risk[rows])] * len(self.marks))
+        crowded = self._crowded(cuts.ranges_of_one_key(), bands)
+        sent = self._without(crowded, bands)
         for turn in range(self.rounds):
-            band = _Round(self, bands, turn).piece()
-            own = _by_cell(band.stage, band.weights, cells)
+            band = _Round(self, sent, turn).piece()
+            own = band.totals(cells)
+            none = np.zeros_like(own)
+
+            # The rank that would have taken a crowded band stands for it, with its totals alone.
+            unsent = {}
+            for number in crowded[crowded // comm.size == turn]:
+                unsent[number] = comm.sum(sum((piece.totals(cells) for piece in self._at_home(number, bands)), none))
+            own = unsent.get(turn * comm.size + comm.rank, own)
+
             lower = done + comm.before(own, "sum")
             done += comm.sum(own)
-            totals = ([Weights(*each) for each in table] for table in (lower, whole - lower - own, whole))
-            yield replace(band, cells=Cells(cell_strata, *totals))
+            yield replace(band, cells=Cells.of(cell_strata, lower, own, none, whole))
+
+            for number, in_band in unsent.items():
+                below = comm.broadcast(lower, root=int(number % comm.size))
+                for piece in self._at_home(number, bands):
+                    here = piece.totals(cells)
+                    yield replace(piece, cells=Cells.of(cell_strata, below, here, in_band - here, whole))
+
+    def _crowded(self, among: Ints, bands: Sequence[Array]) -> Ints:
+        """Those of these bands that have too many marks for one piece."""
+        if not len(among):
+            return among
+        local = sum(np.bincount(band[tile], minlength=self.count + 1) for band in bands for tile in _tiles(len(band)))
+        sizes = self.comm.sum(np.zeros(self.count + 1) + local)[: self.count]
+        return among[sizes[among] > CROWDED * sizes.sum() / self.comm.size]
+
+    def _without(self, unsent: Ints, ranges: list[Array]) -> list[Array]:
+        """Each mark's range, or `count` in place of those that are not to be sent."""
+        if not len(unsent):
+            return ranges
+        piece_of_range = np.arange(self.count + 1, dtype=ranges[0].dtype)
+        piece_of_range[unsent] = self.count
+        return [piece_of_range[each] for each in ranges]
+
+    def _at_home(self, number: int, bands: Sequence[Array]) -> Iterator[Piece]:
+        """This rank's marks of one band, a tile at a time. Not collective."""
+        for marks, band in zip(self.marks, bands, strict=True):
+            in_band = np.flatnonzero(band == number)
+            for tile in _tiles(len(in_band)):
+                rows = in_band[tile]
+                stage = marks.stage(rows).astype(np.int64, copy=False)
+                strata = None if self.strata is None else self.strata[rows]
+                yield Piece(stage, float_keys(self.risk[rows]), strata, marks.weights(rows), None, partial(_add, rows))
 
     def _cut(self, keys: Sequence[Callable[[Index], Ints]]) -> tuple[_Cuts, list[Array]]:
         """Cuts that make near-equal ranges of (stratum, key), and each mark's range.
@@ -226,6 +278,10 @@ class _Round:
     def _sent(self, by_kind: Sequence[Array]) -> Array:
         column = by_kind[0] if len(by_kind) == 1 else np.concatenate(by_kind)
         return self._shipment.send(column) if self._shipment else column
+
+
+def _add(rows: Ints, values: Floats, totals: Floats) -> None:
+    totals[rows] += values
 
 
 def _by_cell(cell: Ints, weights: Sequence[Weights], cells: int) -> Floats:

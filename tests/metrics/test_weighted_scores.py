@@ -60,10 +60,16 @@ STRATA = {
 }
 
 
+def crowded(risk):
+    """A third of the rows then share the lowest risk, and a third one in the middle."""
+    return np.select([risk < 1, (risk > 1.3) & (risk < 2.3)], [0, 2], risk)
+
+
 @pytest.mark.parametrize("kind", STRATA)
 def test_pairs_within_strata_are_those_of_a_double_loop(ranks, kind):
-    for rows in (2, 400):
+    for rows, coarsened in [(2, np.copy), (400, np.copy), (400, crowded), (400, np.zeros_like)]:
         weighted, risk = tied_rows(rows)
+        risk = coarsened(risk)
         strata = STRATA[kind](np.arange(rows))
         for outcomes in (weighted, weighted.unweighted, replace(weighted.unweighted, entry=None)):
             weight, order = every_pair(outcomes, risk, np.zeros(rows) if strata is None else strata)
@@ -76,6 +82,7 @@ def pairs_in_rounds(comm, outcomes, risk, strata):
     outcomes, (risk, strata) = shared(comm, outcomes), share(comm, risk, strata)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("mpisurv.metrics.pieces.PIECE_ROWS", 40)
+        patch.setattr("mpisurv.metrics.pieces.TILE_ROWS", 25)
         patch.setattr("mpisurv.censoring.stretches.STRETCH_ROWS", 60)
         judge = Judge.of(outcomes, comm)
         influence = judge.concordance(risk, strata=strata).harrell.influence
@@ -88,11 +95,12 @@ def ended_early(outcomes, end):
     return replace(outcomes, time=np.minimum(outcomes.time, end), entry=np.minimum(outcomes.entry, end - 1))
 
 
-@pytest.mark.parametrize("end", [np.inf, 3])
+@pytest.mark.parametrize(("end", "coarsened"), [(np.inf, np.copy), (3, np.copy), (np.inf, crowded), (3, crowded)])
 @pytest.mark.parametrize("kind", STRATA)
-def test_each_rows_pairs_in_rounds_are_those_of_a_double_loop(one_or_three, kind, end):
+def test_each_rows_pairs_in_rounds_are_those_of_a_double_loop(one_or_three, kind, end, coarsened):
     outcomes, risk = tied_rows(300)
     outcomes = ended_early(outcomes, end)
+    risk = coarsened(risk)
     strata = STRATA[kind](np.arange(300))
     weight, order = every_pair(outcomes, risk, np.zeros(300) if strata is None else strata)
     concordant = weight * (order + 1) / 2
@@ -108,6 +116,22 @@ def test_rows_that_leave_at_one_time_do_not_crowd_one_piece():
     marks = follow_up(Outcomes(time, time < 1), lambda rows: [ones[rows]], ones)
     pieces = Dealer(marks, random.random(len(time)), None, 20, SERIAL).pieces()
     assert max(len(piece.stage) for piece in pieces) < 2 * len(time) / 20
+
+
+def largest_piece(comm, outcomes, risk):
+    outcomes, [risk] = shared(comm, outcomes), share(comm, risk)
+    ones = np.ones(len(risk))
+    marks = follow_up(outcomes, lambda rows: [ones[rows]], ones)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("mpisurv.metrics.pieces.TILE_ROWS", 100)
+        return max(len(piece.stage) for piece in Dealer(marks, risk, None, 5, comm).pieces())
+
+
+def test_rows_that_share_a_risk_do_not_crowd_one_piece(one_or_three):
+    random = np.random.default_rng(0)
+    outcomes = Outcomes(random.exponential(1, 3000), np.ones(3000, bool))
+    largest = one_or_three.run(largest_piece, outcomes, np.zeros(3000))
+    assert max(largest) < 2 * 3000 / (5 * one_or_three.size)
 
 
 def scored(comm, outcomes, risk, survival, at, strata=None):
