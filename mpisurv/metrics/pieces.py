@@ -14,7 +14,6 @@ Nor is the band of a risk that many share, as in a model of a few factors: its p
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -120,7 +119,7 @@ class Dealer:
         cuts, spans = self._cut([marks.stage for marks in self.marks])
         paired = self._without(cuts.ranges_of_one_key(), spans)
         for turn in range(self.rounds):
-            yield _Round(self, paired, turn).piece()
+            yield self._dealt(paired, turn)
         del paired
         if self.count == 1:
             return
@@ -144,25 +143,23 @@ class Dealer:
     def bands(self, cell_strata: Ints) -> Iterator[Piece]:
         """These alone, for marks whose stages are cells: 0, 1 and so on, with these strata."""
         comm, cells = self.comm, len(cell_strata)
-        whole = comm.sum(sum(self._totals(marks, cells) for marks in self.marks))  # (sums, 2, cells)
+        whole = self._totals([marks.chosen for marks in self.marks], cells)
         done = np.zeros_like(whole)  # in earlier rounds
         cuts, bands = self._cut([lambda rows: float_keys(self.risk[rows])] * len(self.marks))
         crowded = self._crowded(cuts.ranges_of_one_key(), bands)
         sent = self._without(crowded, bands)
         for turn in range(self.rounds):
-            band = _Round(self, sent, turn).piece()
+            band = self._dealt(sent, turn)
             own = band.totals(cells)
-            none = np.zeros_like(own)
 
             # The rank that would have taken a crowded band stands for it, with its totals alone.
-            unsent = {}
-            for number in crowded[crowded // comm.size == turn]:
-                unsent[number] = comm.sum(sum((piece.totals(cells) for piece in self._at_home(number, bands)), none))
+            due = crowded[crowded // comm.size == turn]
+            unsent = {number: self._totals([each == number for each in bands], cells) for number in due}
             own = unsent.get(turn * comm.size + comm.rank, own)
 
             lower = done + comm.before(own, "sum")
             done += comm.sum(own)
-            yield replace(band, cells=Cells.of(cell_strata, lower, own, none, whole))
+            yield replace(band, cells=Cells.of(cell_strata, lower, own, np.zeros_like(own), whole))
 
             for number, in_band in unsent.items():
                 below = comm.broadcast(lower, root=int(number % comm.size))
@@ -186,15 +183,24 @@ class Dealer:
         piece_of_range[unsent] = self.count
         return [piece_of_range[each] for each in ranges]
 
+    def _dealt(self, pieces: Sequence[Array], turn: int) -> Piece:
+        """This rank's piece of one round. `pieces` has, for each kind of mark, the number of each row's piece."""
+        comm = self.comm
+        first = turn * comm.size
+        due: list[Index] = []
+        for piece in pieces:
+            is_due = (piece >= first) & (piece < first + comm.size)
+            due.append(slice(None) if is_due.all() else np.flatnonzero(is_due))
+        if comm.size == 1:
+            return _Batch(self, due).piece()
+        destinations = np.concatenate([piece[rows] - first for piece, rows in zip(pieces, due, strict=True)])
+        return _Batch(self, due, Shipment(destinations, comm)).piece()
+
     def _at_home(self, number: int, bands: Sequence[Array]) -> Iterator[Piece]:
         """This rank's marks of one band, a tile at a time. Not collective."""
-        for marks, band in zip(self.marks, bands, strict=True):
-            in_band = np.flatnonzero(band == number)
-            for tile in _tiles(len(in_band)):
-                rows = in_band[tile]
-                stage = marks.stage(rows).astype(np.int64, copy=False)
-                strata = None if self.strata is None else self.strata[rows]
-                yield Piece(stage, float_keys(self.risk[rows]), strata, marks.weights(rows), None, partial(_add, rows))
+        in_band = [np.flatnonzero(band == number) for band in bands]
+        for tile in _tiles(max(map(len, in_band))):
+            yield _Batch(self, [rows[tile] for rows in in_band]).piece()
 
     def _cut(self, keys: Sequence[Callable[[Index], Ints]]) -> tuple[_Cuts, list[Array]]:
         """Cuts that make near-equal ranges of (stratum, key), and each mark's range.
@@ -235,29 +241,25 @@ class Dealer:
         cuts = np.lexsort([sampled_keys, sampled_strata])[np.arange(1, self.count) * len(sample) // self.count]
         return _Cuts(sampled_strata[cuts], sampled_keys[cuts])
 
-    def _totals(self, marks: Marks, cells: int) -> Floats:
-        """Of this rank's marks: (sums, 2, cells)."""
-        totals = np.zeros((len(marks.weights(slice(0))), 2, cells))
-        for tile in _tiles(len(self.risk)):
-            rows = tile if marks.chosen is None else tile.start + np.flatnonzero(marks.chosen[tile])
-            totals += _by_cell(marks.stage(rows), marks.weights(rows), cells)
-        return totals
+    def _totals(self, chosen: Sequence[Bools | None], cells: int) -> Floats:
+        """Of all ranks' marks, from the chosen rows of each kind: (sums, 2, cells)."""
+        totals = np.zeros((len(self.marks[0].weights(slice(0))), 2, cells))
+        for marks, some in zip(self.marks, chosen, strict=True):
+            for tile in _tiles(len(self.risk)):
+                rows = tile if some is None else tile.start + np.flatnonzero(some[tile])
+                totals += _by_cell(marks.stage(rows), marks.weights(rows), cells)
+        return self.comm.sum(totals)
 
 
-class _Round:
-    """The marks that are due in one round. Collective throughout."""
+class _Batch:
+    """The marks of some local rows, which stay on this rank unless there is a shipment. With one, it is collective."""
 
-    def __init__(self, dealer: Dealer, pieces: Sequence[Array], turn: int) -> None:
-        """`pieces` has, for each kind of mark, the number of each row's piece."""
-        self._dealer, comm = dealer, dealer.comm
-        first = turn * comm.size
-        self._rows: list[Index] = []
-        for piece in pieces:
-            is_due = (piece >= first) & (piece < first + comm.size)
-            self._rows.append(slice(None) if is_due.all() else np.flatnonzero(is_due))
-        destinations = [piece[rows] - first for piece, rows in zip(pieces, self._rows, strict=True)]
-        self._ends = np.cumsum([len(each) for each in destinations])
-        self._shipment = Shipment(np.concatenate(destinations), comm) if comm.size > 1 else None
+    def __init__(self, dealer: Dealer, rows: Sequence[Index], shipment: Shipment | None = None) -> None:
+        """There are `rows` for each kind of mark."""
+        self._dealer = dealer
+        self._rows = rows
+        self._shipment = shipment
+        self._ends = np.cumsum([len(dealer.risk) if isinstance(each, slice) else len(each) for each in rows])
 
     def piece(self) -> Piece:
         dealer, due = self._dealer, list(zip(self._dealer.marks, self._rows, strict=True))
@@ -278,10 +280,6 @@ class _Round:
     def _sent(self, by_kind: Sequence[Array]) -> Array:
         column = by_kind[0] if len(by_kind) == 1 else np.concatenate(by_kind)
         return self._shipment.send(column) if self._shipment else column
-
-
-def _add(rows: Ints, values: Floats, totals: Floats) -> None:
-    totals[rows] += values
 
 
 def _by_cell(cell: Ints, weights: Sequence[Weights], cells: int) -> Floats:
